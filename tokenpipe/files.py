@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from xopen import xopen
+
 StrPath = str | os.PathLike[str]
 
 
@@ -29,35 +31,44 @@ def replacing(path: StrPath) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def read_utf8(path: StrPath) -> str:
-    """A whole text file, without its BOM and with every line ending as `\\n`."""
-    try:
-        return Path(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = len(error.object[: error.start + 1].splitlines())
-        raise not_utf8(path, line) from None
-
-
-def not_utf8(path: StrPath, line: int) -> ValueError:
-    """The error for a file in another encoding."""
-    return ValueError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.")
+def read_lines(path: StrPath) -> Iterator[str]:
+    """Stream a UTF-8 file, compressed or not, without its BOM. CRLF and CR come as `\\n`."""
+    count = 0
+    # threads=0: decompress in this process rather than through a pipe from another program.
+    with xopen(path, "rt", encoding="utf-8-sig", threads=0) as file:
+        try:
+            for line in file:
+                count += 1
+                yield line
+        except UnicodeDecodeError as error:
+            count += len(error.object[: error.start + 1].splitlines())  # decoding runs a block ahead
+            raise ValueError(
+                f"{path}, line {count}: this is not UTF-8 text. Save the file as UTF-8."
+            ) from None
+        except Exception as error:  # every decompressor has error classes of its own
+            raise ValueError(
+                f"{path} is damaged or cut short after line {count} ({error}). Fetch or write it again."
+            ) from error
 
 
 def read_json(path: StrPath) -> Any:
     """The value in a JSON file."""
-    return parse_json(read_utf8(path), path)
+    return parse_json("".join(read_lines(path)), path)
 
 
 def parse_json(text: str, path: StrPath, first_line: int = 1) -> Any:
     """The value of `text`, which starts at `first_line` of the file at `path`."""
-    line = first_line
+    line, advice = first_line, "Repair the file or write it again."
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
         line += error.lineno - 1
         problem = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        problem += f", near {text[max(error.pos - 10, 0) : error.pos + 20]!r}" if text else ": it is empty"
+        if error.msg == "Extra data" and error.lineno > 1:
+            advice = "If each line is a record, name the file .jsonl."
     except RecursionError:
         problem = "the value that starts here is nested too deeply"
     except ValueError:
         problem = "the value that starts here holds a number with too many digits"
-    raise ValueError(f"{path}, line {line}: not valid JSON ({problem}). Repair the file or write it again.")
+    raise ValueError(f"{path}, line {line}: not valid JSON ({problem}). {advice}")

@@ -1,20 +1,23 @@
 """Vocabulary files, to and from plain data."""
 
 import json
+import re
 import warnings
 from pathlib import Path
 from typing import Any
 
-from tokenpipe.files import StrPath, read_json, read_utf8, replacing
+from tokenpipe.files import StrPath, read_json, read_lines, replacing
 from tokenpipe.vocab.pickles import StandIn, read_pickle
 from tokenpipe.vocab.tokens import TokensById
+
+_TRAILING_SPACE = re.compile(r"\S[ \t]+$", re.MULTILINE)
 
 
 def read_vocab(path: StrPath) -> tuple[Any, Any]:
     """A file's tokens (a list or a mapping) and its default index, both still unchecked."""
     match Path(path).suffix.lower():
         case ".txt":
-            return _read_lines(path), None
+            return _read_txt(path), None
         case ".json":
             return _find_vocab(read_json(path), path)
         case _:
@@ -25,7 +28,7 @@ def write_vocab(tokens: TokensById, path: StrPath) -> None:
     """Write the file so that reading it gives these very tokens, or refuse."""
     match Path(path).suffix.lower():
         case ".txt":
-            text = _as_lines(tokens, path)
+            text = _as_txt(tokens, path)
         case ".json":
             text = _as_json(tokens)
         case _:
@@ -34,8 +37,8 @@ def write_vocab(tokens: TokensById, path: StrPath) -> None:
         temporary.write_bytes(text.encode())
 
 
-def _read_lines(path: StrPath) -> list[str]:
-    text = read_utf8(path).rstrip("\n")
+def _read_txt(path: StrPath) -> list[str]:
+    text = "".join(read_lines(path)).rstrip("\n")
     if not text:
         raise ValueError(f"{path} is empty. A vocabulary in a .txt file has one token on each line.")
     tokens = text.split("\n")  # not splitlines(): U+2028 and its kin can be tokens
@@ -43,6 +46,10 @@ def _read_lines(path: StrPath) -> list[str]:
     if "" in distinct:
         line = tokens.index("") + 1
         warnings.warn(f"{path}, line {line} is blank. It takes an id, as the empty token.", stacklevel=4)
+    if padded := _TRAILING_SPACE.search(text):
+        line = text.count("\n", 0, padded.start()) + 1
+        message = f"{path}, line {line} ends with a space, which is kept as part of {tokens[line - 1]!r}."
+        warnings.warn(message, stacklevel=4)
     if len(distinct) < len(tokens):
         warnings.warn(_describe_repeats(tokens, path), stacklevel=4)
     return tokens
@@ -80,7 +87,7 @@ def _find_vocab(content: Any, path: StrPath) -> tuple[Any, Any]:
     )
 
 
-def _as_lines(tokens: TokensById, path: StrPath) -> str:
+def _as_txt(tokens: TokensById, path: StrPath) -> str:
     if not tokens:
         raise ValueError(f"{path} cannot hold an empty vocabulary. Save it as .json.")
     for index, token in enumerate(tokens):
