@@ -1,0 +1,76 @@
+"""Regions of a genome from a BED file."""
+
+import csv
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from tokenpipe.files import StrPath, read_lines
+
+_SEPARATORS = "\t ,;|"  # the format's two, then those that spreadsheets write
+_STRANDS = {"+": "+", "-": "-", ".": ".", "*": ".", "": "."}
+_START_HEADINGS = ("start", "chromstart")
+
+
+class Region(NamedTuple):
+    """A stretch of a sequence, counted from 0 and without its end. "." is no strand."""
+
+    name: str
+    start: int
+    end: int
+    strand: str = "."
+
+
+def read_bed(path: StrPath, lengths: Mapping[str, int]) -> Iterator[Region]:
+    """The regions in a file, each checked against the `lengths` of the genome's sequences."""
+    for number, line in enumerate(read_lines(path), 1):
+        text = line.strip(f"{_SEPARATORS}\n")
+        if not text or text.isspace() or text.lstrip('"').startswith("#"):
+            continue
+        place = f"{path}, line {number}"
+        if not (cells := _cells(line.strip())):
+            if text.split()[0] in ("track", "browser"):
+                continue
+            raise ValueError(
+                f"{place}: {text[:40]!r} is not a name, a start and an end in whole numbers. "
+                "Write them in plain digits or, if the line is a title, put '#' before it."
+            )
+        if cells[1].isdecimal():  # otherwise it is the header
+            yield _region(cells, lengths, place)
+
+
+def _cells(line: str) -> list[str]:
+    """The cells of a region or a header, by the first separator that gives one; else none."""
+    for separator in _SEPARATORS:
+        spaced = line.replace("\t", " ") if separator == " " else line
+        row = next(csv.reader([spaced.replace("\0", " ")], delimiter=separator, skipinitialspace=True))
+        match cells := [cell.strip() for cell in row]:
+            case [_, start, end, *_] if start.isdecimal() and end.isdecimal():
+                return cells
+            case [_, start, _, *_] if start.lower() in _START_HEADINGS:
+                return cells
+    return []
+
+
+def _region(cells: list[str], lengths: Mapping[str, int], place: str) -> Region:
+    name, start, end = cells[0], int(cells[1]), int(cells[2])
+    strand = cells[5] if len(cells) > 5 else "."
+    if name not in lengths:
+        nearest = difflib.get_close_matches(name, list(lengths), cutoff=0)
+        raise ValueError(
+            f"{place}: the genome has no sequence {name!r}; its nearest names are {nearest}. "
+            "Use the genome's names, or remove the line."
+        )
+    if start > end:
+        raise ValueError(f"{place}: the start, {start}, is after the end, {end}. Put the smaller first.")
+    if end > lengths[name]:
+        raise ValueError(
+            f"{place}: the region ends at {end}, but {name} has {lengths[name]} bases. "
+            "Check that both files are of the same assembly, or clip the region."
+        )
+    if strand not in _STRANDS:
+        raise ValueError(
+            f"{place}: the sixth column is the strand, '+', '-' or '.', not {strand!r}. "
+            "If the file has no strands, keep only its first three columns."
+        )
+    return Region(name, start, end, _STRANDS[strand])
