@@ -1,7 +1,26 @@
 import os
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
+
+import tokenpipe as tp
+
+# Numba is imported with the first kernel, so this is in time.
+os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("EXAMPLES", 40)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
@@ -11,3 +30,23 @@ def data():
     if not folder:
         pytest.skip("TOKENPIPE_TEST_DATA does not name the folder of real files")
     return Path(folder)
+
+
+@pytest.fixture(params=["numba", "torch"])
+def engine(request):
+    with tp.engine(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a program in a new process, outside the checkout, and returns what it printed."""
+
+    def run(program, **environment):
+        (tmp_path / "program.py").write_text(textwrap.dedent(program), encoding="utf-8")
+        command = [sys.executable, "program.py"]
+        done = subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run

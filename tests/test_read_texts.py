@@ -49,9 +49,7 @@ def test_txt_keeps_blank_lines_so_that_parallel_files_stay_aligned(read):
     assert read("a.txt", "a\n\n \nb\n") == ["a", "", " ", "b"]
 
 
-@pytest.mark.parametrize(
-    ("name", "field"), [("a.txt", None), ("a.jsonl", None), ("a.csv", "text"), ("a.tsv", 1)]
-)
+@pytest.mark.parametrize(("name", "field"), [("a.txt", None), ("a.jsonl", None), ("a.csv", "text"), ("a.tsv", 1)])
 def test_an_empty_file_has_no_texts(read, name, field):
     assert read(name, "", field) == []
 
@@ -170,9 +168,7 @@ def test_real_files(data):
     assert list(read_texts(data / "text/udhr.tsv", 1)) == [line.split("\t")[1] for line in udhr]
 
     captions = data / "captions/Mar1and2_RandomTest-regular.json"
-    assert list(read_texts(captions, "caption")) == [
-        row["caption"] for row in json.loads(captions.read_bytes())
-    ]
+    assert list(read_texts(captions, "caption")) == [row["caption"] for row in json.loads(captions.read_bytes())]
 
     for name in "ft6_dev.tsv", "dnabert2_sample_train.csv":
         assert set("".join(read_texts(data / "dna/dnabert" / name, "sequence"))) <= set("ACGT ")

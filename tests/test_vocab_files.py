@@ -48,9 +48,7 @@ def test_a_suspicious_line_warns_and_moves_no_id(tmp_path, content, message):
         assert load(tmp_path / "vocab.txt", content)["c"] == 3
 
 
-@pytest.mark.parametrize(
-    "content", ['{"vocab": 1, "a": 0}', '["a", "vocab"]', '\ufeff{"vocab": {"a": 0, "vocab": 1}}']
-)
+@pytest.mark.parametrize("content", ['{"vocab": 1, "a": 0}', '["a", "vocab"]', '\ufeff{"vocab": {"a": 0, "vocab": 1}}'])
 def test_json_forms(tmp_path, content):
     assert load(tmp_path / "vocab.json", content) == Vocab(["a", "vocab"])
 
@@ -165,9 +163,7 @@ def test_a_compressed_archive_is_not_inflated(tmp_path):
 
 
 @settings(deadline=None)
-@given(
-    position=st.integers(0, 10_000), byte=st.integers(0, 255), save=st.sampled_from([pickle.dump, torch.save])
-)
+@given(position=st.integers(0, 10_000), byte=st.integers(0, 255), save=st.sampled_from([pickle.dump, torch.save]))
 def test_a_corrupted_file_loads_or_is_named(folder, position, byte, save):
     path = folder / "corrupted.pkl"
     with path.open("wb") as file:

@@ -42,9 +42,7 @@ def read_lines(path: StrPath) -> Iterator[str]:
                 yield line
         except UnicodeDecodeError as error:
             count += len(error.object[: error.start + 1].splitlines())  # decoding runs a block ahead
-            raise ValueError(
-                f"{path}, line {count}: this is not UTF-8 text. Save the file as UTF-8."
-            ) from None
+            raise ValueError(f"{path}, line {count}: this is not UTF-8 text. Save the file as UTF-8.") from None
         except Exception as error:  # every decompressor has error classes of its own
             raise ValueError(
                 f"{path} is damaged or cut short after line {count} ({error}). Fetch or write it again."

@@ -109,9 +109,7 @@ def _split(line: str, separator: str) -> list[str]:
     return next(csv.reader([line.replace("\0", " ")], delimiter=separator, skipinitialspace=True))
 
 
-def _even_rows(
-    lines: Iterable[str], separator: str, path: Path, ending: str, first_line: int
-) -> Iterator[Row]:
+def _even_rows(lines: Iterable[str], separator: str, path: Path, ending: str, first_line: int) -> Iterator[Row]:
     """The rows that are not blank. Each must be as wide as the first, or its text may have been cut."""
     if separator == "\t" and ending == ".tsv":
         rows = _tsv_rows(lines, first_line)

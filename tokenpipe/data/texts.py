@@ -77,9 +77,7 @@ def _text_of(record: Any, field: Field, place: str) -> str:
     elif field is None:
         text = record
     else:
-        raise ValueError(
-            f"{place} is not a record, so it has no field {field!r}. For strings, leave field out."
-        )
+        raise ValueError(f"{place} is not a record, so it has no field {field!r}. For strings, leave field out.")
     if not isinstance(text, str):
         found = "null" if text is None else type(text).__name__
         raise ValueError(f"{place}: the text must be a string, not {found}. Repair or remove that row.")

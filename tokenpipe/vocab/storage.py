@@ -72,9 +72,7 @@ def _find_vocab(content: Any, path: StrPath) -> tuple[Any, Any]:
     match content:
         case dict() | list():
             return content, None
-        case StandIn(
-            state={"vocab": StandIn("torchtext._torchtext.Vocab", state=[_, [*default], tokens, _])}
-        ):
+        case StandIn(state={"vocab": StandIn("torchtext._torchtext.Vocab", state=[_, [*default], tokens, _])}):
             return tokens, default[0] if default else None
         case StandIn("torchtext.vocab.Vocab", state={"itos": tokens} as state):  # torchtext 0.6
             return tokens, state.get("unk_index")

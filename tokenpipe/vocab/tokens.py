@@ -13,9 +13,7 @@ TokensById = list[str | None]  # None at an unused id
 def tokens_by_id(source: Any) -> TokensById:
     """A new list that ends at the largest id in use."""
     if isinstance(source, Counter):
-        raise TypeError(
-            "A Counter holds counts, not ids. Use build_vocab_from_iterator([counter.elements()])."
-        )
+        raise TypeError("A Counter holds counts, not ids. Use build_vocab_from_iterator([counter.elements()]).")
     if isinstance(source, Set):
         raise TypeError("A set has no order to take ids from. Pass sorted(tokens).")
     if isinstance(source, str | bytes) or not isinstance(source, Iterable):
@@ -42,9 +40,7 @@ def checked_token(token: Any, index: int) -> str:
     try:
         token.encode()
     except UnicodeEncodeError:
-        raise ValueError(
-            f"The token {token!r} with id {index} holds a lone surrogate. Repair or remove it."
-        ) from None
+        raise ValueError(f"The token {token!r} with id {index} holds a lone surrogate. Repair or remove it.") from None
     return str.__str__(token)  # NumPy's strings and string enums are subclasses
 
 
@@ -62,9 +58,7 @@ def _place(ids: Mapping[Any, Any]) -> TokensById:
     tokens: TokensById = []
     for token, index in ids.items():
         if not isinstance(token, str):
-            raise TypeError(
-                f"A vocabulary maps token -> id: its keys are strings, not {type(token).__name__}."
-            )
+            raise TypeError(f"A vocabulary maps token -> id: its keys are strings, not {type(token).__name__}.")
         if type(index) is not int:
             index = checked_integer(index, f"The id of {token!r}")
         if not 0 <= index <= MAX_ID:

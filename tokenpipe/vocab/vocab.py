@@ -59,9 +59,7 @@ class Vocab:
 
     def __getitem__(self, token: str) -> int:
         if not isinstance(token, str):
-            raise TypeError(
-                f"A token is a string, not {type(token).__name__}. For an id, use lookup_token(id)."
-            )
+            raise TypeError(f"A token is a string, not {type(token).__name__}. For an id, use lookup_token(id).")
         index = self._ids.get(token, self._default_index)
         if index is None:
             raise VocabError(

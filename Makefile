@@ -1,0 +1,42 @@
+PYTHON ?= python3
+# Pinned for development; the package itself takes any torch from 2.6 on.
+TORCH ?= torch==2.13.0
+CONDA ?= micromamba
+BIN := .venv/bin
+OLDEST := .venv-oldest
+export TOKENPIPE_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
+
+.PHONY: demo test lint bench test-oldest
+
+demo: .venv/.base
+	$(BIN)/tokenpipe demo $(FILE)
+
+test: .venv/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# The oldest versions that we support, with the real torchtext, which only conda-forge builds for them.
+test-oldest: $(OLDEST)/.test
+	$(OLDEST)/bin/python -m pytest $(ARGS)
+
+.venv/.base: setup.cfg
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $(TORCH) --editable .
+	touch $@
+
+.venv/.dev: .venv/.base
+	$(BIN)/pip install --quiet $(TORCH) --editable ".[dev]"
+	touch $@
+
+$(OLDEST)/.test: setup.cfg
+	test -x $(OLDEST)/bin/pip || $(CONDA) create --yes --quiet --prefix ./$(OLDEST) --channel conda-forge \
+		python=3.10 "pytorch=2.6.*=cpu*" torchtext=0.18 pip
+	$(OLDEST)/bin/pip install --quiet "numba==0.61.*" --editable ".[test]"
+	touch $@

@@ -1,0 +1,11 @@
+"""python -m benchmarks [NAME ...]"""
+
+import os
+import sys
+from importlib import import_module
+
+NAMES = ["words", "startup"]
+
+os.environ |= {"RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+for name in sys.argv[1:] or NAMES:
+    import_module(f"benchmarks.{name}").main()

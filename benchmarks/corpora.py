@@ -1,0 +1,42 @@
+"""The texts of the benchmarks, each as a part to warm on and a part to time."""
+
+import os
+from pathlib import Path
+
+import tokenpipe as tp
+
+Corpus = tuple[list[str], list[str]]
+
+
+def path(name: str) -> Path:
+    if not os.environ.get("TOKENPIPE_TEST_DATA"):
+        raise SystemExit("Set TOKENPIPE_TEST_DATA to the folder of real files; docs/development.md lists them.")
+    return Path(os.environ["TOKENPIPE_TEST_DATA"], name)
+
+
+def _lines(name: str) -> list[str]:
+    return [line for line in tp.read_texts(path(f"text/{name}")) if line.strip()]
+
+
+def wikitext() -> Corpus:
+    """Paragraphs and headings, of 430 bytes on average."""
+    return _lines("wikitext2.valid.txt"), _lines("wikitext2.test.txt")
+
+
+def shakespeare() -> Corpus:
+    """Short lines, of 33 bytes on average."""
+    lines = _lines("tinyshakespeare.txt")
+    return lines[: len(lines) // 2], lines[len(lines) // 2 :]
+
+
+def udhr(*languages: str) -> Corpus:
+    """The two halves of each translation, without the rows that are ASCII."""
+    by_language: dict[str, list[str]] = {}
+    table = path("text/udhr.tsv")
+    for language, text in zip(tp.read_texts(table, 0), tp.read_texts(table, 1), strict=True):
+        if not text.isascii() and (not languages or language in languages):
+            by_language.setdefault(language, []).append(text)
+    texts = by_language.values()
+    return [row for rows in texts for row in rows[: len(rows) // 2]], [
+        row for rows in texts for row in rows[len(rows) // 2 :]
+    ]

@@ -1,0 +1,117 @@
+"""Race tokenizers on the same batches, and print how they compare.
+
+Each round builds every contestant anew, warms it on one text, and times it on new string objects of
+another. So no memo has seen the timed text, and no string has a cached hash or UTF-8 form. Contestants
+take turns within a round, because a machine's speed drifts. Outputs are compared before any timing.
+"""
+
+import gc
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+
+Batch = dict[str, torch.Tensor]
+Maker = Callable[[], Callable[[Any], Batch]]
+ROUNDS = int(os.environ.get("ROUNDS", 7))
+
+
+@contextmanager
+def cores(count: int) -> Iterator[None]:
+    """Hold this thread, and those that it starts, to so many cores."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:count])
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def batches(rows: Sequence[str], size: int) -> list[list[str]]:
+    copies = [row.encode().decode() for row in rows]
+    return [copies[start : start + size] for start in range(0, len(copies), size)]
+
+
+def race(
+    makers: dict[str, Maker],
+    warm: Sequence[str],
+    timed: Sequence[str],
+    size: int,
+    inputs: dict[str, Callable[[list[str]], Any]] | None = None,
+    rounds: int = ROUNDS,
+) -> dict[str, list[float]]:
+    """Each contestant's MB/s in each round. `inputs` converts batches for some, outside the timing."""
+
+    def prepared(name: str, rows: Sequence[str]) -> list[Any]:
+        return list(map((inputs or {}).get(name, list), batches(rows, size)))
+
+    first, *others = makers
+    expected = list(map(makers[first](), prepared(first, timed)))
+    for name in others:
+        for ours, theirs in zip(expected, map(makers[name](), prepared(name, timed)), strict=True):
+            for key, tensor in theirs.items():
+                if not (ours[key].dtype == tensor.dtype and torch.equal(ours[key], tensor)):
+                    raise AssertionError(f"{name} and {first} differ in {key}")
+    del expected
+
+    megabytes = sum(len(row.encode()) for row in timed) / 1e6
+    speeds: dict[str, list[float]] = {name: [] for name in makers}
+    for _ in range(rounds):
+        for name, make in makers.items():
+            run, warming, work = make(), prepared(name, warm), prepared(name, timed)
+            gc.collect()
+            for batch in warming:
+                run(batch)
+            start = perf_counter()
+            for batch in work:
+                run(batch)
+            speeds[name].append(megabytes / (perf_counter() - start))
+    return speeds
+
+
+def ratio(ours: list[float], theirs: list[float]) -> float:
+    return median(a / b for a, b in zip(ours, theirs, strict=True))
+
+
+class Table:
+    """Markdown, a row at a time. The first contestant is ours, and the last column its lead on the best other."""
+
+    def __init__(self, title: str) -> None:
+        print(f"\n### {title}\n")
+        self.names: list[str] = []
+
+    def row(self, label: str, speeds: dict[str, list[float]]) -> None:
+        if not self.names:
+            self.names = list(speeds)
+            print("| MB/s | " + " | ".join(self.names) + " | ratio to the best |")
+            print("| --- " + "| ---: " * (len(self.names) + 1) + "|")
+        ours, *peers = speeds.values()
+        cells = [f"{median(speeds[name]):.1f}" if name in speeds else "" for name in self.names]
+        lead = f"{min(ratio(ours, peer) for peer in peers):.2f}" if peers else ""
+        print(f"| {label} | {' | '.join(cells)} | {lead} |", flush=True)
+
+
+def padded(flat: np.ndarray, lengths: np.ndarray, pad_id: int) -> Batch:
+    """The quickest way that we found from a peer's flat ids to tensors."""
+    if len(lengths) == 1:
+        ids = flat.astype(np.int64, copy=False)[None]
+        return {
+            "input_ids": torch.from_numpy(ids),
+            "attention_mask": torch.from_numpy(np.ones(ids.shape, bool)),
+        }
+    mask = np.arange(lengths.max(), dtype=np.int32) < lengths.astype(np.int32)[:, None]
+    ids = np.full(mask.shape, pad_id, np.int64)
+    ids[mask] = flat
+    return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask)}
+
+
+def padded_lists(rows: list[list[int]], pad_id: int) -> Batch:
+    lengths = [len(row) for row in rows]
+    return padded(np.fromiter(chain.from_iterable(rows), np.int64, sum(lengths)), np.array(lengths), pad_id)

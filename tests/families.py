@@ -1,0 +1,102 @@
+"""The tokenizers of the conformance suite, each with its oracle. A new family adds its cases here."""
+
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import oracles
+import torch
+from hypothesis import strategies as st
+
+import tokenpipe as tp
+
+CORPUS = [
+    "the cat sat on the mat, a b c.",
+    "It's 3.5 o'clock; (really)! \"Don't\" stop?",
+    "ΟΔΟΣ οδος οδοσ Σ ΑΣ. İstanbul i̇stanbul Straße café naïve Ⱥ",
+    "日本語 хорошо 😀 достопримечательности a\0 a\0\0 ǅ",
+    " ".join("x" * size for size in [7, 8, 9, 15, 16, 17, 63, 64, 65, 256, 257]),
+]
+FRAGMENTS = [
+    *" ".join(CORPUS).split(),
+    *"  \t\n\r\x0b\x1c\x85\xa0\u2028\u3000\u200b\ufeff\u0301\xad'.,:\"_-ΣσςA\u212a\U0001d400",
+    *[
+        "<PAD>",
+        "<UNK>",
+        "<pad>",
+        "[MASK]",
+        "[mask]",
+        "[PAD]",
+        "[",
+        "<br />",
+        "<BR",
+        " />",
+        "<x>",
+        "<x><y>",
+        "y><",
+    ],
+]
+
+
+def known_here(char):
+    """The shipped tables are Unicode 15.1, and Python's may be older or newer."""
+    return all(data.category(char) not in ("Cn", "Cs") for data in [unicodedata, unicodedata.ucd_3_2_0])
+
+
+def texts(fragments=FRAGMENTS):
+    part = st.sampled_from(fragments) | st.sampled_from([" ", " " * 30]) | st.characters().filter(known_here)
+    return st.lists(part, max_size=40).map("".join)
+
+
+@dataclass
+class Case:
+    name: str
+    make: Callable  # options -> tokenizer
+    split: Callable  # text -> tokens
+    specials: list
+    template: tuple = ([], [], [])  # opening, middle, closing
+    fragments: list = field(default_factory=lambda: FRAGMENTS)
+    sample: list = field(default_factory=lambda: [*CORPUS, "", " ", "the <PAD> [MASK] zebra"])
+
+    @cached_property
+    def tok(self):
+        return self.make()
+
+    @cached_property
+    def scripted(self):
+        return torch.jit.script(self.tok)
+
+    def ids(self, text):
+        unknown = None if self.tok.on_unknown == "drop" else self.tok.unk_id
+        return oracles.ids(self.split(text), self.tok.vocab, self.specials, unknown)
+
+    def row(self, first, second=None, **options):
+        template = [self.tok.vocab(tokens) for tokens in self.template]
+        return oracles.wrap(self.ids(first), None if second is None else self.ids(second), *template, **options)
+
+
+def fitted(family, **fixed):
+    return lambda **options: family.fit(CORPUS, **fixed | options)
+
+
+WORD_SPECIALS = ["<PAD>", "<EDGE>", "<UNK>"]
+OVERLAPPING = ["<x>", "<x><y>", "y><"]
+
+CASES = [
+    Case("words", fitted(tp.WordTokenizer), str.split, WORD_SPECIALS),
+    Case(
+        "lowercase",
+        fitted(tp.WordTokenizer, lowercase=True),
+        lambda text: text.lower().split(),
+        WORD_SPECIALS,
+    ),
+    Case("basic_english", fitted(tp.WordTokenizer, split="basic_english"), oracles.basic_english, WORD_SPECIALS),
+    Case(
+        "parsed_specials",
+        fitted(tp.WordTokenizer, split="basic_english", specials=OVERLAPPING, parse_special_tokens=True),
+        oracles.with_specials(oracles.basic_english, WORD_SPECIALS + OVERLAPPING),
+        WORD_SPECIALS + OVERLAPPING,
+    ),
+    Case("captions", fitted(tp.CaptionTokenizer, on_unknown="drop"), oracles.caption, ["[PAD]", "[MASK]"]),
+]

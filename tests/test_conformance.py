@@ -1,0 +1,153 @@
+"""The contract of a tokenizer: every family, on every engine and scripted, against its oracle."""
+
+import copy
+import io
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import oracles
+import pytest
+import torch
+from families import CASES, texts
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tokenpipe as tp
+
+pytestmark = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+
+
+def lists(batch):
+    return {name: tensor.tolist() for name, tensor in batch.items()}
+
+
+def on_every_route(case, *arguments, **options):
+    """The batch, after checking that all routes give the same one."""
+    batches = [case.scripted(*arguments, **options)]
+    for engine in ["torch", "numba"]:
+        with tp.engine(engine):
+            batches.append(case.tok(*arguments, **options))
+    for batch in batches:
+        assert lists(batch) == lists(batches[0])
+        for name, tensor in batch.items():
+            assert tensor.is_contiguous()
+            assert (tensor.dtype, tensor.shape) == (batches[0][name].dtype, batches[0][name].shape)
+    return batches[-1]
+
+
+@given(st.data())
+def test_ids_equal_the_oracle(case, data):
+    rows = data.draw(st.lists(texts(case.fragments), max_size=5))
+    expected = [case.row(row) for row in rows]
+    batch = on_every_route(case, rows)
+    assert batch["input_ids"].tolist() == oracles.pad(expected, case.tok.pad_id)
+    assert batch["attention_mask"].tolist() == oracles.pad([[True] * len(row) for row in expected], False)
+    assert (batch["input_ids"].dtype, batch["attention_mask"].dtype) == (torch.int64, torch.bool)
+    assert case.tok.encode_batch(rows).tolist() == [case.tok.encode(row) for row in rows] == expected
+
+
+@given(st.data(), st.integers(4, 12), st.sampled_from(["left", "right"]), st.sampled_from(["left", "right"]))
+def test_pairs_are_cut_and_padded_as_the_oracle_does(case, data, max_length, truncation, side):
+    pairs = data.draw(st.lists(st.tuples(*[texts(case.fragments)] * 2), min_size=1, max_size=3))
+    options = {"max_length": max_length, "truncation": truncation}
+    expected = [case.row(*pair, **options) for pair in pairs]
+    options |= {"padding": "max_length", "padding_side": side, "return_offsets": True}
+    options |= {"return_token_type_ids": True, "return_special_tokens_mask": True}
+    batch = on_every_route(case, *map(list, zip(*pairs, strict=True)), **options)
+    assert batch["input_ids"].tolist() == oracles.pad(expected, case.tok.pad_id, max_length, side)
+    assert torch.equal(batch["word_ids"] == -1, batch["special_tokens_mask"])
+    assert not batch["offset_mapping"][batch["special_tokens_mask"]].any()
+    assert lists(case.tok(pairs, **options)) == lists(batch)
+
+
+def test_bytes_give_what_strings_give(case, engine):
+    text, expected = tp.Ragged.from_texts(case.sample), lists(case.tok(case.sample))
+    assert lists(case.tok(text)) == expected
+    assert lists(case.tok.forward_bytes(text.values, text.offsets)) == expected
+    assert lists(case.scripted.forward_bytes(text.values, text.offsets.int())) == expected
+
+
+def test_empty_input_is_not_bad_input(case):
+    assert on_every_route(case, [])["input_ids"].shape == (0, 0)
+    assert on_every_route(case, [], max_length=5, padding="max_length")["input_ids"].shape == (0, 5)
+    assert on_every_route(case, [""], return_offsets=True)["input_ids"].tolist() == [case.row("")]
+    assert lists(case.tok("")) == lists(case.tok([""]))
+    assert case.tok.decode([]) == ""
+    assert case.tok.decode_batch([]) == []
+
+
+def test_pathological_repeats(case):
+    rows = [unit * 3000 for unit in ["a", " ", "a ", "é", ".", "Σ'", "[", "日", "<x>", "AN", "1"]]
+    assert on_every_route(case, rows)["input_ids"].tolist() == oracles.pad(list(map(case.row, rows)), case.tok.pad_id)
+
+
+def test_scripted_decoding_equals_eager(case):
+    batch = case.tok(case.sample)
+    for skip in [False, True]:
+        expected = [case.tok.decode(case.tok.encode(row), skip) for row in case.sample]
+        for tok in [case.tok, case.scripted]:
+            assert tok.decode_batch(batch["input_ids"], batch["attention_mask"].sum(1), skip) == expected
+    assert case.scripted.decode(case.tok.encode(case.sample[0])) == case.tok.decode(case.tok.encode(case.sample[0]))
+
+
+def test_every_copy_keeps_ids_and_options(case, tmp_path):
+    tok = case.make(max_length=9, padding_side="left", dtype=torch.int32)
+    tok.save_pretrained(tmp_path)
+    state = io.BytesIO()
+    torch.save(tok.state_dict(), state)
+    restored = case.make()
+    restored.load_state_dict(torch.load(io.BytesIO(state.getvalue()), weights_only=True))
+    for other in [
+        tp.from_pretrained(tmp_path),
+        pickle.loads(pickle.dumps(tok)),
+        copy.deepcopy(tok).half(),
+        restored,
+    ]:
+        assert (type(other), repr(other), other.vocab) == (type(tok), repr(tok), tok.vocab)
+        assert lists(other(case.sample)) == lists(tok(case.sample))
+        assert other(case.sample)["input_ids"].dtype == torch.int32
+
+
+def test_a_scripted_file_needs_only_torch(case, tmp_path):
+    # That it also loads in a process without tokenpipe is shown once, in test_where_it_runs.py.
+    case.scripted.save(str(tmp_path / "tok.pt"))
+    loaded = torch.jit.load(tmp_path / "tok.pt")
+    assert lists(loaded(case.sample)) == lists(case.tok(case.sample))
+    assert all(name.startswith(("aten::", "prim::")) for name in torch.jit.export_opnames(loaded))
+
+
+def test_batches_share_no_memory(case, engine):
+    first = case.tok(case.sample)
+    expected = lists(first)
+    for tensor in case.tok(case.sample[::-1]).values():
+        tensor.zero_()
+    assert lists(first) == expected
+
+
+def test_threads_change_nothing(case):
+    rows = case.sample * (600_000 // sum(map(len, case.sample)))
+    expected = case.tok(case.sample)["input_ids"].repeat(len(rows) // len(case.sample), 1)
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            assert all(torch.equal(batch["input_ids"], expected) for batch in pool.map(case.tok, [rows] * 3))
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_outputs_follow_the_module(case):
+    assert all(tensor.is_meta for tensor in case.make().to("meta")(case.sample).values())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_on_cuda(case):
+    tok, expected = case.make().to("cuda"), lists(case.tok(case.sample))
+    batches = [
+        tok(case.sample),
+        tok(tp.Ragged.from_texts(case.sample).to("cuda")),
+        torch.jit.script(tok)(case.sample),
+    ]
+    for batch in batches:
+        assert all(tensor.is_cuda for tensor in batch.values())
+        assert lists(batch) == expected

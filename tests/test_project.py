@@ -1,0 +1,78 @@
+"""The project as a whole: its docs, its layers, and its wheel."""
+
+import ast
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parent.parent
+# Each imports only from those after it.
+LAYERS = [
+    "cli",
+    "data",
+    "collate",
+    "tokenizers",
+    "formats",
+    "ops",
+    "tables",
+    "vocab",
+    "ragged",
+    "files",
+    "extras",
+]
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_the_examples_and_links_in_the_docs(page, tmp_path, monkeypatch):
+    text = page.read_text(encoding="utf-8")
+    for link in re.findall(r"\]\((?!http)([^)#]+)[^)]*\)", re.sub(r"```.*?```|`.*?`", "", text, flags=re.DOTALL)):
+        assert (page.parent / link).exists(), link
+    # As a file, because TorchScript reads the source of what it compiles.
+    program = tmp_path / f"{page.stem.replace('-', '_')}_examples.py"
+    program.write_text("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
+    __import__(program.stem)
+
+
+def test_folders_import_only_from_those_below():
+    for path in (ROOT / "tokenpipe").rglob("*.py"):
+        own = path.relative_to(ROOT / "tokenpipe").parts[0].removesuffix(".py")
+        imports = [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.ImportFrom)]
+        used = {node.module.split(".")[1] for node in imports if node.module.startswith("tokenpipe.")}
+        assert own.startswith("__") or used <= set(LAYERS[LAYERS.index(own) :]), path
+
+
+def test_the_wheel_runs_the_demo_where_nothing_can_be_cached(tmp_path):
+    def run(*arguments, **environment):
+        command = [sys.executable, "-m", *map(str, arguments)]
+        done = subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    source, installed = tmp_path / "source", tmp_path / "installed"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build"))
+    run("pip", "install", "--no-deps", "--no-compile", "--target", installed, source)
+    assert (installed / "tokenpipe/py.typed").exists()
+    assert (installed / "bin/tokenpipe").exists()
+    # Files in the place of the cache folders stop even root, as permissions would not.
+    blocked = tmp_path / "blocked"
+    for path in [
+        blocked,
+        installed / "tokenpipe/ops/cpu/__pycache__",
+        installed / "tokenpipe/tables/__pycache__",
+    ]:
+        path.touch()
+    environment = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
+    printed = run("tokenpipe", "demo", "--steps", 20, PYTHONPATH=str(installed), **environment)
+
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]
+    assert losses[-1] < losses[0] - 1
+    assert torch.jit.load(tmp_path / "tokenpipe-demo.pt")(["the value", ""]).shape[0] == 2

@@ -1,0 +1,5 @@
+"""Collators: modules that turn rows into a batch with what to learn from it. One objective a file."""
+
+from tokenpipe.collate.edge_pairs import EdgePairs
+
+__all__ = ["EdgePairs"]

@@ -1,0 +1,36 @@
+"""The one saved form of a tokenizer: a JSON object, in its folder, its checkpoint and its pickle alike."""
+
+import json
+from typing import Any, NamedTuple
+
+FORMAT = "tokenpipe"
+VERSION = 1
+
+
+class Description(NamedTuple):
+    family: str
+    tokens: list[str | None]  # by id
+    default_index: int | None
+    options: dict[str, Any]
+
+
+def to_json(description: Description) -> bytes:
+    fields = description._asdict()
+    tokens = fields.pop("tokens")  # last, so that the head of the file is worth reading
+    return json.dumps({"format": FORMAT, "version": VERSION, **fields, "tokens": tokens}, ensure_ascii=False).encode()
+
+
+def from_plain(data: Any, source: object) -> Description:
+    """The description in parsed JSON, which came from `source`."""
+    if not isinstance(data, dict) or data.get("format") != FORMAT or type(data.get("version")) is not int:
+        raise ValueError(f"{source} is not a tokenizer saved by tokenpipe.")
+    if not 1 <= data["version"] <= VERSION:
+        raise ValueError(
+            f"{source} has format version {data['version']}, and this tokenpipe reads up to {VERSION}. "
+            "Upgrade tokenpipe."
+        )
+    kinds: dict[str, Any] = {"family": str, "tokens": list, "default_index": int | None, "options": dict}
+    for name, kind in kinds.items():
+        if name not in data or not isinstance(data[name], kind):
+            raise ValueError(f'{source} is damaged: its "{name}" is missing or of the wrong type.')
+    return Description(**{name: data[name] for name in kinds})

@@ -1,0 +1,98 @@
+"""Machine operations that Numba has no syntax for: bit counts, and wide unaligned loads and stores."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from tokenpipe.ops.cpu.jit import inline
+
+I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+def pointer(context: Any, builder: Any, array_type: Any, place: Any, to: Any, size: int) -> Any:
+    """A pointer to the `size` bytes of a `to`, at a `place` given as (array, index)."""
+    array, index = context.make_array(array_type)(context, builder, place[0]), place[1]
+    if config.BOUNDSCHECK:
+        last = builder.add(index, I64(size * 8 // array_type.dtype.bitwidth - 1))
+        for bound in [index, last]:
+            cgutils.do_boundscheck(context, builder, bound, array.nitems)
+    return builder.bitcast(builder.gep(array.data, [index]), to.as_pointer())
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+@intrinsic
+def load64(_: Any, array: Any, index: Any) -> Any:
+    """The 8 bytes from `array[index]` on."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(pointer(context, builder, array, values, I64, 8), align=1)
+
+    return types.int64(array, types.int64), build
+
+
+@intrinsic
+def store64(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        builder.store(values[2], pointer(context, builder, array, values[:2], I64, 8), align=1)
+
+    return types.none(array, types.int64, types.int64), build
+
+
+@intrinsic
+def copy16(_: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
+    """Copy the 16 bytes from `source[start]` on to `target[at]`."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        vector = ir.VectorType(I8, 16)
+        loaded = builder.load(pointer(context, builder, source, values[2:], vector, 16), align=1)
+        builder.store(loaded, pointer(context, builder, target, values[:2], vector, 16), align=1)
+
+    return types.none(target, types.int64, source, types.int64), build
+
+
+@intrinsic
+def lowest_bit(_: Any, mask: Any) -> Any:
+    """The position of the lowest set bit, or 64."""
+
+    def build(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.cttz(values[0], cgutils.false_bit)
+
+    return types.int64(types.int64), build
+
+
+@intrinsic
+def count_bits(_: Any, mask: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+@inline
+def low_bits(count: int) -> int:
+    """A mask of the lowest `count` bits, for any count from 0 up."""
+    return -1 if count >= 64 else (1 << count) - 1
+
+
+@inline
+def top_bit(mask: int) -> int:
+    return (mask >> 63) & 1
+
+
+@inline
+def copy(target: Any, at: int, source: Any, start: int, count: int) -> None:
+    """`target[at : at + count] = source[start : start + count]`, as a loop that LLVM vectorises."""
+    into, out_of = target[at : at + count], source[start : start + count]
+    for index in range(count):
+        into[index] = out_of[index]
+
+
+@inline
+def fill(target: Any, at: int, count: int, value: Any) -> None:
+    into = target[at : at + count]
+    for index in range(count):
+        into[index] = value

@@ -1,0 +1,47 @@
+"""The kernel of `ops.lookup`."""
+
+import numpy as np
+
+from tokenpipe.ops.cpu.intrinsics import load64, low_bits
+from tokenpipe.ops.cpu.jit import inline
+from tokenpipe.ops.stage import UNKNOWN
+from tokenpipe.tables.lexicon import BUCKET_SHIFT, Lexicon, mix
+
+_mix = inline(mix)
+
+
+@inline
+def read_chunk(values: np.ndarray, start: int, size: int, index: int) -> int:
+    return load64(values, start + 8 * index) & low_bits(8 * (size - 8 * index))
+
+
+@inline
+def hash_span(values: np.ndarray, start: int, size: int, seed: int) -> int:
+    total = size
+    index = 0
+    while 8 * index < size:
+        total += _mix(read_chunk(values, start, size, index), index, seed)
+        index += 1
+    return total
+
+
+@inline
+def span_equals(values: np.ndarray, start: int, size: int, chunks: np.ndarray, at: int) -> bool:
+    """Whether the span's chunks stand from `chunks[at]` on."""
+    for index in range(size + 7 >> 3):
+        if read_chunk(values, start, size, index) != load64(chunks, at + index * 8 // chunks.itemsize):
+            return False
+    return True
+
+
+@inline
+def find(lexicon: Lexicon, values: np.ndarray, start: int, size: int) -> int:
+    if size > lexicon.longest:
+        return UNKNOWN
+    wanted = hash_span(values, start, size, lexicon.seed)
+    bucket = wanted >> BUCKET_SHIFT & len(lexicon.buckets) - 2
+    for entry in range(lexicon.buckets[bucket], lexicon.buckets[bucket + 1]):
+        if lexicon.hashes[entry] == wanted and lexicon.sizes[entry] == size:
+            same = span_equals(values, start, size, lexicon.chunks, lexicon.starts[entry])
+            return lexicon.ids[entry] if same else UNKNOWN
+    return UNKNOWN

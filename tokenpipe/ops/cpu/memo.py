@@ -1,0 +1,165 @@
+"""A bounded memo of piece -> ids, which leaves a model only the pieces that it has not met.
+
+A slot is 32 bytes: a key, three ids and their count. Up to 15 bytes and their number are their own
+key, so a hit is proved and answered from one cache line. A longer piece is keyed by its hash and proved
+by a copy in the arena, where longer lists of ids live too. A full memo starts afresh; the commonest
+pieces then come back first, and get the slots where a search begins.
+"""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+from tokenpipe.ops.cpu.intrinsics import copy, copy16, fill, load64, store64
+from tokenpipe.ops.cpu.jit import inline
+from tokenpipe.ops.cpu.lookup import hash_span, read_chunk, span_equals
+
+SLOT_BITS = 18
+MOST_ENTRIES = 1 << SLOT_BITS - 1
+ARENA = 1 << 20
+SHORT, LONGEST = 15, 256  # bytes in a piece that is its own key, and in one that is remembered at all
+
+# A slot, in int32. KEY and TAIL take two each, and TAIL is 0 in an empty slot.
+SLOT, KEY, TAIL, IDS, COUNT = 8, 0, 2, 4, 7
+INLINE_IDS = COUNT - IDS
+ENTRIES, ARENA_USED = 0, 1
+
+# For each size of a short piece, the masks of its two words.
+KEY_MASKS = np.frombuffer(b"".join(bytes([255] * size).ljust(16, b"\0") for size in range(16)), np.int64)
+
+
+class Memo(NamedTuple):
+    """For one thread at a time."""
+
+    slots: np.ndarray
+    arena: np.ndarray
+    usage: np.ndarray
+
+
+def new_memo() -> Memo:
+    slots = np.zeros((SLOT << SLOT_BITS) + 16, np.int32)
+    aligned = -slots.ctypes.data % 64 // 4
+    return Memo(slots[aligned:][: SLOT << SLOT_BITS], np.empty(ARENA, np.int32), np.zeros(2, np.int64))
+
+
+@numba.njit(inline="always")
+def tokenize_pieces(tokenize: Any, model: Any, memo: Memo, values: np.ndarray, pieces: Any, ids: np.ndarray) -> None:
+    """Fill `ids`, and turn the offsets of the pieces into theirs. The starts are used up.
+
+    `tokenize(model, values, start, size, ids, at)` writes one piece's ids from `ids[at]` on, and counts them.
+    """
+    starts, ends, offsets = pieces
+    total = offsets[-1]
+    piece = count = 0
+    while True:
+        piece, count = _recall_short(memo, values, starts, ends, piece, total, ids, count)
+        if piece == total:
+            break
+        start = np.int64(starts[piece])
+        size = ends[piece] - start
+        found = _recall_long(memo, values, start, size, ids, count) if SHORT < size <= LONGEST else -1
+        if found < 0:
+            found = tokenize(model, values, start, size, ids, count)
+            if size <= LONGEST:
+                _remember(memo, values, start, size, ids, count, found)
+        starts[piece] = count
+        piece, count = piece + 1, count + found
+    starts[total] = count
+    for row in range(len(offsets)):
+        offsets[row] = starts[offsets[row]]
+
+
+@inline
+def _recall_short(
+    memo: Memo,
+    values: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    first: int,
+    total: int,
+    ids: np.ndarray,
+    count: int,
+) -> tuple[int, int]:
+    """The hot loop: go on until a piece is long or new."""
+    for piece in range(np.uint64(first), np.uint64(total)):
+        start = np.int64(starts[piece])
+        size = ends[piece] - start
+        if size > SHORT:
+            return np.int64(piece), count  # type: ignore[return-value]
+        slot, known = _search(memo.slots, *_short_key(values, start, size))
+        if not known:
+            return np.int64(piece), count  # type: ignore[return-value]
+        starts[piece] = count
+        found = memo.slots[np.uint64(slot + COUNT)]
+        copy16(ids, count, memo.slots, slot + IDS)
+        if found > INLINE_IDS:
+            _copy_ids(ids, count, memo.arena, memo.slots[slot + IDS], found)
+        count += found
+    return total, count
+
+
+@inline
+def _recall_long(memo: Memo, values: np.ndarray, start: int, size: int, ids: np.ndarray, count: int) -> int:
+    slot, known = _search(memo.slots, *_long_key(values, start, size))
+    at, found = memo.slots[slot + IDS], memo.slots[slot + COUNT]
+    if not (known and span_equals(values, start, size, memo.arena, at + found)):
+        return -1
+    _copy_ids(ids, count, memo.arena, at, found)
+    return found
+
+
+@inline
+def _remember(memo: Memo, values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int, count: int) -> None:
+    slots, arena, usage = memo
+    if usage[ENTRIES] >= MOST_ENTRIES or usage[ARENA_USED] > ARENA - 2 * LONGEST:
+        fill(slots, 0, len(slots), 0)
+        fill(usage, 0, len(usage), 0)
+    key, tail = _short_key(values, start, size) if size <= SHORT else _long_key(values, start, size)
+    slot, _ = _search(slots, key, tail)
+    store64(slots, slot + KEY, key)
+    store64(slots, slot + TAIL, tail)
+    copy16(slots, slot + IDS, ids, at)
+    slots[slot + COUNT] = count
+    usage[ENTRIES] += 1
+    if count > INLINE_IDS or size > SHORT:
+        used = slots[slot + IDS] = usage[ARENA_USED]
+        copy(arena, used, ids, at, count)
+        chunks = size + 7 >> 3 if size > SHORT else 0
+        for index in range(chunks):
+            store64(arena, used + count + 2 * index, read_chunk(values, start, size, index))
+        usage[ARENA_USED] += count + 2 * chunks
+
+
+@inline
+def _short_key(values: np.ndarray, start: int, size: int) -> tuple[int, int]:
+    key = load64(values, start) & load64(KEY_MASKS, 2 * size)
+    return key, load64(values, start + 8) & load64(KEY_MASKS, 2 * size + 1) | size << 56
+
+
+@inline
+def _long_key(values: np.ndarray, start: int, size: int) -> tuple[int, int]:
+    return hash_span(values, start, size, 1), -size
+
+
+@inline
+def _search(slots: np.ndarray, key: int, tail: int) -> tuple[int, bool]:
+    """The slot that holds the key, or else the empty one where it belongs."""
+    mixed = (key + tail * 0x2545F4914F6CDD1D) * 0x5851F42D4C957F2D
+    slot = (mixed >> 64 - SLOT_BITS) * SLOT
+    while True:
+        slot &= (SLOT << SLOT_BITS) - 1
+        stored_tail = load64(slots, slot + TAIL)
+        if (load64(slots, slot + KEY) ^ key) | (stored_tail ^ tail) == 0:
+            return slot, True
+        if stored_tail == 0:
+            return slot, False
+        slot += SLOT
+
+
+@inline
+def _copy_ids(ids: np.ndarray, at: int, arena: np.ndarray, start: int, count: int) -> None:
+    done = 0
+    while done < count:
+        copy16(ids, at + done, arena, start + done)
+        done += 4

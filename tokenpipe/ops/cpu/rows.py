@@ -1,0 +1,47 @@
+"""Ragged rows as the NumPy arrays that kernels take."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tokenpipe.ragged import Ragged
+
+# Kernels read and write whole blocks, so a buffer has this many spare items after the last row.
+SLACK = 128
+
+Arrays = tuple[np.ndarray, np.ndarray]
+
+
+class ArrayRagged(Ragged):
+    """What one kernel hands the next. Its tensors are made only if something asks for them."""
+
+    def __init__(self, values: np.ndarray, offsets: np.ndarray) -> None:
+        self.arrays = values, offsets
+
+    @cached_property
+    def values(self) -> Tensor:  # type: ignore[override]
+        values, offsets = self.arrays
+        return torch.from_numpy(values[: offsets[-1]])
+
+    @cached_property
+    def offsets(self) -> Tensor:  # type: ignore[override]
+        return torch.from_numpy(self.arrays[1])
+
+    def __len__(self) -> int:
+        return len(self.arrays[1]) - 1
+
+
+def arrays(rows: Ragged) -> Arrays:
+    if isinstance(rows, ArrayRagged):
+        return rows.arrays
+    return rows.values.contiguous().numpy(), rows.offsets.contiguous().numpy()
+
+
+def text_arrays(text: Ragged) -> Arrays:
+    """`arrays`, with SLACK after the bytes."""
+    if isinstance(text, ArrayRagged):
+        return text.arrays
+    values, offsets = arrays(text)
+    return np.concatenate([values, np.zeros(SLACK, np.uint8)]), offsets

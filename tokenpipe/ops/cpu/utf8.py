@@ -1,0 +1,39 @@
+"""Reading valid UTF-8, and the paged tables over code points."""
+
+import numpy as np
+
+from tokenpipe.ops.cpu.intrinsics import load64
+from tokenpipe.ops.cpu.jit import inline
+
+
+@inline
+def read_character(values: np.ndarray, at: int) -> tuple[int, int]:
+    """The code point that begins at `values[at]`, and its size."""
+    word = load64(values, at)
+    lead = word & 255
+    if lead < 0x80:
+        return lead, 1
+    if lead < 0xE0:
+        return (lead & 31) << 6 | word >> 8 & 63, 2
+    if lead < 0xF0:
+        return (lead & 15) << 12 | (word >> 8 & 63) << 6 | word >> 16 & 63, 3
+    return (lead & 7) << 18 | (word >> 8 & 63) << 12 | (word >> 16 & 63) << 6 | word >> 24 & 63, 4
+
+
+@inline
+def continues(values: np.ndarray, at: int) -> bool:
+    return values[np.uint64(at)] & 0xC0 == 0x80
+
+
+@inline
+def previous_character(values: np.ndarray, at: int) -> int:
+    """Where the character that ends before `at` begins."""
+    at -= 1
+    while continues(values, at):
+        at -= 1
+    return at
+
+
+@inline
+def read_paged(table: np.ndarray, code: int) -> int:
+    return np.int64(table[np.uint64(table[np.uint64(code >> 8)] + (code & 255))])  # type: ignore[return-value]

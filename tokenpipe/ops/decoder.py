@@ -1,0 +1,64 @@
+"""From ids back to bytes. A token has one spelling at the start of a row, and one anywhere else."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+from torch import Tensor
+
+from tokenpipe.ops.indexing import expand, extend, fails, first_set, marks
+from tokenpipe.ops.layout import keep
+from tokenpipe.ops.stage import Stage
+from tokenpipe.ops.utf8 import row_of
+from tokenpipe.ragged import Ragged, join_bytes
+
+
+class Decoder(Stage):
+    def __init__(
+        self, first: Sequence[bytes | None], later: Sequence[bytes | None], special_ids: Collection[int]
+    ) -> None:
+        spellings = first if later is first else [*first, *later]
+        used = np.array([spelling is not None for spelling in first] + [False])
+        special = np.zeros_like(used)
+        special[list(special_ids)] = True
+        super().__init__(*join_bytes([spelling or b"" for spelling in spellings]), used, special)
+        self.later_start = len(spellings) - len(first)
+
+    def forward(self, ids: Ragged, skip_special_tokens: bool) -> Ragged:
+        pool, offsets, _, special = self.tables_beside(ids.values)
+        self.check(ids)
+        if skip_special_tokens:
+            ids = keep(ids, ~special[ids.values])
+        spellings = ids.values + self.later_start * ~_opens_row(ids)
+        starts = offsets[spellings]
+        tokens, ranks, token_offsets = expand(offsets[spellings + 1] - starts)
+        return Ragged(pool[starts[tokens] + ranks], token_offsets[ids.offsets])
+
+    def check(self, ids: Ragged) -> None:
+        """Refuse an id that has no token."""
+        used = self.tables_beside(ids.values)[2]
+        size = used.size(0) - 1
+        wrong = ~used[ids.values.clamp(-1, size)]
+        if fails(wrong):
+            position = first_set(wrong)
+            value = int(ids.values[position])
+            hint = " Leave out ignored positions first: ids[ids >= 0]." if value < 0 else ""
+            raise ValueError(
+                f"Row {row_of(position, ids.offsets)} has the id {value}, which no token has "
+                f"(the vocabulary's size is {size}).{hint}"
+            )
+
+
+def merge_repeats(ids: Ragged) -> Ragged:
+    return keep(ids, _opens_row(ids) | (ids.values != extend(ids.values, 1, 0)[:-1]))
+
+
+def shorten(ids: Ragged, lengths: Tensor) -> Ragged:
+    lengths = lengths.to(ids.offsets.device)
+    if lengths.dim() != 1 or lengths.size(0) != len(ids) or fails((lengths < 0) | (lengths > ids.lengths())):
+        raise ValueError(f"lengths must hold one number for each of the {len(ids)} rows, from 0 to its size.")
+    rows, ranks, _ = expand(ids.lengths())
+    return keep(ids, ranks < lengths[rows])
+
+
+def _opens_row(ids: Ragged) -> Tensor:
+    return marks(ids.offsets, ids.values.size(0) + 1)[:-1]

@@ -1,0 +1,83 @@
+"""Index arithmetic on ragged rows, in operations that script and export."""
+
+import torch
+from torch import Tensor
+
+
+def positions(mask: Tensor) -> Tensor:
+    return mask.nonzero()[:, 0]
+
+
+def arange_like(values: Tensor) -> Tensor:
+    return torch.arange(values.size(0), device=values.device)
+
+
+def extend(values: Tensor, before: int, after: int, value: int = 0) -> Tensor:
+    """`values` with `value` put so many times before and after it."""
+    return torch.cat([values.new_full([before], value), values, values.new_full([after], value)])
+
+
+def offsets_of(counts: Tensor) -> Tensor:
+    """Where each run begins, and the last one ends. Of a mask: how many are set before each position."""
+    return extend(counts.cumsum(0), 1, 0)
+
+
+def as_size(count: Tensor) -> int:
+    return int(count.item())
+
+
+def owners(offsets: Tensor, total: int) -> Tensor:
+    """For each of the `total` values, the row that it is in."""
+    ends = offsets[1:]
+    return ends.new_zeros([total + 1]).scatter_add(0, ends, torch.ones_like(ends))[:-1].cumsum(0)
+
+
+def expand(counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Give item i `counts[i]` slots. Returns each slot's item and its rank there, and the offsets."""
+    offsets = offsets_of(counts)
+    items = owners(offsets, as_size(offsets[-1]))
+    return items, arange_like(items) - offsets[items], offsets
+
+
+def marks(at: Tensor, size: int) -> Tensor:
+    """A mask of `size` that is set at the given positions."""
+    return at.new_zeros([size], dtype=torch.bool).scatter(0, at, torch.ones_like(at, dtype=torch.bool))
+
+
+def sum_into(values: Tensor, slots: Tensor, size: int) -> Tensor:
+    return values.new_zeros([size]).scatter_add(0, slots, values)
+
+
+def max_into(values: Tensor, slots: Tensor, size: int, floor: int) -> Tensor:
+    return values.new_full([size], floor).scatter_reduce(0, slots, values, "amax")
+
+
+def run_bounds(inside: Tensor, breaks: Tensor) -> tuple[Tensor, Tensor]:
+    """For each position, the start and end of its run. A run ends where `inside` changes or `breaks` is set."""
+    opens = breaks | (inside != extend(inside, 1, 0)[:-1])
+    bounds = extend(positions(opens), 0, 1, inside.size(0))
+    runs = opens.cumsum(0)
+    return bounds[runs - 1], bounds[runs]
+
+
+def reachable(following: Tensor, reached: Tensor, rounds: int) -> Tensor:
+    """Mark all that the `reached` nodes lead to in under 2**rounds steps. `len(following)` means "nowhere"."""
+    size = following.size(0)
+    following = extend(following, 0, 1, size)
+    reached = extend(reached, 0, 1)
+    for _ in range(rounds):
+        targets = torch.where(reached, following, size)
+        if bool((targets == size).all()):
+            break
+        reached = reached | marks(targets, size + 1)
+        following = following[following]
+    return reached[:-1]
+
+
+def fails(wrong: Tensor) -> bool:
+    """Whether any is set: the question that comes before an error."""
+    return bool(wrong.any())
+
+
+def first_set(mask: Tensor) -> int:
+    return int(positions(mask)[0])

@@ -1,0 +1,182 @@
+"""From rows of ids to a matrix: `wrap` adds special tokens and truncates, and `pad` lines the rows up."""
+
+from typing import NamedTuple, Optional
+
+import torch
+from torch import Tensor
+
+from tokenpipe.ops.engine import has_kernel
+from tokenpipe.ops.indexing import arange_like, as_size, expand, extend, fails, first_set, offsets_of, owners
+from tokenpipe.ragged import Ragged
+
+
+class Template(NamedTuple):
+    """The ids around a row: opening, first text, middle, second text, closing. Only a pair has a middle."""
+
+    opening: list[int]
+    middle: list[int]
+    closing: list[int]
+    survives: bool = True  # truncation makes room for these ids; otherwise it cuts them like any other
+
+
+class Layout(NamedTuple):
+    """The options that shape a batch."""
+
+    max_length: Optional[int] = None
+    padding: str = "longest"
+    pad_to_multiple_of: Optional[int] = None
+    padding_side: str = "right"
+    truncation: str = "right"
+    dtype: torch.dtype = torch.int64
+    max_batch_tokens: int = 1 << 28
+
+
+def check_layout(layout: Layout, vocab_size: int) -> None:
+    check_choice("padding", layout.padding, ["longest", "max_length"])
+    check_choice("padding_side", layout.padding_side, ["right", "left"])
+    check_choice("truncation", layout.truncation, ["right", "left", "error", "none"])
+    check_count("max_length", layout.max_length, 1)
+    check_count("pad_to_multiple_of", layout.pad_to_multiple_of, 1)
+    check_count("max_batch_tokens", layout.max_batch_tokens, 1)
+    if layout.padding == "max_length" and layout.max_length is None:
+        raise ValueError('padding="max_length" needs a max_length.')
+    dtypes = [torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64]
+    if layout.dtype not in dtypes:
+        raise TypeError("dtype must be torch.int64, torch.int32, torch.int16, torch.uint8 or torch.int8.")
+    if vocab_size > 1 << [7, 8, 15, 31, 62][dtypes.index(layout.dtype)]:
+        raise ValueError(f"This dtype cannot hold the ids up to {vocab_size - 1}. Choose a wider one.")
+
+
+def check_choice(name: str, value: str, choices: list[str]) -> None:
+    if value not in choices:
+        listed = '", "'.join(choices)
+        raise ValueError(f'{name} must be one of "{listed}", not "{value}".')
+
+
+def check_count(name: str, value: Optional[int], least: int) -> None:
+    if value is not None:
+        if not torch.jit.is_scripting():
+            _check_whole(name, value)
+        if value < least or value >= 1 << 62:
+            raise ValueError(f"{name} must be at least {least}, and below 2**62, not {value}.")
+
+
+def _check_whole(name: str, value: object) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+
+
+def wrap(first: Ragged, second: Optional[Ragged], template: Template, layout: Layout) -> Ragged:
+    """Put each row, or pair of rows, into the template, and cut it to `max_length`."""
+    middle = template.middle if second is not None else template.middle[:0]
+    extra = len(template.opening) + len(middle) + len(template.closing)
+    max_length = layout.max_length
+    limit = 1 << 62
+    if max_length is not None and layout.truncation != "none":
+        limit = max_length
+        if template.survives and extra > limit:
+            raise ValueError(f"max_length={limit} has no room for the {extra} special tokens of a row.")
+        if layout.truncation == "error":
+            lengths = first.lengths() if second is None else first.lengths() + second.lengths()
+            _refuse_long_rows(lengths + extra, limit)
+    elif extra == 0 and second is None:
+        return first
+
+    template = Template(template.opening, middle, template.closing, template.survives)
+    return _wrap(first, second, template, limit, layout.truncation == "left")
+
+
+def _refuse_long_rows(lengths: Tensor, limit: int) -> None:
+    if fails(lengths > limit):
+        row = first_set(lengths > limit)
+        raise ValueError(
+            f"Row {row} has {int(lengths[row])} tokens, more than max_length={limit}. "
+            'Raise max_length, or let it be cut with truncation="right" or "left".'
+        )
+
+
+@has_kernel
+def _wrap(first: Ragged, second: Optional[Ragged], template: Template, limit: int, from_left: bool) -> Ragged:
+    """A row is five spans of one pool of values. Shorten the spans, then gather them."""
+    if second is None:
+        second = Ragged(first.values[:0], torch.zeros_like(first.offsets))
+    opening, middle, closing = len(template.opening), len(template.middle), len(template.closing)
+    extra = opening + middle + closing
+    specials = first.values.new_zeros([0]).long()
+    if extra > 0:
+        specials = torch.tensor(template.opening + template.middle + template.closing, device=specials.device)
+    pool = torch.cat([specials, first.values.long(), second.values.long()])
+
+    a, b = first.lengths(), second.lengths()
+    zero = torch.zeros_like(a)
+    a_starts, b_starts = first.offsets[:-1] + extra, second.offsets[:-1] + extra + first.values.size(0)
+    starts = torch.stack([zero, a_starts, zero + opening, b_starts, zero + opening + middle], 1)
+    sizes = torch.stack([zero + opening, a, zero + middle, b, zero + closing], 1)
+
+    if template.survives:
+        # The longer text gives way first. An odd token goes to it, or to the second of two alike.
+        room = limit - extra
+        a_kept = torch.minimum(a, torch.maximum(room - b, (room + (a > b).long()) >> 1))
+        kept = torch.stack([zero + opening, a_kept, zero + middle, torch.minimum(b, room - a_kept), zero + closing], 1)
+    else:
+        ends = sizes.cumsum(1)
+        ahead = ends[:, -1:] - ends if from_left else ends - sizes
+        kept = torch.minimum(sizes, (limit - ahead).clamp(min=0))
+    if from_left:
+        starts = starts + sizes - kept
+
+    spans, ranks, offsets = expand(kept.flatten())
+    return Ragged(pool[starts.flatten()[spans] + ranks], offsets[::5].contiguous())
+
+
+def pad(rows: Ragged, layout: Layout, value: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """The rows as a matrix filled up with `value`, and the mask of what is not padding."""
+    return _pad(rows, _width(rows, _longest(rows), layout), value, layout.padding_side == "left", dtype)
+
+
+@has_kernel
+def _longest(rows: Ragged) -> int:
+    return as_size(extend(rows.lengths(), 0, 1).max())
+
+
+@has_kernel
+def _pad(rows: Ragged, width: int, value: int, left: bool, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    lengths = rows.lengths()
+    ranks = torch.arange(width, device=lengths.device)[None, :] - ((width - lengths) * int(left))[:, None]
+    mask = (ranks >= 0) & (ranks < lengths[:, None])
+    values = extend(rows.values.long(), 1, 0, value).to(dtype)
+    return values[(rows.offsets[:-1, None] + ranks + 1) * mask], mask
+
+
+def _width(rows: Ragged, longest: int, layout: Layout) -> int:
+    width, max_length, multiple = longest, layout.max_length, layout.pad_to_multiple_of
+    if max_length is not None and layout.padding == "max_length":
+        width = max(width, max_length)
+    if multiple is not None:
+        width = (width + multiple - 1) // multiple * multiple
+    if width > layout.max_batch_tokens // max(len(rows), 1):
+        raise ValueError(
+            f"A batch of {len(rows)} rows by {width} tokens is over max_batch_tokens={layout.max_batch_tokens}. "
+            f"The longest is row {int(extend(rows.lengths(), 0, 1).argmax())}, with {longest} tokens. "
+            "Set a max_length that cuts it, use fewer rows, or raise max_batch_tokens."
+        )
+    return width
+
+
+def keep(rows: Ragged, mask: Tensor) -> Ragged:
+    """The rows with only the values where `mask` is set."""
+    return Ragged(rows.values[mask], offsets_of(mask)[rows.offsets])
+
+
+@has_kernel
+def holds_negative(rows: Ragged) -> bool:
+    return fails(rows.values < 0)
+
+
+@has_kernel
+def interleave(rows: Ragged, value: int, count: int) -> Ragged:
+    """Put `value` so many times before, between and after the values of each row."""
+    size = rows.values.size(0)
+    at = arange_like(rows.values) * (count + 1) + (owners(rows.offsets, size) + 1) * count
+    values = at.new_full([size * (count + 1) + len(rows) * count], value).scatter(0, at, rows.values.long())
+    return Ragged(values, rows.offsets * (count + 1) + arange_like(rows.offsets) * count)

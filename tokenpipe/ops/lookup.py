@@ -1,0 +1,40 @@
+"""Find spans of a text in a lexicon, at a cost per 8 bytes of the spans."""
+
+import torch
+from torch import Tensor
+
+from tokenpipe.ops import stage
+from tokenpipe.ops.indexing import expand, extend, sum_into
+from tokenpipe.tables import lexicon
+
+
+def chunks_at_each_byte(values: Tensor) -> Tensor:
+    """The 8 bytes from each position on, as a little-endian int64."""
+    chunks = extend(values, 0, 8).long()
+    for size in [1, 2, 4]:
+        chunks = chunks[:-size] + chunks[size:] * (1 << 8 * size)
+    return chunks
+
+
+class Lookup(stage.Stage):
+    def __init__(self, table: lexicon.Lexicon) -> None:
+        super().__init__(table.buckets, table.hashes, table.ids, table.sizes, table.starts, table.chunks)
+        self.lexicon = table
+        self.seed, self.depth, self.longest = table.seed, table.depth, table.longest
+
+    def forward(self, text_chunks: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
+        """The id of each span, or UNKNOWN. `text_chunks` is from `chunks_at_each_byte`."""
+        buckets, hashes, ids, known_sizes, known_starts, known_chunks = self.tables_beside(starts)
+        spans, indices, _ = expand((sizes + 7 >> 3) * (sizes <= self.longest))
+        keep = torch.tensor([(1 << 8 * size) - 1 for size in range(8)] + [-1], device=starts.device)
+        chunks = text_chunks[starts[spans] + 8 * indices] & keep[(sizes[spans] - 8 * indices).clamp(max=8)]
+        wanted = sizes + sum_into(lexicon.mix(chunks, indices, self.seed), spans, sizes.size(0))
+
+        first = buckets[wanted >> lexicon.BUCKET_SHIFT & buckets.size(0) - 2].long()
+        entries = first
+        for probe in range(1, self.depth):
+            entries = torch.where(hashes[entries] == wanted, entries, first + probe)
+
+        expected = known_chunks[(known_starts[entries][spans] + indices).clamp(0, known_chunks.size(0) - 1)]
+        mismatches = sum_into((chunks != expected).long(), spans, sizes.size(0))
+        return torch.where((known_sizes[entries] == sizes) & (mismatches == 0), ids[entries].long(), stage.UNKNOWN)

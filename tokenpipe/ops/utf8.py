@@ -1,0 +1,86 @@
+"""Reading and checking UTF-8 in tensors. ASCII costs one pass; the work is per wider character."""
+
+import torch
+from torch import Tensor
+
+from tokenpipe.ops.indexing import extend, fails, first_set, marks, offsets_of, positions
+from tokenpipe.ragged import Ragged
+
+
+def opens_character(values: Tensor) -> Tensor:
+    return (values < 0x80) | (values >= 0xC0)
+
+
+def wide_characters(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The position, code point and size of each character outside ASCII."""
+    starts = positions(values >= 0xC0)
+    padded = extend(values, 0, 3)
+    lead = padded[starts].long()
+    sizes = 2 + (lead >= 0xE0).long() + (lead >= 0xF0).long()
+    codes = lead & torch.where(sizes == 2, 0x1F, 0x0F)
+    for index in range(1, 4):
+        codes = torch.where(sizes > index, codes * 64 + (padded[starts + index].long() & 0x3F), codes)
+    return starts, codes, sizes
+
+
+def read_paged(table: Tensor, codes: Tensor) -> Tensor:
+    return table[table[codes >> 8].long() + (codes & 255)].long()
+
+
+def per_byte(table: Tensor, values: Tensor) -> Tensor:
+    """For each byte, what a paged table holds for the character that it is part of."""
+    found = read_paged(table, torch.arange(256, device=values.device))[values.long()]
+    starts, codes, sizes = wide_characters(values)
+    wide = read_paged(table, codes)
+    for index in range(4):
+        found = found.scatter(0, starts + (sizes - 1).clamp(max=index), wide)
+    return found
+
+
+def row_of(position: int, offsets: Tensor) -> int:
+    return int((offsets[1:] <= position).sum())
+
+
+def check_utf8(text: Ragged) -> None:
+    values = text.values
+    starts, codes, sizes = wide_characters(values)
+    continues = extend(~opens_character(values), 0, 4) & ~marks(text.offsets, values.size(0) + 4)
+    shortest = 1 + (codes >= 0x80).long() + (codes >= 0x800).long() + (codes >= 0x10000).long()
+    sound = (sizes == shortest) & (codes < 0x110000) & ((codes < 0xD800) | (codes > 0xDFFF))
+    for index in range(1, 4):
+        sound = sound & (continues[starts + index] | (sizes <= index))
+    valid = extend(values < 0x80, 0, 3)
+    for index in range(4):
+        valid = valid.scatter(0, starts + torch.where(sound, (sizes - 1).clamp(max=index), 0), sound)
+    invalid = ~valid[:-3]
+    if fails(invalid):
+        position = first_set(invalid)
+        row = row_of(position, text.offsets)
+        raise ValueError(f"Row {row} is not valid UTF-8, at its byte {position - int(text.offsets[row])}.")
+
+
+def character_numbers(values: Tensor) -> Tensor:
+    """For each byte and for the end, the number of the character that it is part of."""
+    return offsets_of(extend(opens_character(values), 0, 1, 1))[1:] - 1
+
+
+def to_string(values: Tensor) -> str:
+    """`bytes.decode(errors="replace")`, also in TorchScript, which cannot return half a character."""
+    if not torch.jit.is_scripting():
+        return values.cpu().numpy().tobytes().decode(errors="replace")
+    data: list[int] = values.long().tolist()
+    parts: list[str] = []
+    start = 0
+    while start < len(data):
+        lead = data[start]
+        size = 1 + int(lead >= 0xC2) + int(lead >= 0xE0) + int(lead >= 0xF0) if lead <= 0xF4 else 1
+        low = 0xA0 if lead == 0xE0 else 0x90 if lead == 0xF0 else 0x80
+        high = 0x9F if lead == 0xED else 0x8F if lead == 0xF4 else 0xBF
+        end = start + 1
+        while end < min(start + size, len(data)) and low <= data[end] and data[end] <= high:
+            end, low, high = end + 1, 0x80, 0xBF
+        whole = lead < 0x80 or (size > 1 and end == start + size)
+        for byte in data[start:end] if whole else [0xEF, 0xBF, 0xBD]:
+            parts.append(chr(byte))
+        start = end
+    return "".join(parts)

@@ -1,0 +1,91 @@
+"""Rows of unequal length, laid end to end."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Ragged:
+    """Rows laid end to end: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    Text is a `Ragged` of UTF-8 bytes, and its tokens are a `Ragged` of ids.
+
+    >>> rows = Ragged.from_texts(["hi", "", "é"])
+    >>> rows.offsets.tolist(), rows.tolist()
+    ([0, 2, 2, 4], [[104, 105], [], [195, 169]])
+    """
+
+    def __init__(self, values: Tensor, offsets: Tensor) -> None:
+        self.values = values
+        self.offsets = offsets
+
+    @staticmethod
+    def from_texts(texts: list[str]) -> "Ragged":
+        """The UTF-8 bytes of each string, as uint8 values with int64 offsets."""
+        if not torch.jit.is_scripting():
+            values, offsets = join_bytes(_utf8_rows([texts] if isinstance(texts, str) else texts))
+            return Ragged(torch.from_numpy(values), torch.from_numpy(offsets))
+        # TorchScript's strings are bytes already, and `list` is its one linear way through them.
+        flat: list[int] = []
+        ends = [0]
+        for text in texts:
+            for byte in list(text):
+                flat.append(ord(byte))
+            ends.append(len(flat))
+        return Ragged(torch.tensor(flat, dtype=torch.uint8), torch.tensor(ends))
+
+    def __len__(self) -> int:
+        return self.offsets.size(0) - 1
+
+    def lengths(self) -> Tensor:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> "Ragged":
+        return Ragged(
+            self.values.to(device, non_blocking=non_blocking),
+            self.offsets.to(device, non_blocking=non_blocking),
+        )
+
+    @torch.jit.unused
+    def pin_memory(self) -> "Ragged":
+        return Ragged(self.values.pin_memory(), self.offsets.pin_memory())
+
+    @torch.jit.unused
+    def tolist(self) -> list[list[int]]:
+        values = self.values.tolist()
+        return [values[start:end] for start, end in pairwise(self.offsets.tolist())]
+
+    @torch.jit.unused
+    def __repr__(self) -> str:
+        return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
+
+
+def join_bytes(rows: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
+    """The values and offsets of byte strings, as arrays."""
+    offsets = np.zeros(len(rows) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, rows), np.int64, len(rows)), out=offsets[1:])
+    return np.frombuffer(bytearray().join(rows), np.uint8), offsets
+
+
+def _utf8_rows(texts: Sequence[str]) -> list[bytes]:
+    try:
+        return list(map(str.encode, texts))
+    except (TypeError, UnicodeEncodeError):
+        for row, text in enumerate(texts):
+            check_text(text, f"Row {row}")
+        raise
+
+
+def check_text(text: object, place: str) -> None:
+    if not isinstance(text, str):
+        raise TypeError(f"{place} is {type(text).__name__}, not a string: {text!r:.60}") from None
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(
+            f"{place} has the lone surrogate {text[error.start]!a} at character {error.start}, "
+            "which is not text. Check how it was decoded."
+        ) from None

@@ -1,0 +1,1 @@
+"""Unicode and lookup tables: NumPy arrays that are built once and read by every engine."""

@@ -1,0 +1,51 @@
+"""The shipped Unicode facts, and the compact form of a table over all code points.
+
+`source` is "python" (`str` and `re` at Unicode 15.1) or "tokenizers" (that library at 0.23).
+tools/generate_unicode.py writes both.
+"""
+
+import json
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+CODE_POINTS = 0x110000
+PAGE = 256
+# In a table over bytes: the byte alone does not settle the matter, so decode its character.
+DECODE = -128
+
+
+@cache
+def _facts(source: str) -> dict[str, Any]:
+    return json.loads(files(__package__).joinpath(f"unicode_{source}.json").read_bytes())
+
+
+def members(source: str, name: str) -> np.ndarray:
+    """For every code point, whether it is in the named set."""
+    runs = np.diff([0, *_facts(source)[name], CODE_POINTS])
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs)
+
+
+def mapping(source: str, name: str) -> dict[str, str]:
+    """The characters that the named conversion changes, with what they become."""
+    return dict(_facts(source)[name])
+
+
+def paged(values: np.ndarray) -> np.ndarray:
+    """Shrink a value per code point to one array, read as `table[table[code >> 8] + (code & 255)]`.
+
+    The array opens with the position of each page of 256 values. Equal pages are stored once.
+    """
+    pages = [page.tobytes() for page in values.reshape(-1, PAGE)]
+    positions = {page: len(pages) + PAGE * number for number, page in enumerate(dict.fromkeys(pages))}
+    index = [positions[page] for page in pages]
+    return np.concatenate([index, np.frombuffer(b"".join(positions), values.dtype)]).astype(np.int32)
+
+
+def ascii_shortcuts(values: np.ndarray) -> np.ndarray:
+    """A table over bytes with the value of each ASCII character that fits in one, else DECODE."""
+    table = np.full(256, DECODE, np.int8)
+    table[:128] = np.where(values[:128] < 128, values[:128], DECODE)
+    return table

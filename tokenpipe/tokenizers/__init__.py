@@ -1,0 +1,8 @@
+"""The base class, and one family a file."""
+
+from tokenpipe.tokenizers.base import Tokenizer
+from tokenpipe.tokenizers.caption import CaptionTokenizer
+from tokenpipe.tokenizers.pretrained import from_pretrained
+from tokenpipe.tokenizers.word import WordTokenizer
+
+__all__ = ["CaptionTokenizer", "Tokenizer", "WordTokenizer", "from_pretrained"]

@@ -1,0 +1,50 @@
+"""Where each token came from: its characters and its word."""
+
+from typing import NamedTuple, Optional
+
+from torch import Tensor
+
+from tokenpipe.ops import utf8
+from tokenpipe.ops.indexing import first_set, offsets_of, owners
+from tokenpipe.ops.stage import Tokens
+from tokenpipe.ragged import Ragged
+
+
+class Alignment(NamedTuple):
+    ids: Tensor
+    starts: Tensor  # in characters of its row, or of its word where the text came split
+    ends: Tensor
+    words: Tensor
+    offsets: Tensor
+
+
+def align(tokens: Tokens, text: Ragged, groups: Optional[Tensor]) -> Alignment:
+    """Tokens that are still unknown are left out."""
+    rows = owners(tokens.offsets, tokens.ids.size(0))
+    characters = utf8.character_numbers(text.values)
+    row_starts = characters[text.offsets][rows]
+    starts, ends = characters[tokens.firsts] - row_starts, characters[tokens.lasts] + 1 - row_starts
+    if groups is None:
+        opened = offsets_of(tokens.opens_word)
+        words, offsets = opened[1:] - 1 - opened[tokens.offsets][rows], tokens.offsets
+    else:
+        words, offsets = rows - groups[owners(groups, len(text))[rows]], tokens.offsets[groups]
+    known = tokens.ids >= 0
+    return Alignment(tokens.ids[known], starts[known], ends[known], words[known], offsets_of(known)[offsets])
+
+
+def describe_unknown(tokens: Tokens, text: Ragged, groups: Optional[Tensor]) -> str:
+    """The message for the first unknown token."""
+    index = first_set(tokens.ids < 0)
+    start, end = int(tokens.firsts[index]), int(tokens.lasts[index]) + 1
+    inside = ~utf8.opens_character(text.values)
+    while bool(inside[start]):
+        start -= 1
+    while end < inside.size(0) and bool(inside[end]):
+        end += 1
+    token = utf8.to_string(text.values[start : min(end, start + 200)])
+    row = utf8.row_of(index, tokens.offsets if groups is None else tokens.offsets[groups])
+    return (
+        f"Row {row} has the token '{token}', which is not in the vocabulary (or is a special token). "
+        'Add it, or choose on_unknown="drop", or "unk" with an unk_token.'
+    )

@@ -1,0 +1,258 @@
+"""What every tokenizer offers. A family adds its tables, by overriding the `_build_*` methods."""
+
+from typing import Any, ClassVar, Optional, Union
+
+import torch
+from torch import Tensor
+
+from tokenpipe.ops import layout, utf8
+from tokenpipe.ops.decoder import Decoder, merge_repeats, shorten
+from tokenpipe.ops.encoder import Encoder
+from tokenpipe.ops.layout import Template
+from tokenpipe.ops.stage import Tokens
+from tokenpipe.ops.text import admit, pack
+from tokenpipe.ragged import Ragged
+from tokenpipe.tokenizers import batching
+from tokenpipe.tokenizers.alignment import Alignment, align, describe_unknown
+from tokenpipe.tokenizers.device import deliver
+from tokenpipe.tokenizers.request import Request, override
+from tokenpipe.tokenizers.rows import Text, read_ids, read_lengths, read_text, unzip
+from tokenpipe.tokenizers.saving import Described
+from tokenpipe.tokenizers.spec import Spec, need
+
+
+class Tokenizer(Described):
+    """The base of all families: text in, a dict of tensors out."""
+
+    joiner: ClassVar[str] = ""  # what `decode` puts between tokens
+
+    vocab_size: int
+    pad_id: Optional[int]
+    unk_id: Optional[int]
+    bos_id: Optional[int]
+    eos_id: Optional[int]
+    cls_id: Optional[int]
+    sep_id: Optional[int]
+    mask_id: Optional[int]
+    edge_id: Optional[int]
+    blank_id: Optional[int]
+    _request: Request
+    _template: Template
+    _types_pairs: bool  # whether pairs get token_type_ids unasked
+    _encoder: Encoder
+    _decoder: Decoder
+
+    def _build_encoder(self, spec: Spec) -> Encoder:
+        raise NotImplementedError
+
+    def _build_presplit_encoder(self, spec: Spec) -> Encoder:
+        """For words that came already split."""
+        return self._encoder
+
+    def _build_template(self, spec: Spec) -> Template:
+        return Template([], [], [])
+
+    def _build_decoder(self, spec: Spec) -> Decoder:
+        first = [None if token is None else token.encode() for token in spec.tokens]
+        joiner = self.joiner.encode()
+        return Decoder(
+            first,
+            [joiner + (token or b"") for token in first] if joiner else first,
+            spec.special_ids.values(),
+        )
+
+    def _build(self, spec: Spec) -> dict[str, Any]:
+        ids, options = spec.role_ids, spec.options
+        opening, middle, closing, _ = self._build_template(spec)
+        return {f"{role}_id": token_id for role, token_id in ids.items()} | {
+            "pad_id": ids["eos"] if ids["pad"] is None else ids["pad"],
+            "vocab_size": len(spec.vocab),
+            "on_unknown": spec.on_unknown,
+            "_request": options.request(len(spec.vocab)),
+            "_template": Template(opening * options.add_bos, middle, closing * options.add_eos),
+            "_types_pairs": False,
+            "_encoder": self._build_encoder(spec),
+            "_decoder": self._build_decoder(spec),
+            # The types that TorchScript cannot tell from the values.
+            "__annotations__": {"_request": Request, "_template": Template}
+            | {f"{role}_id": Optional[int] for role in ids},
+        }
+
+    def forward(
+        self,
+        texts: list[str],
+        pairs: Optional[list[str]] = None,
+        max_length: Optional[int] = None,
+        padding: Optional[str] = None,
+        pad_to_multiple_of: Optional[int] = None,
+        padding_side: Optional[str] = None,
+        truncation: Optional[str] = None,
+        dtype: Optional[torch.dtype] = None,
+        add_special_tokens: Optional[bool] = None,
+        spaces: Optional[int] = None,
+        return_offsets: Optional[bool] = None,
+        return_special_tokens_mask: Optional[bool] = None,
+        return_token_type_ids: Optional[bool] = None,
+    ) -> dict[str, Tensor]:
+        """A padded batch. Pass the options by name; None means the tokenizer's own setting."""
+        # fmt: off
+        request = override(
+            self._request, self.vocab_size, max_length, padding, pad_to_multiple_of, padding_side, truncation,
+            dtype, add_special_tokens, spaces, return_offsets, return_special_tokens_mask, return_token_type_ids,
+        )
+        # fmt: on
+        device = self._device()
+        first, second = self._read(texts, pairs, device)
+        return deliver(self._batch(first, second, request), device)
+
+    @torch.jit.export
+    def forward_bytes(
+        self,
+        values: Tensor,
+        offsets: Tensor,
+        pair_values: Optional[Tensor] = None,
+        pair_offsets: Optional[Tensor] = None,
+        max_length: Optional[int] = None,
+        padding: Optional[str] = None,
+        pad_to_multiple_of: Optional[int] = None,
+        padding_side: Optional[str] = None,
+        truncation: Optional[str] = None,
+        dtype: Optional[torch.dtype] = None,
+        add_special_tokens: Optional[bool] = None,
+        spaces: Optional[int] = None,
+        return_offsets: Optional[bool] = None,
+        return_special_tokens_mask: Optional[bool] = None,
+        return_token_type_ids: Optional[bool] = None,
+    ) -> dict[str, Tensor]:
+        """`forward` for the two tensors of a `Ragged` text."""
+        # fmt: off
+        request = override(
+            self._request, self.vocab_size, max_length, padding, pad_to_multiple_of, padding_side, truncation,
+            dtype, add_special_tokens, spaces, return_offsets, return_special_tokens_mask, return_token_type_ids,
+        )
+        # fmt: on
+        device = self._device()
+        first = Text(admit(Ragged(values, offsets), device), None)
+        second: Optional[Text] = None
+        if pair_values is not None and pair_offsets is not None:
+            second = Text(admit(Ragged(pair_values, pair_offsets), device), None)
+        elif pair_values is not None or pair_offsets is not None:
+            raise ValueError("Pairs need both pair_values and pair_offsets.")
+        return deliver(self._batch(first, second, request), device)
+
+    def encode(self, text: Any, pair: Any = None, **options: Any) -> list[int]:
+        """The ids of one text, with its special tokens and cut to `max_length`."""
+        return self._unpadded([text], None if pair is None else [pair], options).values.tolist()
+
+    def encode_batch(self, texts: Any, pairs: Any = None, **options: Any) -> Ragged:
+        """The rows of a batch, without padding."""
+        rows = self._unpadded(texts, pairs, options)
+        # Never uint8, which in a Ragged means text.
+        dtype = options.get("dtype") or self._request.layout.dtype
+        values = rows.values.to(self._device(), torch.int16 if dtype == torch.uint8 else dtype, copy=True)
+        return Ragged(values, rows.offsets.to(values.device))
+
+    def tokenize(self, text: Any) -> list[str]:
+        """The tokens of one text, whole and with nothing added."""
+        return self.vocab.lookup_tokens(self.encode(text, add_special_tokens=False, truncation="none", spaces=0))
+
+    @torch.jit.export
+    def decode(self, ids: Union[Tensor, list[int]], skip_special_tokens: bool = False, collapse: bool = False) -> str:
+        """The text of one row. `collapse` is CTC decoding: merge repeats, then drop special tokens."""
+        if not torch.jit.is_scripting():
+            return self._decode(read_ids([ids]), skip_special_tokens, collapse)[0]
+        row = torch.tensor(ids, dtype=torch.int64) if isinstance(ids, list) else ids
+        return self.decode_batch(row[None], None, skip_special_tokens, collapse)[0]
+
+    @torch.jit.export
+    def decode_batch(
+        self,
+        ids: Tensor,
+        lengths: Optional[Tensor] = None,
+        skip_special_tokens: bool = False,
+        collapse: bool = False,
+    ) -> list[str]:
+        """The text of each row, as far as its length if that is given. Eager, rows may be lists or a Ragged."""
+        if not torch.jit.is_scripting():
+            rows = read_ids(ids)
+            if lengths is not None:
+                lengths = read_lengths(lengths)
+        else:
+            if ids.dim() != 2 or ids.is_floating_point():
+                raise TypeError("decode takes one row of integer ids, and decode_batch a matrix of them.")
+            rows = Ragged(ids.flatten().long(), torch.arange(ids.size(0) + 1, device=ids.device) * ids.size(1))
+        return self._decode(rows if lengths is None else shorten(rows, lengths), skip_special_tokens, collapse)
+
+    def _decode(self, ids: Ragged, skip_special_tokens: bool, collapse: bool) -> list[str]:
+        text = self._decoder(merge_repeats(ids) if collapse else ids, skip_special_tokens or collapse)
+        bounds: list[int] = text.offsets.tolist()
+        return [utf8.to_string(text.values[bounds[row] : bounds[row + 1]]) for row in range(len(text))]
+
+    def _read(self, texts: list[str], pairs: Optional[list[str]], device: torch.device) -> tuple[Text, Optional[Text]]:
+        if not torch.jit.is_scripting():
+            texts, pairs = unzip(texts, pairs)
+            return read_text(texts, device), None if pairs is None else read_text(pairs, device)
+        return Text(pack(texts, device), None), None if pairs is None else Text(pack(pairs, device), None)
+
+    def _ids(self, text: Text) -> Ragged:
+        """The tokens of each row, with `on_unknown` applied."""
+        rows, groups = text
+        if torch.jit.is_scripting():
+            ids = self._encoder.encode(rows)
+        else:
+            ids = self._encoder_for(text).encode(rows)
+        if groups is not None:
+            ids = Ragged(ids.values, ids.offsets[groups])
+        if self.on_unknown == "unk" or not layout.holds_negative(ids):
+            return ids
+        if self.on_unknown == "error":
+            raise ValueError(describe_unknown(self._tokens(text), rows, groups))
+        return layout.keep(ids, ids.values >= 0)
+
+    def _tokens(self, text: Text) -> Tokens:
+        if not torch.jit.is_scripting():
+            return self._encoder_for(text)(text.rows)
+        return self._encoder(text.rows)
+
+    def _align(self, text: Text) -> Alignment:
+        return align(self._tokens(text), text.rows, text.groups)
+
+    def _encoder_for(self, text: Text) -> Encoder:
+        if text.groups is None:
+            return self._encoder
+        if "presplit" not in self._cache:
+            self._cache["presplit"] = self._build_presplit_encoder(self._spec)
+        return self._cache["presplit"]
+
+    def _template_for(self, request: Request) -> Template:
+        nothing: list[int] = []
+        return self._template if request.add_special_tokens else Template(nothing, nothing, nothing, True)
+
+    def _assemble(self, first: Ragged, second: Optional[Ragged], request: Request) -> Ragged:
+        if second is not None and len(second) != len(first):
+            raise ValueError(f"There are {len(first)} texts but {len(second)} pairs.")
+        blank = need(self.blank_id, "blank", "spaces=") if request.spaces > 0 else 0
+        return batching.assemble(first, second, self._template_for(request), blank, request)
+
+    def _unpadded(self, texts: Any, pairs: Any, options: dict[str, Any]) -> Ragged:
+        request = override(self._request, self.vocab_size, **options)
+        first, second = self._read(texts, pairs, self._device())
+        return self._assemble(self._ids(first), second and self._ids(second), request)
+
+    def _pad(self, rows: Ragged, request: Request) -> dict[str, Tensor]:
+        ids, mask = layout.pad(rows, request.layout, need(self.pad_id, "pad", "A batch"), request.layout.dtype)
+        return {"input_ids": ids, "attention_mask": mask}
+
+    def _batch(self, first: Text, second: Optional[Text], request: Request) -> dict[str, Tensor]:
+        a, b = self._ids(first), None if second is None else self._ids(second)
+        batch = self._pad(self._assemble(a, b, request), request)
+        typed = request.return_token_type_ids
+        if (self._types_pairs and b is not None) if typed is None else typed:
+            batch["token_type_ids"] = batching.token_type_ids(a, b, self._template_for(request), request)
+        if request.return_special_tokens_mask:
+            batch["special_tokens_mask"] = batching.special_tokens_mask(a, b, self._template_for(request), request)
+        if request.return_offsets:
+            left, right = self._align(first), None if second is None else self._align(second)
+            batch["offset_mapping"] = batching.offset_mapping(left, right, self._template_for(request), request)
+            batch["word_ids"] = batching.word_ids(left, right, self._template_for(request), request)
+        return batch

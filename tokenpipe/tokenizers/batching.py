@@ -1,0 +1,79 @@
+"""From rows of ids to a batch. What goes with the ids is laid out by the same steps, so it lines up."""
+
+from typing import Optional
+
+import torch
+from torch import Tensor
+
+from tokenpipe.ops.layout import Template, interleave, pad, wrap
+from tokenpipe.ragged import Ragged
+from tokenpipe.tokenizers.alignment import Alignment
+from tokenpipe.tokenizers.request import Request
+
+
+def assemble(first: Ragged, second: Optional[Ragged], template: Template, blank: int, request: Request) -> Ragged:
+    """The rows as they stand in a batch, before padding."""
+    if request.spaces > 0:
+        size = first.values.size(0) + len(first) + (0 if second is None else second.values.size(0) + len(first))
+        if size > request.layout.max_batch_tokens // (request.spaces + 1):
+            raise ValueError(f"With spaces={request.spaces}, these rows are over max_batch_tokens.")
+        first = interleave(first, blank, request.spaces)
+        second = None if second is None else interleave(second, blank, request.spaces)
+    return wrap(first, second, template, request.layout)
+
+
+def token_type_ids(first: Ragged, second: Optional[Ragged], template: Template, request: Request) -> Tensor:
+    """1 on the second text of a pair and on what closes it."""
+    marked = _filled(template, 0, 0 if second is None else 1)
+    first = _constant(first, 0, request.spaces)
+    second = None if second is None else _constant(second, 1, request.spaces)
+    return pad(wrap(first, second, marked, request.layout), request.layout, 0, request.layout.dtype)[0]
+
+
+def special_tokens_mask(first: Ragged, second: Optional[Ragged], template: Template, request: Request) -> Tensor:
+    """True on what the tokenizer added, padding included."""
+    second = None if second is None else _constant(second, 0, 0)
+    return _lay_out(_constant(first, 0, 0), second, template, 1, request, torch.bool)
+
+
+def offset_mapping(first: Alignment, second: Optional[Alignment], template: Template, request: Request) -> Tensor:
+    starts = None if second is None else Ragged(second.starts, second.offsets)
+    ends = None if second is None else Ragged(second.ends, second.offsets)
+    return torch.stack(
+        [
+            _lay_out(Ragged(first.starts, first.offsets), starts, template, 0, request, torch.int64),
+            _lay_out(Ragged(first.ends, first.offsets), ends, template, 0, request, torch.int64),
+        ],
+        dim=2,
+    )
+
+
+def word_ids(first: Alignment, second: Optional[Alignment], template: Template, request: Request) -> Tensor:
+    words = None if second is None else Ragged(second.words, second.offsets)
+    return _lay_out(Ragged(first.words, first.offsets), words, template, -1, request, torch.int64)
+
+
+def _lay_out(
+    first: Ragged,
+    second: Optional[Ragged],
+    template: Template,
+    filler: int,
+    request: Request,
+    dtype: torch.dtype,
+) -> Tensor:
+    """A value per token as a matrix, with `filler` wherever the ids have something added."""
+    rows = assemble(first, second, _filled(template, filler, filler), filler, request)
+    return pad(rows, request.layout, filler, dtype)[0]
+
+
+def _filled(template: Template, value: int, closing: int) -> Template:
+    return Template(
+        [value] * len(template.opening),
+        [value] * len(template.middle),
+        [closing] * len(template.closing),
+        True,
+    )
+
+
+def _constant(rows: Ragged, value: int, spaces: int) -> Ragged:
+    return interleave(Ragged(torch.full_like(rows.values, value, dtype=torch.int32), rows.offsets), value, spaces)

@@ -1,0 +1,47 @@
+"""Words and stops from a small closed vocabulary."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tokenpipe.ops.encoder import Encoder
+from tokenpipe.ops.words import Words
+from tokenpipe.tables import charmaps, classes
+from tokenpipe.tokenizers import fitting
+from tokenpipe.tokenizers.base import Tokenizer
+from tokenpipe.tokenizers.options import Options
+from tokenpipe.tokenizers.spec import Spec
+
+
+@dataclass(frozen=True)
+class CaptionOptions(Options):
+    parse_special_tokens: bool = True
+
+
+class CaptionTokenizer(Tokenizer):
+    r"""Lower-cases a text and keeps its runs of `\w`, each `.` and `,`, and special tokens in any case.
+
+    >>> tok = CaptionTokenizer.fit(["It's 3.5, or so"])
+    >>> tok.tokenize("It's 3.5, [mask]!")
+    ['it', 's', '3', '.', '5', ',', '[MASK]']
+    """
+
+    family = "caption"
+    options_class = CaptionOptions
+    joiner = " "
+
+    @classmethod
+    def fit(
+        cls, texts: Iterable[str], min_freq: int = 1, specials: Sequence[str] = (), **options: Any
+    ) -> "CaptionTokenizer":
+        """`[PAD]`, `[MASK]`, the `specials`, then the tokens sorted. There is no unknown token."""
+        blank = fitting.untrained(cls, {"pad": "[PAD]", "mask": "[MASK]"}, specials, options)
+        return fitting.trained(blank, [*blank.vocab, *sorted(fitting.count_pieces(blank, texts, min_freq))])
+
+    def _build_encoder(self, spec: Spec) -> Encoder:
+        model = Words(classes.caption(), spec.lexicon, spec.unknown_id)
+        return Encoder(model, charmaps.lowercase(), normalized=spec.special_literals())
+
+    def _build_presplit_encoder(self, spec: Spec) -> Encoder:
+        model = Words(classes.unsplit(), spec.lexicon, spec.unknown_id)
+        return Encoder(model, charmaps.lowercase(), normalized=spec.special_literals())

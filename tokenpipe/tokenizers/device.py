@@ -1,0 +1,66 @@
+"""How a module without parameters knows its device."""
+
+import warnings
+from multiprocessing.context import get_spawning_popen
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import get_worker_info
+
+CPU = torch.device("cpu")
+
+
+class DeviceModule(nn.Module):
+    """Follows `.to(device)` by one empty buffer, and stays on the CPU in a DataLoader's worker."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("_marker", torch.empty(0, dtype=torch.uint8), persistent=False)
+        self._left_behind: str | None = None  # the device, while a spawned process has the marker on its CPU
+        self._warned = False
+
+    def _device(self) -> torch.device:
+        if not torch.jit.is_scripting():
+            marker: Any = self._buffers["_marker"]
+            return CPU if marker.is_cpu and self._left_behind is None else self._device_if_allowed()
+        return self._marker.device
+
+    def _device_if_allowed(self) -> torch.device:
+        worker = get_worker_info()
+        if worker is None:
+            if self._left_behind is not None:
+                self.to(self._left_behind)
+            return self._marker.device
+        if worker.id == 0 and not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"This tokenizer was moved to {self._left_behind or self._marker.device}, but a DataLoader's "
+                "workers make their batches on the CPU. Move them with tp.DeviceLoader(loader, device).",
+                stacklevel=2,
+            )
+        return CPU
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._left_behind = None
+        return super()._apply(*args, **kwargs)
+
+    def _leave_meta(self, device: torch.device) -> None:
+        """Loading a state with `assign=True` does not replace a buffer that is not in it."""
+        if self._marker.is_meta:
+            self._marker: Tensor = torch.empty(0, dtype=torch.uint8, device=device)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if get_spawning_popen() is not None and not self._marker.is_cpu:
+            # To unpickle even an empty CUDA tensor would start CUDA in the worker.
+            state["_buffers"] = self._buffers | {"_marker": torch.empty(0, dtype=torch.uint8, device=CPU)}
+            state["_left_behind"] = str(self._marker.device)
+        return state
+
+
+def deliver(batch: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]:
+    """The batch on `device`, wherever it was made."""
+    if batch["input_ids"].device == device:
+        return batch
+    return {name: tensor.to(device) for name, tensor in batch.items()}

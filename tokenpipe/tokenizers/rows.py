@@ -1,0 +1,105 @@
+"""The forms that rows take in an eager call, each brought to a `Ragged`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, chain
+from typing import Any, NamedTuple, Optional
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tokenpipe.ops.text import admit, checked, pack
+from tokenpipe.ragged import Ragged, check_text
+
+
+class Text(NamedTuple):
+    rows: Ragged
+    # If the text came split into words: `rows` are the words, and these offsets group them.
+    groups: Optional[Tensor] = None
+
+
+def as_rows(rows: Any) -> Any:
+    """A list or tuple of rows, or a Ragged. A bare string is one row."""
+    if isinstance(rows, (list, tuple, Ragged)):
+        return rows
+    if isinstance(rows, str):
+        return [rows]
+    if isinstance(rows, bytes | Mapping) or not isinstance(rows, Iterable):
+        raise TypeError(f"Expected a list of rows, not {type(rows).__name__}: {rows!r:.60}")
+    return list(rows)
+
+
+def unzip(rows: Any, pairs: Any) -> tuple[Any, Any]:
+    """The first texts and the second, if any, whether they came as two lists or as tuples."""
+    rows = as_rows(rows)
+    if pairs is not None:
+        return rows, as_rows(pairs)
+    if isinstance(rows, Ragged) or not rows or not isinstance(rows[0], tuple):
+        return rows, None
+    for number, row in enumerate(rows):
+        if not isinstance(row, tuple) or len(row) != 2:
+            raise TypeError(
+                f"Row {number} is not a pair: {row!r:.60}. If one row is a tuple, each must be one of two texts. "
+                "Words that are already split go in a list."
+            )
+    return [row[0] for row in rows], [row[1] for row in rows]
+
+
+def read_text(rows: Any, device: torch.device) -> Text:
+    if isinstance(rows, Ragged):
+        return Text(admit(rows, device))
+    if not rows or not isinstance(rows[0], list):
+        return Text(pack(rows, device))
+    try:
+        words = pack(list(chain.from_iterable(map(list.__iter__, rows))), device)
+    except (TypeError, ValueError):
+        check_rows(rows)
+        raise
+    return Text(words, _offsets(rows).to(words.offsets.device))
+
+
+def check_rows(rows: Sequence[Any], first_number: int = 0) -> None:
+    """Name the row that `read_text` cannot read."""
+    for number, row in enumerate(rows, first_number):
+        if not isinstance(rows[0], list):
+            check_text(row, f"Row {number}")
+        elif not isinstance(row, list):
+            raise TypeError(f"Row {number} is not a list of words, as row {first_number} is: {row!r:.60}") from None
+        else:
+            for word in row:
+                check_text(word, f"A word in row {number}")
+
+
+def holds_ids(rows: Any) -> bool:
+    if isinstance(rows, Ragged):
+        return rows.values.dtype != torch.uint8
+    first = next((row for row in rows if not isinstance(row, list) or row), None)
+    return isinstance(first, Tensor | np.ndarray) or (isinstance(first, list) and not isinstance(first[0], str))
+
+
+def read_ids(rows: Any) -> Ragged:
+    """Rows of int64 ids, from a Ragged, a matrix, or lists, arrays or tensors of integers."""
+    if isinstance(rows, Ragged):
+        rows = checked(rows)
+        return Ragged(torch.from_numpy(_id_array(rows.values, "The Ragged")), rows.offsets.cpu())
+    rows = rows.cpu().numpy() if isinstance(rows, Tensor) else rows
+    arrays = [_id_array(row, f"Row {number}") for number, row in enumerate(as_rows(rows))]
+    return Ragged(torch.from_numpy(np.concatenate([np.zeros(0, np.int64), *arrays])), _offsets(arrays))
+
+
+def _id_array(row: Any, place: str) -> np.ndarray:
+    try:
+        array = np.asarray(row.cpu() if isinstance(row, Tensor) else row)
+        if array.ndim == 1 and (array.size == 0 or array.dtype.kind in "iu"):
+            return array.astype(np.int64, copy=False)
+    except (TypeError, ValueError, RuntimeError):
+        pass
+    raise TypeError(f"{place} is not a flat list of integers: {row!r:.60}")
+
+
+def _offsets(rows: Sequence[Any]) -> Tensor:
+    return torch.from_numpy(np.fromiter(accumulate(map(len, rows), initial=0), np.int64))
+
+
+def read_lengths(lengths: Any) -> Tensor:
+    return torch.from_numpy(_id_array(lengths, "lengths"))

@@ -1,0 +1,72 @@
+"""One token a word."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tokenpipe.ops.encoder import Encoder
+from tokenpipe.ops.layout import check_choice, check_count
+from tokenpipe.ops.words import Words
+from tokenpipe.tables import charmaps, classes
+from tokenpipe.tables.literals import NO_TOKEN, Literal
+from tokenpipe.tokenizers import fitting
+from tokenpipe.tokenizers.base import Tokenizer
+from tokenpipe.tokenizers.options import Options
+from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.vocab import VocabLike
+
+
+@dataclass(frozen=True)
+class WordOptions(Options):
+    split: str = "whitespace"
+    lowercase: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("split", self.split, ["whitespace", "basic_english"])
+
+
+class WordTokenizer(Tokenizer):
+    """Looks up each word whole, and adds no special tokens.
+
+    `split="whitespace"` equals `str.split()`, and `lowercase` equals `str.lower()`.
+    `split="basic_english"` equals torchtext's, which always lower-cases.
+
+    >>> tok = WordTokenizer.fit(["a b c"])
+    >>> tok(["a b c", "c z"])["input_ids"].tolist()
+    [[3, 4, 5], [5, 2, 0]]
+    """
+
+    family = "word"
+    options_class = WordOptions
+    joiner = " "
+
+    def __init__(self, vocab: VocabLike, split: str = "whitespace", lowercase: bool = False, **options: Any) -> None:
+        super().__init__(vocab, split=split, lowercase=lowercase, **options)
+
+    @classmethod
+    def fit(
+        cls,
+        texts: Iterable[str] | Iterable[list[str]],
+        min_freq: int = 1,
+        max_size: int | None = None,
+        specials: Sequence[str] = (),
+        **options: Any,
+    ) -> "WordTokenizer":
+        """`<PAD>`, `<EDGE>`, `<UNK>`, the `specials`, then words by falling frequency, `max_size` in all."""
+        blank = fitting.untrained(cls, {"pad": "<PAD>", "edge": "<EDGE>", "unk": "<UNK>"}, specials, options)
+        check_count("max_size", max_size, blank.vocab_size)
+        words = fitting.by_frequency(fitting.count_pieces(blank, texts, min_freq))
+        return fitting.trained(blank, [*blank.vocab, *words][:max_size])
+
+    def _build_encoder(self, spec: Spec) -> Encoder:
+        if spec.options.split == "basic_english":
+            model = Words(classes.basic_english(), spec.lexicon, spec.unknown_id)
+            return Encoder(model, charmaps.lowercase('"'), spec.special_literals(), [Literal("<br />", NO_TOKEN)])
+        model = Words(classes.whitespace(), spec.lexicon, spec.unknown_id)
+        return Encoder(model, charmaps.lowercase() if spec.options.lowercase else None, spec.special_literals())
+
+    def _build_presplit_encoder(self, spec: Spec) -> Encoder:
+        lowercase = spec.options.lowercase or spec.options.split == "basic_english"
+        model = Words(classes.unsplit(), spec.lexicon, spec.unknown_id)
+        return Encoder(model, charmaps.lowercase() if lowercase else None, spec.special_literals())
