@@ -1,7 +1,7 @@
 """From bytes to ids: cut out literals, normalise, cut again, and let a model tokenize what is left."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
@@ -18,6 +18,8 @@ from tokenpipe.tables.literals import Literal, build_literals
 class Encoder(nn.Module):
     """`raw` literals are found in the text as it is given, `normalized` ones after `charmap`."""
 
+    __jit_ignored_attributes__: ClassVar[list[str]] = ["engine_state", "literal_texts"]
+
     def __init__(
         self,
         model: nn.Module,
@@ -32,6 +34,7 @@ class Encoder(nn.Module):
         self.raw_cutter = Cutter(build_literals(raw)) if raw else None
         self.cutter = Cutter(build_literals(normalized)) if normalized else None
         self.model: Any = model
+        self.engine_state: dict[str, Any] = {}  # what each engine has made of the tables
         engine.load_before_fork(self)
 
     def encode(self, text: Ragged) -> Ragged:

@@ -68,13 +68,13 @@ def _check_whole(name: str, value: object) -> None:
 
 def wrap(first: Ragged, second: Optional[Ragged], template: Template, layout: Layout) -> Ragged:
     """Put each row, or pair of rows, into the template, and cut it to `max_length`."""
-    middle = template.middle if second is not None else template.middle[:0]
-    extra = len(template.opening) + len(middle) + len(template.closing)
+    opening, middle, closing, survives = template
+    extra = len(opening) + len(closing) + (0 if second is None else len(middle))
     max_length = layout.max_length
     limit = 1 << 62
     if max_length is not None and layout.truncation != "none":
         limit = max_length
-        if template.survives and extra > limit:
+        if survives and extra > limit:
             raise ValueError(f"max_length={limit} has no room for the {extra} special tokens of a row.")
         if layout.truncation == "error":
             lengths = first.lengths() if second is None else first.lengths() + second.lengths()
@@ -82,7 +82,8 @@ def wrap(first: Ragged, second: Optional[Ragged], template: Template, layout: La
     elif extra == 0 and second is None:
         return first
 
-    template = Template(template.opening, middle, template.closing, template.survives)
+    if second is None and len(middle) > 0:
+        template = Template(opening, middle[:0], closing, survives)
     return _wrap(first, second, template, limit, layout.truncation == "left")
 
 
@@ -129,34 +130,26 @@ def _wrap(first: Ragged, second: Optional[Ragged], template: Template, limit: in
     return Ragged(pool[starts.flatten()[spans] + ranks], offsets[::5].contiguous())
 
 
+@has_kernel
 def pad(rows: Ragged, layout: Layout, value: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """The rows as a matrix filled up with `value`, and the mask of what is not padding."""
-    return _pad(rows, _width(rows, _longest(rows), layout), value, layout.padding_side == "left", dtype)
-
-
-@has_kernel
-def _longest(rows: Ragged) -> int:
-    return as_size(extend(rows.lengths(), 0, 1).max())
-
-
-@has_kernel
-def _pad(rows: Ragged, width: int, value: int, left: bool, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    lengths = rows.lengths()
+    lengths, left = rows.lengths(), layout.padding_side == "left"
+    width = padded_width(rows, len(rows), as_size(extend(lengths, 0, 1).max()), layout)
     ranks = torch.arange(width, device=lengths.device)[None, :] - ((width - lengths) * int(left))[:, None]
     mask = (ranks >= 0) & (ranks < lengths[:, None])
     values = extend(rows.values.long(), 1, 0, value).to(dtype)
     return values[(rows.offsets[:-1, None] + ranks + 1) * mask], mask
 
 
-def _width(rows: Ragged, longest: int, layout: Layout) -> int:
+def padded_width(rows: Ragged, count: int, longest: int, layout: Layout) -> int:
     width, max_length, multiple = longest, layout.max_length, layout.pad_to_multiple_of
     if max_length is not None and layout.padding == "max_length":
         width = max(width, max_length)
     if multiple is not None:
         width = (width + multiple - 1) // multiple * multiple
-    if width > layout.max_batch_tokens // max(len(rows), 1):
+    if count > 0 and width > layout.max_batch_tokens // count:
         raise ValueError(
-            f"A batch of {len(rows)} rows by {width} tokens is over max_batch_tokens={layout.max_batch_tokens}. "
+            f"A batch of {count} rows by {width} tokens is over max_batch_tokens={layout.max_batch_tokens}. "
             f"The longest is row {int(extend(rows.lengths(), 0, 1).argmax())}, with {longest} tokens. "
             "Set a max_length that cuts it, use fewer rows, or raise max_batch_tokens."
         )

@@ -190,17 +190,16 @@ class Tokenizer(Described):
 
     def _read(self, texts: list[str], pairs: Optional[list[str]], device: torch.device) -> tuple[Text, Optional[Text]]:
         if not torch.jit.is_scripting():
-            texts, pairs = unzip(texts, pairs)
-            return read_text(texts, device), None if pairs is None else read_text(pairs, device)
+            plain = pairs is None and type(texts) is list and len(texts) > 0 and type(texts[0]) is str
+            if not plain:
+                texts, pairs = unzip(texts, pairs)
+                return read_text(texts, device), None if pairs is None else read_text(pairs, device)
         return Text(pack(texts, device), None), None if pairs is None else Text(pack(pairs, device), None)
 
     def _ids(self, text: Text) -> Ragged:
         """The tokens of each row, with `on_unknown` applied."""
         rows, groups = text
-        if torch.jit.is_scripting():
-            ids = self._encoder.encode(rows)
-        else:
-            ids = self._encoder_for(text).encode(rows)
+        ids = self._encoder.encode(rows) if torch.jit.is_scripting() else self._encoder_for(text).encode(rows)
         if groups is not None:
             ids = Ragged(ids.values, ids.offsets[groups])
         if self.on_unknown == "unk" or not layout.holds_negative(ids):

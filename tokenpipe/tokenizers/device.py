@@ -61,6 +61,7 @@ class DeviceModule(nn.Module):
 
 def deliver(batch: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]:
     """The batch on `device`, wherever it was made."""
-    if batch["input_ids"].device == device:
-        return batch
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if device is CPU and batch["input_ids"].is_cpu:
+            return batch
     return {name: tensor.to(device) for name, tensor in batch.items()}

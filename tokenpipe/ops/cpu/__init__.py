@@ -1,6 +1,6 @@
 """The `numba` engine: CPU kernels that equal the definitions in `tokenpipe.ops`."""
 
-from tokenpipe.ops.cpu.layout import holds_negative, interleave, longest, pad, wrap
+from tokenpipe.ops.cpu.layout import holds_negative, interleave, pad, wrap
 from tokenpipe.ops.cpu.pipeline import encode, load, prepare, split
 from tokenpipe.ops.cpu.text import admit, pack
 
@@ -10,7 +10,7 @@ __all__ = [
     "holds_negative",
     "interleave",
     "load",
-    "longest",
+    
     "pack",
     "pad",
     "prepare",

@@ -58,6 +58,15 @@ def copy16(_: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        address = pointer(context, builder, array, values, I8, array.dtype.bitwidth // 8)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+    return types.none(array, types.int64), build
+
+
+@intrinsic
 def lowest_bit(_: Any, mask: Any) -> Any:
     """The position of the lowest set bit, or 64."""
 

@@ -10,7 +10,7 @@ from tokenpipe.ops.cpu.intrinsics import copy, fill
 from tokenpipe.ops.cpu.jit import inline, kernel
 from tokenpipe.ops.cpu.rows import ArrayRagged, arrays
 from tokenpipe.ops.cpu.threads import for_spans, thread_count
-from tokenpipe.ops.layout import Template
+from tokenpipe.ops.layout import Layout, Template, padded_width
 from tokenpipe.ragged import Ragged
 
 CELLS_WORTH_A_THREAD = 1 << 19
@@ -22,10 +22,9 @@ def wrap(first: Ragged, second: Ragged | None, template: Template, limit: int, f
     a = arrays(first)
     b = a if second is None else arrays(second)
     specials = _as_array(*opening, *middle, *closing)
-    most = a[1].item(-1) + (0 if second is None else b[1].item(-1)) + len(specials) * len(first)
-    values = np.empty(most, np.promote_types(a[0].dtype, b[0].dtype))
-    offsets = np.empty_like(a[1])
     paired = second is not None
+    most = a[1].item(-1) + b[1].item(-1) * paired + len(specials) * len(a[1])
+    values, offsets = np.empty(most, np.promote_types(a[0].dtype, b[0].dtype)), np.empty(len(a[1]), np.int64)
     _wrap(*a, *b, paired, specials, len(opening), len(middle), survives, limit, from_left, values, offsets)
     return ArrayRagged(values, offsets)
 
@@ -81,10 +80,6 @@ def _put(values: np.ndarray, at: int, low: int, high: int, source: np.ndarray, s
     return at + size
 
 
-def longest(rows: Ragged) -> int:
-    return _longest(arrays(rows)[1])
-
-
 @kernel
 def _longest(offsets: np.ndarray) -> int:
     result = 0
@@ -93,9 +88,10 @@ def _longest(offsets: np.ndarray) -> int:
     return result
 
 
-def pad(rows: Ragged, width: int, value: int, left: bool, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def pad(rows: Ragged, layout: Layout, value: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     values, offsets = arrays(rows)
-    count = len(offsets) - 1
+    count, left = len(offsets) - 1, layout.padding_side == "left"
+    width = padded_width(rows, count, _longest(offsets), layout)
     matrix, mask = np.empty((count, width), NUMPY_TYPES[dtype]), np.empty((count, width), np.bool_)
     threads = thread_count(count * width, CELLS_WORTH_A_THREAD)
     if threads == 1:

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from tokenpipe.ops.cpu.intrinsics import copy, copy16, fill, load64, store64
+from tokenpipe.ops.cpu.intrinsics import copy, copy16, fill, load64, prefetch, store64
 from tokenpipe.ops.cpu.jit import inline
 from tokenpipe.ops.cpu.lookup import hash_span, read_chunk, span_equals
 
 SLOT_BITS = 18
 MOST_ENTRIES = 1 << SLOT_BITS - 1
 ARENA = 1 << 20
+AHEAD = 16  # pieces between asking for a slot and needing it
 SHORT, LONGEST = 15, 256  # bytes in a piece that is its own key, and in one that is remembered at all
 
 # A slot, in int32. KEY and TAIL take two each, and TAIL is 0 in an empty slot.
@@ -44,10 +45,11 @@ def new_memo() -> Memo:
 
 
 @numba.njit(inline="always")
-def tokenize_pieces(tokenize: Any, model: Any, memo: Memo, values: np.ndarray, pieces: Any, ids: np.ndarray) -> None:
+def tokenize_pieces(tokenize: Any, model: Any, longest: int, memo: Memo, values: np.ndarray, pieces: Any, ids: np.ndarray) -> None:
     """Fill `ids`, and turn the offsets of the pieces into theirs. The starts are used up.
 
     `tokenize(model, values, start, size, ids, at)` writes one piece's ids from `ids[at]` on, and counts them.
+    Pieces of over `longest` bytes, which is SHORT or LONGEST, are not remembered.
     """
     starts, ends, offsets = pieces
     total = offsets[-1]
@@ -58,10 +60,10 @@ def tokenize_pieces(tokenize: Any, model: Any, memo: Memo, values: np.ndarray, p
             break
         start = np.int64(starts[piece])
         size = ends[piece] - start
-        found = _recall_long(memo, values, start, size, ids, count) if SHORT < size <= LONGEST else -1
+        found = _recall_long(memo, values, start, size, ids, count) if SHORT < size <= longest else -1
         if found < 0:
             found = tokenize(model, values, start, size, ids, count)
-            if size <= LONGEST:
+            if size <= longest:
                 _remember(memo, values, start, size, ids, count, found)
         starts[piece] = count
         piece, count = piece + 1, count + found
@@ -83,6 +85,9 @@ def _recall_short(
 ) -> tuple[int, int]:
     """The hot loop: go on until a piece is long or new."""
     for piece in range(np.uint64(first), np.uint64(total)):
+        soon = np.uint64(min(piece + np.uint64(AHEAD), np.uint64(total - 1)))
+        start = np.int64(starts[soon])
+        prefetch(memo.slots, _home(*_short_key(values, start, ends[soon] - start & SHORT)))
         start = np.int64(starts[piece])
         size = ends[piece] - start
         if size > SHORT:
@@ -143,18 +148,22 @@ def _long_key(values: np.ndarray, start: int, size: int) -> tuple[int, int]:
 
 
 @inline
+def _home(key: int, tail: int) -> int:
+    mixed = (key + tail * 0x2545F4914F6CDD1D) * 0x5851F42D4C957F2D
+    return (mixed >> 64 - SLOT_BITS & (1 << SLOT_BITS) - 1) * SLOT
+
+
+@inline
 def _search(slots: np.ndarray, key: int, tail: int) -> tuple[int, bool]:
     """The slot that holds the key, or else the empty one where it belongs."""
-    mixed = (key + tail * 0x2545F4914F6CDD1D) * 0x5851F42D4C957F2D
-    slot = (mixed >> 64 - SLOT_BITS) * SLOT
+    slot = _home(key, tail)
     while True:
-        slot &= (SLOT << SLOT_BITS) - 1
         stored_tail = load64(slots, slot + TAIL)
         if (load64(slots, slot + KEY) ^ key) | (stored_tail ^ tail) == 0:
             return slot, True
         if stored_tail == 0:
             return slot, False
-        slot += SLOT
+        slot = slot + SLOT & (SLOT << SLOT_BITS) - 1
 
 
 @inline

@@ -12,7 +12,7 @@ from tokenpipe.tables.unicode import DECODE
 
 
 def normalize(charmap: CharMap, values: np.ndarray, offsets: np.ndarray) -> Arrays:
-    result = np.empty(offsets.item(-1) * charmap.growth + SLACK, np.uint8), np.empty_like(offsets)
+    result = np.empty(offsets.item(-1) * charmap.growth + SLACK, np.uint8), np.empty(len(offsets), np.int64)
     _normalize(charmap, values, offsets, *result)
     return result
 

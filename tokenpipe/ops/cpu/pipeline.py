@@ -1,7 +1,5 @@
 """An `Encoder`'s steps, run as kernels."""
 
-from weakref import WeakKeyDictionary
-
 import numpy as np
 import torch
 
@@ -12,7 +10,7 @@ from tokenpipe.ops.cpu.rows import ArrayRagged, Arrays, text_arrays
 from tokenpipe.ops.cpu.text import pack
 from tokenpipe.ops.cpu.threads import for_spans, thread_count
 from tokenpipe.ops.encoder import Encoder
-from tokenpipe.ops.layout import Template
+from tokenpipe.ops.layout import Layout, Template
 from tokenpipe.ragged import Ragged
 
 BYTES_WORTH_A_THREAD = 1 << 18
@@ -52,11 +50,8 @@ class Pipeline:
         return np.concatenate([ids[: bounds[-1]] for ids, bounds in parts]), lengths.cumsum()
 
 
-_pipelines: WeakKeyDictionary[Encoder, Pipeline] = WeakKeyDictionary()
-
-
 def _pipeline(encoder: Encoder) -> Pipeline:
-    return _pipelines.get(encoder) or _pipelines.setdefault(encoder, Pipeline(encoder))
+    return encoder.engine_state.get("numba") or encoder.engine_state.setdefault("numba", Pipeline(encoder))
 
 
 def encode(encoder: Encoder, text: Ragged) -> Ragged:
@@ -81,4 +76,4 @@ def load(encoder: Encoder) -> None:
     ids = encode(encoder, pack([" ".join(encoder.literal_texts)]))
     rows = layout.wrap(ids, None, Template([], [], []), 1, False)
     layout.holds_negative(ids)
-    layout.pad(rows, layout.longest(rows), 0, False, torch.int64)
+    layout.pad(rows, Layout(), 0, torch.int64)

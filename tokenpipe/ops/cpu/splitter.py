@@ -16,7 +16,7 @@ MOST_BYTES = 2**32 - 2 * SLACK
 
 def split(classes: Classes, values: np.ndarray, offsets: np.ndarray) -> Pieces:
     starts = new_positions(offsets)
-    pieces = starts, np.empty_like(starts), np.empty_like(offsets)
+    pieces = starts, np.empty(len(starts), np.uint32), np.empty(len(offsets), np.int64)
     _split(classes, values, offsets, *pieces)
     return pieces
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from tokenpipe.ops.cpu.jit import fixed_kernel, inline
 from tokenpipe.ops.cpu.lookup import find
-from tokenpipe.ops.cpu.memo import Memo, tokenize_pieces
+from tokenpipe.ops.cpu.memo import SHORT, Memo, tokenize_pieces
 from tokenpipe.ops.cpu.splitter import Pieces
 from tokenpipe.ops.stage import UNKNOWN
 from tokenpipe.tables.lexicon import Lexicon
@@ -14,7 +14,8 @@ Model = tuple[Lexicon, int]
 
 @fixed_kernel
 def tokenize_words(model: Model, memo: Memo, values: np.ndarray, pieces: Pieces, ids: np.ndarray) -> None:
-    tokenize_pieces(_tokenize, model, memo, values, pieces, ids)
+    # For a long word, the memo would be no quicker than the lexicon.
+    tokenize_pieces(_tokenize, model, SHORT, memo, values, pieces, ids)
 
 
 @inline
