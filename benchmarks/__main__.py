@@ -4,7 +4,7 @@ import os
 import sys
 from importlib import import_module
 
-NAMES = ["words", "startup"]
+NAMES = ["words", "characters", "startup"]
 
 os.environ |= {"RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
 for name in sys.argv[1:] or NAMES:

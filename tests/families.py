@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import oracles
 import torch
@@ -99,4 +99,45 @@ CASES = [
         WORD_SPECIALS + OVERLAPPING,
     ),
     Case("captions", fitted(tp.CaptionTokenizer, on_unknown="drop"), oracles.caption, ["[PAD]", "[MASK]"]),
+]
+
+CHAR_SPECIALS = ["[pad]", "[unk]", "[bos]", "[eos]", "▁", "[cls]", "[sep]", "[mask]"]
+CHAR_TEMPLATE = (["[bos]"], ["[sep]"], ["[eos]"])
+DNA_SPECIALS = ["[CLS]", "[SEP]", "[BOS]", "[MASK]", "[PAD]", "[RESERVED]", "[UNK]"]
+DNA_TEMPLATE = (["[BOS]"], ["[SEP]"], ["[SEP]"])
+DNA = {
+    "fragments": [*"ACGTNacgtnRyU-é", "ACGTTGCA", "acgtACGTAC" * 7, "NNN", "[MASK]", "[SEP]", "<mask>"],
+    "sample": ["ACGTGTACNTGCACGGA", "acgtRU", "AéC", "", "A", "AC[MASK]GT", "GATTACA" * 30],
+}
+# Enough characters that ids need more than a byte.
+WIDE_CORPUS = [*CORPUS, "".join(map(chr, [*range(32), *range(0x4E00, 0x4F00)]))]
+
+CASES += [
+    Case("characters", fitted(tp.CharTokenizer), list, CHAR_SPECIALS, CHAR_TEMPLATE, [*FRAGMENTS, "▁", "[pad]"]),
+    Case(
+        "lowercase_characters",
+        partial(tp.CharTokenizer.fit, WIDE_CORPUS, lowercase=True, parse_special_tokens=True),
+        oracles.with_specials(str.lower, CHAR_SPECIALS),
+        CHAR_SPECIALS,
+        CHAR_TEMPLATE,
+        [*FRAGMENTS, "▁", "[pad]", "一丁"],
+    ),
+    Case("dna", tp.DNATokenizer, oracles.bases, DNA_SPECIALS, DNA_TEMPLATE, **DNA),
+    Case(
+        "ambiguous_dna",
+        partial(tp.DNATokenizer, ambiguous="N", parse_special_tokens=True, on_unknown="drop"),
+        oracles.with_specials(partial(oracles.bases, ambiguous=True), DNA_SPECIALS),
+        DNA_SPECIALS,
+        DNA_TEMPLATE,
+        **DNA,
+    ),
+    Case("kmers", partial(tp.KmerTokenizer, 3), partial(oracles.kmers, k=3), [], (["<cls>"], ["<eos>"], []), **DNA),
+    Case(
+        "overlapping_kmers",
+        partial(tp.KmerTokenizer, 4, 1),
+        partial(oracles.overlapping_kmers, k=4),
+        [],
+        (["[CLS]"], ["[SEP]"], ["[SEP]"]),
+        **DNA,
+    ),
 ]

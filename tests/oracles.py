@@ -19,6 +19,19 @@ def caption(text):
     return [Special(token.upper()) if token[0] == "[" else token for token in tokens]
 
 
+def bases(text, ambiguous=False):
+    text = re.sub("[a-z]", lambda match: match[0].upper(), text)
+    return re.sub("[RYSWKMBDHV]", "N", text) if ambiguous else text
+
+
+def kmers(text, k):
+    return re.findall(f"[ACGT]{{{k}}}|.", bases(text), re.DOTALL)
+
+
+def overlapping_kmers(text, k):
+    return [run[at : at + k] for run in re.split(r"[ \t-\r]", bases(text)) for at in range(len(run) - k + 1)]
+
+
 class Special(str):
     """A token that is meant as a control token."""
 

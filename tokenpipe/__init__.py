@@ -1,16 +1,29 @@
 """Tokenizers that are PyTorch modules."""
 
-from tokenpipe.collate import EdgePairs
-from tokenpipe.data import DeviceLoader, read_texts
+from tokenpipe.collate import CTC, EdgePairs
+from tokenpipe.data import DeviceLoader, GenomeWindows, read_sequences, read_texts
 from tokenpipe.ops.engine import engine
 from tokenpipe.ragged import Ragged
-from tokenpipe.tokenizers import CaptionTokenizer, Tokenizer, WordTokenizer, from_pretrained
+from tokenpipe.tokenizers import (
+    CaptionTokenizer,
+    CharTokenizer,
+    DNATokenizer,
+    KmerTokenizer,
+    Tokenizer,
+    WordTokenizer,
+    from_pretrained,
+)
 from tokenpipe.vocab import Vocab, build_vocab_from_iterator
 
 __all__ = [
+    "CTC",
     "CaptionTokenizer",
+    "CharTokenizer",
+    "DNATokenizer",
     "DeviceLoader",
     "EdgePairs",
+    "GenomeWindows",
+    "KmerTokenizer",
     "Ragged",
     "Tokenizer",
     "Vocab",
@@ -18,5 +31,6 @@ __all__ = [
     "build_vocab_from_iterator",
     "engine",
     "from_pretrained",
+    "read_sequences",
     "read_texts",
 ]

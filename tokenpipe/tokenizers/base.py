@@ -1,6 +1,6 @@
 """What every tokenizer offers. A family adds its tables, by overriding the `_build_*` methods."""
 
-from typing import Any, ClassVar, Optional, Union
+from typing import Any, Optional, Union
 
 import torch
 from torch import Tensor
@@ -23,8 +23,6 @@ from tokenpipe.tokenizers.spec import Spec, need
 
 class Tokenizer(Described):
     """The base of all families: text in, a dict of tensors out."""
-
-    joiner: ClassVar[str] = ""  # what `decode` puts between tokens
 
     vocab_size: int
     pad_id: Optional[int]
@@ -52,9 +50,13 @@ class Tokenizer(Described):
     def _build_template(self, spec: Spec) -> Template:
         return Template([], [], [])
 
+    def _joiner(self, spec: Spec) -> str:
+        """What `decode` puts between tokens."""
+        return ""
+
     def _build_decoder(self, spec: Spec) -> Decoder:
         first = [None if token is None else token.encode() for token in spec.tokens]
-        joiner = self.joiner.encode()
+        joiner = self._joiner(spec).encode()
         return Decoder(
             first,
             [joiner + (token or b"") for token in first] if joiner else first,
@@ -224,8 +226,13 @@ class Tokenizer(Described):
         return self._cache["presplit"]
 
     def _template_for(self, request: Request) -> Template:
-        nothing: list[int] = []
-        return self._template if request.add_special_tokens else Template(nothing, nothing, nothing, True)
+        template = self._template
+        if not request.add_special_tokens:
+            return Template(template.opening[:0], template.middle[:0], template.closing[:0], True)
+        if -1 in template.opening or -1 in template.closing:
+            role = "bos" if -1 in template.opening else "eos"
+            need(None, role, f"Unless add_{role}=False, a row")
+        return template
 
     def _assemble(self, first: Ragged, second: Optional[Ragged], request: Request) -> Ragged:
         if second is not None and len(second) != len(first):

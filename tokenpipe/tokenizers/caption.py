@@ -28,15 +28,17 @@ class CaptionTokenizer(Tokenizer):
 
     family = "caption"
     options_class = CaptionOptions
-    joiner = " "
 
     @classmethod
     def fit(
         cls, texts: Iterable[str], min_freq: int = 1, specials: Sequence[str] = (), **options: Any
     ) -> "CaptionTokenizer":
         """`[PAD]`, `[MASK]`, the `specials`, then the tokens sorted. There is no unknown token."""
-        blank = fitting.untrained(cls, {"pad": "[PAD]", "mask": "[MASK]"}, specials, options)
-        return fitting.trained(blank, [*blank.vocab, *sorted(fitting.count_pieces(blank, texts, min_freq))])
+        untrained = fitting.of_specials(cls, {"pad": "[PAD]", "mask": "[MASK]"}, specials, options)
+        return fitting.trained(untrained, [*untrained.vocab, *sorted(fitting.count_pieces(untrained, texts, min_freq))])
+
+    def _joiner(self, spec: Spec) -> str:
+        return " "
 
     def _build_encoder(self, spec: Spec) -> Encoder:
         model = Words(classes.caption(), spec.lexicon, spec.unknown_id)

@@ -2,45 +2,69 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from tokenpipe.ops.layout import check_count
+from tokenpipe.ops.utf8 import to_string
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import CPU
+from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.rows import Text, check_rows, read_text
 from tokenpipe.tokenizers.spec import ROLES
 from tokenpipe.vocab import Vocab
 
 Family = TypeVar("Family", bound=Tokenizer)
+Key = TypeVar("Key")
 CHUNK_SIZE = 1 << 18  # characters, about
 
 
-def untrained(family: type[Family], roles: dict[str, str], specials: Sequence[str], options: dict[str, Any]) -> Family:
+def of_specials(
+    family: type[Family], roles: dict[str, str], specials: Sequence[str], options: dict[str, Any]
+) -> Family:
     """A tokenizer of special tokens alone: the family's roles in their order, the caller's, then `specials`."""
     named = {f"{role}_token": roles.get(role) for role in [*roles, *ROLES]}
     options = named | options | {"specials": specials}
-    checked = family.options_class.of(options)
-    tokens = [*(options[name] for name in named), *checked.specials]
-    return family([token for token in dict.fromkeys(tokens) if token is not None], **options)
+    return family(with_named_tokens([], options), **options)
 
 
-def trained(blank: Family, tokens: Iterable[str]) -> Family:
-    """`blank`, with this vocabulary."""
-    vocab = Vocab(tokens)
-    unknown = blank._spec.options.unk_token
+def with_named_tokens(tokens: Iterable[str], options: dict[str, Any]) -> list[str]:
+    """`tokens`, and after them the special tokens that the options name."""
+    named = [token for name, token in options.items() if name.endswith("_token") and isinstance(token, str)]
+    return list(dict.fromkeys([*tokens, *named, *Options.of({"specials": options.get("specials", ())}).specials]))
+
+
+def trained(untrained: Family, tokens: Iterable[str]) -> Family:
+    """`untrained`, with this vocabulary. A repeated token counts where it comes first."""
+    vocab = Vocab(list(dict.fromkeys(tokens)))
+    unknown = untrained._spec.options.unk_token
     vocab.set_default_index(None if unknown is None else vocab[unknown])
-    blank._configure(vocab, vars(blank._spec.options))
-    return blank
+    untrained._configure(vocab, vars(untrained._spec.options))
+    return untrained
 
 
-def count_pieces(blank: Tokenizer, texts: Iterable[Any], min_freq: int) -> dict[str, int]:
-    check_count("min_freq", min_freq, 0)
+def count_pieces(untrained: Tokenizer, texts: Iterable[Any], min_freq: int) -> dict[str, int]:
     counts: Counter[bytes] = Counter()
     for text in read_in_chunks(texts):
-        counts.update(blank._encoder_for(text).pieces(text.rows))
-    pieces = {piece.decode(): count for piece, count in counts.items() if count >= min_freq}
-    return {piece: count for piece, count in pieces.items() if piece not in blank.vocab}
+        counts.update(untrained._encoder_for(text).pieces(text.rows))
+    pieces = {piece.decode(): count for piece, count in frequent(counts, min_freq).items()}
+    return {piece: count for piece, count in pieces.items() if piece not in untrained.vocab}
+
+
+def count_characters(untrained: Tokenizer, texts: Iterable[Any], min_freq: int) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for text in read_in_chunks(texts):
+        prepared = to_string(untrained._encoder.prepare(text.rows).values)
+        found = np.bincount(np.frombuffer(prepared.encode("utf-32-le"), "<u4"))
+        counts.update({chr(code): int(found[code]) for code in found.nonzero()[0]})
+    return frequent(counts, min_freq)
+
+
+def frequent(counts: Mapping[Key, int], min_freq: int) -> dict[Key, int]:
+    check_count("min_freq", min_freq, 0)
+    return {key: count for key, count in counts.items() if count >= min_freq}
 
 
 def read_in_chunks(texts: Iterable[Any]) -> Iterator[Text]:

@@ -6,10 +6,13 @@ from tokenpipe.files import StrPath
 from tokenpipe.formats.folder import read_folder
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.caption import CaptionTokenizer
+from tokenpipe.tokenizers.char import CharTokenizer
+from tokenpipe.tokenizers.dna import DNATokenizer
+from tokenpipe.tokenizers.kmer import KmerTokenizer
 from tokenpipe.tokenizers.saving import vocab_of
 from tokenpipe.tokenizers.word import WordTokenizer
 
-_CLASSES: list[type[Tokenizer]] = [WordTokenizer, CaptionTokenizer]
+_CLASSES: list[type[Tokenizer]] = [WordTokenizer, CaptionTokenizer, CharTokenizer, DNATokenizer, KmerTokenizer]
 FAMILIES = {family.family: family for family in _CLASSES}
 
 

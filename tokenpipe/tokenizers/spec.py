@@ -45,6 +45,14 @@ class Spec:
         """The special tokens that count in a user's text."""
         return [Literal(*item) for item in self.special_ids.items()] if self.options.parse_special_tokens else []
 
+    def optional(self, *roles: str) -> list[int]:
+        """For a template: the id of the first of these roles that has one, or nothing."""
+        return [token_id for role in roles if (token_id := self.role_ids[role]) is not None][:1]
+
+    def needed(self, *roles: str) -> list[int]:
+        """Like `optional`, but if there is none, a call that adds it is an error."""
+        return self.optional(*roles) or [UNKNOWN]
+
     def _guessed_roles(self, options: Options) -> dict[str, Any]:
         open_roles = [role for role in ROLES if getattr(options, f"{role}_token") is GUESS]
         if not open_roles:

@@ -39,7 +39,6 @@ class WordTokenizer(Tokenizer):
 
     family = "word"
     options_class = WordOptions
-    joiner = " "
 
     def __init__(self, vocab: VocabLike, split: str = "whitespace", lowercase: bool = False, **options: Any) -> None:
         super().__init__(vocab, split=split, lowercase=lowercase, **options)
@@ -54,10 +53,13 @@ class WordTokenizer(Tokenizer):
         **options: Any,
     ) -> "WordTokenizer":
         """`<PAD>`, `<EDGE>`, `<UNK>`, the `specials`, then words by falling frequency, `max_size` in all."""
-        blank = fitting.untrained(cls, {"pad": "<PAD>", "edge": "<EDGE>", "unk": "<UNK>"}, specials, options)
-        check_count("max_size", max_size, blank.vocab_size)
-        words = fitting.by_frequency(fitting.count_pieces(blank, texts, min_freq))
-        return fitting.trained(blank, [*blank.vocab, *words][:max_size])
+        untrained = fitting.of_specials(cls, {"pad": "<PAD>", "edge": "<EDGE>", "unk": "<UNK>"}, specials, options)
+        check_count("max_size", max_size, untrained.vocab_size)
+        words = fitting.by_frequency(fitting.count_pieces(untrained, texts, min_freq))
+        return fitting.trained(untrained, [*untrained.vocab, *words][:max_size])
+
+    def _joiner(self, spec: Spec) -> str:
+        return " "
 
     def _build_encoder(self, spec: Spec) -> Encoder:
         if spec.options.split == "basic_english":

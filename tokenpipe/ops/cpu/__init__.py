@@ -10,7 +10,6 @@ __all__ = [
     "holds_negative",
     "interleave",
     "load",
-    
     "pack",
     "pad",
     "prepare",

@@ -8,6 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from tokenpipe.ops.cpu.intrinsics import I8, I32, I64, call, pointer
+from tokenpipe.ops.cpu.jit import inline
 
 BLOCK = 64
 VECTOR = ir.VectorType(I8, BLOCK)
@@ -112,6 +113,14 @@ def equal(_: Any, block: Any, value: Any) -> Any:
         return builder.bitcast(builder.icmp_signed("==", arguments[0], wanted), I64)
 
     return types.int64(Block, types.int64), build
+
+
+@inline
+def slow_stretch_end(at: int, plain: int, end: int) -> int:
+    """How far to go by single characters, after a block of which the table settled the first `plain` bytes."""
+    if plain == BLOCK:
+        return at
+    return min(at + (BLOCK // 4 if plain < 4 else 1), end)  # where they come close together, more will follow
 
 
 @intrinsic

@@ -45,7 +45,9 @@ def new_memo() -> Memo:
 
 
 @numba.njit(inline="always")
-def tokenize_pieces(tokenize: Any, model: Any, longest: int, memo: Memo, values: np.ndarray, pieces: Any, ids: np.ndarray) -> None:
+def tokenize_pieces(
+    tokenize: Any, model: Any, longest: int, memo: Memo, values: np.ndarray, pieces: Any, ids: np.ndarray
+) -> None:
     """Fill `ids`, and turn the offsets of the pieces into theirs. The starts are used up.
 
     `tokenize(model, values, start, size, ids, at)` writes one piece's ids from `ids[at]` on, and counts them.

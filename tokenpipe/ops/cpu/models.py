@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from tokenpipe.ops.characters import Characters
+from tokenpipe.ops.cpu.characters import tokenize_characters, tokenize_kmers, tokenize_overlapping_kmers
 from tokenpipe.ops.cpu.jit import Kernel
 from tokenpipe.ops.cpu.memo import Memo, new_memo
-from tokenpipe.ops.cpu.rows import Arrays
+from tokenpipe.ops.cpu.rows import SLACK, Arrays
 from tokenpipe.ops.cpu.splitter import Pieces, split
 from tokenpipe.ops.cpu.words import tokenize_words
+from tokenpipe.ops.kmers import Kmers
 from tokenpipe.ops.words import Words
 
 ModelKernel = Callable[[np.ndarray, np.ndarray], Arrays]
@@ -25,6 +28,28 @@ def kernel_for(model: Any) -> ModelKernel:
 def _(model: Words) -> ModelKernel:
     tables = model.lookup.lexicon, model.unknown_id
     return _by_pieces(partial(split, model.splitter.classes), tokenize_words, tables)
+
+
+@kernel_for.register
+def _(model: Characters) -> ModelKernel:
+    # A byte an id where that holds them all: a long sequence is bound by memory.
+    return _by_characters(tokenize_characters, model.alphabet, np.int8 if model.vocab_size <= 128 else np.int32)
+
+
+@kernel_for.register
+def _(model: Kmers) -> ModelKernel:
+    if model.overlapping:
+        return _by_characters(tokenize_overlapping_kmers, (*model.kmers, model.unknown_id, model.k), np.int32)
+    return _by_characters(tokenize_kmers, (*model.kmers, model.characters.alphabet.of_code, model.k), np.int32)
+
+
+def _by_characters(tokenize: Kernel, tables: Any, dtype: type) -> ModelKernel:
+    def run(values: np.ndarray, offsets: np.ndarray) -> Arrays:
+        ids: Arrays = np.empty(offsets.item(-1) + SLACK, dtype), np.empty(len(offsets), np.int64)
+        tokenize(*tables, values, offsets, *ids)
+        return ids
+
+    return run
 
 
 def _by_pieces(split: Callable[..., Pieces], tokenize: Kernel, tables: Any) -> ModelKernel:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokenpipe.ops.cpu.blocks import BLOCK, equal, load_block, store_block, translate
+from tokenpipe.ops.cpu.blocks import equal, load_block, slow_stretch_end, store_block, translate
 from tokenpipe.ops.cpu.intrinsics import copy16, lowest_bit
 from tokenpipe.ops.cpu.jit import fixed_kernel, inline
 from tokenpipe.ops.cpu.rows import SLACK, Arrays
@@ -30,8 +30,7 @@ def _normalize(
             plain = min(lowest_bit(equal(block, DECODE)), end - at)
             at += plain
             size += plain
-            # Where there is one such character, more tend to follow.
-            stop = at if plain == BLOCK else min(at + BLOCK // 4 if plain < 4 else at + 1, end)
+            stop = slow_stretch_end(at, plain, end)
             while at < stop:
                 code, width = read_character(values, at)
                 entry = read_paged(charmap.entries, code)

@@ -1,0 +1,79 @@
+"""Connectionist temporal classification: learn to turn a noisy text into its clean form."""
+
+import math
+import operator
+from collections.abc import Collection, Mapping
+from typing import Any, Optional
+
+import torch
+from torch import Tensor
+
+from tokenpipe.collate.base import Collator
+from tokenpipe.ops.indexing import fails, first_set
+from tokenpipe.ops.layout import Layout, check_count, pad
+from tokenpipe.tokenizers import Tokenizer
+from tokenpipe.tokenizers.device import deliver
+from tokenpipe.tokenizers.request import override
+from tokenpipe.tokenizers.spec import need
+
+
+class CTC(Collator):
+    """Collates (noisy, clean) pairs for `F.ctc_loss(blank=tokenizer.blank_id)`.
+
+    `spaces` blanks go around each noisy token, so that the clean text has room to be longer. It may also
+    be `{spaces: weight}`: then each batch draws one, and in `eval()` takes the heaviest.
+
+    >>> import tokenpipe as tp
+    >>> batch = CTC(tp.CharTokenizer.fit(["ab"]), spaces=1)([("a", "ab")])
+    >>> batch["input_ids"].tolist(), batch["targets"].tolist()
+    ([[2, 6, 4, 6, 3]], [[4, 5]])
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        spaces: int | Mapping[int, float] | Collection[int] = 2,
+        *,
+        ignore_index: int = -100,
+        **options: Any,
+    ) -> None:
+        if options.pop("padding_side", None) not in ("right", None):
+            raise ValueError("F.ctc_loss reads each row from its start, so CTC pads on the right.")
+        super().__init__(tokenizer, padding_side="right", **options)
+        need(tokenizer.blank_id, "blank", "CTC")
+        choices = spaces if isinstance(spaces, Collection) else [spaces]
+        weights = choices if isinstance(choices, Mapping) else dict.fromkeys(choices, 1.0)
+        for choice in weights:
+            check_count("spaces", choice, 0)
+        if not (all(0 <= weight < math.inf for weight in weights.values()) and any(weights.values())):
+            raise ValueError(f"The weights of spaces must be finite, none negative and not all zero: {spaces!r}")
+        self.spaces = list(map(operator.index, weights))
+        self.weights = list(map(float, weights.values()))
+        self.ignore_index = operator.index(ignore_index)
+
+    def forward(self, rows: list[str], pairs: Optional[list[str]] = None) -> dict[str, Tensor]:
+        tokenizer = self.tokenizer
+        device = tokenizer._device()
+        noisy, clean = self._pair_ids(rows, pairs, device)
+        request = override(self._request(), tokenizer.vocab_size, spaces=self._draw_spaces())
+        inputs = tokenizer._assemble(noisy, None, request)
+        whole = Layout(None, "longest", None, "right", "none", torch.int64, request.layout.max_batch_tokens)
+        targets, real = pad(clean, whole, self.ignore_index, torch.int64)
+
+        # Two equal tokens in a row need a blank between them.
+        needed = clean.lengths() + ((targets[:, 1:] == targets[:, :-1]) & real[:, 1:]).sum(1)
+        short = inputs.lengths().to(needed.device) < needed
+        if fails(short):
+            row = first_set(short)
+            raise ValueError(
+                f"Row {row} cannot be aligned: its target needs {int(needed[row])} positions, and its input has "
+                f"{int(inputs.lengths()[row])}. Raise spaces (it was {request.spaces}) or max_length, or drop the row."
+            )
+        batch = tokenizer._pad(inputs, request)
+        batch.update({"targets": targets, "input_lengths": inputs.lengths(), "target_lengths": clean.lengths()})
+        return deliver(batch, device)
+
+    def _draw_spaces(self) -> int:
+        if not self.training or len(self.spaces) == 1:
+            return self.spaces[self.weights.index(max(self.weights))]
+        return self.spaces[int(torch.multinomial(torch.tensor(self.weights, device="cpu"), 1))]

@@ -1,0 +1,116 @@
+"""One token a base."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tokenpipe.ops.encoder import Encoder
+from tokenpipe.ops.layout import Template
+from tokenpipe.ops.strands import OtherStrand
+from tokenpipe.tokenizers import fitting
+from tokenpipe.tokenizers.base import Tokenizer
+from tokenpipe.tokenizers.letters import LetterOptions, letter_ids, letter_model
+from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.vocab import VocabLike, as_vocab
+
+RESERVED = "[RESERVED]"
+SPECIAL_TOKENS = ["[CLS]", "[SEP]", "[BOS]", "[MASK]", "[PAD]", RESERVED, "[UNK]"]
+COMPLEMENTS = dict(zip("ACGTURYKMBVDHSWN-.acgturykmbvdhswn", "TGCAAYRMKVBHDSWN-.tgcaayrmkvbhdswn", strict=True))
+
+
+class DNATokenizer(Tokenizer):
+    """HybriDNA's ids: seven special tokens, then `alphabet`. A row is BOS ... SEP.
+
+    >>> DNATokenizer()(["ACGT", "a"])["input_ids"].tolist()
+    [[2, 7, 8, 9, 10, 1], [2, 7, 1, 4, 4, 4]]
+    """
+
+    family = "dna"
+    options_class = LetterOptions
+
+    complement_map: dict[int, int]  # empty unless the alphabet is of nucleotides
+    _other_strand: OtherStrand
+
+    def __init__(self, vocab: VocabLike | None = None, *, alphabet: str | None = None, **options: Any) -> None:
+        if vocab is None:
+            letters = list("ACGTN" if alphabet is None else alphabet)
+            if not letters or len(set(letters)) < len(letters) or any(len(letter) != 1 for letter in letters):
+                raise ValueError(f"An alphabet lists each of its letters once, unlike {alphabet!r}.")
+            vocab = fitting.with_named_tokens([*SPECIAL_TOKENS, *letters], options)
+        elif alphabet is not None:
+            raise ValueError("Give a vocab or an alphabet, not both.")
+        vocab = as_vocab(vocab)
+        if "[SEP]" in vocab and "[EOS]" not in vocab:
+            options.setdefault("eos_token", "[SEP]")
+        if RESERVED in vocab:
+            options["specials"] = list(dict.fromkeys([RESERVED, *LetterOptions.of(options).specials]))
+        super().__init__(vocab, **options)
+
+    @classmethod
+    def fit(
+        cls, texts: Iterable[str], min_freq: int = 1, specials: Sequence[str] = (), **options: Any
+    ) -> "DNATokenizer":
+        """The usual ids, the `specials`, and then, sorted, the letters that would have been unknown."""
+        untrained = cls(specials=specials, **options)
+        counts = fitting.count_characters(untrained, texts, 1)
+        known, fold_case = letter_ids(untrained._spec), untrained._spec.options.fold_case
+        new: dict[str, int] = {}
+        for letter in counts.keys() - known.keys():
+            folded = letter.upper() if fold_case and letter.isascii() else letter
+            new[folded] = new.get(folded, 0) + counts[letter]
+        return fitting.trained(untrained, [*untrained.vocab, *sorted(fitting.frequent(new, min_freq))])
+
+    @torch.jit.export
+    def reverse_complement(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The batch of the other strand, on the same device. Eager, a tensor of ids serves too.
+
+        Special tokens and padding stay in place, except unk and mask, which stand for bases.
+        """
+        if len(self.complement_map) == 0:
+            raise ValueError("This alphabet is not one of nucleotides, so it has no complement.")
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if isinstance(batch, Tensor):
+                return self._other_strand(batch)[0]
+        ids, sources = self._other_strand(batch["input_ids"])
+        result = {"input_ids": ids}
+        for name, tensor in batch.items():
+            if name in ["offset_mapping", "word_ids"]:
+                result[name] = tensor.flatten(0, 1)[sources].view(tensor.shape)
+            elif name in ["targets", "labels"] and tensor.shape == ids.shape:
+                raise ValueError(f"The {name} would no longer fit. Take the reverse complement before making them.")
+            elif name != "input_ids":
+                result[name] = tensor
+        return result
+
+    def _build(self, spec: Spec) -> dict[str, Any]:
+        complements = _complement_map(spec)
+        stand_ins = {spec.role_ids[role] for role in ["unk", "mask", "blank"]}
+        fixed_ids = set(spec.special_ids.values()) - stand_ins
+        built = super()._build(spec)
+        built["__annotations__"]["complement_map"] = dict[int, int]
+        return built | {
+            "complement_map": complements,
+            "_other_strand": OtherStrand(complements, fixed_ids, len(spec.vocab)),
+        }
+
+    def _build_encoder(self, spec: Spec) -> Encoder:
+        return Encoder(letter_model(spec), raw=spec.special_literals())
+
+    def _build_template(self, spec: Spec) -> Template:
+        return Template(spec.needed("bos", "cls"), spec.optional("sep", "eos"), spec.needed("eos", "sep"))
+
+
+def _complement_map(spec: Spec) -> dict[int, int]:
+    ids = letter_ids(spec)
+    partners = COMPLEMENTS | ({"A": "U", "a": "u"} if "T" not in ids else {})
+    letters = {letter: token_id for letter, token_id in spec.ordinary_ids().items() if len(letter) == 1}
+    if not all(letter in partners for letter in letters):
+        return {}
+    # A code whose partner the alphabet lacks, such as R without Y, has an unknown one.
+    unknown = spec.role_ids["unk"]
+    pairs = {token_id: ids.get(partners[letter], unknown) for letter, token_id in letters.items()}
+    if None in pairs.values():
+        return {}
+    return {token_id: token_id for token_id in range(len(spec.vocab))} | pairs  # type: ignore[return-value]

@@ -1,0 +1,78 @@
+"""One token for k bases."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tokenpipe.ops.encoder import Encoder
+from tokenpipe.ops.kmers import Kmers
+from tokenpipe.ops.layout import Template
+from tokenpipe.tables.alphabets import build_kmers, every_kmer
+from tokenpipe.tokenizers import fitting
+from tokenpipe.tokenizers.base import Tokenizer
+from tokenpipe.tokenizers.letters import LetterOptions, letter_model
+from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.vocab import VocabLike
+
+LARGEST_K = 11
+
+
+@dataclass(frozen=True)
+class KmerOptions(LetterOptions):
+    k: int = 6
+    stride: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 1 <= self.k <= LARGEST_K:
+            raise ValueError(f"k must be from 1 to {LARGEST_K}, not {self.k}.")
+        if self.stride not in (None, 1, self.k):
+            raise ValueError(f"stride must be 1 (overlapping k-mers) or k (side by side), not {self.stride}.")
+
+    @property
+    def overlapping(self) -> bool:
+        return self.stride == 1 and self.k > 1
+
+
+class KmerTokenizer(Tokenizer):
+    """K-mers side by side, as in the Nucleotide Transformer v2, or with `stride=1` overlapping, as in DNABERT.
+
+    Without a `vocab`, the ids are those of that model.
+
+    >>> KmerTokenizer(k=6).tokenize("ACGTGTACNTGCACGGA")
+    ['ACGTGT', 'A', 'C', 'N', 'TGCACG', 'G', 'A']
+    >>> KmerTokenizer(k=3, stride=1).tokenize("ACGTN")
+    ['ACG', 'CGT', '[UNK]']
+    """
+
+    family = "kmer"
+    options_class = KmerOptions
+
+    def __init__(self, k: int = 6, stride: int | None = None, vocab: VocabLike | None = None, **options: Any) -> None:
+        options |= {"k": k, "stride": stride}
+        if vocab is None:
+            if KmerOptions.of(options).overlapping:
+                tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *every_kmer(k)]
+            else:
+                tokens = ["<unk>", "<pad>", "<mask>", "<cls>", "<eos>", "<bos>", *every_kmer(k), *"ATCGN"]
+            vocab = fitting.with_named_tokens(tokens, options)
+        super().__init__(vocab, **options)
+
+    @classmethod
+    def fit(cls, texts: Iterable[str], specials: Sequence[str] = (), **options: Any) -> "KmerTokenizer":
+        """`KmerTokenizer(specials=specials, **options)`: every k-mer has its id, so `texts` are not read."""
+        return cls(specials=specials, **options)
+
+    def _joiner(self, spec: Spec) -> str:
+        return " " if spec.options.overlapping else ""
+
+    def _build_encoder(self, spec: Spec) -> Encoder:
+        options, ids = spec.options, spec.ordinary_ids()
+        if not any(len(token) == options.k and set(token) <= set("ACGT") for token in ids):
+            raise ValueError(f"The vocabulary has no k-mer of k={options.k} bases. Pass the k that it was made for.")
+        tables = build_kmers(ids, spec.unknown_id, options.k, options.fold_case)
+        model = Kmers(tables, letter_model(spec), options.k, options.overlapping, spec.unknown_id)
+        return Encoder(model, raw=spec.special_literals())
+
+    def _build_template(self, spec: Spec) -> Template:
+        return Template(spec.needed("cls", "bos"), spec.optional("sep", "eos"), spec.optional("sep"))
