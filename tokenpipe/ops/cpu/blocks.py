@@ -7,8 +7,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from tokenpipe.ops.cpu.intrinsics import I8, I32, I64, call, pointer
+from tokenpipe.ops.cpu.intrinsics import I8, I32, I64, call, lowest_bit, pointer
 from tokenpipe.ops.cpu.jit import inline
+from tokenpipe.tables.unicode import DECODE
 
 BLOCK = 64
 VECTOR = ir.VectorType(I8, BLOCK)
@@ -116,11 +117,22 @@ def equal(_: Any, block: Any, value: Any) -> Any:
 
 
 @inline
-def slow_stretch_end(at: int, plain: int, end: int) -> int:
-    """How far to go by single characters, after a block of which the table settled the first `plain` bytes."""
-    if plain == BLOCK:
-        return at
-    return min(at + (BLOCK // 4 if plain < 4 else 1), end)  # where they come close together, more will follow
+def translate_ascii(table: Any, values: Any, at: int, end: int, target: Any, count: int) -> tuple[int, int, int]:
+    """Append `table[byte]` to the `count` in `target`, from `at` up to the first DECODE.
+
+    Returns the new `at` and `count`, and how far to go by single characters before trying this again.
+    """
+    start = at
+    while True:
+        block = translate(table, load_block(values, at))
+        store_block(target, count + at - start, block)
+        undecided = equal(block, DECODE)
+        if undecided or at + BLOCK >= end:
+            break
+        at += BLOCK
+    at = min(at + lowest_bit(undecided), end)
+    # Where such characters come close together, more will follow.
+    return at, count + at - start, min(at + (BLOCK // 4 if at - start < 4 else 1), end)
 
 
 @intrinsic

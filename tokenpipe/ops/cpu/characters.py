@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from tokenpipe.ops.cpu.blocks import equal, load_block, slow_stretch_end, store_block, translate
-from tokenpipe.ops.cpu.intrinsics import lowest_bit
+from tokenpipe.ops.cpu.blocks import translate_ascii
 from tokenpipe.ops.cpu.jit import kernel
 from tokenpipe.ops.cpu.utf8 import read_character, read_paged
 from tokenpipe.tables.alphabets import OTHER, SEPARATOR
-from tokenpipe.tables.unicode import DECODE
 
 
 @kernel
@@ -23,12 +21,7 @@ def tokenize_characters(
     for row in range(len(offsets) - 1):
         at, end = offsets[row], offsets[row + 1]
         while at < end:
-            block = translate(of_byte, load_block(values, at))
-            store_block(ids, count, block)
-            plain = min(lowest_bit(equal(block, DECODE)), end - at)
-            at += plain
-            count += plain
-            stop = slow_stretch_end(at, plain, end)
+            at, count, stop = translate_ascii(of_byte, values, at, end, ids, count)
             while at < stop:
                 code, width = read_character(values, at)
                 ids[np.uint64(count)] = read_paged(of_code, code)

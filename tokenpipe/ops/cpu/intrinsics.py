@@ -92,12 +92,27 @@ def top_bit(mask: int) -> int:
     return (mask >> 63) & 1
 
 
+@intrinsic
+def _memcpy(_: Any, target: Any, source: Any) -> Any:
+    """Copy a whole array if the types allow that, and say whether they did."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        if target.dtype != source.dtype:
+            return cgutils.false_bit
+        into, out_of = (context.make_array(target)(context, builder, value) for value in values)
+        cgutils.raw_memcpy(builder, into.data, out_of.data, into.nitems, into.itemsize)
+        return cgutils.true_bit
+
+    return types.boolean(target, source), build
+
+
 @inline
 def copy(target: Any, at: int, source: Any, start: int, count: int) -> None:
-    """`target[at : at + count] = source[start : start + count]`, as a loop that LLVM vectorises."""
+    """`target[at : at + count] = source[start : start + count]`, without Numba's care for overlap."""
     into, out_of = target[at : at + count], source[start : start + count]
-    for index in range(count):
-        into[index] = out_of[index]
+    if not (len(into) == len(out_of) == count and _memcpy(into, out_of)):
+        for index in range(count):
+            into[index] = out_of[index]
 
 
 @inline

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from tokenpipe.ops.cpu.blocks import equal, load_block, slow_stretch_end, store_block, translate
-from tokenpipe.ops.cpu.intrinsics import copy16, lowest_bit
+from tokenpipe.ops.cpu.blocks import translate_ascii
+from tokenpipe.ops.cpu.intrinsics import copy16
 from tokenpipe.ops.cpu.jit import fixed_kernel, inline
 from tokenpipe.ops.cpu.rows import SLACK, Arrays
 from tokenpipe.ops.cpu.utf8 import previous_character, read_character, read_paged
 from tokenpipe.tables.charmaps import CAPITAL_SIGMA, CASE_IGNORABLE, CASED, FINAL_SIGMA, SIZE_BITS, CharMap
-from tokenpipe.tables.unicode import DECODE
 
 
 def normalize(charmap: CharMap, values: np.ndarray, offsets: np.ndarray) -> Arrays:
@@ -25,12 +24,7 @@ def _normalize(
     for row in range(len(offsets) - 1):
         at, end = offsets[row], offsets[row + 1]
         while at < end:
-            block = translate(charmap.of_byte, load_block(values, at))
-            store_block(output, size, block)
-            plain = min(lowest_bit(equal(block, DECODE)), end - at)
-            at += plain
-            size += plain
-            stop = slow_stretch_end(at, plain, end)
+            at, size, stop = translate_ascii(charmap.of_byte, values, at, end, output, size)
             while at < stop:
                 code, width = read_character(values, at)
                 entry = read_paged(charmap.entries, code)
