@@ -19,7 +19,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/.dev
+bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # The oldest versions that we support, with the real torchtext, which only conda-forge builds for them.
@@ -33,6 +33,12 @@ test-oldest: $(OLDEST)/.test
 
 .venv/.dev: .venv/.base
 	$(BIN)/pip install --quiet $(TORCH) --editable ".[dev]"
+	touch $@
+
+# tokenizers 1.0 is a peer too, and goes beside the 0.23 that transformers needs.
+.venv/.bench: .venv/.dev
+	$(BIN)/pip install --quiet $(TORCH) --editable ".[bench]"
+	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/tokenizers-1 "tokenizers==1.0.*"
 	touch $@
 
 $(OLDEST)/.test: setup.cfg

@@ -4,8 +4,8 @@ import os
 import sys
 from importlib import import_module
 
-NAMES = ["words", "characters", "startup"]
+NAMES = ["words", "characters", "wordpiece", "bpe", "startup"]
 
-os.environ |= {"RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+os.environ |= {"RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 for name in sys.argv[1:] or NAMES:
     import_module(f"benchmarks.{name}").main()

@@ -15,10 +15,24 @@ print(time.perf_counter() - start)
 """
 
 
+OPENING = """
+import sys, time, tokenpipe as tp
+start = time.perf_counter()
+tp.from_pretrained(sys.argv[1])
+print(time.perf_counter() - start)
+"""
+
+
+def _seconds(program: str, *arguments: str, **environment: str) -> list[float]:
+    command = [sys.executable, "-c", program, *arguments]
+    return [float(subprocess.check_output(command, env=os.environ | environment)) for _ in range(6)]
+
+
+def report_opening(name: str, path: str) -> None:
+    print(f"\nOpening {name} from disk in a new process takes {median(_seconds(OPENING, path)):.2f} s.")
+
+
 def main() -> None:
     with TemporaryDirectory() as cache:
-        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-        first, *later = (
-            float(subprocess.check_output([sys.executable, "-c", PROGRAM], env=environment)) for _ in range(6)
-        )
+        first, *later = _seconds(PROGRAM, NUMBA_CACHE_DIR=cache)
     print(f"\n### Start-up\n\n{first:.1f} s the first time, then {median(later):.2f} s.")

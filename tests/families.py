@@ -8,8 +8,10 @@ from functools import cached_property, partial
 import oracles
 import torch
 from hypothesis import strategies as st
+from tokenizers.pre_tokenizers import ByteLevel
 
 import tokenpipe as tp
+from tokenpipe.tables.patterns import EXPRESSIONS
 
 CORPUS = [
     "the cat sat on the mat, a b c.",
@@ -41,7 +43,7 @@ FRAGMENTS = [
 
 def known_here(char):
     """The shipped tables are Unicode 15.1, and Python's may be older or newer."""
-    return all(data.category(char) not in ("Cn", "Cs") for data in [unicodedata, unicodedata.ucd_3_2_0])
+    return unicodedata.category(char) == unicodedata.ucd_3_2_0.category(char) not in ("Cn", "Cs")
 
 
 def texts(fragments=FRAGMENTS):
@@ -139,5 +141,31 @@ CASES += [
         [],
         (["[CLS]"], ["[SEP]"], ["[SEP]"]),
         **DNA,
+    ),
+]
+
+BERT_SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+WORDPIECES = [*BERT_SPECIALS, *"acxtΣ日.,'é", "the", "ca", "caf", "хор", "xxxxxxxxx"]
+WORDPIECES += [f"##{piece}" for piece in [*"atxé", "at", "he", "xx", "ошо", "x" * 17]]
+MERGES = ["t h", "th e", "Ġ the", "x x", "xx xx", "Ġ Ġ", "a t", "c at", "' s", "Ã ©", "xxxx x", "1 1", ". Ċ", "Ġ c"]
+BYTE_TOKENS = [*sorted(ByteLevel.alphabet()), *(merge.replace(" ", "") for merge in MERGES), "<|endoftext|>"]
+
+CASES += [
+    Case(
+        "wordpiece",
+        partial(tp.WordPieceTokenizer, WORDPIECES),
+        partial(oracles.wordpieces, vocab=WORDPIECES),
+        BERT_SPECIALS,
+        (["[CLS]"], ["[SEP]"], ["[SEP]"]),
+    ),
+    *(
+        Case(
+            f"bpe_{pattern}",
+            partial(tp.BPETokenizer, BYTE_TOKENS, MERGES, pattern=pattern),
+            partial(oracles.bpe, expression=EXPRESSIONS[pattern], merges=MERGES),
+            [],
+            fragments=[*FRAGMENTS, "1111", "'s", "'LL", "<|endoftext|>"],
+        )
+        for pattern in ["gpt2", "cl100k"]
     ),
 ]

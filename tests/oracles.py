@@ -1,6 +1,11 @@
 """What each family does, in a few lines of plain Python."""
 
 import re
+from itertools import pairwise
+from unicodedata import category
+
+import regex
+import tokenizers
 
 
 def cut(text, literals):
@@ -30,6 +35,36 @@ def kmers(text, k):
 
 def overlapping_kmers(text, k):
     return [run[at : at + k] for run in re.split(r"[ \t-\r]", bases(text)) for at in range(len(run) - k + 1)]
+
+
+def wordpieces(text, vocab):
+    """For cased text of Unicode 3.2."""
+    kept = (char for char in text if char in "\t\n\r" or (category(char)[0] != "C" and char != "\ufffd"))
+    alone = regex.compile(r"([\p{P}!-/:-@\[-`{-~\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002ffff])")
+    tokens = []
+    for word in alone.sub(r" \1 ", "".join(kept)).split():
+        pieces, rest = [], word if len(word) <= 100 else None
+        while rest:
+            prefix = "##" * bool(pieces)
+            size = next((size for size in range(len(rest), 0, -1) if prefix + rest[:size] in vocab), 0)
+            pieces, rest = [*pieces, prefix + rest[:size]], rest[size:] if size else None
+        tokens += ["[UNK]"] if rest is None else pieces
+    return tokens
+
+
+def byte_level(text):
+    return tokenizers.pre_tokenizers.ByteLevel(False, use_regex=False).pre_tokenize_str(text)[0][0]
+
+
+def bpe(text, expression, merges):
+    ranks, tokens = {tuple(merge.split()): rank for rank, merge in enumerate(merges)}, []
+    for piece in regex.findall(expression, text):
+        symbols = list(byte_level(piece))
+        while pairs := [(ranks[pair], at) for at, pair in enumerate(pairwise(symbols)) if pair in ranks]:
+            _, at = min(pairs)
+            symbols[at : at + 2] = [symbols[at] + symbols[at + 1]]
+        tokens += symbols
+    return tokens
 
 
 class Special(str):

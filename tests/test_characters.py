@@ -118,3 +118,15 @@ def test_real_text_round_trips(data, engine):
     lines = list(tp.read_texts(data / "text/udhr.tsv", 1))
     tok = tp.CharTokenizer.fit(lines)
     assert tok.decode_batch(tok.encode_batch(lines), skip_special_tokens=True) == lines
+
+
+def test_ctc_never_trains_on_a_target_that_its_input_cannot_give():
+    with pytest.raises(ValueError, match="Row 0 has 16 tokens"):
+        tp.CTC(TOK, max_length=8)([("held", "held")])
+    with pytest.raises(ValueError, match="Row 1 has a special token"):
+        tp.CTC(TOK)([([5], [5]), ([5], [TOK.blank_id])])
+
+
+def test_ctc_adds_as_many_blanks_as_its_tokenizer():
+    tok = tp.CharTokenizer.fit(["ab"], spaces=1)
+    assert torch.equal(tp.CTC(tok)([("a", "a")])["input_ids"], tok(["a"])["input_ids"])

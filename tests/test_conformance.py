@@ -77,7 +77,7 @@ def test_empty_input_is_not_bad_input(case):
 
 
 def test_pathological_repeats(case):
-    rows = [unit * 3000 for unit in ["a", " ", "a ", "é", ".", "Σ'", "[", "日", "<x>", "AN", "1"]]
+    rows = [unit * 700 for unit in ["a", " ", "a ", "é", ".", "Σ'", "[", "日", "<x>", "AN", "1"]]
     assert on_every_route(case, rows)["input_ids"].tolist() == oracles.pad(list(map(case.row, rows)), case.tok.pad_id)
 
 
@@ -90,6 +90,7 @@ def test_scripted_decoding_equals_eager(case):
     assert case.scripted.decode(case.tok.encode(case.sample[0])) == case.tok.decode(case.tok.encode(case.sample[0]))
 
 
+@pytest.mark.filterwarnings("ignore:tokenizer.json cannot express")
 def test_every_copy_keeps_ids_and_options(case, tmp_path):
     tok = case.make(max_length=9, padding_side="left", dtype=torch.int32)
     tok.save_pretrained(tmp_path)

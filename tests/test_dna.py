@@ -36,6 +36,8 @@ def test_the_vocabulary():
     assert TOK.complement_map == {index: index for index in range(12)} | {7: 10, 8: 9, 9: 8, 10: 7}
     assert TOK.decode([2, 7, 5, 8, 1], skip_special_tokens=True) == "AC"
     assert list(tp.DNATokenizer.fit(["acgrRy-"], 2, ["<x>"]).vocab)[7:] == [*"ACGTN", "<x>", "R"]
+    assert tp.DNATokenizer.fit(["ACGTX\n"]).complement_map[7] == 10
+    assert tp.DNATokenizer(["<bos>", "</s>", "[SEP]", "A"]).eos_id == 1
     for wrong in [{"alphabet": "AA"}, {"alphabet": ""}, {"ambiguous": "X"}, {"vocab": ["A"], "alphabet": "A"}]:
         with pytest.raises(ValueError, match=r"alphabet|ambiguous"):
             tp.DNATokenizer(**wrong)

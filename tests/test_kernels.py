@@ -18,9 +18,9 @@ def test_code_for_other_processors(python, features):
     program = """
         from families import CASES
 
-        case = next(case for case in CASES if case.name == "basic_english")
-        rows = [*case.sample, "a.," * 100]
-        assert case.tok.encode_batch(rows).tolist() == list(map(case.row, rows))
+        for case in (case for case in CASES if case.name in ["basic_english", "bpe_cl100k", "dna"]):
+            rows = [*case.sample, "a.," * 100]
+            assert case.tok.encode_batch(rows).tolist() == list(map(case.row, rows))
     """
     python(program, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=features, PYTHONPATH=str(Path(__file__).parent))
 

@@ -169,3 +169,18 @@ def test_a_forced_engine_runs_or_raises():
         pass
     with pytest.raises(RuntimeError, match="cannot run on meta"), tp.engine("numba"):
         TOK._encoder.encode(tp.Ragged.from_texts(["a"]).to("meta"))
+
+
+def test_a_token_that_loses_its_role_stays_special(tmp_path):
+    tok = tp.WordTokenizer.fit(["a"], specials=["<X>"])
+    tok.save_pretrained(tmp_path)
+    tok.pad_token = "<X>"
+    assert (tok.pad_id, tok.encode("<PAD>"), tok.decode([0], True)) == (3, [2], "")
+    assert tp.from_pretrained(tmp_path, unk_token=None, on_unknown="drop").encode("<UNK> a") == [4]
+
+
+def test_any_integer_serves_as_a_count():
+    assert ids(["a b"], max_length=torch.tensor(1)) == [[3]]
+    assert torch.jit.script(tp.EdgePairs(TOK, max_length=np.int16(2)))(["a b"])["targets"].tolist() == [[3, 4]]
+    with pytest.raises(TypeError, match="Did you mean max_length"):
+        TOK.encode("a", max_len=3)

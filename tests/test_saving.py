@@ -68,8 +68,9 @@ def test_damaged_files(tmp_path, change, message):
 
 
 def test_cut_and_missing_files(tmp_path):
-    with pytest.raises(FileNotFoundError, match="No saved tokenizer"):
-        tp.from_pretrained(tmp_path)
+    for missing in [tmp_path, tmp_path / "missing", "./missing"]:
+        with pytest.raises(FileNotFoundError, match="No saved tokenizer"):
+            tp.from_pretrained(missing)
     (tmp_path / "tokenpipe.json").write_text(VERSION_1[:300])
     with pytest.raises(ValueError, match=r"tokenpipe\.json, line \d+: not valid JSON"):
         tp.from_pretrained(tmp_path)

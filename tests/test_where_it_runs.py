@@ -118,3 +118,27 @@ def test_built_on_the_meta_device_and_then_loaded():
 @needs_cuda
 def test_a_model_takes_its_tokenizer_to_cuda():
     assert Model(tp.WordTokenizer.fit(LINES)).cuda()(LINES).is_cuda
+
+
+def test_a_scripted_model_can_be_frozen():
+    model = Model(TOK).eval()
+    assert torch.equal(torch.jit.freeze(torch.jit.script(model))(LINES), model(LINES))
+
+
+def test_averaged_checkpoints_keep_the_tokenizer():
+    trained, fresh = Model(TOK), Model(tp.WordTokenizer.fit([]))
+    fresh.load_state_dict({name: sum([tensor / 10] * 10) for name, tensor in trained.state_dict().items()})
+    assert fresh.tokenizer.vocab == TOK.vocab
+
+
+class Annotated(tp.WordTokenizer):
+    seen: list[int]
+
+    def __init__(self, vocab):
+        super().__init__(vocab)
+        self.seen = []
+
+
+def test_a_subclass_with_annotations_scripts():
+    scripted = torch.jit.script(Annotated(TOK.vocab))
+    assert (scripted.seen, scripted(["a"])["input_ids"].tolist()) == ([], [[3]])

@@ -129,3 +129,8 @@ def test_real_captions(data, engine):
     tok = tp.CaptionTokenizer(data / "captions/Mar1and2_Tokenizer-regular.pkl", max_length=100, padding="max_length")
     expected = [tok.vocab(re.findall(r"\w+|\.", caption)) for caption in captions]
     assert tok(captions)["input_ids"].tolist() == oracles.pad(expected, 0, 100)
+
+
+def test_a_special_token_spelled_like_a_word_is_not_found_inside_one(engine):
+    tok = tp.CaptionTokenizer.fit(["a drunk person"], unk_token="UNK")
+    assert tok.tokenize("a drunk unk") == ["a", "drunk", "UNK"]

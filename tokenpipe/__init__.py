@@ -5,18 +5,22 @@ from tokenpipe.data import DeviceLoader, GenomeWindows, read_sequences, read_tex
 from tokenpipe.ops.engine import engine
 from tokenpipe.ragged import Ragged
 from tokenpipe.tokenizers import (
+    BPETokenizer,
     CaptionTokenizer,
     CharTokenizer,
     DNATokenizer,
     KmerTokenizer,
     Tokenizer,
+    WordPieceTokenizer,
     WordTokenizer,
     from_pretrained,
+    from_transformers,
 )
 from tokenpipe.vocab import Vocab, build_vocab_from_iterator
 
 __all__ = [
     "CTC",
+    "BPETokenizer",
     "CaptionTokenizer",
     "CharTokenizer",
     "DNATokenizer",
@@ -27,10 +31,12 @@ __all__ = [
     "Ragged",
     "Tokenizer",
     "Vocab",
+    "WordPieceTokenizer",
     "WordTokenizer",
     "build_vocab_from_iterator",
     "engine",
     "from_pretrained",
+    "from_transformers",
     "read_sequences",
     "read_texts",
 ]

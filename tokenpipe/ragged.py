@@ -19,6 +19,9 @@ class Ragged:
     """
 
     def __init__(self, values: Tensor, offsets: Tensor) -> None:
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if not (isinstance(values, Tensor) and isinstance(offsets, Tensor)):
+                raise TypeError("A Ragged is two tensors. From strings, use Ragged.from_texts(texts).")
         self.values = values
         self.offsets = offsets
 

@@ -6,6 +6,7 @@ from typing import Any, Optional, TypeVar
 import torch
 from torch import nn
 
+from tokenpipe.ops.layout import check_count
 from tokenpipe.ragged import Ragged
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.request import Request, override
@@ -35,9 +36,11 @@ class Collator(nn.Module):
             raise TypeError(f"{type(self).__name__} takes a tokenpipe tokenizer, not {type(tokenizer).__name__}.")
         self.tokenizer = tokenizer
         self.field = field
-        self.max_length = max_length
+        self.max_length = None if max_length is None else check_count("max_length", max_length, 1)
         self.padding = padding
-        self.pad_to_multiple_of = pad_to_multiple_of
+        self.pad_to_multiple_of = (
+            None if pad_to_multiple_of is None else check_count("pad_to_multiple_of", pad_to_multiple_of, 1)
+        )
         self.padding_side = padding_side
         self.truncation = truncation
         self.dtype = dtype

@@ -11,6 +11,7 @@ from torch import Tensor
 from tokenpipe.collate.base import Collator
 from tokenpipe.ops.indexing import fails, first_set
 from tokenpipe.ops.layout import Layout, check_count, pad
+from tokenpipe.ops.utf8 import row_of
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.device import deliver
 from tokenpipe.tokenizers.request import override
@@ -20,8 +21,8 @@ from tokenpipe.tokenizers.spec import need
 class CTC(Collator):
     """Collates (noisy, clean) pairs for `F.ctc_loss(blank=tokenizer.blank_id)`.
 
-    `spaces` blanks go around each noisy token, so that the clean text has room to be longer. It may also
-    be `{spaces: weight}`: then each batch draws one, and in `eval()` takes the heaviest.
+    `spaces` blanks go around each noisy token, so that the clean text has room to be longer: by default as many as
+    the tokenizer adds, or else 2. With `{spaces: weight}` each batch draws one, and in `eval()` takes the heaviest.
 
     >>> import tokenpipe as tp
     >>> batch = CTC(tp.CharTokenizer.fit(["ab"]), spaces=1)([("a", "ab")])
@@ -32,22 +33,23 @@ class CTC(Collator):
     def __init__(
         self,
         tokenizer: Tokenizer,
-        spaces: int | Mapping[int, float] | Collection[int] = 2,
+        spaces: int | Mapping[int, float] | Collection[int] | None = None,
         *,
         ignore_index: int = -100,
         **options: Any,
     ) -> None:
         if options.pop("padding_side", None) not in ("right", None):
             raise ValueError("F.ctc_loss reads each row from its start, so CTC pads on the right.")
+        # To cut an input but not its target would teach a model to make text up.
+        options["truncation"] = options.get("truncation") or "error"
         super().__init__(tokenizer, padding_side="right", **options)
+        spaces = (tokenizer._request.spaces or 2) if spaces is None else spaces
         need(tokenizer.blank_id, "blank", "CTC")
         choices = spaces if isinstance(spaces, Collection) else [spaces]
         weights = choices if isinstance(choices, Mapping) else dict.fromkeys(choices, 1.0)
-        for choice in weights:
-            check_count("spaces", choice, 0)
         if not (all(0 <= weight < math.inf for weight in weights.values()) and any(weights.values())):
             raise ValueError(f"The weights of spaces must be finite, none negative and not all zero: {spaces!r}")
-        self.spaces = list(map(operator.index, weights))
+        self.spaces = [check_count("spaces", choice, 0) for choice in weights]
         self.weights = list(map(float, weights.values()))
         self.ignore_index = operator.index(ignore_index)
 
@@ -59,6 +61,11 @@ class CTC(Collator):
         inputs = tokenizer._assemble(noisy, None, request)
         whole = Layout(None, "longest", None, "right", "none", torch.int64, request.layout.max_batch_tokens)
         targets, real = pad(clean, whole, self.ignore_index, torch.int64)
+
+        unknown = tokenizer.unk_id
+        special = tokenizer._decoder.is_special(clean.values) & (clean.values != (-1 if unknown is None else unknown))
+        if fails(special):
+            raise ValueError(f"Row {row_of(first_set(special), clean.offsets)} has a special token in its clean text.")
 
         # Two equal tokens in a row need a blank between them.
         needed = clean.lengths() + ((targets[:, 1:] == targets[:, :-1]) & real[:, 1:]).sum(1)

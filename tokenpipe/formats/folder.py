@@ -1,22 +1,74 @@
 """A saved tokenizer's folder, which it may share with a model."""
 
 import errno
+import re
+import warnings
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from tokenpipe.files import StrPath, read_json, replacing
-from tokenpipe.formats.description import Description, from_plain, to_json
+from tokenpipe.formats.description import Description, from_plain
+from tokenpipe.formats.hugging_face import read_hugging_face, refusing
+from tokenpipe.formats.tokenizer_json import with_added_tokens
 
 OWN_FILE = "tokenpipe.json"
+STANDARD_FILE = "tokenizer.json"
+_SOMETIMES_WRITTEN = ["vocab.txt", "merges.txt"]
+_OTHER_FILES = [
+    *["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "config.json"],
+    *["vocab.json", *_SOMETIMES_WRITTEN],
+]
 
 
-def write_folder(description: Description, folder: StrPath) -> None:
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    with replacing(Path(folder, OWN_FILE)) as temporary:
-        temporary.write_bytes(to_json(description))
+def write_folder(files: Mapping[str, bytes], folder: StrPath) -> None:
+    """All files are written in full before any replaces an old one, and ours goes last."""
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    stale = set(_SOMETIMES_WRITTEN) - set(files) if (folder / OWN_FILE).exists() else set()
+    with ExitStack() as stack:
+        for name in sorted(files, key=lambda name: name != OWN_FILE):
+            stack.enter_context(replacing(folder / name)).write_bytes(files[name])
+    for name in stale:
+        (folder / name).unlink(missing_ok=True)
 
 
-def read_folder(source: StrPath) -> Description:
-    path = Path(source) if Path(source).is_file() else Path(source, OWN_FILE)
-    if not path.is_file():
-        raise FileNotFoundError(errno.ENOENT, "No saved tokenizer", str(path))
-    return from_plain(read_json(path), path)
+def read_source(source: StrPath, revision: str | None) -> Description:
+    """From a folder, a file in one, or the name of a model on the Hugging Face hub."""
+    path = Path(source)
+    if not path.exists():
+        path = _download(source, revision)
+    if path.is_file():
+        if path.name == OWN_FILE:
+            return from_plain(read_json(path), path)
+        return read_hugging_face(path.parent, path)
+    standard = path / STANDARD_FILE if (path / STANDARD_FILE).is_file() else None
+    if not (path / OWN_FILE).is_file():
+        return read_hugging_face(path, standard)
+    description = from_plain(read_json(path / OWN_FILE), path / OWN_FILE)
+    if standard and not _has_the_tokens(standard, description):
+        message = f"{standard} no longer has the vocabulary in {OWN_FILE}, which is used. To use it, pass that file."
+        warnings.warn(message, stacklevel=3)
+    return description
+
+
+def _has_the_tokens(standard: Path, description: Description) -> bool:
+    """Another library may have saved over its own files, and left ours."""
+    try:
+        with refusing(standard):
+            data = read_json(standard)
+            tokens, _ = with_added_tokens(data["model"]["vocab"], data["added_tokens"])
+            return len(tokens) <= len(description.tokens) and {*tokens, None} == {*description.tokens, None}
+    except ValueError:
+        return False
+
+
+def _download(name: StrPath, revision: str | None) -> Path:
+    if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)):
+        raise FileNotFoundError(errno.ENOENT, "No saved tokenizer", str(name))
+    from huggingface_hub import snapshot_download  # slow to import
+
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=[OWN_FILE, STANDARD_FILE, *_OTHER_FILES]))
+    except Exception as error:  # the hub's client has error classes of its own
+        raise OSError(f"{name!r} is not a folder here, and the Hugging Face hub did not give it: {error}") from error

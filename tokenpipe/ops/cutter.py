@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tokenpipe.ops import indexing, stage, utf8
 from tokenpipe.ops.indexing import arange_like, extend, marks, offsets_of, owners, positions, sum_into
-from tokenpipe.ops.lookup import Lookup, chunks_at_each_byte
+from tokenpipe.ops.lookup import LongestMatch, chunks_at_each_byte
 from tokenpipe.ragged import Ragged
 from tokenpipe.tables import literals
 
@@ -27,13 +27,13 @@ class Cuts(NamedTuple):
 
 class Cutter(stage.Stage):
     def __init__(self, table: literals.LiteralSet) -> None:
-        super().__init__(table.ids, table.flags, table.sizes, table.opens, table.neighbours)
+        super().__init__(table.ids, table.flags, table.opens, table.neighbours)
         self.literals = table
-        self.lookup = Lookup(table.lexicon)
+        self.longest = LongestMatch(table.prefixes)
 
     def forward(self, text: Ragged) -> tuple[Ragged, Cuts]:
         size = text.values.size(0)
-        ids, flags, _, _, neighbours = self.tables_beside(text.values)
+        ids, flags, _, neighbours = self.tables_beside(text.values)
         row_of_byte = owners(text.offsets, size)
         numbers, starts, ends = self._find(text, row_of_byte)
         if neighbours.size(0) > 0:
@@ -51,19 +51,12 @@ class Cutter(stage.Stage):
         return Ragged(text.values[sources], bounds), Cuts(ids[numbers].long(), starts, ends, rows, offsets, sources)
 
     def _find(self, text: Ragged, row_of_byte: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        _, _, sizes, opens, _ = self.tables_beside(text.values)
+        opens = self.tables_beside(text.values)[2]
         starts = positions(opens[text.values.long()] != 0)
         room = text.offsets[row_of_byte[starts] + 1] - starts
-        chunks = chunks_at_each_byte(text.values)
-        numbers, ends = torch.full_like(starts, stage.UNKNOWN), starts
-        for index in range(sizes.size(0)):
-            tried = torch.where((numbers == stage.UNKNOWN) & (sizes[index] <= room), sizes[index], 0)
-            found = self.lookup(chunks, starts, tried)
-            numbers = torch.maximum(numbers, found)
-            ends = torch.where(found == stage.UNKNOWN, ends, starts + tried)
-
+        numbers, sizes = self.longest(chunks_at_each_byte(text.values), starts, room)
         matches = positions(numbers != stage.UNKNOWN)
-        numbers, starts, ends = numbers[matches], starts[matches], ends[matches]
+        numbers, starts, ends = numbers[matches], starts[matches], (starts + sizes)[matches]
         following = offsets_of(marks(starts, text.values.size(0)))[ends]
         winners = positions(indexing.reachable(following, arange_like(starts) == 0, 31))
         return numbers[winners], starts[winners], ends[winners]
@@ -78,11 +71,11 @@ def _apply_flags(
     before = torch.where(row_starts[starts], 0, kinds[starts - 1])
     after = torch.where(row_starts[ends], 0, kinds[ends])
     in_word = (before == literals.WORD) | (after == literals.WORD)
-    kept = positions(~in_word | (flags & literals.SINGLE_WORD == 0))
+    kept = positions(~in_word | ((flags & literals.SINGLE_WORD) == 0))
 
     run_starts, run_ends = indexing.run_bounds(kinds == literals.SPACE, row_starts)
-    lstrip = (flags & literals.LSTRIP != 0) & (before == literals.SPACE)
-    rstrip = (flags & literals.RSTRIP != 0) & (after == literals.SPACE)
+    lstrip = ((flags & literals.LSTRIP) != 0) & (before == literals.SPACE)
+    rstrip = ((flags & literals.RSTRIP) != 0) & (after == literals.SPACE)
     following = extend(starts[kept], 0, 1, text.values.size(0))[1:]
     new_ends = torch.minimum(torch.where(rstrip, run_ends[ends], ends)[kept], following)
     new_starts = torch.where(lstrip, run_starts[starts - 1], starts)[kept]

@@ -1,6 +1,6 @@
 """From ids back to bytes. A token has one spelling at the start of a row, and one anywhere else."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from torch import Tensor
@@ -13,25 +13,24 @@ from tokenpipe.ragged import Ragged, join_bytes
 
 
 class Decoder(Stage):
-    def __init__(
-        self, first: Sequence[bytes | None], later: Sequence[bytes | None], special_ids: Collection[int]
-    ) -> None:
+    def __init__(self, first: Sequence[bytes], later: Sequence[bytes], used: list[bool], special: list[bool]) -> None:
+        """All four are by id."""
         spellings = first if later is first else [*first, *later]
-        used = np.array([spelling is not None for spelling in first] + [False])
-        special = np.zeros_like(used)
-        special[list(special_ids)] = True
-        super().__init__(*join_bytes([spelling or b"" for spelling in spellings]), used, special)
+        super().__init__(*join_bytes(spellings), np.array([*used, False]), np.array(special, bool))
         self.later_start = len(spellings) - len(first)
 
     def forward(self, ids: Ragged, skip_special_tokens: bool) -> Ragged:
-        pool, offsets, _, special = self.tables_beside(ids.values)
+        pool, offsets, _, _ = self.tables_beside(ids.values)
         self.check(ids)
         if skip_special_tokens:
-            ids = keep(ids, ~special[ids.values])
+            ids = keep(ids, ~self.is_special(ids.values))
         spellings = ids.values + self.later_start * ~_opens_row(ids)
         starts = offsets[spellings]
         tokens, ranks, token_offsets = expand(offsets[spellings + 1] - starts)
         return Ragged(pool[starts[tokens] + ranks], token_offsets[ids.offsets])
+
+    def is_special(self, ids: Tensor) -> Tensor:
+        return self.tables_beside(ids)[3][ids.long()]
 
     def check(self, ids: Ragged) -> None:
         """Refuse an id that has no token."""

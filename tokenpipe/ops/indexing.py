@@ -52,9 +52,13 @@ def max_into(values: Tensor, slots: Tensor, size: int, floor: int) -> Tensor:
     return values.new_full([size], floor).scatter_reduce(0, slots, values, "amax")
 
 
+def min_into(values: Tensor, slots: Tensor, size: int, ceiling: int) -> Tensor:
+    return values.new_full([size], ceiling).scatter_reduce(0, slots, values, "amin")
+
+
 def run_bounds(inside: Tensor, breaks: Tensor) -> tuple[Tensor, Tensor]:
     """For each position, the start and end of its run. A run ends where `inside` changes or `breaks` is set."""
-    opens = breaks | (inside != extend(inside, 1, 0)[:-1])
+    opens = breaks | (inside.long() != extend(inside.long(), 1, 0, -1)[:-1])
     bounds = extend(positions(opens), 0, 1, inside.size(0))
     runs = opens.cumsum(0)
     return bounds[runs - 1], bounds[runs]

@@ -1,6 +1,7 @@
 """From rows of ids to a matrix: `wrap` adds special tokens and truncates, and `pad` lines the rows up."""
 
-from typing import NamedTuple, Optional
+import operator
+from typing import Any, NamedTuple, Optional
 
 import torch
 from torch import Tensor
@@ -35,15 +36,12 @@ def check_layout(layout: Layout, vocab_size: int) -> None:
     check_choice("padding", layout.padding, ["longest", "max_length"])
     check_choice("padding_side", layout.padding_side, ["right", "left"])
     check_choice("truncation", layout.truncation, ["right", "left", "error", "none"])
-    check_count("max_length", layout.max_length, 1)
-    check_count("pad_to_multiple_of", layout.pad_to_multiple_of, 1)
-    check_count("max_batch_tokens", layout.max_batch_tokens, 1)
     if layout.padding == "max_length" and layout.max_length is None:
         raise ValueError('padding="max_length" needs a max_length.')
     dtypes = [torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64]
     if layout.dtype not in dtypes:
         raise TypeError("dtype must be torch.int64, torch.int32, torch.int16, torch.uint8 or torch.int8.")
-    if vocab_size > 1 << [7, 8, 15, 31, 62][dtypes.index(layout.dtype)]:
+    if vocab_size > (1 << [7, 8, 15, 31, 62][dtypes.index(layout.dtype)]):
         raise ValueError(f"This dtype cannot hold the ids up to {vocab_size - 1}. Choose a wider one.")
 
 
@@ -53,17 +51,19 @@ def check_choice(name: str, value: str, choices: list[str]) -> None:
         raise ValueError(f'{name} must be one of "{listed}", not "{value}".')
 
 
-def check_count(name: str, value: Optional[int], least: int) -> None:
-    if value is not None:
-        if not torch.jit.is_scripting():
-            _check_whole(name, value)
-        if value < least or value >= 1 << 62:
-            raise ValueError(f"{name} must be at least {least}, and below 2**62, not {value}.")
+def check_count(name: str, value: int, least: int) -> int:
+    """The value as a plain int."""
+    if not torch.jit.is_scripting():
+        value = _whole_number(name, value)
+    if value < least or value >= (1 << 62):
+        raise ValueError(f"{name} must be at least {least}, and below 2**62, not {value}.")
+    return value
 
 
-def _check_whole(name: str, value: object) -> None:
+def _whole_number(name: str, value: Any) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    return operator.index(value)
 
 
 def wrap(first: Ragged, second: Optional[Ragged], template: Template, layout: Layout) -> Ragged:
@@ -147,7 +147,7 @@ def padded_width(rows: Ragged, count: int, longest: int, layout: Layout) -> int:
         width = max(width, max_length)
     if multiple is not None:
         width = (width + multiple - 1) // multiple * multiple
-    if count > 0 and width > layout.max_batch_tokens // count:
+    if width > layout.max_batch_tokens // max(count, 1):
         raise ValueError(
             f"A batch of {count} rows by {width} tokens is over max_batch_tokens={layout.max_batch_tokens}. "
             f"The longest is row {int(extend(rows.lengths(), 0, 1).argmax())}, with {longest} tokens. "

@@ -4,15 +4,17 @@ import torch
 from torch import Tensor
 
 from tokenpipe.ops import stage
-from tokenpipe.ops.indexing import expand, extend, sum_into
+from tokenpipe.ops.indexing import expand, extend, max_into, sum_into
+from tokenpipe.ops.utf8 import read_paged
 from tokenpipe.tables import lexicon
+from tokenpipe.tables.prefixes import Prefixes
 
 
 def chunks_at_each_byte(values: Tensor) -> Tensor:
     """The 8 bytes from each position on, as a little-endian int64."""
     chunks = extend(values, 0, 8).long()
     for size in [1, 2, 4]:
-        chunks = chunks[:-size] + chunks[size:] * (1 << 8 * size)
+        chunks = chunks[:-size] + chunks[size:] * (1 << (8 * size))
     return chunks
 
 
@@ -25,12 +27,12 @@ class Lookup(stage.Stage):
     def forward(self, text_chunks: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
         """The id of each span, or UNKNOWN. `text_chunks` is from `chunks_at_each_byte`."""
         buckets, hashes, ids, known_sizes, known_starts, known_chunks = self.tables_beside(starts)
-        spans, indices, _ = expand((sizes + 7 >> 3) * (sizes <= self.longest))
-        keep = torch.tensor([(1 << 8 * size) - 1 for size in range(8)] + [-1], device=starts.device)
+        spans, indices, _ = expand(((sizes + 7) >> 3) * (sizes <= self.longest))
+        keep = torch.tensor([(1 << (8 * size)) - 1 for size in range(8)] + [-1], device=starts.device)
         chunks = text_chunks[starts[spans] + 8 * indices] & keep[(sizes[spans] - 8 * indices).clamp(max=8)]
         wanted = sizes + sum_into(lexicon.mix(chunks, indices, self.seed), spans, sizes.size(0))
 
-        first = buckets[wanted >> lexicon.BUCKET_SHIFT & buckets.size(0) - 2].long()
+        first = buckets[(wanted >> lexicon.BUCKET_SHIFT) & (buckets.size(0) - 2)].long()
         entries = first
         for probe in range(1, self.depth):
             entries = torch.where(hashes[entries] == wanted, entries, first + probe)
@@ -38,3 +40,21 @@ class Lookup(stage.Stage):
         expected = known_chunks[(known_starts[entries][spans] + indices).clamp(0, known_chunks.size(0) - 1)]
         mismatches = sum_into((chunks != expected).long(), spans, sizes.size(0))
         return torch.where((known_sizes[entries] == sizes) & (mismatches == 0), ids[entries].long(), stage.UNKNOWN)
+
+
+class LongestMatch(stage.Stage):
+    def __init__(self, table: Prefixes) -> None:
+        super().__init__(table.longest)
+        self.prefixes = table
+        self.lookup = Lookup(table.lexicon)
+
+    def forward(self, text_chunks: Tensor, starts: Tensor, room: Tensor) -> tuple[Tensor, Tensor]:
+        """The id and size of the longest string at each start that fits its room; or UNKNOWN and 0."""
+        openings = text_chunks[starts]
+        longest = read_paged(self.tables_beside(starts)[0], (openings & 255) * 256 + ((openings >> 8) & 255))
+        owners, ranks, _ = expand(torch.minimum(longest, room))
+        found = self.lookup(text_chunks, starts[owners], ranks + 1)
+        best = max_into(
+            torch.where(found == stage.UNKNOWN, 0, (ranks + 1) * (1 << 32) + found + 1), owners, room.size(0), 0
+        )
+        return (best & 0xFFFFFFFF) - 1, best >> 32

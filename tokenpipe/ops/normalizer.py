@@ -24,7 +24,7 @@ class Normalizer(Stage):
             entries = torch.where(_final_sigmas(text, casing), charmaps.FINAL_SIGMA, entries)
 
         unchanged = entries == 0
-        sizes = (entries & (1 << charmaps.SIZE_BITS) - 1) * utf8.opens_character(values)
+        sizes = (entries & ((1 << charmaps.SIZE_BITS) - 1)) * utf8.opens_character(values)
         starts = torch.where(unchanged, arange_like(values) + pool.size(0), entries >> charmaps.SIZE_BITS)
         sources, ranks, offsets = expand(sizes + unchanged)
         return Ragged(torch.cat([pool, values])[starts[sources] + ranks], offsets[text.offsets]), sources

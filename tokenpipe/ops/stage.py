@@ -28,11 +28,13 @@ class Stage(nn.Module):
     def __init__(self, *tables: np.ndarray) -> None:
         super().__init__()
         self._originals = [torch.from_numpy(table) for table in tables]
-        self._copies = self._originals
+        self._copies = [torch.empty(0, device="cpu")]  # a stand-in that gives TorchScript the type
 
     def tables_beside(self, values: Tensor) -> list[Tensor]:
+        if self._originals[0].device == values.device:
+            return self._originals
         copies = self._copies
-        if copies[0].device != values.device:
+        if copies[0].device != values.device or copies[0].is_floating_point():
             copies = [table.to(values.device) for table in self._originals]
             self._copies = copies
         return copies

@@ -1,12 +1,12 @@
 """Maps from a character to zero or more characters: all that normalising a text takes."""
 
+import unicodedata
 from collections.abc import Mapping
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenpipe.ragged import join_bytes
 from tokenpipe.tables import unicode
 
 LONGEST_REPLACEMENT = 16  # bytes; a kernel copies this many at once
@@ -26,24 +26,33 @@ class CharMap(NamedTuple):
     growth: int  # no text grows by more than this factor
 
 
-def build_charmap(replacements: Mapping[str, str], final_sigma: bool = False) -> CharMap:
-    pool, offsets = join_bytes(["ς".encode(), *map(str.encode, replacements.values())])
-    starts, sizes = offsets[1:-1], np.diff(offsets)[1:]
-    assert sizes.max() <= LONGEST_REPLACEMENT
-    codes = np.fromiter(map(ord, replacements), np.int64)
+def build_charmap(
+    replacements: Mapping[str, str], final_sigma: bool = False, removed: Any = (), spaced: Any = ()
+) -> CharMap:
+    """`removed` and `spaced` list more code points, which may be many: to drop, and to put between spaces."""
+    removed, spaced = np.asarray(removed, np.int64), np.asarray(spaced, np.int64)
+    listed = list(map(str.encode, replacements.values()))
+    with_spaces = np.pad(spaced[:, None], [(0, 0), (1, 1)], constant_values=ord(" ")).astype("<u4")
+    pool = b"".join(["ς".encode(), with_spaces.tobytes().decode("utf-32-le").encode(), *listed])
+    codes = np.concatenate([spaced, np.fromiter(map(ord, replacements), np.int64), removed])
+    sizes = np.concatenate([_utf8_sizes(spaced) + 2, np.fromiter(map(len, listed), np.int64), 0 * removed])
+    assert sizes.max(initial=0) <= LONGEST_REPLACEMENT
     entries = np.zeros(unicode.CODE_POINTS, np.int32)
-    entries[codes] = starts << SIZE_BITS | sizes
+    entries[codes] = ((FINAL_SIGMA + sizes.cumsum() - sizes) << SIZE_BITS) | sizes  # of two for one code, the later
 
-    ascii_results = [replacements.get(chr(code), chr(code)) for code in range(128)]
-    single = np.array([ord(result) if len(result) == 1 else 128 for result in ascii_results])
-    old_sizes = 1 + np.searchsorted([0x80, 0x800, 0x10000], codes, side="right")
+    low = set(removed[removed < 128].tolist())
+    ascii_results = ["" if code in low else replacements.get(chr(code), chr(code)) for code in range(128)]
     return CharMap(
         entries=unicode.paged(entries),
-        pool=np.pad(pool, (0, LONGEST_REPLACEMENT)),
-        of_byte=unicode.ascii_shortcuts(single),
+        pool=np.frombuffer(bytearray(pool + bytes(LONGEST_REPLACEMENT)), np.uint8),
+        of_byte=unicode.ascii_shortcuts(np.array([ord(new) if len(new) == 1 else 128 for new in ascii_results])),
         casing=_casing() if final_sigma else np.zeros(0, np.int32),
-        growth=max(1, int(np.ceil(sizes / old_sizes).max())),
+        growth=int(np.ceil(sizes / _utf8_sizes(codes)).max(initial=1)),
     )
+
+
+def _utf8_sizes(codes: np.ndarray) -> np.ndarray:
+    return 1 + np.searchsorted([0x80, 0x800, 0x10000], codes, side="right")
 
 
 def _casing() -> np.ndarray:
@@ -55,3 +64,24 @@ def _casing() -> np.ndarray:
 def lowercase(without: str = "") -> CharMap:
     """`str.lower`, which then drops the characters in `without`."""
     return build_charmap(unicode.mapping("python", "lower") | dict.fromkeys(without, ""), final_sigma=True)
+
+
+@cache
+def bert(clean_text: bool, split_cjk: bool, strip_accents: bool, lowercase: bool) -> CharMap:
+    """The four steps of `tokenizers`' BertNormalizer, which lower-cases one character at a time."""
+
+    def codes(name: str, wanted: bool) -> np.ndarray:
+        return np.flatnonzero(unicode.members("tokenizers", name) & wanted)
+
+    replacements = dict.fromkeys(map(chr, codes("space", clean_text)), " ")
+    if strip_accents:
+        hangul = {char: unicodedata.normalize("NFD", char) for char in map(chr, range(0xAC00, 0xD7A4))}
+        replacements = unicode.mapping("tokenizers", "unaccented") | hangul | replacements
+    if lowercase:
+        lower = unicode.mapping("tokenizers", "lower")
+        table = str.maketrans(lower)
+        replacements = lower | {char: new.translate(table) for char, new in replacements.items()}
+    cjk = unicode.members("tokenizers", "cjk") & split_cjk
+    replacements = {char: f" {new} " if cjk[ord(char)] else new for char, new in replacements.items()}
+    removed = np.concatenate([codes("control", clean_text), codes("accent", strip_accents)])
+    return build_charmap(replacements, removed=removed, spaced=np.flatnonzero(cjk))

@@ -10,6 +10,7 @@ from tokenpipe.tables import unicode
 WORD = 0  # a run of these is one piece
 GAP = 1  # between pieces
 SOLO = 2  # a piece by itself
+RUN = 3  # like WORD, but apart from it
 
 
 class Classes(NamedTuple):
@@ -55,3 +56,9 @@ def basic_english() -> Classes:
 @cache
 def caption() -> Classes:
     return _classes(~unicode.members("python", "word"), solos=".,")
+
+
+@cache
+def bert() -> Classes:
+    space, punctuation = (unicode.members("tokenizers", name).view(np.int8) for name in ["space", "punctuation"])
+    return build_classes(space * GAP + punctuation * SOLO)

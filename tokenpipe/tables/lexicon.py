@@ -47,7 +47,7 @@ def build_lexicon(ids: Mapping[bytes, int]) -> Lexicon:
 
     for seed in count(1, 0x9E3779B1):
         hashes = sizes + np.add.reduceat(mix_arrays(chunks, indices, seed), starts)
-        buckets = hashes >> BUCKET_SHIFT & bucket_count - 1
+        buckets = (hashes >> BUCKET_SHIFT) & (bucket_count - 1)
         depths = np.bincount(buckets, minlength=bucket_count)
         if depths.max() <= DEEPEST_BUCKET and np.diff(np.sort(hashes)).all():
             break

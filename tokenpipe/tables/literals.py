@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenpipe.tables import unicode
-from tokenpipe.tables.lexicon import Lexicon, build_lexicon
+from tokenpipe.tables.prefixes import Prefixes, build_prefixes
 
 NO_TOKEN = -2  # as an id: the literal only separates its neighbours
 
@@ -28,10 +28,9 @@ class Literal(NamedTuple):
 
 
 class LiteralSet(NamedTuple):
-    lexicon: Lexicon  # text -> the literal's number
+    prefixes: Prefixes  # text -> the literal's number
     ids: np.ndarray  # by number
     flags: np.ndarray
-    sizes: np.ndarray  # the sizes that occur, falling
     opens: np.ndarray  # over bytes: 1 where a literal begins with it
     neighbours: np.ndarray  # paged: SPACE or WORD; empty if no literal has flags
 
@@ -42,16 +41,15 @@ def build_literals(literals: Sequence[Literal]) -> LiteralSet:
     opens[[text[0] for text in numbers]] = 1
     flags = np.array([literal.flags for literal in literals], np.int32)
     return LiteralSet(
-        lexicon=build_lexicon(numbers),
+        prefixes=build_prefixes(numbers),
         ids=np.array([literal.id for literal in literals], np.int32),
         flags=flags,
-        sizes=np.array(sorted(set(map(len, numbers)), reverse=True), np.int64),
         opens=opens,
-        neighbours=_neighbours() if flags.any() else np.zeros(0, np.int32),
+        neighbours=neighbours() if flags.any() else np.zeros(0, np.int32),
     )
 
 
 @cache
-def _neighbours() -> np.ndarray:
+def neighbours() -> np.ndarray:
     space, word = (unicode.members("tokenizers", name).view(np.int8) for name in ["space", "word"])
     return unicode.paged(space * SPACE + word * WORD)

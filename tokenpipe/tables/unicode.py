@@ -44,6 +44,10 @@ def paged(values: np.ndarray) -> np.ndarray:
     return np.concatenate([index, np.frombuffer(b"".join(positions), values.dtype)]).astype(np.int32)
 
 
+def unpaged(table: np.ndarray) -> np.ndarray:
+    return table[table[: CODE_POINTS // PAGE, None] + np.arange(PAGE)].ravel()
+
+
 def ascii_shortcuts(values: np.ndarray) -> np.ndarray:
     """A table over bytes with the value of each ASCII character that fits in one, else DECODE."""
     table = np.full(256, DECODE, np.int8)

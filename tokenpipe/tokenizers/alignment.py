@@ -18,22 +18,34 @@ class Alignment(NamedTuple):
     offsets: Tensor
 
 
-def align(tokens: Tokens, text: Ragged, groups: Optional[Tensor]) -> Alignment:
+class Spans(NamedTuple):
+    """For each token, in characters of the whole text."""
+
+    starts: Tensor
+    ends: Tensor
+    row_starts: Tensor
+
+
+def character_spans(tokens: Tokens, text: Ragged) -> Spans:
+    characters = utf8.character_numbers(text.values)
+    rows = owners(tokens.offsets, tokens.ids.size(0))
+    return Spans(characters[tokens.firsts], characters[tokens.lasts] + 1, characters[text.offsets][rows])
+
+
+def align(tokens: Tokens, spans: Spans, groups: Optional[Tensor]) -> Alignment:
     """Tokens that are still unknown are left out."""
     rows = owners(tokens.offsets, tokens.ids.size(0))
-    characters = utf8.character_numbers(text.values)
-    row_starts = characters[text.offsets][rows]
-    starts, ends = characters[tokens.firsts] - row_starts, characters[tokens.lasts] + 1 - row_starts
+    starts, ends = spans.starts - spans.row_starts, spans.ends - spans.row_starts
     if groups is None:
         opened = offsets_of(tokens.opens_word)
         words, offsets = opened[1:] - 1 - opened[tokens.offsets][rows], tokens.offsets
     else:
-        words, offsets = rows - groups[owners(groups, len(text))[rows]], tokens.offsets[groups]
+        words, offsets = rows - groups[owners(groups, tokens.offsets.size(0) - 1)[rows]], tokens.offsets[groups]
     known = tokens.ids >= 0
     return Alignment(tokens.ids[known], starts[known], ends[known], words[known], offsets_of(known)[offsets])
 
 
-def describe_unknown(tokens: Tokens, text: Ragged, groups: Optional[Tensor]) -> str:
+def describe_unknown(tokens: Tokens, text: Ragged, row: int) -> str:
     """The message for the first unknown token."""
     index = first_set(tokens.ids < 0)
     start, end = int(tokens.firsts[index]), int(tokens.lasts[index]) + 1
@@ -43,7 +55,6 @@ def describe_unknown(tokens: Tokens, text: Ragged, groups: Optional[Tensor]) -> 
     while end < inside.size(0) and bool(inside[end]):
         end += 1
     token = utf8.to_string(text.values[start : min(end, start + 200)])
-    row = utf8.row_of(index, tokens.offsets if groups is None else tokens.offsets[groups])
     return (
         f"Row {row} has the token '{token}', which is not in the vocabulary (or is a special token). "
         'Add it, or choose on_unknown="drop", or "unk" with an unk_token.'

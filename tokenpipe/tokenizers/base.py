@@ -1,24 +1,30 @@
 """What every tokenizer offers. A family adds its tables, by overriding the `_build_*` methods."""
 
-from typing import Any, Optional, Union
+from typing import TYPE_CHECKING, Any, Optional, Union
 
 import torch
 from torch import Tensor
 
-from tokenpipe.ops import layout, utf8
+from tokenpipe.files import StrPath
+from tokenpipe.formats.components import Components
+from tokenpipe.formats.folder import OWN_FILE, write_folder
+from tokenpipe.ops import layout, stage, utf8
 from tokenpipe.ops.decoder import Decoder, merge_repeats, shorten
 from tokenpipe.ops.encoder import Encoder
+from tokenpipe.ops.indexing import first_set
 from tokenpipe.ops.layout import Template
 from tokenpipe.ops.stage import Tokens
 from tokenpipe.ops.text import admit, pack
 from tokenpipe.ragged import Ragged
 from tokenpipe.tokenizers import batching
-from tokenpipe.tokenizers.alignment import Alignment, align, describe_unknown
+from tokenpipe.tokenizers.alignment import Alignment, Spans, align, character_spans, describe_unknown
 from tokenpipe.tokenizers.device import deliver
-from tokenpipe.tokenizers.request import Request, override
-from tokenpipe.tokenizers.rows import Text, read_ids, read_lengths, read_text, unzip
+from tokenpipe.tokenizers.options import check_names
+from tokenpipe.tokenizers.request import CALL_OPTIONS, Request, override
+from tokenpipe.tokenizers.rows import Text, one_row, read_ids, read_lengths, read_text, unzip
 from tokenpipe.tokenizers.saving import Described
-from tokenpipe.tokenizers.spec import Spec, need
+from tokenpipe.tokenizers.spec import Spec, lacks, need
+from tokenpipe.tokenizers.standard_files import as_transformers, standard_files
 
 
 class Tokenizer(Described):
@@ -37,8 +43,11 @@ class Tokenizer(Described):
     _request: Request
     _template: Template
     _types_pairs: bool  # whether pairs get token_type_ids unasked
-    _encoder: Encoder
-    _decoder: Decoder
+    _pair_types: list[int]  # of each token in the middle of a pair, and then of the rest
+    _meets_unknown: bool  # whether the encoder may leave a token for `on_unknown` to settle
+    if TYPE_CHECKING:
+        _encoder: Encoder
+        _decoder: Decoder
 
     def _build_encoder(self, spec: Spec) -> Encoder:
         raise NotImplementedError
@@ -54,18 +63,18 @@ class Tokenizer(Described):
         """What `decode` puts between tokens."""
         return ""
 
-    def _build_decoder(self, spec: Spec) -> Decoder:
-        first = [None if token is None else token.encode() for token in spec.tokens]
-        joiner = self._joiner(spec).encode()
-        return Decoder(
-            first,
-            [joiner + (token or b"") for token in first] if joiner else first,
-            spec.special_ids.values(),
-        )
+    def _build_decoder(self, spec: Spec, encoder: Encoder) -> Decoder:
+        first, joiner = [(token or "").encode() for token in spec.tokens], self._joiner(spec).encode()
+        return spec.decoder(first, [joiner + token for token in first] if joiner else first)
+
+    def _components(self, spec: Spec) -> Components:
+        """The same steps, for a tokenizer.json."""
+        raise NotImplementedError
 
     def _build(self, spec: Spec) -> dict[str, Any]:
         ids, options = spec.role_ids, spec.options
         opening, middle, closing, _ = self._build_template(spec)
+        encoder = self._build_encoder(spec)
         return {f"{role}_id": token_id for role, token_id in ids.items()} | {
             "pad_id": ids["eos"] if ids["pad"] is None else ids["pad"],
             "vocab_size": len(spec.vocab),
@@ -73,11 +82,10 @@ class Tokenizer(Described):
             "_request": options.request(len(spec.vocab)),
             "_template": Template(opening * options.add_bos, middle, closing * options.add_eos),
             "_types_pairs": False,
-            "_encoder": self._build_encoder(spec),
-            "_decoder": self._build_decoder(spec),
-            # The types that TorchScript cannot tell from the values.
-            "__annotations__": {"_request": Request, "_template": Template}
-            | {f"{role}_id": Optional[int] for role in ids},
+            "_pair_types": [0] * len(middle) + [1],
+            "_meets_unknown": spec.on_unknown != "unk",
+            "_encoder": encoder,
+            "_decoder": self._build_decoder(spec, encoder),
         }
 
     def forward(
@@ -97,12 +105,21 @@ class Tokenizer(Described):
         return_token_type_ids: Optional[bool] = None,
     ) -> dict[str, Tensor]:
         """A padded batch. Pass the options by name; None means the tokenizer's own setting."""
-        # fmt: off
         request = override(
-            self._request, self.vocab_size, max_length, padding, pad_to_multiple_of, padding_side, truncation,
-            dtype, add_special_tokens, spaces, return_offsets, return_special_tokens_mask, return_token_type_ids,
+            self._request,
+            self.vocab_size,
+            max_length,
+            padding,
+            pad_to_multiple_of,
+            padding_side,
+            truncation,
+            dtype,
+            add_special_tokens,
+            spaces,
+            return_offsets,
+            return_special_tokens_mask,
+            return_token_type_ids,
         )
-        # fmt: on
         device = self._device()
         first, second = self._read(texts, pairs, device)
         return deliver(self._batch(first, second, request), device)
@@ -127,12 +144,21 @@ class Tokenizer(Described):
         return_token_type_ids: Optional[bool] = None,
     ) -> dict[str, Tensor]:
         """`forward` for the two tensors of a `Ragged` text."""
-        # fmt: off
         request = override(
-            self._request, self.vocab_size, max_length, padding, pad_to_multiple_of, padding_side, truncation,
-            dtype, add_special_tokens, spaces, return_offsets, return_special_tokens_mask, return_token_type_ids,
+            self._request,
+            self.vocab_size,
+            max_length,
+            padding,
+            pad_to_multiple_of,
+            padding_side,
+            truncation,
+            dtype,
+            add_special_tokens,
+            spaces,
+            return_offsets,
+            return_special_tokens_mask,
+            return_token_type_ids,
         )
-        # fmt: on
         device = self._device()
         first = Text(admit(Ragged(values, offsets), device), None)
         second: Optional[Text] = None
@@ -185,6 +211,14 @@ class Tokenizer(Described):
             rows = Ragged(ids.flatten().long(), torch.arange(ids.size(0) + 1, device=ids.device) * ids.size(1))
         return self._decode(rows if lengths is None else shorten(rows, lengths), skip_special_tokens, collapse)
 
+    def save_pretrained(self, folder: StrPath) -> None:
+        """Write the files for `tp.from_pretrained`, and for `AutoTokenizer`. Other files in the folder stay."""
+        write_folder(standard_files(self) | {OWN_FILE: self._saved()}, folder)
+
+    def to_transformers(self) -> Any:
+        """The equal tokenizer of transformers (extra `hf`)."""
+        return as_transformers(self)
+
     def _decode(self, ids: Ragged, skip_special_tokens: bool, collapse: bool) -> list[str]:
         text = self._decoder(merge_repeats(ids) if collapse else ids, skip_special_tokens or collapse)
         bounds: list[int] = text.offsets.tolist()
@@ -204,10 +238,12 @@ class Tokenizer(Described):
         ids = self._encoder.encode(rows) if torch.jit.is_scripting() else self._encoder_for(text).encode(rows)
         if groups is not None:
             ids = Ragged(ids.values, ids.offsets[groups])
-        if self.on_unknown == "unk" or not layout.holds_negative(ids):
+        if not (self._meets_unknown and layout.holds_negative(ids)):
             return ids
         if self.on_unknown == "error":
-            raise ValueError(describe_unknown(self._tokens(text), rows, groups))
+            row = utf8.row_of(first_set(ids.values < 0), ids.offsets)
+            alone = one_row(text, row)  # to find the token takes the definition, and far more memory
+            raise ValueError(describe_unknown(self._tokens(alone), alone.rows, row))
         return layout.keep(ids, ids.values >= 0)
 
     def _tokens(self, text: Text) -> Tokens:
@@ -216,7 +252,12 @@ class Tokenizer(Described):
         return self._encoder(text.rows)
 
     def _align(self, text: Text) -> Alignment:
-        return align(self._tokens(text), text.rows, text.groups)
+        tokens = self._tokens(text)
+        spans = self._trim(text.rows.values, tokens.ids, character_spans(tokens, text.rows))
+        return align(tokens, spans, text.groups)
+
+    def _trim(self, values: Tensor, ids: Tensor, spans: Spans) -> Spans:
+        return spans
 
     def _encoder_for(self, text: Text) -> Encoder:
         if text.groups is None:
@@ -229,9 +270,10 @@ class Tokenizer(Described):
         template = self._template
         if not request.add_special_tokens:
             return Template(template.opening[:0], template.middle[:0], template.closing[:0], True)
-        if -1 in template.opening or -1 in template.closing:
-            role = "bos" if -1 in template.opening else "eos"
-            need(None, role, f"Unless add_{role}=False, a row")
+        if stage.UNKNOWN in template.opening:
+            raise ValueError(lacks("bos", "Unless add_bos=False, a row"))
+        if stage.UNKNOWN in template.closing:
+            raise ValueError(lacks("eos", "Unless add_eos=False, a row"))
         return template
 
     def _assemble(self, first: Ragged, second: Optional[Ragged], request: Request) -> Ragged:
@@ -241,6 +283,7 @@ class Tokenizer(Described):
         return batching.assemble(first, second, self._template_for(request), blank, request)
 
     def _unpadded(self, texts: Any, pairs: Any, options: dict[str, Any]) -> Ragged:
+        check_names(options, CALL_OPTIONS)
         request = override(self._request, self.vocab_size, **options)
         first, second = self._read(texts, pairs, self._device())
         return self._assemble(self._ids(first), second and self._ids(second), request)
@@ -254,7 +297,9 @@ class Tokenizer(Described):
         batch = self._pad(self._assemble(a, b, request), request)
         typed = request.return_token_type_ids
         if (self._types_pairs and b is not None) if typed is None else typed:
-            batch["token_type_ids"] = batching.token_type_ids(a, b, self._template_for(request), request)
+            batch["token_type_ids"] = batching.token_type_ids(
+                a, b, self._template_for(request), self._pair_types, request
+            )
         if request.return_special_tokens_mask:
             batch["special_tokens_mask"] = batching.special_tokens_mask(a, b, self._template_for(request), request)
         if request.return_offsets:

@@ -16,17 +16,20 @@ def assemble(first: Ragged, second: Optional[Ragged], template: Template, blank:
     if request.spaces > 0:
         size = first.values.size(0) + len(first) + (0 if second is None else second.values.size(0) + len(first))
         if size > request.layout.max_batch_tokens // (request.spaces + 1):
-            raise ValueError(f"With spaces={request.spaces}, these rows are over max_batch_tokens.")
+            raise ValueError(f"With spaces={request.spaces}, these rows are over max_batch_tokens before they are cut.")
         first = interleave(first, blank, request.spaces)
         second = None if second is None else interleave(second, blank, request.spaces)
     return wrap(first, second, template, request.layout)
 
 
-def token_type_ids(first: Ragged, second: Optional[Ragged], template: Template, request: Request) -> Tensor:
-    """1 on the second text of a pair and on what closes it."""
-    marked = _filled(template, 0, 0 if second is None else 1)
+def token_type_ids(
+    first: Ragged, second: Optional[Ragged], template: Template, types: list[int], request: Request
+) -> Tensor:
+    """`types` are those of the tokens in the middle of a pair, and then that of all that follows."""
+    closing = [0 if second is None else types[-1]] * len(template.closing)
+    marked = Template([0] * len(template.opening), types[: len(template.middle)], closing, True)
     first = _constant(first, 0, request.spaces)
-    second = None if second is None else _constant(second, 1, request.spaces)
+    second = None if second is None else _constant(second, types[-1], request.spaces)
     return pad(wrap(first, second, marked, request.layout), request.layout, 0, request.layout.dtype)[0]
 
 
@@ -62,16 +65,13 @@ def _lay_out(
     dtype: torch.dtype,
 ) -> Tensor:
     """A value per token as a matrix, with `filler` wherever the ids have something added."""
-    rows = assemble(first, second, _filled(template, filler, filler), filler, request)
+    rows = assemble(first, second, _filled(template, filler), filler, request)
     return pad(rows, request.layout, filler, dtype)[0]
 
 
-def _filled(template: Template, value: int, closing: int) -> Template:
+def _filled(template: Template, value: int) -> Template:
     return Template(
-        [value] * len(template.opening),
-        [value] * len(template.middle),
-        [closing] * len(template.closing),
-        True,
+        [value] * len(template.opening), [value] * len(template.middle), [value] * len(template.closing), True
     )
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tokenpipe.formats import components
+from tokenpipe.formats.components import Components
 from tokenpipe.ops.characters import Characters
 from tokenpipe.ops.encoder import Encoder
 from tokenpipe.ops.layout import Template
@@ -58,7 +60,12 @@ class CharTokenizer(Tokenizer):
 
     def _build_encoder(self, spec: Spec) -> Encoder:
         model = Characters(build_alphabet(spec.ordinary_ids(), spec.unknown_id), len(spec.vocab))
-        return Encoder(model, charmaps.lowercase() if spec.options.lowercase else None, spec.special_literals())
+        return spec.encoder(model, charmaps.lowercase() if spec.options.lowercase else None)
 
     def _build_template(self, spec: Spec) -> Template:
         return Template(spec.needed("bos", "cls"), spec.optional("sep", "eos"), spec.needed("eos", "sep"))
+
+    def _components(self, spec: Spec) -> Components:
+        normalizers = components.lowercase() if spec.options.lowercase else []
+        split = components.find_all(components.EACH_CHARACTER)
+        return Components(normalizers, [split], components.word_level(spec.unknown_token), components.FUSE)

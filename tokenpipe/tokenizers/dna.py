@@ -1,23 +1,25 @@
 """One token a base."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from tokenpipe.formats.components import EACH_CHARACTER, Components
+from tokenpipe.formats.roles import usual_token
 from tokenpipe.ops.encoder import Encoder
 from tokenpipe.ops.layout import Template
 from tokenpipe.ops.strands import OtherStrand
 from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.base import Tokenizer
-from tokenpipe.tokenizers.letters import LetterOptions, letter_ids, letter_model
+from tokenpipe.tokenizers.letters import LetterOptions, letter_components, letter_ids, letter_model
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.vocab import VocabLike, as_vocab
 
 RESERVED = "[RESERVED]"
 SPECIAL_TOKENS = ["[CLS]", "[SEP]", "[BOS]", "[MASK]", "[PAD]", RESERVED, "[UNK]"]
-COMPLEMENTS = dict(zip("ACGTURYKMBVDHSWN-.acgturykmbvdhswn", "TGCAAYRMKVBHDSWN-.tgcaayrmkvbhdswn", strict=True))
+COMPLEMENTS = dict(zip("ACGTURYKMBVDHSWNXacgturykmbvdhswnx", "TGCAAYRMKVBHDSWNXtgcaayrmkvbhdswnx", strict=True))
 
 
 class DNATokenizer(Tokenizer):
@@ -31,7 +33,8 @@ class DNATokenizer(Tokenizer):
     options_class = LetterOptions
 
     complement_map: dict[int, int]  # empty unless the alphabet is of nucleotides
-    _other_strand: OtherStrand
+    if TYPE_CHECKING:
+        _other_strand: OtherStrand
 
     def __init__(self, vocab: VocabLike | None = None, *, alphabet: str | None = None, **options: Any) -> None:
         if vocab is None:
@@ -42,7 +45,7 @@ class DNATokenizer(Tokenizer):
         elif alphabet is not None:
             raise ValueError("Give a vocab or an alphabet, not both.")
         vocab = as_vocab(vocab)
-        if "[SEP]" in vocab and "[EOS]" not in vocab:
+        if "[SEP]" in vocab and usual_token("eos", vocab) is None:
             options.setdefault("eos_token", "[SEP]")
         if RESERVED in vocab:
             options["specials"] = list(dict.fromkeys([RESERVED, *LetterOptions.of(options).specials]))
@@ -70,9 +73,11 @@ class DNATokenizer(Tokenizer):
         """
         if len(self.complement_map) == 0:
             raise ValueError("This alphabet is not one of nucleotides, so it has no complement.")
-        if not torch.jit.is_scripting():  # noqa: SIM102
-            if isinstance(batch, Tensor):
+        if not torch.jit.is_scripting():
+            if isinstance(batch, Tensor) and batch.dim() > 0:
                 return self._other_strand(batch)[0]
+            if not isinstance(batch, dict):
+                raise TypeError(f"reverse_complement takes a batch or a tensor of ids, not {batch!r:.60}.")
         ids, sources = self._other_strand(batch["input_ids"])
         result = {"input_ids": ids}
         for name, tensor in batch.items():
@@ -88,15 +93,16 @@ class DNATokenizer(Tokenizer):
         complements = _complement_map(spec)
         stand_ins = {spec.role_ids[role] for role in ["unk", "mask", "blank"]}
         fixed_ids = set(spec.special_ids.values()) - stand_ins
-        built = super()._build(spec)
-        built["__annotations__"]["complement_map"] = dict[int, int]
-        return built | {
+        return super()._build(spec) | {
             "complement_map": complements,
             "_other_strand": OtherStrand(complements, fixed_ids, len(spec.vocab)),
         }
 
     def _build_encoder(self, spec: Spec) -> Encoder:
-        return Encoder(letter_model(spec), raw=spec.special_literals())
+        return spec.encoder(letter_model(spec))
+
+    def _components(self, spec: Spec) -> Components:
+        return letter_components(spec, EACH_CHARACTER)
 
     def _build_template(self, spec: Spec) -> Template:
         return Template(spec.needed("bos", "cls"), spec.optional("sep", "eos"), spec.needed("eos", "sep"))
@@ -106,11 +112,11 @@ def _complement_map(spec: Spec) -> dict[int, int]:
     ids = letter_ids(spec)
     partners = COMPLEMENTS | ({"A": "U", "a": "u"} if "T" not in ids else {})
     letters = {letter: token_id for letter, token_id in spec.ordinary_ids().items() if len(letter) == 1}
-    if not all(letter in partners for letter in letters):
+    if any(letter.isalpha() and letter not in partners for letter in letters):
         return {}
     # A code whose partner the alphabet lacks, such as R without Y, has an unknown one.
     unknown = spec.role_ids["unk"]
-    pairs = {token_id: ids.get(partners[letter], unknown) for letter, token_id in letters.items()}
+    pairs = {token_id: ids.get(partners.get(letter, letter), unknown) for letter, token_id in letters.items()}
     if None in pairs.values():
         return {}
     return {token_id: token_id for token_id in range(len(spec.vocab))} | pairs  # type: ignore[return-value]

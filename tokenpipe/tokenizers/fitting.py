@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tokenpipe.formats.roles import ROLES
 from tokenpipe.ops.layout import check_count
 from tokenpipe.ops.utf8 import to_string
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.rows import Text, check_rows, read_text
-from tokenpipe.tokenizers.spec import ROLES
 from tokenpipe.vocab import Vocab
 
 Family = TypeVar("Family", bound=Tokenizer)
@@ -36,12 +36,12 @@ def with_named_tokens(tokens: Iterable[str], options: dict[str, Any]) -> list[st
     return list(dict.fromkeys([*tokens, *named, *Options.of({"specials": options.get("specials", ())}).specials]))
 
 
-def trained(untrained: Family, tokens: Iterable[str]) -> Family:
+def trained(untrained: Family, tokens: Iterable[str], **learnt: Any) -> Family:
     """`untrained`, with this vocabulary. A repeated token counts where it comes first."""
     vocab = Vocab(list(dict.fromkeys(tokens)))
     unknown = untrained._spec.options.unk_token
     vocab.set_default_index(None if unknown is None else vocab[unknown])
-    untrained._configure(vocab, vars(untrained._spec.options))
+    untrained._configure(vocab, vars(untrained._spec.options) | learnt)
     return untrained
 
 

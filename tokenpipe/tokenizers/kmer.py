@@ -4,13 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tokenpipe.formats.components import EACH_CHARACTER, Components
 from tokenpipe.ops.encoder import Encoder
 from tokenpipe.ops.kmers import Kmers
 from tokenpipe.ops.layout import Template
 from tokenpipe.tables.alphabets import build_kmers, every_kmer
 from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.base import Tokenizer
-from tokenpipe.tokenizers.letters import LetterOptions, letter_model
+from tokenpipe.tokenizers.letters import LetterOptions, letter_components, letter_model
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.vocab import VocabLike
 
@@ -26,6 +27,8 @@ class KmerOptions(LetterOptions):
         super().__post_init__()
         if not 1 <= self.k <= LARGEST_K:
             raise ValueError(f"k must be from 1 to {LARGEST_K}, not {self.k}.")
+        if self.ambiguous in ("A", "C", "G", "T"):
+            raise ValueError('For k-mers, ambiguous cannot be a base. Use "N".')
         if self.stride not in (None, 1, self.k):
             raise ValueError(f"stride must be 1 (overlapping k-mers) or k (side by side), not {self.stride}.")
 
@@ -59,8 +62,10 @@ class KmerTokenizer(Tokenizer):
         super().__init__(vocab, **options)
 
     @classmethod
-    def fit(cls, texts: Iterable[str], specials: Sequence[str] = (), **options: Any) -> "KmerTokenizer":
-        """`KmerTokenizer(specials=specials, **options)`: every k-mer has its id, so `texts` are not read."""
+    def fit(
+        cls, texts: Iterable[str], min_freq: int = 1, specials: Sequence[str] = (), **options: Any
+    ) -> "KmerTokenizer":
+        """`KmerTokenizer(specials=specials, **options)`: every k-mer has its id, so nothing is counted."""
         return cls(specials=specials, **options)
 
     def _joiner(self, spec: Spec) -> str:
@@ -72,7 +77,13 @@ class KmerTokenizer(Tokenizer):
             raise ValueError(f"The vocabulary has no k-mer of k={options.k} bases. Pass the k that it was made for.")
         tables = build_kmers(ids, spec.unknown_id, options.k, options.fold_case)
         model = Kmers(tables, letter_model(spec), options.k, options.overlapping, spec.unknown_id)
-        return Encoder(model, raw=spec.special_literals())
+        return spec.encoder(model)
+
+    def _components(self, spec: Spec) -> Components:
+        if not spec.options.overlapping:
+            return letter_components(spec, f"[ACGT]{{{spec.options.k}}}|{EACH_CHARACTER}")
+        loss = "stride=1 (it takes only k-mers that are already split by spaces)"
+        return letter_components(spec, r"[^ \t-\r]+")._replace(decoder=None, losses=[loss])
 
     def _build_template(self, spec: Spec) -> Template:
         return Template(spec.needed("cls", "bos"), spec.optional("sep", "eos"), spec.optional("sep"))

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tokenpipe.formats import components
+from tokenpipe.formats.components import Components
 from tokenpipe.ops.characters import Characters
 from tokenpipe.tables.alphabets import build_alphabet
 from tokenpipe.tokenizers.options import Options
@@ -31,3 +33,12 @@ def letter_ids(spec: Spec) -> dict[str, int]:
 
 def letter_model(spec: Spec) -> Characters:
     return Characters(build_alphabet(letter_ids(spec), spec.unknown_id), len(spec.vocab))
+
+
+def letter_components(spec: Spec, expression: str) -> Components:
+    """The tokens are the matches of `expression`, once each letter is spelled as the vocabulary has it."""
+    aliases = dict(zip("acgt", "ACGT", strict=True)) if spec.options.fold_case else {}
+    aliases = {old: new for old, new in aliases.items() if old not in spec.vocab}
+    aliases |= {old: new for old, i in letter_ids(spec).items() if (new := spec.vocab.lookup_token(i)) != old}
+    split, model = components.find_all(expression), components.word_level(spec.unknown_token)
+    return Components(components.replace_all(aliases), [split], model, components.FUSE)

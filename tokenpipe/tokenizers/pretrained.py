@@ -1,29 +1,68 @@
-"""Opening a saved tokenizer, whatever its family."""
+"""Opening a saved tokenizer, or one of transformers', whatever its family."""
 
+import json
 from typing import Any
 
 from tokenpipe.files import StrPath
-from tokenpipe.formats.folder import read_folder
+from tokenpipe.formats.description import Description
+from tokenpipe.formats.folder import read_source
+from tokenpipe.formats.hugging_face import OWN_KEY, ROLE_KEYS, from_hugging_face, refusing
 from tokenpipe.tokenizers.base import Tokenizer
+from tokenpipe.tokenizers.bpe import BPETokenizer
 from tokenpipe.tokenizers.caption import CaptionTokenizer
 from tokenpipe.tokenizers.char import CharTokenizer
 from tokenpipe.tokenizers.dna import DNATokenizer
 from tokenpipe.tokenizers.kmer import KmerTokenizer
+from tokenpipe.tokenizers.options import changed, check_names
 from tokenpipe.tokenizers.saving import vocab_of
 from tokenpipe.tokenizers.word import WordTokenizer
+from tokenpipe.tokenizers.wordpiece import WordPieceTokenizer
 
-_CLASSES: list[type[Tokenizer]] = [WordTokenizer, CaptionTokenizer, CharTokenizer, DNATokenizer, KmerTokenizer]
+_CLASSES: list[type[Tokenizer]] = [
+    WordTokenizer,
+    CaptionTokenizer,
+    CharTokenizer,
+    DNATokenizer,
+    KmerTokenizer,
+    WordPieceTokenizer,
+    BPETokenizer,
+]
 FAMILIES = {family.family: family for family in _CLASSES}
 
 
-def from_pretrained(source: StrPath, **options: Any) -> Tokenizer:
-    """The tokenizer saved in a folder. `options` replace the saved ones."""
-    description = read_folder(source)
+def from_pretrained(source: StrPath, *, revision: str | None = None, **options: Any) -> Any:
+    """The tokenizer in a folder, a tokenizer.json, or a model on the Hugging Face hub (at `revision`).
+
+    `options` replace the saved ones.
+    """
+    return _build(read_source(source, revision), source, options)
+
+
+def from_transformers(tokenizer: Any, **options: Any) -> Any:
+    """The equal of a tokenizer of transformers, or of `tokenizers`."""
+    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    source = type(tokenizer).__name__
+    if not hasattr(backend, "to_str"):
+        raise TypeError(f"{source} is not backed by `tokenizers`. Pass its vocabulary to one of tokenpipe's classes.")
+    config = {}
+    if backend is not tokenizer:
+        names = [
+            *ROLE_KEYS,
+            "padding_side",
+            "truncation_side",
+            "model_max_length",
+            "model_input_names",
+            "chat_template",
+        ]
+        config = {name: getattr(tokenizer, name) for name in names}
+        config |= {key: value for key, value in tokenizer.init_kwargs.items() if key == OWN_KEY}
+    return _build(from_hugging_face(json.loads(backend.to_str()), config, source), source, options)
+
+
+def _build(description: Description, source: object, options: dict[str, Any]) -> Tokenizer:
     if description.family not in FAMILIES:
         raise ValueError(f"{source} holds a tokenizer of the unknown family {description.family!r}. Upgrade tokenpipe.")
     family = FAMILIES[description.family]
-    family.options_class.of(options)  # the caller's mistakes are not the file's
-    try:
-        return family(vocab=vocab_of(description), **description.options | options)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"Cannot open {source}: {error}") from None
+    check_names(options, vars(family.options_class()))
+    with refusing(f"{source} with {options!r:.200}" if options else source):
+        return family(vocab=vocab_of(description), **changed(description.options, options))

@@ -16,6 +16,9 @@ class Request(NamedTuple):
     return_token_type_ids: Optional[bool]
 
 
+CALL_OPTIONS = {*Layout._fields, *Request._fields} - {"layout", "max_batch_tokens"}
+
+
 def override(
     own: Request,
     vocab_size: int,
@@ -42,9 +45,11 @@ def override(
         and dtype is None
     ):
         layout = Layout(
-            layout.max_length if max_length is None else max_length,
+            layout.max_length if max_length is None else check_count("max_length", max_length, 1),
             layout.padding if padding is None else padding,
-            layout.pad_to_multiple_of if pad_to_multiple_of is None else pad_to_multiple_of,
+            layout.pad_to_multiple_of
+            if pad_to_multiple_of is None
+            else check_count("pad_to_multiple_of", pad_to_multiple_of, 1),
             layout.padding_side if padding_side is None else padding_side,
             layout.truncation if truncation is None else truncation,
             layout.dtype if dtype is None else dtype,
@@ -59,11 +64,10 @@ def override(
         and return_token_type_ids is None
     ):
         return own
-    check_count("spaces", spaces, 0)
     return Request(
         layout,
         own.add_special_tokens if add_special_tokens is None else add_special_tokens,
-        own.spaces if spaces is None else spaces,
+        own.spaces if spaces is None else check_count("spaces", spaces, 0),
         own.return_offsets if return_offsets is None else return_offsets,
         own.return_special_tokens_mask if return_special_tokens_mask is None else return_special_tokens_mask,
         own.return_token_type_ids if return_token_type_ids is None else return_token_type_ids,

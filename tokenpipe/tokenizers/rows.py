@@ -18,6 +18,13 @@ class Text(NamedTuple):
     groups: Optional[Tensor] = None
 
 
+def one_row(text: Text, row: int) -> Text:
+    rows, groups = text
+    offsets = rows.offsets[row : row + 2] if groups is None else rows.offsets[groups[row] : groups[row + 1] + 1]
+    alone = Ragged(rows.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+    return Text(alone, None if groups is None else groups[row : row + 2] - groups[row])
+
+
 def as_rows(rows: Any) -> Any:
     """A list or tuple of rows, or a Ragged. A bare string is one row."""
     if isinstance(rows, (list, tuple, Ragged)):
@@ -82,7 +89,7 @@ def read_ids(rows: Any) -> Ragged:
     if isinstance(rows, Ragged):
         rows = checked(rows)
         return Ragged(torch.from_numpy(_id_array(rows.values, "The Ragged")), rows.offsets.cpu())
-    rows = rows.cpu().numpy() if isinstance(rows, Tensor) else rows
+    rows = rows.cpu() if isinstance(rows, Tensor) else rows
     arrays = [_id_array(row, f"Row {number}") for number, row in enumerate(as_rows(rows))]
     return Ragged(torch.from_numpy(np.concatenate([np.zeros(0, np.int64), *arrays])), _offsets(arrays))
 

@@ -1,17 +1,17 @@
 """A module that is built from a description, and saves itself as one: folder, checkpoint and pickle."""
 
+import inspect
 from dataclasses import fields
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tokenpipe.files import StrPath, parse_json
+from tokenpipe.files import parse_json
 from tokenpipe.formats.description import Description, from_plain, to_json
-from tokenpipe.formats.folder import write_folder
 from tokenpipe.tokenizers.device import DeviceModule
-from tokenpipe.tokenizers.options import GUESS, Options
+from tokenpipe.tokenizers.options import GUESS, Options, changed
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.vocab import Vocab, VocabLike, as_vocab
 
@@ -21,12 +21,23 @@ class Described(DeviceModule):
 
     family: ClassVar[str]
     options_class: ClassVar[type[Options]] = Options
-    __jit_ignored_attributes__: ClassVar[list[str]] = ["vocab", "_spec", "_built", "_cache", "specials"]
+    __jit_ignored_attributes__: ClassVar[list[str]] = [
+        "vocab",
+        "_spec",
+        "_built",
+        "_cache",
+        "specials",
+        "added_tokens",
+        "merges",
+        "template",
+        "template_types",
+    ]
 
-    vocab: Vocab
-    _spec: Spec
-    _built: list[str]  # the attributes that derive from the description
-    _cache: dict[str, Any]  # and what does so on demand
+    if TYPE_CHECKING:  # TorchScript reads the annotations that exist at run time, and knows none of these types
+        vocab: Vocab
+        _spec: Spec
+        _built: list[str]  # the attributes that derive from the description
+        _cache: dict[str, Any]  # and what does so on demand
 
     def __init__(self, vocab: VocabLike, **options: Any) -> None:
         super().__init__()
@@ -39,15 +50,18 @@ class Described(DeviceModule):
     def _configure(self, vocab: Vocab, options: dict[str, Any]) -> None:
         spec = Spec(vocab, self.options_class.of(options))
         built = vars(spec.options) | self._build(spec) | {"vocab": vocab, "_spec": spec, "_cache": {}}
+        built["__annotations__"] = _inherited_annotations(type(self))
         # Only now, so that a failure changes nothing. Children go in twice: `_modules` is slow to reach.
+        for name in built.keys() & self._modules.keys():
+            del self._modules[name]
         vars(self).update(built, _built=list(built))
         self._modules.update(
             {name: part.train(self.training) for name, part in built.items() if isinstance(part, nn.Module)}
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.options_class.__dataclass_fields__:
-            self._configure(self.vocab, vars(self._spec.options) | {name: value})
+        if "_spec" in vars(self) and name in vars(self._spec.options):
+            self._configure(self.vocab, changed(vars(self._spec.options), {name: value}))
         elif name in vars(self).get("_built", ()) and not name.startswith("_"):
             raise AttributeError(f"{name} follows from the vocabulary and the options. Set an option instead.")
         else:
@@ -68,15 +82,12 @@ class Described(DeviceModule):
             self._cache["saved"] = to_json(self._describe())
         return self._cache["saved"]
 
-    def save_pretrained(self, folder: StrPath) -> None:
-        """Write the vocabulary and the options, for `tp.from_pretrained`. Other files in the folder stay."""
-        write_folder(self._describe(), folder)
-
     def get_extra_state(self) -> Tensor:
         return torch.from_numpy(np.frombuffer(self._saved(), np.uint8).copy())
 
     def set_extra_state(self, state: Tensor) -> None:
-        saved = state.to("cpu", torch.uint8).numpy().tobytes()
+        # Averaging checkpoints leaves floats that are a hair off.
+        saved = state.cpu().double().round().to(torch.uint8).numpy().tobytes()
         if saved != self._saved():
             self._restore(saved, "The checkpoint's tokenizer state")
         self._leave_meta(state.device)
@@ -95,11 +106,17 @@ class Described(DeviceModule):
     def __repr__(self) -> str:
         options = self._spec.options
         changed = [
-            f", {field.name}={value!r:.60}"
+            f", {field.name}={f'<{len(value)}>' if field.name in ('merges', 'added_tokens') else repr(value)[:60]}"
             for field in fields(options)
             if (value := getattr(options, field.name)) != (None if field.default is GUESS else field.default)
         ]
         return f"{type(self).__name__}(vocab_size={len(self.vocab)}{''.join(changed)})"
+
+
+def _inherited_annotations(cls: type) -> dict[str, Any]:
+    """TorchScript would read only those of the nearest class that has any."""
+    classes = reversed(cls.__mro__[: cls.__mro__.index(Described)])
+    return {name: kind for base in classes for name, kind in inspect.get_annotations(base).items()}
 
 
 def vocab_of(description: Description) -> Vocab:

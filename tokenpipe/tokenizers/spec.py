@@ -1,17 +1,22 @@
 """A vocabulary with its options settled: all that a family needs to build its tables."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Optional
 
+from torch import nn
+
+from tokenpipe.formats.roles import ROLES, usual_token
+from tokenpipe.ops.decoder import Decoder
+from tokenpipe.ops.encoder import Encoder
 from tokenpipe.ops.stage import UNKNOWN
+from tokenpipe.tables.charmaps import CharMap
 from tokenpipe.tables.lexicon import Lexicon, build_lexicon
-from tokenpipe.tables.literals import Literal
+from tokenpipe.tables.literals import LSTRIP, RSTRIP, SINGLE_WORD, Literal
+from tokenpipe.tables.merges import token_bytes
 from tokenpipe.tokenizers.options import GUESS, Options
 from tokenpipe.vocab import Vocab
-
-ROLES = ("pad", "unk", "bos", "eos", "cls", "sep", "mask", "edge", "blank")
-_OTHER_SPELLINGS = {"bos": ["<s>", "<sos>", "<|endoftext|>"], "eos": ["</s>", "<|endoftext|>"]}
 
 
 class Spec:
@@ -21,29 +26,71 @@ class Spec:
         self.tokens = vocab.get_itos()
         self.options: Any = replace(options, **self._guessed_roles(options))
         named = {role: getattr(self.options, f"{role}_token") for role in ROLES}
-        self.role_ids = {role: self._id_of(token, f"{role}_token") for role, token in named.items()}
-        self.special_ids = {
-            token: vocab[token]
-            for token in [*named.values(), *options.specials]
-            if self._id_of(token, "The special token") is not None
+        self.role_ids = {
+            role: None if token is None else self.id_of(token, f"{role}_token") for role, token in named.items()
         }
+
+        # Every special token is an added one, which is found in a text before the model sees it.
+        added = {token.content: token for token in options.added()}
+        for token in [*named.values(), *options.specials]:
+            if token is not None:
+                added[token] = replace(added.get(token, options.special(token)), special=True)
+        self.added_tokens = list(added.values())
+        ids = {token: self.id_of(token, "The added or special token") for token in added}
+        self.special_ids = {token: ids[token] for token in added if added[token].special}
+
         self.on_unknown = options.on_unknown or ("error" if named["unk"] is None else "unk")
-        self.unknown_id = need(self.role_ids["unk"], "unk", 'on_unknown="unk"') if self.on_unknown == "unk" else UNKNOWN
+        keeps = self.on_unknown == "unk"
+        self.unknown_id = need(self.role_ids["unk"], "unk", 'on_unknown="unk"') if keeps else UNKNOWN
+        self.unknown_token = named["unk"] if keeps else None
+
+    def id_of(self, token: str, what: str) -> int:
+        if token not in self.vocab:
+            raise ValueError(f"{what} {token!r} is not in the vocabulary. Add it, or name another token.")
+        return self.vocab[token]
+
+    @cached_property
+    def model_ids(self) -> dict[str, int]:
+        """The vocabulary without the tokens that were appended to it."""
+        ids = self.vocab.get_stoi()
+        for token in self.added_tokens:
+            if not token.in_model:
+                del ids[token.content]
+        return ids
 
     def ordinary_ids(self) -> dict[str, int]:
-        """The tokens that a user's text can be."""
-        ids = self.vocab.get_stoi()
+        """The tokens that a model may find in a user's text."""
+        ids = self.model_ids.copy()
         for token in self.special_ids:
-            del ids[token]
+            ids.pop(token, None)
         return ids
 
     @cached_property
     def lexicon(self) -> Lexicon:
         return build_lexicon({token.encode(): token_id for token, token_id in self.ordinary_ids().items()})
 
-    def special_literals(self) -> list[Literal]:
-        """The special tokens that count in a user's text."""
-        return [Literal(*item) for item in self.special_ids.items()] if self.options.parse_special_tokens else []
+    @cached_property
+    def token_bytes(self) -> list[bytes | None]:
+        """For a byte-level vocabulary."""
+        return token_bytes(self.tokens)
+
+    def encoder(self, model: nn.Module, charmap: CharMap | None = None, separators: Sequence[Literal] = ()) -> Encoder:
+        """The model behind the added tokens, of which the special ones count only with `parse_special_tokens`."""
+        raw: list[Literal] = []
+        normalized = list(separators)
+        for token in self.added_tokens:
+            if self.options.parse_special_tokens or not token.special:
+                flags = LSTRIP * token.lstrip | RSTRIP * token.rstrip | SINGLE_WORD * token.single_word
+                (normalized if token.normalized else raw).append(
+                    Literal(token.content, self.vocab[token.content], flags)
+                )
+        return Encoder(model, charmap, raw, normalized)
+
+    def decoder(self, first: Sequence[bytes], later: Sequence[bytes]) -> Decoder:
+        special = self.special_ids
+        return Decoder(
+            first, later, [token is not None for token in self.tokens], [token in special for token in self.tokens]
+        )
 
     def optional(self, *roles: str) -> list[int]:
         """For a template: the id of the first of these roles that has one, or nothing."""
@@ -58,26 +105,22 @@ class Spec:
         if not open_roles:
             return {}
         bracketed = [token for token in self.vocab if token[:1] in "<["]
-        found = {}
-        for role in open_roles:
-            spellings = [f"<{role}>", f"[{role}]", *_OTHER_SPELLINGS.get(role, [])]
-            found[f"{role}_token"] = next((token for token in bracketed if token.lower() in spellings), None)
+        found = {f"{role}_token": usual_token(role, bracketed) for role in open_roles}
         default = self.vocab.get_default_index()
         if "unk" in open_roles and default is not None and 0 <= default < len(self.tokens):
             found["unk_token"] = self.tokens[default]
         return found
 
-    def _id_of(self, token: Any, what: str) -> int | None:
-        if token is not None and token not in self.vocab:
-            raise ValueError(f"{what} {token!r} is not in the vocabulary. Add it, or name another token.")
-        return None if token is None else self.vocab[token]
-
 
 def need(token_id: Optional[int], role: str, purpose: str) -> int:
     """The id of a role, which must exist."""
     if token_id is None:
-        raise ValueError(
-            f'{purpose} needs a token for the role "{role}", and this tokenizer has none. '
-            f'Name one of its vocabulary with {role}_token="...".'
-        )
+        raise ValueError(lacks(role, purpose))
     return token_id
+
+
+def lacks(role: str, purpose: str) -> str:
+    return (
+        f'{purpose} needs a token for the role "{role}", and this tokenizer has none. '
+        f'Name one of its vocabulary with {role}_token="...".'
+    )

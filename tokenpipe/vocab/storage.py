@@ -28,7 +28,7 @@ def write_vocab(tokens: TokensById, path: StrPath) -> None:
     """Write the file so that reading it gives these very tokens, or refuse."""
     match Path(path).suffix.lower():
         case ".txt":
-            text = _as_txt(tokens, path)
+            text = as_txt(tokens, path)
         case ".json":
             text = _as_json(tokens)
         case _:
@@ -85,7 +85,7 @@ def _find_vocab(content: Any, path: StrPath) -> tuple[Any, Any]:
     )
 
 
-def _as_txt(tokens: TokensById, path: StrPath) -> str:
+def as_txt(tokens: TokensById, path: StrPath) -> str:
     if not tokens:
         raise ValueError(f"{path} cannot hold an empty vocabulary. Save it as .json.")
     for index, token in enumerate(tokens):

@@ -116,6 +116,17 @@ def equal(_: Any, block: Any, value: Any) -> Any:
     return types.int64(Block, types.int64), build
 
 
+@intrinsic
+def has(_: Any, block: Any, bits: Any) -> Any:
+    """A mask with bit i set where `block[i]` has any of the `bits`."""
+
+    def build(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        common = builder.and_(arguments[0], splat(builder, builder.trunc(arguments[1], I8), BLOCK))
+        return builder.bitcast(builder.icmp_signed("!=", common, VECTOR(None)), I64)
+
+    return types.int64(Block, types.int64), build
+
+
 @inline
 def translate_ascii(table: Any, values: Any, at: int, end: int, target: Any, count: int) -> tuple[int, int, int]:
     """Append `table[byte]` to the `count` in `target`, from `at` up to the first DECODE.

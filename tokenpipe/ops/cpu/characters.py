@@ -75,10 +75,10 @@ def tokenize_overlapping_kmers(
     for row in range(len(offsets) - 1):
         number = characters = bases = 0  # the last two count back to whitespace, and to anything but a base
         for byte in values[offsets[row] : offsets[row + 1]]:
-            if byte & 0xC0 == 0x80:
+            if (byte & 0xC0) == 0x80:
                 continue
             digit = digits[byte]
-            number = (number * 4 + (digit & 3)) & len(kmer_ids) - 1
+            number = (number * 4 + (digit & 3)) & (len(kmer_ids) - 1)
             characters = 0 if digit == SEPARATOR else characters + 1
             bases = bases + 1 if digit < OTHER else 0
             if characters >= k:

@@ -5,7 +5,7 @@ import numpy as np
 from tokenpipe.ops.cpu.blocks import BLOCK, equal, load_block, translate
 from tokenpipe.ops.cpu.intrinsics import copy, count_bits, low_bits, lowest_bit
 from tokenpipe.ops.cpu.jit import fixed_kernel, inline, kernel
-from tokenpipe.ops.cpu.lookup import find
+from tokenpipe.ops.cpu.lookup import find_longest
 from tokenpipe.ops.cpu.rows import SLACK, Arrays
 from tokenpipe.ops.cpu.utf8 import previous_character, read_character, read_paged
 from tokenpipe.ops.stage import UNKNOWN
@@ -86,11 +86,8 @@ def _next_literal(literals: LiteralSet, values: np.ndarray, row_start: int, at: 
         at += skipped
         if skipped == BLOCK:
             continue
-        number, stop = UNKNOWN, at + 1
-        for size in literals.sizes:
-            if number == UNKNOWN and at + size <= end:
-                number = find(literals.lexicon, values, at, size)
-                stop = stop if number == UNKNOWN else at + size
+        number, size = find_longest(literals.prefixes, values, at, end - at)
+        stop = at + max(size, 1)
         if number != UNKNOWN and not (
             literals.flags[number] & SINGLE_WORD
             and (

@@ -4,8 +4,10 @@ import numpy as np
 
 from tokenpipe.ops.cpu.intrinsics import load64, low_bits
 from tokenpipe.ops.cpu.jit import inline
+from tokenpipe.ops.cpu.utf8 import continues, read_paged
 from tokenpipe.ops.stage import UNKNOWN
 from tokenpipe.tables.lexicon import BUCKET_SHIFT, Lexicon, mix
+from tokenpipe.tables.prefixes import Prefixes
 
 _mix = inline(mix)
 
@@ -28,7 +30,7 @@ def hash_span(values: np.ndarray, start: int, size: int, seed: int) -> int:
 @inline
 def span_equals(values: np.ndarray, start: int, size: int, chunks: np.ndarray, at: int) -> bool:
     """Whether the span's chunks stand from `chunks[at]` on."""
-    for index in range(size + 7 >> 3):
+    for index in range((size + 7) >> 3):
         if read_chunk(values, start, size, index) != load64(chunks, at + index * 8 // chunks.itemsize):
             return False
     return True
@@ -39,9 +41,22 @@ def find(lexicon: Lexicon, values: np.ndarray, start: int, size: int) -> int:
     if size > lexicon.longest:
         return UNKNOWN
     wanted = hash_span(values, start, size, lexicon.seed)
-    bucket = wanted >> BUCKET_SHIFT & len(lexicon.buckets) - 2
+    bucket = (wanted >> BUCKET_SHIFT) & (len(lexicon.buckets) - 2)
     for entry in range(lexicon.buckets[bucket], lexicon.buckets[bucket + 1]):
         if lexicon.hashes[entry] == wanted and lexicon.sizes[entry] == size:
             same = span_equals(values, start, size, lexicon.chunks, lexicon.starts[entry])
             return lexicon.ids[entry] if same else UNKNOWN
     return UNKNOWN
+
+
+@inline
+def find_longest(prefixes: Prefixes, values: np.ndarray, start: int, room: int) -> tuple[int, int]:
+    opening = load64(values, start)
+    size = min(room, read_paged(prefixes.longest, ((opening & 255) << 8) | ((opening >> 8) & 255)))
+    while size > 0:
+        if size == room or not continues(values, start + size):
+            found = find(prefixes.lexicon, values, start, size)
+            if found != UNKNOWN:
+                return found, size
+        size -= 1
+    return UNKNOWN, 0

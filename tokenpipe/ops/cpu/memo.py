@@ -16,7 +16,7 @@ from tokenpipe.ops.cpu.jit import inline
 from tokenpipe.ops.cpu.lookup import hash_span, read_chunk, span_equals
 
 SLOT_BITS = 18
-MOST_ENTRIES = 1 << SLOT_BITS - 1
+MOST_ENTRIES = 1 << (SLOT_BITS - 1)
 ARENA = 1 << 20
 AHEAD = 16  # pieces between asking for a slot and needing it
 SHORT, LONGEST = 15, 256  # bytes in a piece that is its own key, and in one that is remembered at all
@@ -89,7 +89,7 @@ def _recall_short(
     for piece in range(np.uint64(first), np.uint64(total)):
         soon = np.uint64(min(piece + np.uint64(AHEAD), np.uint64(total - 1)))
         start = np.int64(starts[soon])
-        prefetch(memo.slots, _home(*_short_key(values, start, ends[soon] - start & SHORT)))
+        prefetch(memo.slots, _home(*_short_key(values, start, (ends[soon] - start) & SHORT)))
         start = np.int64(starts[piece])
         size = ends[piece] - start
         if size > SHORT:
@@ -132,7 +132,7 @@ def _remember(memo: Memo, values: np.ndarray, start: int, size: int, ids: np.nda
     if count > INLINE_IDS or size > SHORT:
         used = slots[slot + IDS] = usage[ARENA_USED]
         copy(arena, used, ids, at, count)
-        chunks = size + 7 >> 3 if size > SHORT else 0
+        chunks = (size + 7) >> 3 if size > SHORT else 0
         for index in range(chunks):
             store64(arena, used + count + 2 * index, read_chunk(values, start, size, index))
         usage[ARENA_USED] += count + 2 * chunks
@@ -141,7 +141,7 @@ def _remember(memo: Memo, values: np.ndarray, start: int, size: int, ids: np.nda
 @inline
 def _short_key(values: np.ndarray, start: int, size: int) -> tuple[int, int]:
     key = load64(values, start) & load64(KEY_MASKS, 2 * size)
-    return key, load64(values, start + 8) & load64(KEY_MASKS, 2 * size + 1) | size << 56
+    return key, (load64(values, start + 8) & load64(KEY_MASKS, 2 * size + 1)) | (size << 56)
 
 
 @inline
@@ -152,7 +152,7 @@ def _long_key(values: np.ndarray, start: int, size: int) -> tuple[int, int]:
 @inline
 def _home(key: int, tail: int) -> int:
     mixed = (key + tail * 0x2545F4914F6CDD1D) * 0x5851F42D4C957F2D
-    return (mixed >> 64 - SLOT_BITS & (1 << SLOT_BITS) - 1) * SLOT
+    return ((mixed >> (64 - SLOT_BITS)) & ((1 << SLOT_BITS) - 1)) * SLOT
 
 
 @inline
@@ -161,11 +161,11 @@ def _search(slots: np.ndarray, key: int, tail: int) -> tuple[int, bool]:
     slot = _home(key, tail)
     while True:
         stored_tail = load64(slots, slot + TAIL)
-        if (load64(slots, slot + KEY) ^ key) | (stored_tail ^ tail) == 0:
+        if ((load64(slots, slot + KEY) ^ key) | (stored_tail ^ tail)) == 0:
             return slot, True
         if stored_tail == 0:
             return slot, False
-        slot = slot + SLOT & (SLOT << SLOT_BITS) - 1
+        slot = (slot + SLOT) & ((SLOT << SLOT_BITS) - 1)
 
 
 @inline

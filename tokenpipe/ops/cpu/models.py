@@ -6,15 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from tokenpipe.ops.bpe import BPE
 from tokenpipe.ops.characters import Characters
+from tokenpipe.ops.cpu.bpe import tokenize_bpe
 from tokenpipe.ops.cpu.characters import tokenize_characters, tokenize_kmers, tokenize_overlapping_kmers
 from tokenpipe.ops.cpu.jit import Kernel
 from tokenpipe.ops.cpu.memo import Memo, new_memo
+from tokenpipe.ops.cpu.pattern import add_prefix_space, split_by_pattern
 from tokenpipe.ops.cpu.rows import SLACK, Arrays
 from tokenpipe.ops.cpu.splitter import Pieces, split
+from tokenpipe.ops.cpu.wordpiece import tokenize_wordpieces
 from tokenpipe.ops.cpu.words import tokenize_words
 from tokenpipe.ops.kmers import Kmers
+from tokenpipe.ops.wordpiece import WordPiece
 from tokenpipe.ops.words import Words
+from tokenpipe.tables.lexicon import build_lexicon
+from tokenpipe.tables.patterns import pattern_classes
 
 ModelKernel = Callable[[np.ndarray, np.ndarray], Arrays]
 
@@ -28,6 +35,31 @@ def kernel_for(model: Any) -> ModelKernel:
 def _(model: Words) -> ModelKernel:
     tables = model.lookup.lexicon, model.unknown_id
     return _by_pieces(partial(split, model.splitter.classes), tokenize_words, tables)
+
+
+@kernel_for.register
+def _(model: WordPiece) -> ModelKernel:
+    tables = model.first.prefixes, model.later.prefixes, model.most_characters, model.unknown_id
+    return _by_pieces(partial(split, model.splitter.classes), tokenize_wordpieces, tables)
+
+
+@kernel_for.register
+def _(model: BPE) -> ModelKernel:
+    digits, prefix_space = model.digits.classes if model.digits else None, model.add_prefix_space
+    by_pattern = partial(split_by_pattern, pattern_classes(), model.pattern.most_digits)
+    tables = model.merges, build_lexicon(model.whole if model.ignore_merges else {})
+    by_pieces = _by_pieces(by_pattern, tokenize_bpe, tables)
+
+    def run(values: np.ndarray, offsets: np.ndarray) -> Arrays:
+        if digits:
+            starts, _, rows = split(digits, values, offsets)
+            offsets = np.append(starts[: rows[-1]], offsets[-1])
+        if prefix_space:
+            values, offsets = add_prefix_space(values, offsets)
+        ids, offsets = by_pieces(values, offsets)
+        return ids, offsets[rows] if digits else offsets
+
+    return run
 
 
 @kernel_for.register

@@ -32,7 +32,7 @@ def _normalize(
                     entry = FINAL_SIGMA
                 if entry:
                     copy16(output, size, charmap.pool, entry >> SIZE_BITS)
-                    size += entry & (1 << SIZE_BITS) - 1
+                    size += entry & ((1 << SIZE_BITS) - 1)
                 else:
                     copy16(output, size, values, at)
                     size += width

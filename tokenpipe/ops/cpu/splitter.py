@@ -7,7 +7,7 @@ from tokenpipe.ops.cpu.intrinsics import count_bits, low_bits, lowest_bit, top_b
 from tokenpipe.ops.cpu.jit import fixed_kernel, inline
 from tokenpipe.ops.cpu.rows import SLACK
 from tokenpipe.ops.cpu.utf8 import read_character, read_paged
-from tokenpipe.tables.classes import GAP, SOLO, Classes
+from tokenpipe.tables.classes import GAP, RUN, SOLO, Classes
 from tokenpipe.tables.unicode import DECODE
 
 Pieces = tuple[np.ndarray, np.ndarray, np.ndarray]  # starts, ends, offsets; the first two with SLACK
@@ -39,13 +39,14 @@ def _split(
 ) -> None:
     size = offsets[-1]
     row = opened = closed = 0
-    next_gaps = next_breaks = was_inside = 0  # what one block leaves to the next
+    next_gaps = next_runs = next_breaks = was_inside = was_run = 0  # what one block leaves to the next
     for base in range(0, size + 1, BLOCK):
         kinds = translate(classes.of_byte, load_block(values, base))
         live = low_bits(size - base)
         solos = equal(kinds, SOLO)
         gaps, next_gaps = equal(kinds, GAP) | ~live | next_gaps, 0
-        breaks, next_breaks = solos | solos << 1 | next_breaks, top_bit(solos)
+        runs, next_runs = equal(kinds, RUN) | next_runs, 0
+        breaks, next_breaks = solos | (solos << 1) | next_breaks, top_bit(solos)
 
         wide = equal(kinds, DECODE) & live
         while wide:
@@ -53,13 +54,16 @@ def _split(
             wide &= wide - 1
             code, width = read_character(values, base + bit)
             kind = read_paged(classes.of_code, code)
-            span, edges = (kind == GAP) * ((1 << width) - 1), (kind == SOLO) * (1 << width | 1)
-            gaps, next_gaps = gaps | span << bit, next_gaps | spilled(span, bit)
-            breaks, next_breaks = breaks | edges << bit, next_breaks | spilled(edges, bit)
+            if kind == GAP:
+                gaps, next_gaps = _add(gaps, next_gaps, (1 << width) - 1, bit)
+            elif kind == SOLO:
+                breaks, next_breaks = _add(breaks, next_breaks, (1 << width) | 1, bit)
+            elif kind == RUN:
+                runs, next_runs = _add(runs, next_runs, (1 << width) - 1, bit)
 
-        row_starts, next_row = rows_in_block(offsets, row, base)
-        breaks |= row_starts
-        after_inside, was_inside = ~gaps << 1 | was_inside, top_bit(~gaps)
+        row_starts, next_row = _rows_in_block(offsets, row, base)
+        breaks, was_run = breaks | row_starts | (runs ^ ((runs << 1) | was_run)), top_bit(runs)
+        after_inside, was_inside = (~gaps << 1) | was_inside, top_bit(~gaps)
         opens, closes = ~gaps & (breaks | ~after_inside), after_inside & (breaks | gaps)
         for index in range(row, next_row):
             piece_offsets[index] = opened + count_bits(opens & low_bits(offsets[index] - base))
@@ -71,16 +75,16 @@ def _split(
 
 
 @inline
-def spilled(bits: int, shift: int) -> int:
-    """What `bits << shift` pushes out of a mask."""
-    return bits >> 1 >> 63 - shift
+def _add(mask: int, next_mask: int, bits: int, shift: int) -> tuple[int, int]:
+    """Set `bits << shift` in a block's mask, and what does not fit in that of the next."""
+    return mask | (bits << shift), next_mask | ((bits >> 1) >> (63 - shift))
 
 
 @inline
-def rows_in_block(offsets: np.ndarray, row: int, base: int) -> tuple[int, int]:
+def _rows_in_block(offsets: np.ndarray, row: int, base: int) -> tuple[int, int]:
     """The mask of the offsets in this block, from `row` on, and the first row past it."""
     mask = 0
     while row < len(offsets) and offsets[row] < base + BLOCK:
-        mask |= 1 << offsets[row] - base
+        mask |= 1 << (offsets[row] - base)
         row += 1
     return mask, row

@@ -85,11 +85,11 @@ def _append_utf8(values: np.ndarray, size: int, codes: np.ndarray) -> int:
             continue
         for unit in codes[start : start + STRIDE]:
             code: Any = np.int64(unit)
-            surrogate |= code >> 11 == 0xD800 >> 11
+            surrogate |= (code >> 11) == (0xD800 >> 11)
             # All four forms side by side, so that mixed text takes no branch.
-            spread = code >> 18 | (code >> 12 & 63) << 8 | (code >> 6 & 63) << 16 | (code & 63) << 24
+            spread = (code >> 18) | (((code >> 12) & 63) << 8) | (((code >> 6) & 63) << 16) | ((code & 63) << 24)
             more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
-            store64(values, size, spread >> 24 - 8 * more | MARKERS[more] | code & 0x40 * (more == 0))
+            store64(values, size, (spread >> (24 - 8 * more)) | MARKERS[more] | (code & (0x40 * (more == 0))))
             size += more + 1
     return -1 if surrogate else size
 

@@ -28,7 +28,7 @@ def admit(text: Ragged, device: object) -> Ragged:
     own = ArrayRagged(values, offsets.copy())
     try:
         str(values[: offsets[-1]].data, "utf-8")
-        sound = not (values[offsets[offsets < offsets[-1]]] & 0xC0 == 0x80).any()
+        sound = not ((values[offsets[offsets < offsets[-1]]] & 0xC0) == 0x80).any()
     except UnicodeDecodeError:
         sound = False
     if not sound:

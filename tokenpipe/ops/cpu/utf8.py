@@ -14,15 +14,15 @@ def read_character(values: np.ndarray, at: int) -> tuple[int, int]:
     if lead < 0x80:
         return lead, 1
     if lead < 0xE0:
-        return (lead & 31) << 6 | word >> 8 & 63, 2
+        return ((lead & 31) << 6) | ((word >> 8) & 63), 2
     if lead < 0xF0:
-        return (lead & 15) << 12 | (word >> 8 & 63) << 6 | word >> 16 & 63, 3
-    return (lead & 7) << 18 | (word >> 8 & 63) << 12 | (word >> 16 & 63) << 6 | word >> 24 & 63, 4
+        return ((lead & 15) << 12) | (((word >> 8) & 63) << 6) | ((word >> 16) & 63), 3
+    return ((lead & 7) << 18) | (((word >> 8) & 63) << 12) | (((word >> 16) & 63) << 6) | ((word >> 24) & 63), 4
 
 
 @inline
 def continues(values: np.ndarray, at: int) -> bool:
-    return values[np.uint64(at)] & 0xC0 == 0x80
+    return (values[np.uint64(at)] & 0xC0) == 0x80
 
 
 @inline

@@ -1,0 +1,69 @@
+"""GPT-2 against the Rust libraries, and on input that is hard for BPE."""
+
+import base64
+import random
+from functools import partial
+from time import perf_counter
+
+from huggingface_hub import hf_hub_download
+
+import tokenpipe as tp
+from benchmarks import corpora, peers
+from benchmarks.harness import Table, cores, race
+from benchmarks.startup import report_opening
+
+PAD = 50256
+
+
+def hard_input(size: int) -> dict[str, str]:
+    draw = random.Random(size)
+    return {
+        "one letter": "a" * size,
+        "spaces": " " * size,
+        "digits": "".join(draw.choices("0123456789", k=size)),
+        "base64": base64.b64encode(draw.randbytes(size * 3 // 4)).decode(),
+        "CJK without a space": "".join(map(chr, draw.choices(range(0x4E00, 0x9FA0), k=size // 3))),
+    }
+
+
+def report_hard_input(tok: tp.Tokenizer) -> None:
+    print(
+        "\n### BPE on hard input\n\n| seconds | numba, 1 MB | 10 MB | torch, 1 MB | 10 MB |\n| --- "
+        + "| ---: " * 4
+        + "|"
+    )
+    small, large = hard_input(10**6), hard_input(10**7)
+    for name in small:
+        cells, results = [], []
+        for engine in ["numba", "torch"]:
+            with tp.engine(engine):
+                tok.encode("Kernels and tables are loaded first.")
+                for text in [small[name], large[name]]:
+                    start = perf_counter()
+                    results.append(tok.encode_batch([text]).values)
+                    cells.append(f"{perf_counter() - start:.2f}")
+        assert all(ours.equal(definition) for ours, definition in zip(results[:2], results[2:], strict=True))
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    path = hf_hub_download("openai-community/gpt2", "tokenizer.json")
+    makers = {
+        "tokenpipe": partial(tp.from_pretrained, path),
+        "gigatoken": partial(peers.with_gigatoken, path, PAD),
+        "fastokens": partial(peers.with_fastokens, path, PAD),
+        "tokie": partial(peers.with_tokie, path, PAD),
+        "tokenizers 1.0": partial(peers.with_tokenizers_1, path, PAD),
+        "tiktoken": partial(peers.with_tiktoken, path, PAD),
+        "tokenizers 0.23": partial(peers.with_tokenizers_0, path, PAD),
+    }
+    warm, timed = corpora.wikitext()
+    table = Table("BPE")
+    with cores(1):
+        table.row("WikiText, batch 256", race(makers, warm, timed, 256))
+        table.row("WikiText, batch 32", race(makers, warm, timed, 32))
+        table.row("WikiText, batch 256, cold memo", race(makers, ["a"], timed, 256))
+        table.row("Shakespeare, batch 256", race(makers, *corpora.shakespeare(), 256))
+        table.row("UDHR, batch 256", race(makers, *corpora.udhr(), 256))
+        report_hard_input(tp.from_pretrained(path))
+    report_opening("gpt2", path)

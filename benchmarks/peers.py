@@ -1,0 +1,94 @@
+"""The Rust libraries, each through its quickest call, made to give the same padded tensors."""
+
+import json
+import sys
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+import fastokens
+import gigatoken
+import numpy as np
+import tiktoken
+import tokenizers
+import tokie
+import torch
+
+from benchmarks.harness import Batch, padded, padded_lists
+from tokenpipe.tables.merges import token_bytes
+from tokenpipe.tables.patterns import EXPRESSIONS
+
+Run = Callable[[list[str]], Batch]
+
+
+def with_tokie(path: str, pad_id: int) -> Run:
+    encode = tokie.Tokenizer.from_json(path).encode_batch_flat
+    return lambda rows: padded(*encode(rows), pad_id)
+
+
+def with_gigatoken(path: str, pad_id: int, parallel: bool = False) -> Run:
+    encode = gigatoken.Tokenizer(path).encode_batch_padded
+
+    def run(rows: list[str]) -> Batch:
+        ids, lengths = encode(rows, pad_id, parallel=parallel)
+        mask = np.arange(ids.shape[1], dtype=np.int32) < lengths.astype(np.int32)[:, None]
+        return {"input_ids": torch.from_numpy(ids.astype(np.int64)), "attention_mask": torch.from_numpy(mask)}
+
+    return run
+
+
+def with_fastokens(path: str, pad_id: int) -> Run:
+    encode = fastokens.Tokenizer.from_file(path).encode_batch_flat
+
+    def run(rows: list[str]) -> Batch:
+        ids, offsets = encode(rows)
+        bounds = np.frombuffer(offsets, np.int64)
+        return padded(np.frombuffer(ids, np.uint32), bounds[1:] - bounds[:-1], pad_id)
+
+    return run
+
+
+def with_tiktoken(path: str, pad_id: int) -> Run:
+    vocab = json.loads(Path(path).read_bytes())["model"]["vocab"]
+    ranks = dict(zip(token_bytes(list(vocab)), vocab.values(), strict=True))
+    encoding = tiktoken.Encoding("peer", pat_str=EXPRESSIONS["gpt2"], mergeable_ranks=ranks, special_tokens={})
+
+    def run(rows: list[str]) -> Batch:
+        parts = [encoding.encode_to_numpy(row, disallowed_special=()) for row in rows]
+        return padded(np.concatenate(parts), np.array(list(map(len, parts))), pad_id)
+
+    return run
+
+
+def with_tokenizers_1(path: str, pad_id: int) -> Run:
+    encode = _tokenizers_1().Tokenizer.from_file(path).compile().encode_batch
+
+    def run(rows: list[str]) -> Batch:
+        parts = [np.from_dlpack(row.ids_dlpack) for row in encode(rows)]
+        return padded(np.concatenate(parts), np.array(list(map(len, parts))), pad_id)
+
+    return run
+
+
+def with_tokenizers_0(path: str, pad_id: int) -> Run:
+    encode = tokenizers.Tokenizer.from_file(path).encode_batch_fast
+    return lambda rows: padded_lists([row.ids for row in encode(rows)], pad_id)
+
+
+@cache
+def _tokenizers_1() -> ModuleType:
+    """Import the other version under the same name, and put the first back."""
+
+    def take_out() -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] == "tokenizers"}
+
+    first = take_out()
+    sys.path.insert(0, str(Path(sys.prefix, "tokenizers-1")))
+    module = import_module("tokenizers")
+    del sys.path[0]
+    take_out()
+    sys.modules.update(first)
+    module.set_max_threads(1)
+    return module

@@ -1,0 +1,39 @@
+"""bert-base-uncased against tokie and both versions of tokenizers."""
+
+from functools import partial
+
+import torch
+from huggingface_hub import hf_hub_download
+
+import tokenpipe as tp
+from benchmarks import corpora, peers
+from benchmarks.harness import Table, cores, race
+from benchmarks.startup import report_opening
+
+
+def main() -> None:
+    path = hf_hub_download("google-bert/bert-base-uncased", "tokenizer.json")
+    makers = {
+        "tokenpipe": partial(tp.from_pretrained, path),
+        "tokie": partial(peers.with_tokie, path, 0),
+        "tokenizers 1.0": partial(peers.with_tokenizers_1, path, 0),
+        "tokenizers 0.23": partial(peers.with_tokenizers_0, path, 0),
+    }
+    english, mixed = corpora.wikitext(), corpora.udhr("deu_1996", "rus", "cmn_hans")
+    with cores(1):
+        table = Table("WordPiece")
+        for label, corpus, size in [
+            ("WikiText", english, 256),
+            ("WikiText", english, 1),
+            ("UDHR in German, Russian and Chinese", mixed, 256),
+        ]:
+            table.row(f"{label}, batch {size}", race(makers, *corpus, size))
+
+        scripted = torch.jit.script(tp.from_pretrained(path))
+        makers = {
+            "scripted, from bytes": lambda: lambda text: scripted.forward_bytes(text.values, text.offsets),
+            "tokenizers 0.23": makers["tokenizers 0.23"],
+        }
+        speeds = race(makers, *english, 256, inputs={"scripted, from bytes": tp.Ragged.from_texts})
+        Table("WordPiece in TorchScript").row("WikiText, batch 256", speeds)
+    report_opening("bert-base-uncased", path)

@@ -1,0 +1,173 @@
+"""Going out to Hugging Face's libraries, and coming back."""
+
+import json
+import warnings
+
+import pytest
+import tokenizers
+import transformers
+from families import CASES, texts
+from hypothesis import given
+from hypothesis import strategies as st
+from reference import BERTS, GPT2, ROBERTA, SMOL, both, content, standard_file
+
+import tokenpipe as tp
+
+EXPRESSIBLE = [case for case in CASES if case.name != "overlapping_kmers"]
+
+
+@pytest.fixture(scope="module", params=EXPRESSIBLE, ids=lambda case: case.name)
+def saved(request, tmp_path_factory):
+    """A case, its tokenizer, and what AutoTokenizer makes of its folder, beside the config of some model."""
+    case, folder = request.param, tmp_path_factory.mktemp("saved")
+    drops = case.tok.on_unknown == "drop"
+    tok = case.make(parse_special_tokens=True, **{"on_unknown": "unk", "unk_token": "[UNK]"} if drops else {})
+    transformers.BertConfig().save_pretrained(folder)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        tok.save_pretrained(folder)
+    return case, tok, transformers.AutoTokenizer.from_pretrained(folder)
+
+
+@given(st.data())
+def test_auto_tokenizer_gives_the_same_batch(saved, data):
+    case, tok, theirs = saved
+    first, second = (data.draw(st.lists(texts(case.fragments), min_size=2, max_size=2)) for _ in range(2))
+    for rows in [[first], [first, [f"{text}a" for text in second]]]:
+        expected = theirs(*rows, padding=True, return_token_type_ids=True, return_special_tokens_mask=True)
+        ours = tok(*rows, return_token_type_ids=True, return_special_tokens_mask=True)
+        assert {name: tensor.tolist() for name, tensor in ours.items()} == dict(expected)
+
+
+def test_there_and_back(saved, tmp_path):
+    case, tok, theirs = saved
+    expected = tok.encode_batch(case.sample).tolist()
+    in_memory = tok.to_transformers()
+    assert in_memory(case.sample).input_ids == expected
+    assert in_memory.batch_decode(expected) == tok.decode_batch(expected)
+    theirs.save_pretrained(tmp_path)
+    options = {"parse_special_tokens": True}
+    for back in [tp.from_transformers(in_memory, **options), tp.from_pretrained(tmp_path, **options)]:
+        assert (type(back), back.pad_id) == (type(tok), tok.pad_id)
+        assert back.encode_batch(case.sample).tolist() == expected
+
+
+@pytest.mark.parametrize("name", [BERTS[0], GPT2, ROBERTA, SMOL])
+def test_pretrained_tokenizers_there_and_back(name, tmp_path):
+    original = transformers.AutoTokenizer.from_pretrained(name)
+    tok = tp.from_transformers(original, parse_special_tokens=True)
+    assert tok.add_tokens(["newword", "<new>"]) == original.add_tokens(["newword", "<new>"]) == 2
+    tok.save_pretrained(tmp_path)
+    rows = ["A newword, 2024 <mask> [MASK]<|im_end|>", " <new> é"], ["b", "c d"]
+    options = {"return_offsets_mapping": True, "return_token_type_ids": True}
+    for other in [transformers.AutoTokenizer.from_pretrained(tmp_path), tok.to_transformers()]:
+        assert other(*rows).input_ids == original(*rows).input_ids == tok.encode_batch(*rows).tolist()
+        assert (other.model_max_length, other.chat_template) == (original.model_max_length, original.chat_template)
+        assert other(*rows, **options).offset_mapping == original(*rows, **options).offset_mapping
+    assert tp.from_pretrained(tmp_path / "tokenizer.json", parse_special_tokens=True).encode(rows[0][0]) == tok.encode(
+        rows[0][0]
+    )
+
+
+def test_the_files_of_a_folder(tmp_path):
+    def names():
+        return {path.name for path in tmp_path.iterdir()}
+
+    always = {"tokenpipe.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.json"}
+    both(GPT2)[0].save_pretrained(tmp_path)
+    assert names() == always | {"vocab.txt", "merges.txt"}
+    assert tp.BPETokenizer(tmp_path / "vocab.txt", tmp_path / "merges.txt").encode("Hello world") == [15496, 995]
+    tp.CharTokenizer.fit(["a\nb"]).save_pretrained(tmp_path)
+    assert names() == always
+
+
+def test_a_fixed_length_is_in_the_standard_file(tmp_path):
+    tok = tp.DNATokenizer(max_length=5, padding="max_length", padding_side="left", truncation="left", add_bos=False)
+    tok.save_pretrained(tmp_path)
+    rows = ["ACGTAC", "a"]
+    theirs = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode_batch(rows)
+    auto = transformers.AutoTokenizer.from_pretrained(tmp_path)(rows, padding="max_length", truncation=True)
+    assert [row.ids for row in theirs] == auto.input_ids == tok(rows)["input_ids"].tolist()
+
+
+def test_unused_ids_survive():
+    tok = tp.WordTokenizer({"<pad>": 0, "a": 5, "<unk>": 9})
+    assert tok.to_transformers()("a b").input_ids == [5, 9]
+
+
+@pytest.mark.parametrize(
+    ("tok", "message"),
+    [
+        (tp.CharTokenizer.fit(["a"], spaces=1), "spaces=1"),
+        (tp.DNATokenizer(on_unknown="drop"), "drop"),
+        (tp.DNATokenizer(max_length=9, truncation="error"), "truncation"),
+        (tp.KmerTokenizer(3, 1), "stride=1"),
+    ],
+    ids=str,
+)
+def test_what_the_standard_file_cannot_express_is_reported(tok, message, tmp_path):
+    with pytest.warns(UserWarning, match=f"cannot express.*{message}"):
+        tok.save_pretrained(tmp_path)
+    assert repr(tp.from_pretrained(tmp_path)) == repr(tok)
+
+
+def test_a_folder_that_transformers_saved_over(tmp_path):
+    tp.DNATokenizer().save_pretrained(tmp_path)
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    theirs.add_tokens(["<gene>"], special_tokens=True)
+    theirs.save_pretrained(tmp_path)
+    with pytest.warns(UserWarning, match="no longer has the vocabulary"):
+        assert tp.from_pretrained(tmp_path).vocab_size == 12
+    assert tp.from_pretrained(tmp_path / "tokenizer.json", parse_special_tokens=True).encode("<gene>a") == [2, 12, 7, 1]
+
+
+SPLIT = {"type": "Split", "pattern": {"Regex": r"\w+"}, "behavior": "Isolated", "invert": False}
+BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "value", "message"),
+    [
+        (BERTS[0], "normalizer", {"type": "NFKC"}, "normalizer NFKC"),
+        (BERTS[0], "pre_tokenizer", {"type": "Whitespace"}, "pre_tokenizer Whitespace"),
+        (BERTS[0], "decoder", {"type": "CTC"}, "decoder CTC"),
+        (BERTS[0], "post_processor", {"type": "Novel"}, "post_processor Novel"),
+        (BERTS[0], "model", {"type": "Unigram"}, "model Unigram"),
+        (BERTS[0], "model", {"type": "WordLevel"}, "model WordLevel"),
+        (BERTS[0], "model", {"type": "WordPiece"}, "damaged"),
+        (BERTS[0], "added_tokens", [{"id": 10**12, "content": "<new>"}], "1000000000000"),
+        (BERTS[0], "added_tokens", [{"id": 7, "content": "<new>"}], "has the id 7"),
+        (GPT2, "normalizer", {"type": "NFC"}, "normalizer NFC"),
+        (GPT2, "pre_tokenizer", {"type": "Sequence", "pretokenizers": [SPLIT, BYTES]}, "by the pattern"),
+        (GPT2, "pre_tokenizer", BYTES, "use_regex"),
+        (GPT2, "model", {"type": "BPE", "byte_fallback": True}, "byte_fallback"),
+        (GPT2, "model", {"type": "BPE", "dropout": 0.1}, "dropout"),
+    ],
+)
+def test_what_we_do_not_implement_is_refused_by_name(name, part, value, message, tmp_path):
+    (tmp_path / "tokenizer.json").write_text(json.dumps(content(name) | {part: value}))
+    with pytest.raises(ValueError, match=f"tokenizer.json.*{message}"):
+        tp.from_pretrained(tmp_path)
+
+
+def test_other_kinds_of_tokenizer_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="Unigram"):
+        tp.from_pretrained("google-t5/t5-small")
+    (tmp_path / "vocab.txt").write_text("<cls>\nA\n")
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "EsmTokenizer"}')
+    with pytest.raises(ValueError, match="EsmTokenizer"):
+        tp.from_pretrained(tmp_path)
+    with pytest.raises(TypeError, match="not backed by"):
+        tp.from_transformers(transformers.ByT5Tokenizer())
+
+
+def test_opening_and_saving_need_neither_library(python):
+    python(f"""
+        import sys
+
+        sys.modules["transformers"] = sys.modules["tokenizers"] = None
+        import tokenpipe as tp
+
+        tp.from_pretrained({standard_file(BERTS[0])!r}).save_pretrained("saved")
+        assert tp.from_pretrained("saved").encode("Hello") == [101, 7592, 102]
+    """)

@@ -1,0 +1,189 @@
+"""Read a tokenizer that transformers saved: tokenizer.json or the older files, with the configs beside them."""
+
+import errno
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tokenpipe.files import StrPath, read_json, read_lines
+from tokenpipe.formats.description import Description, from_plain
+from tokenpipe.formats.roles import usual_token
+from tokenpipe.formats.tokenizer_json import FIRST, SECOND, Unsupported, read_tokenizer_json, with_added_tokens
+from tokenpipe.vocab import Vocab
+
+ROLE_KEYS = ["pad_token", "unk_token", "bos_token", "eos_token", "cls_token", "sep_token", "mask_token"]
+_RENAMED = {"padding_side": "padding_side", "truncation": "truncation_side"}
+OWN_KEY = "tokenpipe"  # in the config of a family that tokenizer.json alone does not identify
+
+# Without a tokenizer.json, only the name of the class or of the model tells how the vocabulary is used.
+_BERT_LIKE = [
+    "bert",
+    "convbert",
+    "distilbert",
+    "dpr",
+    "electra",
+    "ernie",
+    "layoutlm",
+    "lxmert",
+    "megatron-bert",
+    "mobilebert",
+    "squeezebert",
+]
+_ROBERTA_LIKE = ["roberta", "bart", "longformer"]
+_GPT2_LIKE = ["gpt2", "gpt_neo", "gptj"]
+
+
+def read_hugging_face(folder: Path, tokenizer_json: Path | None) -> Description:
+    config = _read_config(folder)
+    if tokenizer_json:
+        return from_hugging_face(read_json(tokenizer_json), config, tokenizer_json)
+    with refusing(folder):
+        return _with_config(_read_older_files(folder, config), config, only_added=False)
+
+
+def from_hugging_face(data: Any, config: dict[str, Any], source: object) -> Description:
+    """From the parsed tokenizer.json and tokenizer_config.json."""
+    with refusing(source):
+        if OWN_KEY in config:
+            return _own_family(data, config[OWN_KEY], source)
+        return _with_config(read_tokenizer_json(data), config, only_added=True)
+
+
+@contextmanager
+def refusing(source: object) -> Iterator[None]:
+    """Name the source in an error about its content."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"Cannot open {source}: {error}") from None
+    except (AttributeError, LookupError, RecursionError, StopIteration) as error:
+        raise ValueError(f"Cannot open {source}: it is damaged, or not a tokenizer ({error!r:.200}).") from None
+
+
+def read_merges(path: StrPath) -> list[str]:
+    lines = (line.strip() for line in read_lines(path))
+    return [line for line in lines if line and not line.startswith("#version")]
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    def read(name: str) -> dict[str, Any]:
+        content = read_json(folder / name) if (folder / name).is_file() else {}
+        if not isinstance(content, dict):
+            raise ValueError(f"{folder / name} is damaged: it does not hold a JSON object.")
+        return content
+
+    model, config = read("config.json"), read("tokenizer_config.json")
+    if (folder / "chat_template.jinja").is_file():
+        config["chat_template"] = "".join(read_lines(folder / "chat_template.jinja"))
+    # As in transformers, the two older files count only where the config does not list the added tokens itself.
+    if "added_tokens_decoder" not in config:
+        config |= read("special_tokens_map.json") | {"added_tokens": read("added_tokens.json")}
+    return {key: model[key] for key in ["model_type", "tokenizer_class"] if model.get(key)} | config
+
+
+def _kind(config: dict[str, Any]) -> str | None:
+    name = config.get("tokenizer_class")
+    return name.removesuffix("Fast").removesuffix("Tokenizer").lower() if name else config.get("model_type")
+
+
+def _content(token: Any) -> Any:
+    return token["content"] if isinstance(token, dict) else token
+
+
+def _listed_specials(config: dict[str, Any]) -> list[str]:
+    groups = [config.get(key) or [] for key in ["additional_special_tokens", "extra_special_tokens"]]
+    return [_content(token) for group in groups for token in (group.values() if isinstance(group, dict) else group)]
+
+
+def _read_older_files(folder: Path, config: dict[str, Any]) -> Description:
+    vocab = next((folder / name for name in ["vocab.txt", "vocab.json"] if (folder / name).is_file()), None)
+    if vocab is None:
+        raise FileNotFoundError(errno.ENOENT, "No saved tokenizer (nor tokenizer.json, nor a vocabulary)", str(folder))
+    kind, has_merges = _kind(config), (folder / "merges.txt").is_file()
+    if kind not in [None, *(_GPT2_LIKE + _ROBERTA_LIKE if has_merges else _BERT_LIKE)]:
+        raise Unsupported(f"the class or model {config.get('tokenizer_class') or kind}, without a tokenizer.json")
+
+    added = [{"id": int(key)} | entry for key, entry in config.get("added_tokens_decoder", {}).items()]
+    special = [*(_content(config.get(role)) for role in ROLE_KEYS), *_listed_specials(config)]
+    for token, token_id in config.get("added_tokens", {}).items():
+        added.append(
+            {"content": token, "id": token_id, "special": token in special, "normalized": token not in special}
+        )
+
+    if not has_merges:
+        family, options = "wordpiece", _older_wordpiece_options(config)
+    else:
+        vocab, family = folder / "vocab.json", "bpe"
+        prefix_space = config.get("add_prefix_space", False)
+        options = {"merges": read_merges(folder / "merges.txt"), "add_prefix_space": prefix_space, "on_unknown": "drop"}
+        if kind in _ROBERTA_LIKE:
+            options |= {"template": ["<s>", FIRST, "</s>", "</s>", SECOND, "</s>"], "template_types": [0] * 6}
+            options |= {"trim_offsets": "keep_prefix" if prefix_space else "all"}
+            added.insert(0, {"content": "<mask>", "id": None, "special": True, "lstrip": True, "normalized": False})
+        elif config.get("add_bos_token"):
+            raise Unsupported("add_bos_token, without a tokenizer.json")
+    tokens, entries = with_added_tokens(Vocab.load(vocab), added)
+    return Description(family, tokens, None, options | {"added_tokens": entries})
+
+
+def _older_wordpiece_options(config: dict[str, Any]) -> dict[str, Any]:
+    if config.get("never_split") or not config.get("do_basic_tokenize", True):
+        raise Unsupported("never_split or do_basic_tokenize=false")
+    return {
+        "lowercase": config.get("do_lower_case", True),
+        "strip_accents": config.get("strip_accents"),
+        "split_cjk": config.get("tokenize_chinese_chars", True),
+    }
+
+
+def _with_config(description: Description, config: dict[str, Any], only_added: bool) -> Description:
+    """`only_added`: a role that the config leaves open goes only to a token that is listed as special."""
+    family, tokens, _, options = description
+    known = set(tokens)
+    roles = {role: _content(config[role]) for role in ROLE_KEYS if role in config}
+    roles = {role: token if token in known else None for role, token in roles.items()}
+    if only_added:
+        special = [entry["content"] for entry in options["added_tokens"] if entry.get("special")]
+        special += [token for token in options["template"] if token not in (FIRST, SECOND)]
+        roles = (
+            {role: usual_token(role.removesuffix("_token"), special) for role in ROLE_KEYS}
+            | _template_roles(options["template"])
+            | roles
+        )
+
+    more: dict[str, Any] = {"specials": [token for token in _listed_specials(config) if token in known]}
+    more |= {name: config[key] for name, key in _RENAMED.items() if key in config}
+    if isinstance(length := config.get("model_max_length"), int) and length < 1 << 62:  # "none" is written as 1e30
+        more["model_max_length"] = length
+    if isinstance(config.get("chat_template"), str):
+        more["chat_template"] = config["chat_template"]
+    if "token_type_ids" not in config.get("model_input_names", ["token_type_ids"]) or _kind(config) == "distilbert":
+        more["return_token_type_ids"] = False
+    return Description(family, tokens, None, roles | {"edge_token": None} | more | options)
+
+
+def _template_roles(template: list[str]) -> dict[str, str]:
+    """BERT and RoBERTa open with cls and close with sep, whatever those are called."""
+    wrapped = template[0] != FIRST and template[-1] != SECOND
+    return {"cls_token": template[0], "sep_token": template[-1]} if wrapped else {}
+
+
+def _own_family(data: dict[str, Any], own: Any, source: object) -> Description:
+    """One of our families that went through transformers, where special tokens may have been added."""
+    tokens, added = with_added_tokens(data["model"]["vocab"], data["added_tokens"])
+    description = from_plain(own | {"tokens": tokens}, source)
+    if fingerprint(data) != own["components"]:
+        raise Unsupported("a normalizer or pre_tokenizer that was changed after tokenpipe wrote it")
+    for entry in added:
+        if not entry["special"]:
+            raise Unsupported(f"the added token {entry['content']!r} with a WordLevel model")
+    options = description.options
+    new = [entry["content"] for entry in added if not entry["in_model"]]
+    return description._replace(options=options | {"specials": [*options["specials"], *new]})
+
+
+def fingerprint(data: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps([data["normalizer"], data["pre_tokenizer"]], sort_keys=True).encode())

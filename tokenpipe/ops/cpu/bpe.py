@@ -1,0 +1,138 @@
+"""The kernel of `ops.bpe` and `ops.merger`.
+
+A piece's symbols form a linked list. Each pair's key, its rank and then its position, is a leaf of a tree in which
+a node holds the least of 16. So a short piece is one scan a merge, and a long one takes n log n.
+"""
+
+import numpy as np
+
+from tokenpipe.ops.cpu.jit import fixed_kernel, inline, kernel
+from tokenpipe.ops.cpu.lookup import find
+from tokenpipe.ops.cpu.memo import LONGEST, Memo, tokenize_pieces
+from tokenpipe.ops.cpu.splitter import Pieces
+from tokenpipe.ops.stage import UNKNOWN
+from tokenpipe.tables.lexicon import Lexicon
+from tokenpipe.tables.merges import DROPPED, ID_BITS, NO_MERGE, Merges, first_slot
+
+FAN = 16
+NO_KEY = NO_MERGE << 32
+_first_slot = inline(first_slot)
+
+Model = tuple[Merges, Lexicon]  # the lexicon holds the tokens that are taken whole, if any
+
+
+def tokenize_bpe(model: Model, memo: Memo, values: np.ndarray, pieces: Pieces, ids: np.ndarray) -> None:
+    _tokenize_bpe(model, np.empty(_scratch_size(*pieces), np.int64), memo, values, pieces, ids)
+
+
+@kernel
+def _scratch_size(starts: np.ndarray, ends: np.ndarray, offsets: np.ndarray) -> int:
+    """Two links for each byte of the longest piece, and the tree."""
+    longest = np.uint32(0)
+    for piece in range(offsets[-1]):
+        longest = max(longest, np.uint32(ends[piece] - starts[piece]))
+    return 3 * np.int64(longest) + longest // 8 + 10 * FAN
+
+
+@fixed_kernel
+def _tokenize_bpe(
+    model: Model, scratch: np.ndarray, memo: Memo, values: np.ndarray, pieces: Pieces, ids: np.ndarray
+) -> None:
+    tokenize_pieces(_tokenize, (*model, scratch), LONGEST, memo, values, pieces, ids)
+
+
+@inline
+def _tokenize(
+    model: tuple[Merges, Lexicon, np.ndarray], values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int
+) -> int:
+    merges, whole, scratch = model
+    symbols = ids[at : at + size]
+    symbols[0] = find(whole, values, start, size)
+    if symbols[0] != UNKNOWN:
+        return 1
+    following, previous, tree = scratch[:size], scratch[size : 2 * size], scratch[2 * size :]
+
+    count = last = 0
+    for byte in values[start : start + size]:
+        if merges.byte_ids[byte] != DROPPED:
+            symbols[count], following[count], previous[count] = merges.byte_ids[byte], count + 1, count - 1
+            if count:
+                tree[count - 1] = (np.int64(merges.byte_ranks[(last << 8) | byte]) << 32) | (count - 1)
+            count, last = count + 1, np.int64(byte)  # type: ignore[assignment]
+    if count < 2:
+        return count
+
+    top = _grow_tree(tree, count)
+    while True:
+        key = _least(tree, top)
+        if key >= NO_KEY:
+            break
+        left = key & 0xFFFFFFFF
+        right, before = following[left], previous[left]
+        after = following[left] = following[right]
+        merged = symbols[left] = merges.results[key >> 32]
+        _set_key(tree, count, right, NO_MERGE)
+        if after < count:
+            previous[after] = left
+        _set_key(tree, count, left, _rank(merges, merged, symbols[after]) if after < count else NO_MERGE)
+        if before >= 0:
+            _set_key(tree, count, before, _rank(merges, symbols[before], merged))
+
+    found = position = 0
+    while position < count:
+        symbols[found] = symbols[position]
+        found, position = found + 1, following[position]
+    return found
+
+
+@inline
+def _rank(merges: Merges, left: int, right: int) -> int:
+    pair = (np.int64(left) << ID_BITS) | right
+    index = _first_slot(pair, merges.shift)
+    while True:
+        slot = merges.slots[np.uint64(index)]
+        if slot < 0 or (slot >> ID_BITS) == pair:
+            return slot & NO_MERGE  # which an empty slot has too
+        index += 1
+
+
+@inline
+def _whole_fans(count: int) -> int:
+    return (count + FAN - 1) & -FAN
+
+
+@inline
+def _least(tree: np.ndarray, start: int) -> int:
+    least = NO_KEY
+    for index in range(FAN):
+        least = min(least, tree[np.uint64(start + index)])
+    return least
+
+
+@inline
+def _grow_tree(tree: np.ndarray, count: int) -> int:
+    """Put levels on the keys of `count` symbols, the last of which has none. Returns where the top level starts."""
+    level, filled = 0, count - 1
+    while True:
+        width = _whole_fans(count)
+        for index in range(filled, width):
+            tree[level + index] = NO_KEY
+        if width == FAN:
+            return level
+        count = filled = width // FAN
+        for node in range(count):
+            tree[level + width + node] = _least(tree, level + node * FAN)
+        level += width
+
+
+@inline
+def _set_key(tree: np.ndarray, count: int, position: int, rank: int) -> None:
+    tree[np.uint64(position)] = (rank << 32) | position
+    level = 0
+    while count > FAN:
+        width = _whole_fans(count)
+        least = _least(tree, level + (position & -FAN))
+        level, count, position = level + width, width // FAN, position // FAN
+        if tree[level + position] == least:
+            return
+        tree[level + position] = least

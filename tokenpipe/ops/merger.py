@@ -1,0 +1,100 @@
+"""BPE's merges, for all pieces at once.
+
+The reference merges the lowest-ranked pair of a piece, again and again. A round here merges every pair that
+nothing can disturb before its turn: none of lower rank is near enough to grow into a token that touches it. So
+the rounds that a piece takes depend on the vocabulary, and hardly on the piece's length.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tokenpipe.ops.indexing import arange_like, extend, max_into, min_into, positions
+from tokenpipe.ops.stage import Stage
+from tokenpipe.tables import merges
+
+
+class Merger(Stage):
+    def __init__(self, tables: merges.Merges, triples: np.ndarray, spellings: Sequence[bytes]) -> None:
+        disruptive = np.append(merges.disruptive_merges(triples), False)
+        super().__init__(
+            tables.byte_ids, tables.slots, tables.results, disruptive, merges.reach_of_byte_pairs(spellings)
+        )
+        self.shift, self.depth = tables.shift, tables.depth
+        self.orderly = not disruptive.any()
+
+    def forward(self, data: Tensor, opens: Tensor) -> tuple[Tensor, Tensor]:
+        """From bytes as int64, and a mask of those that open a piece: the ids, and each one's first byte."""
+        byte_ids, _, _, _, reach_of_pair = self.tables_beside(data)
+        size, here = data.size(0), arange_like(data)
+        reach = reach_of_pair[extend(data, 1, 0)[:-1] * 256 + data].long()
+        opens = opens | (reach == 0)  # no token spans these two bytes
+        groups, joins_previous = self._groups(opens, reach)
+
+        # Symbols form linked lists, and sit at their first byte. Position `size` stands for "none".
+        ids = extend(byte_ids[data].long(), 0, 1, -1)
+        following = extend(torch.where(extend(opens, 0, 1, 1)[1:], size, here + 1), 0, 1, size)
+        previous = extend(torch.where(opens, size, here - 1), 0, 1, size)
+        ranks = self._ranks(ids, ids[following])
+        while bool((ranks < merges.NO_MERGE).any()):
+            ids, ranks, following, previous = self._round(ids, ranks, following, previous, groups, joins_previous)
+        starts = positions(ids[:-1] != merges.DROPPED)
+        return ids[starts], starts
+
+    def _groups(self, opens: Tensor, reach: Tensor) -> tuple[Tensor, Tensor]:
+        """Cut each piece into groups as wide as its longest possible token: only neighbours affect each other."""
+        pieces, starts = opens.cumsum(0) - 1, positions(opens)
+        heads = opens
+        if self.orderly:
+            widths = max_into(reach * ~opens, pieces, starts.size(0), 1)
+            heads = (arange_like(opens) - starts[pieces]) % widths[pieces] == 0
+        return extend(heads.cumsum(0) - 1, 0, 1), ~opens[heads]
+
+    def _round(
+        self, ids: Tensor, ranks: Tensor, following: Tensor, previous: Tensor, groups: Tensor, joins_previous: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        _, _, results, _, _ = self.tables_beside(ids)
+        none = ids.size(0) - 1
+        left = self._ready(ranks, previous, groups, joins_previous)
+        right = following[left]
+        after = following[right]
+        ids = ids.scatter(0, left, results[ranks[left]].long()).scatter(
+            0, right, torch.full_like(right, merges.DROPPED)
+        )
+        following, previous = (
+            following.scatter(0, left, after),
+            previous.scatter(0, after, torch.where(after == none, none, left)),
+        )
+        changed = torch.cat([left, previous[left]])
+        ranks = ranks.scatter(0, right, torch.full_like(right, merges.NO_MERGE))
+        return ids, ranks.scatter(0, changed, self._ranks(ids[changed], ids[following[changed]])), following, previous
+
+    def _ready(self, ranks: Tensor, previous: Tensor, groups: Tensor, joins_previous: Tensor) -> Tensor:
+        """The left symbols of the pairs to merge now."""
+        disruptive = self.tables_beside(ranks)[3]
+        live = positions(ranks < merges.NO_MERGE)
+        live_ranks, live_groups = ranks[live], groups[live]
+        lowest = min_into(live_ranks, live_groups, joins_previous.size(0), merges.NO_MERGE)
+        on_left = torch.where(joins_previous, extend(lowest, 1, 0)[:-1], lowest)
+        on_right = torch.where(extend(joins_previous, 0, 1)[1:], extend(lowest, 0, 1)[1:], lowest)
+        ready = live[live_ranks == torch.minimum(lowest, torch.minimum(on_left, on_right))[live_groups]]
+
+        # In a run such as "aaaa" every other pair merges, counted from its start; so that start must be ready too.
+        in_run = ranks[previous[ready]] == ranks[ready]
+        continues = in_run & (previous[ready] == extend(ready, 1, 0, -1)[:-1])
+        heads = positions(~continues)[(~continues).cumsum(0) - 1]
+        chosen = ~in_run[heads] & (((arange_like(ready) - heads) & 1) == 0)
+        # A disruptive merge may be followed at once by an earlier one, which comes before its own next use.
+        leftmost = groups[ready] != extend(groups[ready], 1, 0, -1)[:-1]
+        return ready[chosen & (leftmost | ~disruptive[ranks[ready]])]
+
+    def _ranks(self, left: Tensor, right: Tensor) -> Tensor:
+        slots = self.tables_beside(left)[1]
+        pairs = torch.where((left < 0) | (right < 0), -2, left * (1 << merges.ID_BITS) + right)
+        first, ranks = merges.first_slot(pairs, self.shift), torch.full_like(pairs, merges.NO_MERGE)
+        for probe in range(self.depth):
+            slot = slots[first + probe]
+            ranks = torch.where((slot >> merges.ID_BITS) == pairs, slot & merges.NO_MERGE, ranks)
+        return ranks

@@ -1,0 +1,40 @@
+"""`trim_offsets` of Hugging Face's tokenizers: a token's span leaves out the spaces at its ends."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tokenpipe.ops import utf8
+from tokenpipe.ops.indexing import run_bounds
+from tokenpipe.ops.stage import Stage
+from tokenpipe.tables import literals
+
+SPACES = "Ġ \t\n\r"  # the first is how a byte-level vocabulary spells a space
+
+
+class Trimmer(Stage):
+    """`keeps_prefix` leaves one space at the start of a row, which the tokenizer may have added itself."""
+
+    def __init__(self, tokens: Sequence[str | None], literal_ids: Collection[int], keeps_prefix: bool) -> None:
+        spelled = [token or "" for token in tokens]
+        leading = np.array([len(token) - len(token.lstrip(SPACES)) for token in spelled])
+        trailing = np.array([len(token) - len(token.rstrip(SPACES)) for token in spelled])
+        is_literal = np.zeros(len(tokens), bool)
+        is_literal[list(literal_ids)] = True
+        super().__init__(leading, trailing, is_literal, literals.neighbours())
+        self.keeps_prefix = keeps_prefix
+
+    def forward(self, values: Tensor, ids: Tensor, starts: Tensor, ends: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Spans are in characters of the whole text, and `rows` says where each token's row starts."""
+        leading, trailing, is_literal, neighbours = self.tables_beside(values)
+        # A literal may have taken any whitespace around it, so for those count in the text.
+        space = utf8.per_byte(neighbours, values)[utf8.opens_character(values)] == literals.SPACE
+        run_starts, run_ends = run_bounds(space, torch.zeros_like(space))
+        before = torch.where(is_literal[ids], (run_ends[starts] - starts) * space[starts], leading[ids])
+        after = torch.where(is_literal[ids], (ends - run_starts[ends - 1]) * space[ends - 1], trailing[ids])
+        if self.keeps_prefix:
+            before = torch.where((starts == rows) & (before == 1), 0, before)
+        starts = torch.minimum(starts + before, ends)
+        return starts, torch.where(ends - rows >= after, torch.maximum(ends - after, starts), ends)

@@ -1,0 +1,132 @@
+"""What the pretrained families share: added tokens, a template, trimmed offsets, and training by `tokenizers`."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from tokenpipe.extras import require
+from tokenpipe.formats import components
+from tokenpipe.formats.tokenizer_json import FIRST, SECOND
+from tokenpipe.ops.layout import Template, check_choice, check_count
+from tokenpipe.ops.trimmer import Trimmer
+from tokenpipe.ragged import check_text
+from tokenpipe.tokenizers import fitting
+from tokenpipe.tokenizers.alignment import Spans
+from tokenpipe.tokenizers.base import Tokenizer
+from tokenpipe.tokenizers.options import AddedToken, Options
+from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.tokenizers.standard_files import tokenizer_json
+from tokenpipe.vocab import Vocab
+
+
+@dataclass(frozen=True)
+class SubwordOptions(Options):
+    added_tokens: Sequence[AddedToken] = ()
+    template: Sequence[str] = ()  # of a pair, such as ["[CLS]", "$A", "[SEP]", "$B", "[SEP]"]
+    template_types: Sequence[int] = ()  # by default 1 from "$B" on
+    trim_offsets: str | None = None
+    # Not used here, but kept for whoever opens the saved folder with transformers.
+    model_max_length: int | None = None
+    chat_template: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.trim_offsets is not None:
+            check_choice("trim_offsets", self.trim_offsets, ["all", "keep_prefix"])
+        template, types = self.template, self.template_types
+        if template and [item for item in template if item in (FIRST, SECOND)] != [FIRST, SECOND]:
+            raise ValueError(f'A template holds "$A" and then "$B", once each, unlike {template}.')
+        if types and (
+            len(types) != len(template)
+            or any(types[: template.index(FIRST) + 1])
+            or len(set(types[template.index(SECOND) :])) > 1
+            or not all(0 <= type_id < 128 for type_id in types)
+        ):
+            raise ValueError(f'template_types {types} must be 0 up to "$A" and all alike from "$B" on, in {template}.')
+
+    def added(self) -> Sequence[AddedToken]:
+        return self.added_tokens
+
+
+class SubwordTokenizer(Tokenizer):
+    if TYPE_CHECKING:
+        _trimmer: Trimmer | None
+
+    def add_tokens(
+        self,
+        tokens: str | Iterable[str],
+        special: bool = False,
+        *,
+        lstrip: bool = False,
+        rstrip: bool = False,
+        single_word: bool = False,
+    ) -> int:
+        """Make these strings one token wherever they stand. No id moves. Returns how many ids are new.
+
+        `lstrip` and `rstrip` let a token take the whitespace beside it, and `single_word` keeps it out of words.
+        """
+        spec = self._spec
+        vocab, added = Vocab(spec.vocab), {token.content: token for token in spec.options.added_tokens}
+        for number, token in enumerate([tokens] if isinstance(tokens, str) else tokens):
+            check_text(token, f"Token {number}")
+            if not token:
+                raise ValueError(f"Token {number} is empty.")
+            in_model = added[token].in_model if token in added else token in vocab
+            is_special = special or token in spec.special_ids
+            added[token] = AddedToken(token, is_special, lstrip, rstrip, single_word, not is_special, in_model)
+            if token not in vocab:
+                vocab.append_token(token)
+        self._configure(vocab, vars(spec.options) | {"added_tokens": list(added.values())})
+        return len(vocab) - len(spec.vocab)
+
+    def _build(self, spec: Spec) -> dict[str, Any]:
+        options, built = spec.options, super()._build(spec)
+        if options.template_types:
+            built["_pair_types"] = list(
+                options.template_types[options.template.index(FIRST) + 1 : options.template.index(SECOND) + 1]
+            )
+        literal_ids = [spec.vocab[token.content] for token in spec.added_tokens]
+        keeps_prefix = options.trim_offsets == "keep_prefix"
+        return built | {"_trimmer": Trimmer(spec.tokens, literal_ids, keeps_prefix) if options.trim_offsets else None}
+
+    def _build_template(self, spec: Spec) -> Template:
+        template = spec.options.template or [FIRST, SECOND]
+        first, second = template.index(FIRST), template.index(SECOND)
+        parts = template[:first], template[first + 1 : second], template[second + 1 :]
+        opening, middle, closing = ([spec.id_of(token, "The template's token") for token in part] for part in parts)
+        return Template(opening, middle, closing)
+
+    def _trim(self, values: Tensor, ids: Tensor, spans: Spans) -> Spans:
+        if self._trimmer is None:
+            return spans
+        else:
+            starts, ends = self._trimmer(values, ids, spans.starts, spans.ends, spans.row_starts)
+            return Spans(starts, ends, spans.row_starts)
+
+    def _offset_processors(self, spec: Spec) -> list[components.Component]:
+        trim = spec.options.trim_offsets
+        return [components.byte_level(trim == "keep_prefix", trim_offsets=True)] if trim else []
+
+    def _train(self, texts: Iterable[str], trainer: str, vocab_size: int, min_freq: int, **settings: Any) -> Any:
+        """The "model" of the tokenizer.json that `tokenizers` learns, starting from this one's special tokens."""
+        tokenizers = require("tokenizers", "hf")
+        check_count("vocab_size", vocab_size, 1)
+        check_count("min_freq", min_freq, 0)
+        data = tokenizer_json(self, self._components(self._spec))
+        learner = tokenizers.Tokenizer.from_str(json.dumps(data))
+        settings |= {"vocab_size": vocab_size, "min_frequency": min_freq, "show_progress": False}
+        trainer = getattr(tokenizers.trainers, trainer)(special_tokens=list(self.vocab), **settings)
+        learner.train_from_iterator(_checked_chunks(texts), trainer)
+        return json.loads(learner.to_str())["model"]
+
+
+def _checked_chunks(texts: Iterable[str]) -> Iterator[list[str]]:
+    rows_read = 0
+    for chunk in fitting.chunks(texts):
+        for number, text in enumerate(chunk, rows_read):
+            check_text(text, f"Row {number}")
+        rows_read += len(chunk)
+        yield chunk
