@@ -37,6 +37,5 @@ def udhr(*languages: str) -> Corpus:
         if not text.isascii() and (not languages or language in languages):
             by_language.setdefault(language, []).append(text)
     texts = by_language.values()
-    return [row for rows in texts for row in rows[: len(rows) // 2]], [
-        row for rows in texts for row in rows[len(rows) // 2 :]
-    ]
+    first_halves = [row for rows in texts for row in rows[: len(rows) // 2]]
+    return first_halves, [row for rows in texts for row in rows[len(rows) // 2 :]]
