@@ -66,14 +66,17 @@ def _whole_number(name: str, value: Any) -> int:
     return operator.index(value)
 
 
+def row_limit(layout: Layout) -> int:
+    max_length = layout.max_length
+    return max_length if max_length is not None and layout.truncation != "none" else 1 << 62
+
+
 def wrap(first: Ragged, second: Optional[Ragged], template: Template, layout: Layout) -> Ragged:
     """Put each row, or pair of rows, into the template, and cut it to `max_length`."""
     opening, middle, closing, survives = template
     extra = len(opening) + len(closing) + (0 if second is None else len(middle))
-    max_length = layout.max_length
-    limit = 1 << 62
-    if max_length is not None and layout.truncation != "none":
-        limit = max_length
+    limit = row_limit(layout)
+    if limit < 1 << 62:
         if survives and extra > limit:
             raise ValueError(f"max_length={limit} has no room for the {extra} special tokens of a row.")
         if layout.truncation == "error":

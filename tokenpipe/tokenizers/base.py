@@ -8,7 +8,7 @@ from torch import Tensor
 from tokenpipe.files import StrPath
 from tokenpipe.formats.components import Components
 from tokenpipe.formats.folder import OWN_FILE, write_folder
-from tokenpipe.ops import layout, stage, utf8
+from tokenpipe.ops import engine, layout, stage, utf8
 from tokenpipe.ops.decoder import Decoder, merge_repeats, shorten
 from tokenpipe.ops.encoder import Encoder
 from tokenpipe.ops.indexing import first_set
@@ -18,9 +18,9 @@ from tokenpipe.ops.text import admit, pack
 from tokenpipe.ragged import Ragged
 from tokenpipe.tokenizers import batching
 from tokenpipe.tokenizers.alignment import Alignment, Spans, align, character_spans, describe_unknown
-from tokenpipe.tokenizers.device import deliver
+from tokenpipe.tokenizers.device import CPU, deliver
 from tokenpipe.tokenizers.options import check_names
-from tokenpipe.tokenizers.request import CALL_OPTIONS, Request, override
+from tokenpipe.tokenizers.request import CALL_OPTIONS, Request, adds_keys, override
 from tokenpipe.tokenizers.rows import Text, one_row, read_ids, read_lengths, read_text, unzip
 from tokenpipe.tokenizers.saving import Described
 from tokenpipe.tokenizers.spec import Spec, lacks, need
@@ -121,6 +121,11 @@ class Tokenizer(Described):
             return_token_type_ids,
         )
         device = self._device()
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if request is self._request and pairs is None and type(texts) is list and device is CPU:
+                padded = self._by_recipe(texts)
+                if padded is not None:
+                    return {"input_ids": padded[0], "attention_mask": padded[1]}
         first, second = self._read(texts, pairs, device)
         return deliver(self._batch(first, second, request), device)
 
@@ -223,6 +228,23 @@ class Tokenizer(Described):
         text = self._decoder(merge_repeats(ids) if collapse else ids, skip_special_tokens or collapse)
         bounds: list[int] = text.offsets.tolist()
         return [utf8.to_string(text.values[bounds[row] : bounds[row + 1]]) for row in range(len(text))]
+
+    def _by_recipe(self, texts: list[str]) -> tuple[Tensor, Tensor] | None:
+        """The commonest call, as one step of the kernels: for a short text, the way here costs more than they do."""
+        kernels = engine.kernels(texts)
+        if kernels not in self._cache:
+            self._cache[kernels] = self._recipe(kernels) if hasattr(kernels, "Recipe") else None
+        recipe = self._cache[kernels]
+        return recipe and recipe.run(texts)
+
+    def _recipe(self, kernels: Any) -> Any:
+        request, drops = self._request, self._meets_unknown and self.on_unknown == "drop"
+        if drops or request.spaces or adds_keys(request):
+            return None
+        self._batch(Text(pack([], CPU)), None, request)  # refuses options that fit no text
+        return kernels.Recipe(
+            self._encoder, self._meets_unknown, self._template_for(request), request.layout, self.pad_id
+        )
 
     def _read(self, texts: list[str], pairs: Optional[list[str]], device: torch.device) -> tuple[Text, Optional[Text]]:
         if not torch.jit.is_scripting():

@@ -19,6 +19,11 @@ class Request(NamedTuple):
 CALL_OPTIONS = {*Layout._fields, *Request._fields} - {"layout", "max_batch_tokens"}
 
 
+def adds_keys(request: Request) -> bool:
+    """Whether it asks for more than the ids and their mask."""
+    return request.return_offsets or request.return_special_tokens_mask or bool(request.return_token_type_ids)
+
+
 def override(
     own: Request,
     vocab_size: int,

@@ -37,7 +37,7 @@ class Described(DeviceModule):
         vocab: Vocab
         _spec: Spec
         _built: list[str]  # the attributes that derive from the description
-        _cache: dict[str, Any]  # and what does so on demand
+        _cache: dict[Any, Any]  # and what does so on demand
 
     def __init__(self, vocab: VocabLike, **options: Any) -> None:
         super().__init__()

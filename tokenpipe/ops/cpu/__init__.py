@@ -2,9 +2,11 @@
 
 from tokenpipe.ops.cpu.layout import holds_negative, interleave, pad, wrap
 from tokenpipe.ops.cpu.pipeline import encode, load, prepare, split
+from tokenpipe.ops.cpu.recipe import Recipe
 from tokenpipe.ops.cpu.text import admit, pack
 
 __all__ = [
+    "Recipe",
     "admit",
     "encode",
     "holds_negative",

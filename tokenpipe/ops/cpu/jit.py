@@ -7,6 +7,7 @@ bounds unless NUMBA_BOUNDSCHECK=1 is set.
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,15 +47,14 @@ def inline(function: Callable[..., Any]) -> Kernel:
     )
 
 
-def fixed_kernel(function: Callable[..., Any]) -> Kernel:
+def fixed_kernel(function: Callable[..., Any], nogil: bool = True) -> Kernel:
     """A kernel whose arguments always have the same types. Working them out for a tuple takes a microsecond."""
-    compiled: Any = kernel(function)
-    entry = None
+    compiled: Any = kernel(function, nogil)
 
-    def call(*arguments: Any) -> Any:
-        nonlocal entry
-        if entry is None:
-            entry = compiled.compile(tuple(map(numba.typeof, arguments)))
+    def first_call(*arguments: Any) -> Any:
+        entry = compiled.compile(tuple(map(numba.typeof, arguments)))
+        call.__setstate__((entry, (), None, None))  # from now on, no Python stands between a caller and the code
         return entry(*arguments)
 
+    call: Any = partial(first_call)
     return call

@@ -2,8 +2,8 @@
 
 A slot is 32 bytes: a key, three ids and their count. Up to 15 bytes and their number are their own
 key, so a hit is proved and answered from one cache line. A longer piece is keyed by its hash and proved
-by a copy in the arena, where longer lists of ids live too. A full memo starts afresh; the commonest
-pieces then come back first, and get the slots where a search begins.
+by a copy in the arena, where longer lists of ids live too. A new memo is shown the vocabulary. A full one
+starts afresh; the commonest pieces then come back first, and get the slots where a search begins.
 """
 
 from typing import Any, NamedTuple
@@ -26,8 +26,8 @@ SLOT, KEY, TAIL, IDS, COUNT = 8, 0, 2, 4, 7
 INLINE_IDS = COUNT - IDS
 ENTRIES, ARENA_USED = 0, 1
 
-# For each size of a short piece, the masks of its two words.
-KEY_MASKS = np.frombuffer(b"".join(bytes([255] * size).ljust(16, b"\0") for size in range(16)), np.int64)
+# For each size of a short piece, and for a longer one, the masks of its two words.
+KEY_MASKS = np.frombuffer(b"".join(bytes([255] * (size % 16)).ljust(16, b"\0") for size in range(17)), np.int64)
 
 
 class Memo(NamedTuple):
@@ -36,12 +36,14 @@ class Memo(NamedTuple):
     slots: np.ndarray
     arena: np.ndarray
     usage: np.ndarray
+    coming: np.ndarray  # a ring with the key, tail and first slot of the next AHEAD pieces
 
 
 def new_memo() -> Memo:
     slots = np.zeros((SLOT << SLOT_BITS) + 16, np.int32)
     aligned = -slots.ctypes.data % 64 // 4
-    return Memo(slots[aligned:][: SLOT << SLOT_BITS], np.empty(ARENA, np.int32), np.zeros(2, np.int64))
+    usage, coming = np.zeros(2, np.int64), np.empty(3 * AHEAD, np.int64)
+    return Memo(slots[aligned:][: SLOT << SLOT_BITS], np.empty(ARENA, np.int32), usage, coming)
 
 
 @numba.njit(inline="always")
@@ -56,6 +58,8 @@ def tokenize_pieces(
     starts, ends, offsets = pieces
     total = offsets[-1]
     piece = count = 0
+    for first in range(min(total, AHEAD)):
+        _announce(memo, values, starts, ends, np.uint64(first))
     while True:
         piece, count = _recall_short(memo, values, starts, ends, piece, total, ids, count)
         if piece == total:
@@ -86,15 +90,13 @@ def _recall_short(
     count: int,
 ) -> tuple[int, int]:
     """The hot loop: go on until a piece is long or new."""
+    coming = memo.coming
     for piece in range(np.uint64(first), np.uint64(total)):
-        soon = np.uint64(min(piece + np.uint64(AHEAD), np.uint64(total - 1)))
-        start = np.int64(starts[soon])
-        prefetch(memo.slots, _home(*_short_key(values, start, (ends[soon] - start) & SHORT)))
-        start = np.int64(starts[piece])
-        size = ends[piece] - start
-        if size > SHORT:
-            return np.int64(piece), count  # type: ignore[return-value]
-        slot, known = _search(memo.slots, *_short_key(values, start, size))
+        place = piece & np.uint64(AHEAD - 1)
+        key, tail, home = coming[place], coming[place + np.uint64(AHEAD)], coming[place + np.uint64(2 * AHEAD)]
+        if piece + np.uint64(AHEAD) < np.uint64(total):
+            _announce(memo, values, starts, ends, piece + np.uint64(AHEAD))
+        slot, known = _search(memo.slots, home, key, tail)
         if not known:
             return np.int64(piece), count  # type: ignore[return-value]
         starts[piece] = count
@@ -107,8 +109,20 @@ def _recall_short(
 
 
 @inline
+def _announce(memo: Memo, values: np.ndarray, starts: np.ndarray, ends: np.ndarray, piece: Any) -> None:
+    """A long piece gets a key that no slot has."""
+    start = np.int64(starts[piece])
+    key, tail = _short_key(values, start, min(ends[piece] - start, SHORT + 1))
+    home, place = _home(key, tail), piece & np.uint64(AHEAD - 1)
+    prefetch(memo.slots, home)
+    memo.coming[place], memo.coming[place + np.uint64(AHEAD)] = key, tail
+    memo.coming[place + np.uint64(2 * AHEAD)] = home
+
+
+@inline
 def _recall_long(memo: Memo, values: np.ndarray, start: int, size: int, ids: np.ndarray, count: int) -> int:
-    slot, known = _search(memo.slots, *_long_key(values, start, size))
+    key, tail = _long_key(values, start, size)
+    slot, known = _search(memo.slots, _home(key, tail), key, tail)
     at, found = memo.slots[slot + IDS], memo.slots[slot + COUNT]
     if not (known and span_equals(values, start, size, memo.arena, at + found)):
         return -1
@@ -118,12 +132,12 @@ def _recall_long(memo: Memo, values: np.ndarray, start: int, size: int, ids: np.
 
 @inline
 def _remember(memo: Memo, values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int, count: int) -> None:
-    slots, arena, usage = memo
+    slots, arena, usage, _ = memo
     if usage[ENTRIES] >= MOST_ENTRIES or usage[ARENA_USED] > ARENA - 2 * LONGEST:
         fill(slots, 0, len(slots), 0)
         fill(usage, 0, len(usage), 0)
     key, tail = _short_key(values, start, size) if size <= SHORT else _long_key(values, start, size)
-    slot, _ = _search(slots, key, tail)
+    slot, _ = _search(slots, _home(key, tail), key, tail)
     store64(slots, slot + KEY, key)
     store64(slots, slot + TAIL, tail)
     copy16(slots, slot + IDS, ids, at)
@@ -156,9 +170,8 @@ def _home(key: int, tail: int) -> int:
 
 
 @inline
-def _search(slots: np.ndarray, key: int, tail: int) -> tuple[int, bool]:
+def _search(slots: np.ndarray, slot: int, key: int, tail: int) -> tuple[int, bool]:
     """The slot that holds the key, or else the empty one where it belongs."""
-    slot = _home(key, tail)
     while True:
         stored_tail = load64(slots, slot + TAIL)
         if ((load64(slots, slot + KEY) ^ key) | (stored_tail ^ tail)) == 0:

@@ -11,7 +11,7 @@ from tokenpipe.ops.characters import Characters
 from tokenpipe.ops.cpu.bpe import tokenize_bpe
 from tokenpipe.ops.cpu.characters import tokenize_characters, tokenize_kmers, tokenize_overlapping_kmers
 from tokenpipe.ops.cpu.jit import Kernel
-from tokenpipe.ops.cpu.memo import Memo, new_memo
+from tokenpipe.ops.cpu.memo import MOST_ENTRIES, Memo, new_memo
 from tokenpipe.ops.cpu.pattern import add_prefix_space, split_by_pattern
 from tokenpipe.ops.cpu.rows import SLACK, Arrays
 from tokenpipe.ops.cpu.splitter import Pieces, split
@@ -20,10 +20,11 @@ from tokenpipe.ops.cpu.words import tokenize_words
 from tokenpipe.ops.kmers import Kmers
 from tokenpipe.ops.wordpiece import WordPiece
 from tokenpipe.ops.words import Words
-from tokenpipe.tables.lexicon import build_lexicon
+from tokenpipe.tables.lexicon import Lexicon, build_lexicon
 from tokenpipe.tables.patterns import pattern_classes
 
 ModelKernel = Callable[[np.ndarray, np.ndarray], Arrays]
+Spans = tuple[np.ndarray, np.ndarray, np.ndarray]  # values, starts, ends
 
 
 @singledispatch
@@ -34,21 +35,24 @@ def kernel_for(model: Any) -> ModelKernel:
 @kernel_for.register
 def _(model: Words) -> ModelKernel:
     tables = model.lookup.lexicon, model.unknown_id
-    return _by_pieces(partial(split, model.splitter.classes), tokenize_words, tables)
+    return _by_pieces(partial(split, model.splitter.classes), tokenize_words, tables, _spans(model.lookup.lexicon))
 
 
 @kernel_for.register
 def _(model: WordPiece) -> ModelKernel:
     tables = model.first.prefixes, model.later.prefixes, model.most_characters, model.unknown_id
-    return _by_pieces(partial(split, model.splitter.classes), tokenize_wordpieces, tables)
+    return _by_pieces(
+        partial(split, model.splitter.classes), tokenize_wordpieces, tables, _spans(model.first.prefixes.lexicon)
+    )
 
 
 @kernel_for.register
 def _(model: BPE) -> ModelKernel:
     digits, prefix_space = model.digits.classes if model.digits else None, model.add_prefix_space
     by_pattern = partial(split_by_pattern, pattern_classes(), model.pattern.most_digits)
-    tables = model.merges, build_lexicon(model.whole if model.ignore_merges else {})
-    by_pieces = _by_pieces(by_pattern, tokenize_bpe, tables)
+    whole = build_lexicon(model.whole)
+    tables = model.merges, whole if model.ignore_merges else build_lexicon({})
+    by_pieces = _by_pieces(by_pattern, tokenize_bpe, tables, _spans(whole))
 
     def run(values: np.ndarray, offsets: np.ndarray) -> Arrays:
         if digits:
@@ -84,9 +88,15 @@ def _by_characters(tokenize: Kernel, tables: Any, dtype: type) -> ModelKernel:
     return run
 
 
-def _by_pieces(split: Callable[..., Pieces], tokenize: Kernel, tables: Any) -> ModelKernel:
+def _by_pieces(split: Callable[..., Pieces], tokenize: Kernel, tables: Any, likely: Spans) -> ModelKernel:
     # A call takes a memo out and puts it back. So no two threads share one, nor does a fork catch one half written.
     idle_memos: list[Memo] = []
+
+    def primed_memo() -> Memo:
+        memo, (values, starts, ends) = new_memo(), likely
+        pieces = np.pad(starts, (0, 1)), ends, np.array([0, len(starts)])
+        tokenize(tables, memo, values, pieces, np.empty(len(values), np.int32))
+        return memo
 
     def run(values: np.ndarray, offsets: np.ndarray) -> Arrays:
         pieces = split(values, offsets)
@@ -94,9 +104,16 @@ def _by_pieces(split: Callable[..., Pieces], tokenize: Kernel, tables: Any) -> M
         try:
             memo = idle_memos.pop()
         except IndexError:
-            memo = new_memo()
+            memo = primed_memo()
         tokenize(tables, memo, values, pieces, ids)
         idle_memos.append(memo)
         return ids, pieces[2]
 
     return run
+
+
+def _spans(lexicon: Lexicon) -> Spans:
+    """The strings of the lowest ids, which are mostly the commonest."""
+    entries = np.argsort(lexicon.ids)[lexicon.depth :][: MOST_ENTRIES // 2]
+    starts = lexicon.starts[entries].astype(np.uint32) * np.uint32(8)
+    return np.pad(lexicon.chunks.view(np.uint8), (0, SLACK)), starts, starts + lexicon.sizes[entries].astype(np.uint32)

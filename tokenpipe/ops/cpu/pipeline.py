@@ -34,15 +34,19 @@ class Pipeline:
         return text, cuts, raw_cuts
 
     def encode(self, text: Arrays) -> Arrays:
+        threads = thread_count(text[1].item(-1), BYTES_WORTH_A_THREAD)
+        return self._encode(text) if threads == 1 else self._encode_in_threads(*text, threads)
+
+    def _encode(self, text: Arrays) -> Arrays:
         text, cuts, raw_cuts = self.prepare(text)
         ids = self.model(*text)
         if cuts:
             ids = cutter.splice(ids, cuts)
         return cutter.splice(ids, raw_cuts) if raw_cuts else ids
 
-    def encode_in_threads(self, values: np.ndarray, offsets: np.ndarray, threads: int) -> Arrays:
+    def _encode_in_threads(self, values: np.ndarray, offsets: np.ndarray, threads: int) -> Arrays:
         def encode_rows(start: int, end: int) -> Arrays:
-            return self.encode((values[offsets[start] :], offsets[start : end + 1] - offsets[start]))
+            return self._encode((values[offsets[start] :], offsets[start : end + 1] - offsets[start]))
 
         shares = np.searchsorted(offsets, np.arange(threads) * (offsets[-1] // threads))
         parts = for_spans(encode_rows, [*shares, len(offsets) - 1])
@@ -50,20 +54,16 @@ class Pipeline:
         return np.concatenate([ids[: bounds[-1]] for ids, bounds in parts]), lengths.cumsum()
 
 
-def _pipeline(encoder: Encoder) -> Pipeline:
+def pipeline_of(encoder: Encoder) -> Pipeline:
     return encoder.engine_state.get("numba") or encoder.engine_state.setdefault("numba", Pipeline(encoder))
 
 
 def encode(encoder: Encoder, text: Ragged) -> Ragged:
-    values, offsets = arrays = text_arrays(text)
-    threads = thread_count(offsets.item(-1), BYTES_WORTH_A_THREAD)
-    if threads > 1:
-        return ArrayRagged(*_pipeline(encoder).encode_in_threads(values, offsets, threads))
-    return ArrayRagged(*_pipeline(encoder).encode(arrays))
+    return ArrayRagged(*pipeline_of(encoder).encode(text_arrays(text)))
 
 
 def prepare(encoder: Encoder, text: Ragged) -> Ragged:
-    return ArrayRagged(*_pipeline(encoder).prepare(text_arrays(text))[0])
+    return ArrayRagged(*pipeline_of(encoder).prepare(text_arrays(text))[0])
 
 
 def split(encoder: Encoder, text: Ragged) -> splitter.Pieces:

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from tokenpipe.ops.cpu.blocks import splat
 from tokenpipe.ops.cpu.intrinsics import I8, I64, call, copy, pointer, store64
-from tokenpipe.ops.cpu.jit import inline, kernel
+from tokenpipe.ops.cpu.jit import fixed_kernel, inline
 
 ASCII, NOT_A_STRING = 0, -1
 STRIDE = 16
@@ -94,7 +94,7 @@ def _append_utf8(values: np.ndarray, size: int, codes: np.ndarray) -> int:
     return -1 if surrogate else size
 
 
-@partial(kernel, nogil=False)
+@partial(fixed_kernel, nogil=False)
 def most_bytes(texts: int, rows: int, string_type: int) -> int:
     """An upper bound on the size of the UTF-8, or -1 if a row is not exactly a `str`."""
     total = 0
@@ -106,7 +106,7 @@ def most_bytes(texts: int, rows: int, string_type: int) -> int:
     return total
 
 
-@partial(kernel, nogil=False)
+@partial(fixed_kernel, nogil=False)
 def write_utf8(texts: int, string_type: int, values: np.ndarray, offsets: np.ndarray) -> bool:
     """Fill in the rows, and say whether they all were text."""
     size = offsets[0] = 0

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenpipe.ops.cpu.rows import SLACK, ArrayRagged, text_arrays
+from tokenpipe.ops.cpu.rows import SLACK, ArrayRagged, Arrays, text_arrays
 from tokenpipe.ops.cpu.strings import most_bytes, write_utf8
 from tokenpipe.ops.utf8 import check_utf8
 from tokenpipe.ragged import Ragged
@@ -13,13 +13,18 @@ _STR = id(str)
 
 
 def pack(texts: Sequence[str], device: object = None) -> Ragged:
+    packed = pack_arrays(texts)
+    return ArrayRagged(*packed) if packed else Ragged.from_texts(list(texts))  # which names a bad row
+
+
+def pack_arrays(texts: Sequence[str]) -> Arrays | None:
+    """None unless each row is exactly a `str`, without a lone surrogate."""
     rows = tuple(texts)  # which no other thread can change between the two kernels
     size = most_bytes(id(rows), len(rows), _STR)
-    if size >= 0:
-        values, offsets = np.empty(size + SLACK, np.uint8), np.empty(len(rows) + 1, np.int64)
-        if write_utf8(id(rows), _STR, values, offsets):
-            return ArrayRagged(values, offsets)
-    return Ragged.from_texts(list(rows))  # takes subclasses of str, and names a bad row
+    if size < 0:
+        return None
+    packed = np.empty(size + SLACK, np.uint8), np.empty(len(rows) + 1, np.int64)
+    return packed if write_utf8(id(rows), _STR, *packed) else None
 
 
 def admit(text: Ragged, device: object) -> Ragged:

@@ -1,0 +1,33 @@
+"""GPT-2 on two cores. It runs in a process of its own, since the peers size their thread pools once."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+
+from huggingface_hub import hf_hub_download
+
+import tokenpipe as tp
+from benchmarks import corpora, peers
+from benchmarks.bpe import PAD
+from benchmarks.harness import Table, cores, race
+
+
+def main() -> None:
+    environment = os.environ | {"RAYON_NUM_THREADS": "2", "TOKENIZERS_PARALLELISM": "true"}
+    subprocess.run([sys.executable, "-m", __name__], env=environment, check=True)
+
+
+if __name__ == "__main__":
+    path = hf_hub_download("openai-community/gpt2", "tokenizer.json")
+    makers = {
+        "tokenpipe": partial(tp.from_pretrained, path),
+        "gigatoken": partial(peers.with_gigatoken, path, PAD, parallel=True),
+        "gigatoken, one thread": partial(peers.with_gigatoken, path, PAD),
+        "fastokens": partial(peers.with_fastokens, path, PAD),
+        "tokie": partial(peers.with_tokie, path, PAD),
+    }
+    table = Table("BPE on two cores")
+    with cores(2):
+        for size in [256, 4096]:
+            table.row(f"WikiText, batch {size}", race(makers, *corpora.wikitext(), size))
