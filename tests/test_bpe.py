@@ -157,6 +157,21 @@ def test_gpt2_pads_with_eos_and_takes_its_spelling_as_text():
     )
 
 
+@pytest.mark.parametrize("name", [GPT2, SMOL])
+def test_the_text_of_every_token(name):
+    """A new memo already holds these."""
+    reference = both(name, True)[1]
+    rows = reference.decode_batch([[token_id] for token_id in range(reference.get_vocab_size())], False)
+    ids = tp.from_pretrained(name, parse_special_tokens=True).encode_batch(rows).tolist()
+    assert_rows(rows, ids, [row.ids for row in reference.encode_batch_fast(rows)])
+
+
+def test_asking_for_a_prefix_space_keeps_the_first_span_whole():
+    tok = tp.from_pretrained(ROBERTA, add_prefix_space=True, return_offsets=True)
+    assert tok(["Hello world"])["offset_mapping"].tolist() == [[[0, 0], [0, 5], [6, 11], [0, 0]]]
+    assert tok([["Hello", "world"]])["offset_mapping"].tolist() == [[[0, 0], [0, 5], [0, 5], [0, 0]]]
+
+
 @pytest.fixture(scope="module")
 def extended():
     tok, reference = both_from(content(ROBERTA))

@@ -6,7 +6,7 @@ import warnings
 import pytest
 import tokenizers
 import transformers
-from families import CASES, texts
+from families import BYTE_TOKENS, CASES, MERGES, WORDPIECES, texts
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import BERTS, GPT2, ROBERTA, SMOL, both, content, standard_file
@@ -121,8 +121,83 @@ def test_a_folder_that_transformers_saved_over(tmp_path):
     assert tp.from_pretrained(tmp_path / "tokenizer.json", parse_special_tokens=True).encode("<gene>a") == [2, 12, 7, 1]
 
 
+def write(folder, files):
+    for name, value in files.items():
+        (folder / name).write_text(value if isinstance(value, str) else json.dumps(value), encoding="utf-8")
+
+
+BPE_TOKENS = ["<s>", "<pad>", "</s>", "<unk>", *BYTE_TOKENS, "<mask>"]
+BPE_FILES = {"vocab.json": {token: index for index, token in enumerate(BPE_TOKENS)}, "merges.txt": "\n".join(MERGES)}
+BERT_FILES = {"vocab.txt": "\n".join(WORDPIECES)}
+MASK = {"content": "<mask>", "lstrip": False, "rstrip": True, "single_word": False, "normalized": False}
+
+
+def assert_opens_as_in_transformers(folder):
+    tok = tp.from_pretrained(folder, parse_special_tokens=True)
+    theirs = transformers.AutoTokenizer.from_pretrained(folder)
+    rows = ["the Cat café 日日 zz<mask> a<|endoftext|><pad>"], ["c"]
+    ours, expected = tok(*rows, return_offsets=True), theirs(*rows, return_offsets_mapping=True)
+    assert ours["input_ids"].tolist() == expected.input_ids
+    assert ours["offset_mapping"][0].tolist() == list(map(list, expected.offset_mapping[0]))
+    for role in ["unk", "bos", "eos", "mask"]:
+        assert getattr(tok, f"{role}_id") == getattr(theirs, f"{role}_token_id")
+
+
+@pytest.mark.parametrize("standard", [False, True], ids=["older", "tokenizer.json"])
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("Bert", {"do_lower_case": False}),
+        ("Bert", {"strip_accents": False, "tokenize_chinese_chars": False}),
+        ("Bert", {"added_tokens_decoder": {len(WORDPIECES): MASK | {"content": "zz", "special": False}}}),
+        ("DPRQuestionEncoder", {}),
+        ("GPT2", {}),
+        ("GPT2", {"add_prefix_space": True}),
+        ("Roberta", {"add_prefix_space": True}),
+    ],
+    ids=str,
+)
+def test_the_config_counts_as_in_transformers(kind, settings, standard, tmp_path):
+    config = {"tokenizer_class": f"{kind}Tokenizer"}
+    write(tmp_path, (BPE_FILES if kind in ["GPT2", "Roberta"] else BERT_FILES) | {"tokenizer_config.json": config})
+    if standard:
+        transformers.AutoTokenizer.from_pretrained(tmp_path).save_pretrained(tmp_path)
+    write(tmp_path, {"tokenizer_config.json": config | settings})
+    assert_opens_as_in_transformers(tmp_path)
+
+
+@pytest.mark.parametrize("roles", [{"mask_token": MASK}, {"cls_token": "<unk>", "sep_token": "<pad>"}], ids=str)
+def test_the_special_tokens_of_an_older_folder(roles, tmp_path):
+    write(tmp_path, BPE_FILES | {"config.json": {"model_type": "roberta"}, "special_tokens_map.json": roles})
+    assert_opens_as_in_transformers(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("files", "source", "message"),
+    [
+        ({"vocab.json": BPE_FILES["vocab.json"]}, "", "No such file.*merges.txt"),
+        (BPE_FILES | {"merges.txt": ""}, "", "merges.txt is empty"),
+        (BPE_FILES | {"tokenizer_config.json": {"add_eos_token": True}}, "", "add_eos_token"),
+        (BPE_FILES, "vocab.json", "pass their folder"),
+        (BERT_FILES, "vocab.txt", "Pass its folder"),
+    ],
+)
+def test_older_files_that_are_not_enough(files, source, message, tmp_path):
+    write(tmp_path, files)
+    with pytest.raises((OSError, ValueError), match=message):
+        tp.from_pretrained(tmp_path / source)
+
+
+def test_saving_replaces_a_chat_template(tmp_path):
+    write(tmp_path, {"chat_template.jinja": "old"})
+    for template in ["new", None]:
+        tp.WordPieceTokenizer(WORDPIECES, chat_template=template).save_pretrained(tmp_path)
+        assert transformers.AutoTokenizer.from_pretrained(tmp_path).chat_template == template
+
+
 SPLIT = {"type": "Split", "pattern": {"Regex": r"\w+"}, "behavior": "Isolated", "invert": False}
 BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
+MISNUMBERED = {"type": "BertProcessing", "cls": ["[CLS]", 1], "sep": ["[SEP]", 102]}
 
 
 @pytest.mark.parametrize(
@@ -137,6 +212,8 @@ BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "
         (BERTS[0], "model", {"type": "WordPiece"}, "damaged"),
         (BERTS[0], "added_tokens", [{"id": 10**12, "content": "<new>"}], "1000000000000"),
         (BERTS[0], "added_tokens", [{"id": 7, "content": "<new>"}], "has the id 7"),
+        (BERTS[0], "added_tokens", [{"id": 30525, "content": "<new>"}], "id 30525.*would give it 30522"),
+        (BERTS[0], "post_processor", MISNUMBERED, "id 101.*would give it 1[.]"),
         (GPT2, "normalizer", {"type": "NFC"}, "normalizer NFC"),
         (GPT2, "pre_tokenizer", {"type": "Sequence", "pretokenizers": [SPLIT, BYTES]}, "by the pattern"),
         (GPT2, "pre_tokenizer", BYTES, "use_regex"),

@@ -14,9 +14,9 @@ from tokenpipe.formats.tokenizer_json import with_added_tokens
 
 OWN_FILE = "tokenpipe.json"
 STANDARD_FILE = "tokenizer.json"
-_SOMETIMES_WRITTEN = ["vocab.txt", "merges.txt"]
+_SOMETIMES_WRITTEN = ["vocab.txt", "merges.txt", "chat_template.jinja"]
 _OTHER_FILES = [
-    *["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "config.json"],
+    *["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "config.json"],
     *["vocab.json", *_SOMETIMES_WRITTEN],
 ]
 
@@ -41,6 +41,8 @@ def read_source(source: StrPath, revision: str | None) -> Description:
     if path.is_file():
         if path.name == OWN_FILE:
             return from_plain(read_json(path), path)
+        if path.suffix == ".txt":
+            raise ValueError(f"{path} is not a whole tokenizer. Pass its folder, or give it to a tokenizer's class.")
         return read_hugging_face(path.parent, path)
     standard = path / STANDARD_FILE if (path / STANDARD_FILE).is_file() else None
     if not (path / OWN_FILE).is_file():

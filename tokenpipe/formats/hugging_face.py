@@ -12,6 +12,7 @@ from tokenpipe.files import StrPath, read_json, read_lines
 from tokenpipe.formats.description import Description, from_plain
 from tokenpipe.formats.roles import usual_token
 from tokenpipe.formats.tokenizer_json import FIRST, SECOND, Unsupported, read_tokenizer_json, with_added_tokens
+from tokenpipe.tables.merges import byte_alphabet
 from tokenpipe.vocab import Vocab
 
 ROLE_KEYS = ["pad_token", "unk_token", "bos_token", "eos_token", "cls_token", "sep_token", "mask_token"]
@@ -24,6 +25,8 @@ _BERT_LIKE = [
     "convbert",
     "distilbert",
     "dpr",
+    "dprcontextencoder",
+    "dprquestionencoder",
     "electra",
     "ernie",
     "layoutlm",
@@ -34,6 +37,11 @@ _BERT_LIKE = [
 ]
 _ROBERTA_LIKE = ["roberta", "bart", "longformer"]
 _GPT2_LIKE = ["gpt2", "gpt_neo", "gptj"]
+
+# What those classes assume where the config is silent.
+_GPT2_ROLES = dict.fromkeys(ROLE_KEYS) | dict.fromkeys(["unk_token", "bos_token", "eos_token"], "<|endoftext|>")
+_ROBERTA_ROLES = dict(zip(ROLE_KEYS, ["<pad>", "<unk>", "<s>", "</s>", "<s>", "</s>", "<mask>"], strict=True))
+_BERT_SETTINGS = {"do_lower_case": "lowercase", "strip_accents": "strip_accents", "tokenize_chinese_chars": "split_cjk"}
 
 
 def read_hugging_face(folder: Path, tokenizer_json: Path | None) -> Description:
@@ -49,7 +57,12 @@ def from_hugging_face(data: Any, config: dict[str, Any], source: object) -> Desc
     with refusing(source):
         if OWN_KEY in config:
             return _own_family(data, config[OWN_KEY], source)
-        return _with_config(read_tokenizer_json(data), config, only_added=True)
+        if "model" not in data:
+            raise ValueError("it is not a tokenizer.json. If it is another of a tokenizer's files, pass their folder.")
+        added = data.get("added_tokens") or []
+        known = {entry["content"] for entry in added}
+        added = [*added, *(entry for entry in _listed_added(config) if entry["content"] not in known)]
+        return _with_config(read_tokenizer_json(data | {"added_tokens": added}), config, only_added=True)
 
 
 @contextmanager
@@ -64,7 +77,9 @@ def refusing(source: object) -> Iterator[None]:
 
 
 def read_merges(path: StrPath) -> list[str]:
-    lines = (line.strip() for line in read_lines(path))
+    lines = [line.strip() for line in read_lines(path)]
+    if not lines:
+        raise ValueError(f"{path} is empty. Fetch or write it again.")
     return [line for line in lines if line and not line.startswith("#version")]
 
 
@@ -81,7 +96,10 @@ def _read_config(folder: Path) -> dict[str, Any]:
     # As in transformers, the two older files count only where the config does not list the added tokens itself.
     if "added_tokens_decoder" not in config:
         config |= read("special_tokens_map.json") | {"added_tokens": read("added_tokens.json")}
-    return {key: model[key] for key in ["model_type", "tokenizer_class"] if model.get(key)} | config
+    config = {key: model[key] for key in ["model_type", "tokenizer_class"] if model.get(key)} | config
+    with refusing(folder):
+        kind = _kind(config)
+    return (_GPT2_ROLES if kind in _GPT2_LIKE else _ROBERTA_ROLES if kind in _ROBERTA_LIKE else {}) | config
 
 
 def _kind(config: dict[str, Any]) -> str | None:
@@ -93,55 +111,87 @@ def _content(token: Any) -> Any:
     return token["content"] if isinstance(token, dict) else token
 
 
-def _listed_specials(config: dict[str, Any]) -> list[str]:
+def _listed_specials(config: dict[str, Any]) -> list[Any]:
     groups = [config.get(key) or [] for key in ["additional_special_tokens", "extra_special_tokens"]]
-    return [_content(token) for group in groups for token in (group.values() if isinstance(group, dict) else group)]
+    return [token for group in groups for token in (group.values() if isinstance(group, dict) else group)]
 
 
-def _read_older_files(folder: Path, config: dict[str, Any]) -> Description:
-    vocab = next((folder / name for name in ["vocab.txt", "vocab.json"] if (folder / name).is_file()), None)
-    if vocab is None:
-        raise FileNotFoundError(errno.ENOENT, "No saved tokenizer (nor tokenizer.json, nor a vocabulary)", str(folder))
-    kind, has_merges = _kind(config), (folder / "merges.txt").is_file()
-    if kind not in [None, *(_GPT2_LIKE + _ROBERTA_LIKE if has_merges else _BERT_LIKE)]:
-        raise Unsupported(f"the class or model {config.get('tokenizer_class') or kind}, without a tokenizer.json")
-
+def _listed_added(config: dict[str, Any]) -> list[dict[str, Any]]:
+    """The added tokens that the configs give an id, in the order of those."""
     added = [{"id": int(key)} | entry for key, entry in config.get("added_tokens_decoder", {}).items()]
-    special = [*(_content(config.get(role)) for role in ROLE_KEYS), *_listed_specials(config)]
+    special = {_content(token) for token in [*map(config.get, ROLE_KEYS), *_listed_specials(config)]}
     for token, token_id in config.get("added_tokens", {}).items():
         added.append(
             {"content": token, "id": token_id, "special": token in special, "normalized": token not in special}
         )
+    ids = Vocab({entry["content"]: entry["id"] for entry in added})
+    return sorted(added, key=lambda entry: ids[entry["content"]])
 
-    if not has_merges:
-        family, options = "wordpiece", _older_wordpiece_options(config)
+
+def _read_older_files(folder: Path, config: dict[str, Any]) -> Description:
+    kind = _kind(config)
+    byte_level = kind in _GPT2_LIKE + _ROBERTA_LIKE or (kind is None and (folder / "merges.txt").is_file())
+    names = ["vocab.json"] if byte_level else ["vocab.txt", "vocab.json"]
+    path = next((folder / name for name in names if (folder / name).is_file()), None)
+    if path is None:
+        message = f"No saved tokenizer (nor tokenizer.json, nor {' or '.join(names)})"
+        raise FileNotFoundError(errno.ENOENT, message, str(folder))
+    if not (byte_level or kind in [None, *_BERT_LIKE]):
+        raise Unsupported(f"the class or model {config.get('tokenizer_class') or kind}, without a tokenizer.json")
+
+    vocab, added = Vocab.load(path), _listed_added(config)
+    if byte_level or (kind is None and all(char in vocab for char in byte_alphabet())):
+        family, options = "bpe", _older_bpe_options(config) | {"merges": read_merges(folder / "merges.txt")}
     else:
-        vocab, family = folder / "vocab.json", "bpe"
-        prefix_space = config.get("add_prefix_space", False)
-        options = {"merges": read_merges(folder / "merges.txt"), "add_prefix_space": prefix_space, "on_unknown": "drop"}
-        if kind in _ROBERTA_LIKE:
-            options |= {"template": ["<s>", FIRST, "</s>", "</s>", SECOND, "</s>"], "template_types": [0] * 6}
-            options |= {"trim_offsets": "keep_prefix" if prefix_space else "all"}
-            added.insert(0, {"content": "<mask>", "id": None, "special": True, "lstrip": True, "normalized": False})
-        elif config.get("add_bos_token"):
-            raise Unsupported("add_bos_token, without a tokenizer.json")
-    tokens, entries = with_added_tokens(Vocab.load(vocab), added)
+        family, options = "wordpiece", _older_wordpiece_options(config)
+
+    listed = {entry["content"]: entry for entry in added}
+    if kind in _ROBERTA_LIKE and isinstance(mask := config["mask_token"], str) and mask in vocab:
+        listed.setdefault(mask, {"content": mask, "special": True, "lstrip": True, "normalized": False})
+    if "added_tokens_decoder" not in config:  # then a special token's flags stand where it is named
+        for token in [*map(config.get, ROLE_KEYS), *_listed_specials(config)]:
+            if isinstance(token, dict) and (token["content"] in vocab or token["content"] in listed):
+                listed[token["content"]] = listed.get(token["content"], {}) | token | {"special": True}
+    tokens, entries = with_added_tokens(vocab, list(listed.values()))
     return Description(family, tokens, None, options | {"added_tokens": entries})
+
+
+def _older_bpe_options(config: dict[str, Any]) -> dict[str, Any]:
+    if _kind(config) in _ROBERTA_LIKE:
+        opening, closing = _content(config["cls_token"]), _content(config["sep_token"])
+        template = [opening, FIRST, closing, closing, SECOND, closing]
+        return {"on_unknown": "drop", "template": template, "template_types": [0] * 6, "trim_offsets": "all"}
+    if config.get("add_bos_token") or config.get("add_eos_token"):
+        raise Unsupported("add_bos_token or add_eos_token, without a tokenizer.json")
+    return {"on_unknown": "drop"}
 
 
 def _older_wordpiece_options(config: dict[str, Any]) -> dict[str, Any]:
     if config.get("never_split") or not config.get("do_basic_tokenize", True):
         raise Unsupported("never_split or do_basic_tokenize=false")
-    return {
-        "lowercase": config.get("do_lower_case", True),
-        "strip_accents": config.get("strip_accents"),
-        "split_cjk": config.get("tokenize_chinese_chars", True),
-    }
+    return {"lowercase": True}
+
+
+def _class_settings(description: Description, config: dict[str, Any]) -> dict[str, Any]:
+    """The settings that transformers' BERT and GPT-2 classes take from the config, even against a tokenizer.json."""
+    if description.family == "wordpiece":
+        return {option: config[key] for key, option in _BERT_SETTINGS.items() if key in config}
+    return prefix_space_changes(description.options, config.get("add_prefix_space"))
+
+
+def prefix_space_changes(options: dict[str, Any], prefix_space: bool | None) -> dict[str, Any]:
+    """Trimming follows it, or a space that was only added would cost a row's first span a character."""
+    if prefix_space in (None, options.get("add_prefix_space", False)):
+        return {}
+    trim = options.get("trim_offsets") and ("keep_prefix" if prefix_space else "all")
+    return {"add_prefix_space": prefix_space, "trim_offsets": trim}
 
 
 def _with_config(description: Description, config: dict[str, Any], only_added: bool) -> Description:
     """`only_added`: a role that the config leaves open goes only to a token that is listed as special."""
     family, tokens, _, options = description
+    if not only_added or _kind(config) in _BERT_LIKE + _ROBERTA_LIKE + _GPT2_LIKE:
+        options = options | _class_settings(description, config)
     known = set(tokens)
     roles = {role: _content(config[role]) for role in ROLE_KEYS if role in config}
     roles = {role: token if token in known else None for role, token in roles.items()}
@@ -154,7 +204,7 @@ def _with_config(description: Description, config: dict[str, Any], only_added: b
             | roles
         )
 
-    more: dict[str, Any] = {"specials": [token for token in _listed_specials(config) if token in known]}
+    more: dict[str, Any] = {"specials": [token for token in map(_content, _listed_specials(config)) if token in known]}
     more |= {name: config[key] for name, key in _RENAMED.items() if key in config}
     if isinstance(length := config.get("model_max_length"), int) and length < 1 << 62:  # "none" is written as 1e30
         more["model_max_length"] = length

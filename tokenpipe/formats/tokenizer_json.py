@@ -22,7 +22,8 @@ def read_tokenizer_json(data: dict[str, Any]) -> Description:
     if kind not in ("WordPiece", "BPE"):
         raise Unsupported(f"the model {kind}")
     options = (_wordpiece if kind == "WordPiece" else _bpe)(data) | _post_processing(data.get("post_processor"))
-    tokens, added = with_added_tokens(model["vocab"], data.get("added_tokens") or [])
+    tokens, added = with_added_tokens(model["vocab"], data["added_tokens"])
+    _check_ids(data, tokens, added)
     return Description(kind.lower(), tokens, None, options | {"added_tokens": added})
 
 
@@ -50,6 +51,25 @@ def with_added_tokens(model_vocab: Any, added: list[dict[str, Any]]) -> tuple[li
         for entry in added
     }
     return tokens, list(entries.values())
+
+
+def _check_ids(data: dict[str, Any], tokens: list[str | None], added: list[dict[str, Any]]) -> None:
+    """Refuse a file whose tokens would get other ids from `tokenizers` than its vocabulary says."""
+    size = len(data["model"]["vocab"])
+    appended = [entry["content"] for entry in added if not entry["in_model"]]
+    # It counts added tokens on from the size of the model, and takes a post-processor's ids as they are.
+    uses: list[tuple[Any, ...]] = [("added_tokens", token, token_id) for token_id, token in enumerate(appended, size)]
+    for step in _steps(data.get("post_processor")):
+        pairs = [step[role] for role in ["cls", "sep"] if role in step]
+        for entry in step.get("special_tokens", {}).values():
+            pairs += zip(entry["tokens"], entry["ids"], strict=True)
+        uses += [("post_processor", *pair) for pair in pairs]
+    for part, token, token_id in uses:
+        if tokens[token_id : token_id + 1] != [token]:
+            stated = f"the id {tokens.index(token)}" if token in tokens else "no id"
+            raise ValueError(
+                f"{token!r} has {stated}, but by the {part} `tokenizers` would give it {token_id}. Make the two agree."
+            )
 
 
 def _steps(component: dict[str, Any] | None) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ from typing import Any
 from tokenpipe.files import StrPath
 from tokenpipe.formats.description import Description
 from tokenpipe.formats.folder import read_source
-from tokenpipe.formats.hugging_face import OWN_KEY, ROLE_KEYS, from_hugging_face, refusing
+from tokenpipe.formats.hugging_face import OWN_KEY, ROLE_KEYS, from_hugging_face, prefix_space_changes, refusing
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.bpe import BPETokenizer
 from tokenpipe.tokenizers.caption import CaptionTokenizer
@@ -65,4 +65,5 @@ def _build(description: Description, source: object, options: dict[str, Any]) ->
     family = FAMILIES[description.family]
     check_names(options, vars(family.options_class()))
     with refusing(f"{source} with {options!r:.200}" if options else source):
+        options = prefix_space_changes(description.options, options.get("add_prefix_space")) | options
         return family(vocab=vocab_of(description), **changed(description.options, options))

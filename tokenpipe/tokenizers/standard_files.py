@@ -28,6 +28,8 @@ def standard_files(tok: "Tokenizer") -> dict[str, bytes]:
         texts["vocab.txt"] = as_txt(tok._spec.tokens, "vocab.txt")
     if "merges" in data["model"]:
         texts["merges.txt"] = "".join(f"{line}\n" for line in ["#version: 0.2", *data["model"]["merges"]])
+    if "chat_template" in config:  # an older one in this file would win over the config's
+        texts["chat_template.jinja"] = config["chat_template"]
     return {name: text.encode() for name, text in texts.items()}
 
 
