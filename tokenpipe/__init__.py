@@ -1,7 +1,7 @@
 """Tokenizers that are PyTorch modules."""
 
-from tokenpipe.collate import CTC, EdgePairs
-from tokenpipe.data import DeviceLoader, GenomeWindows, read_sequences, read_texts
+from tokenpipe.collate import CTC, CausalLM, Classification, EdgePairs, MaskedLM, Seq2Seq, masks
+from tokenpipe.data import DeviceLoader, GenomeWindows, TextStream, TokenBudgetSampler, read_sequences, read_texts
 from tokenpipe.ops.engine import engine
 from tokenpipe.ragged import Ragged
 from tokenpipe.tokenizers import (
@@ -22,13 +22,19 @@ __all__ = [
     "CTC",
     "BPETokenizer",
     "CaptionTokenizer",
+    "CausalLM",
     "CharTokenizer",
+    "Classification",
     "DNATokenizer",
     "DeviceLoader",
     "EdgePairs",
     "GenomeWindows",
     "KmerTokenizer",
+    "MaskedLM",
     "Ragged",
+    "Seq2Seq",
+    "TextStream",
+    "TokenBudgetSampler",
     "Tokenizer",
     "Vocab",
     "WordPieceTokenizer",
@@ -37,6 +43,7 @@ __all__ = [
     "engine",
     "from_pretrained",
     "from_transformers",
+    "masks",
     "read_sequences",
     "read_texts",
 ]

@@ -1,6 +1,11 @@
 """Collators: modules that turn rows into a batch with what to learn from it. One objective a file."""
 
+from tokenpipe.collate import masks
+from tokenpipe.collate.causal_lm import CausalLM
+from tokenpipe.collate.classification import Classification
 from tokenpipe.collate.ctc import CTC
 from tokenpipe.collate.edge_pairs import EdgePairs
+from tokenpipe.collate.masked_lm import MaskedLM
+from tokenpipe.collate.seq2seq import Seq2Seq
 
-__all__ = ["CTC", "EdgePairs"]
+__all__ = ["CTC", "CausalLM", "Classification", "EdgePairs", "MaskedLM", "Seq2Seq", "masks"]

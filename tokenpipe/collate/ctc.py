@@ -1,7 +1,6 @@
 """Connectionist temporal classification: learn to turn a noisy text into its clean form."""
 
 import math
-import operator
 from collections.abc import Collection, Mapping
 from typing import Any, Optional
 
@@ -13,7 +12,7 @@ from tokenpipe.ops.indexing import fails, first_set
 from tokenpipe.ops.layout import Layout, check_count, pad
 from tokenpipe.ops.utf8 import row_of
 from tokenpipe.tokenizers import Tokenizer
-from tokenpipe.tokenizers.device import deliver
+from tokenpipe.tokenizers.batching import check_pairs
 from tokenpipe.tokenizers.request import override
 from tokenpipe.tokenizers.spec import need
 
@@ -34,8 +33,6 @@ class CTC(Collator):
         self,
         tokenizer: Tokenizer,
         spaces: int | Mapping[int, float] | Collection[int] | None = None,
-        *,
-        ignore_index: int = -100,
         **options: Any,
     ) -> None:
         if options.pop("padding_side", None) not in ("right", None):
@@ -51,12 +48,12 @@ class CTC(Collator):
             raise ValueError(f"The weights of spaces must be finite, none negative and not all zero: {spaces!r}")
         self.spaces = [check_count("spaces", choice, 0) for choice in weights]
         self.weights = list(map(float, weights.values()))
-        self.ignore_index = operator.index(ignore_index)
 
-    def forward(self, rows: list[str], pairs: Optional[list[str]] = None) -> dict[str, Tensor]:
+    def _collate(self, rows: list[str], pairs: Optional[list[str]], device: torch.device) -> dict[str, Tensor]:
         tokenizer = self.tokenizer
-        device = tokenizer._device()
-        noisy, clean = self._pair_ids(rows, pairs, device)
+        firsts, seconds = self._both(rows, pairs)
+        noisy, clean = tokenizer._row_ids(firsts, device), tokenizer._row_ids(seconds, device)
+        check_pairs(noisy, clean)
         request = override(self._request(), tokenizer.vocab_size, spaces=self._draw_spaces())
         inputs = tokenizer._assemble(noisy, None, request)
         whole = Layout(None, "longest", None, "right", "none", torch.int64, request.layout.max_batch_tokens)
@@ -78,7 +75,7 @@ class CTC(Collator):
             )
         batch = tokenizer._pad(inputs, request)
         batch.update({"targets": targets, "input_lengths": inputs.lengths(), "target_lengths": clean.lengths()})
-        return deliver(batch, device)
+        return batch
 
     def _draw_spaces(self) -> int:
         if not self.training or len(self.spaces) == 1:

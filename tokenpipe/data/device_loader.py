@@ -14,13 +14,15 @@ class DeviceLoader:
     """Wrap any loader so that its batches arrive on `device`.
 
     Tensors, and other objects with a `to` method, are moved wherever they lie in dicts, lists and
-    tuples. On CUDA the next batch is copied from pinned memory on a side stream.
+    tuples. `transform` is then called on the batch. On CUDA both happen one batch ahead, on a side stream.
 
     >>> [batch["x"].device.type for batch in DeviceLoader([{"x": torch.ones(2)}], "cpu")]
     ['cpu']
     """
 
-    def __init__(self, loader: Iterable[Any], device: torch.device | str | int) -> None:
+    def __init__(
+        self, loader: Iterable[Any], device: torch.device | str | int, *, transform: Callable[[Any], Any] | None = None
+    ) -> None:
         if isinstance(loader, str | torch.device):
             raise TypeError("The loader comes first: DeviceLoader(loader, device).")
         try:
@@ -32,36 +34,81 @@ class DeviceLoader:
                 f"Cannot use {self.device}: PyTorch sees {torch.cuda.device_count()} CUDA devices here. "
                 'Choose one that exists, or "cpu".'
             )
-        self.loader = loader
+        self.loader, self.transform = loader, transform
+        self._fetches_ahead = self.device.type == "cuda"
+        self._state: dict[str, Any] | None = None  # the loader's, as it was after the batch last handed out
 
     def __len__(self) -> int:
         return len(cast(Sized, self.loader))
 
     def __iter__(self) -> Iterator[Any]:
-        if self.device.type == "cuda":
-            return _prefetch(self.loader, self.device)
-        return (_map_movable(lambda item: item.to(self.device), batch) for batch in self.loader)
+        self._state = None
+        return self._batches()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The loader's state after the last batch that was handed out. It must have one, as StatefulDataLoader has."""
+        return self._stateful().state_dict() if self._state is None else self._state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._state = None
+        self._stateful().load_state_dict(state)
+
+    def _stateful(self) -> Any:
+        if not hasattr(self.loader, "state_dict"):
+            raise TypeError(f"A {type(self.loader).__name__} has no state. Use torchdata's StatefulDataLoader.")
+        return self.loader
+
+    def _batches(self) -> Iterator[Any]:
+        mover = _SideStream(self.device) if self.device.type == "cuda" else _Mover(self.device)
+        saves = self._fetches_ahead and hasattr(self.loader, "state_dict")
+        started = (
+            (mover.start(batch, self.transform), copy.deepcopy(self._stateful().state_dict()) if saves else None)
+            for batch in self.loader
+        )
+        for batch, self._state in _one_ahead(started) if self._fetches_ahead else started:  # noqa: B020
+            yield mover.finish(batch)
+        self._state = None
 
 
-def _prefetch(loader: Iterable[Any], device: torch.device) -> Iterator[Any]:
-    side = torch.cuda.Stream(device)
-    device = side.device  # a bare "cuda" stays one device for the whole pass
+class _Mover:
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
 
-    def start_copy(batch: Any) -> tuple[Any, torch.cuda.Event]:
+    def move(self, item: Any) -> Any:
+        return item.to(self.device)
+
+    def start(self, batch: Any, transform: Callable[[Any], Any] | None) -> Any:
+        batch = _map_movable(self.move, batch)
+        return batch if transform is None else _map_movable(self.move, transform(batch))
+
+    def finish(self, started: Any) -> Any:
+        return started
+
+
+class _SideStream(_Mover):
+    def __init__(self, device: torch.device) -> None:
+        self.side = torch.cuda.Stream(device)
+        super().__init__(self.side.device)  # a bare "cuda" stays one device for the whole pass
+
+    def move(self, item: Any) -> Any:
+        return _copy_async(item, self.device)
+
+    def start(self, batch: Any, transform: Callable[[Any], Any] | None) -> Any:
         # The batch may have been made on the device. Waiting also protects the tensors that
         # record_stream cannot reach, inside other objects: their last use is over before any reuse.
-        side.wait_stream(torch.cuda.current_stream(device))
-        with torch.cuda.stream(side):
-            return _map_movable(lambda item: _copy_async(item, device), batch), side.record_event()
+        self.side.wait_stream(torch.cuda.current_stream(self.device))
+        with torch.cuda.stream(self.side):
+            return super().start(batch, transform), self.side.record_event(), batch
 
-    def keep_while_in_use(item: Any) -> Any:
+    def finish(self, started: Any) -> Any:
+        batch, ready, _ = started  # the source has lived until now, in case the side stream was reading it
+        torch.cuda.current_stream(self.device).wait_event(ready)
+        return _map_movable(self._keep_while_in_use, batch)
+
+    def _keep_while_in_use(self, item: Any) -> Any:
         if isinstance(item, torch.Tensor) and item.layout == torch.strided:
-            item.record_stream(torch.cuda.current_stream(device))
+            item.record_stream(torch.cuda.current_stream(self.device))
         return item
-
-    for batch, copied in _one_ahead(map(start_copy, loader)):
-        torch.cuda.current_stream(device).wait_event(copied)
-        yield _map_movable(keep_while_in_use, batch)
 
 
 def _copy_async(item: Any, device: torch.device) -> Any:

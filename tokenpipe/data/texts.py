@@ -24,7 +24,7 @@ def read_texts(path: StrPath, field: Field = None) -> Iterable[str]:
     if isinstance(field, int) and field < 0:
         raise ValueError(f"field={field} is not a column: they are numbered from 0.")
     path.stat()  # a mistyped name fails here, not later in a worker
-    if _format(path) not in _READERS:
+    if not has_text_ending(path):
         raise ValueError(
             f"{path}: cannot tell the format. Give the file one of the endings {', '.join(_READERS)}, "
             f"followed by one of {', '.join(_COMPRESSIONS)} if it is compressed."
@@ -41,6 +41,10 @@ class _Texts:
 
     def __iter__(self) -> Iterator[str]:
         return _READERS[_format(self.path)](self.path, self.field)
+
+
+def has_text_ending(path: Path) -> bool:
+    return _format(path) in _READERS
 
 
 def _format(path: Path) -> str:

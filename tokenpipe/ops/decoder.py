@@ -10,17 +10,23 @@ from tokenpipe.ops.layout import keep
 from tokenpipe.ops.stage import Stage
 from tokenpipe.ops.utf8 import row_of
 from tokenpipe.ragged import Ragged, join_bytes
+from tokenpipe.tables import token_kinds
 
 
 class Decoder(Stage):
     def __init__(self, first: Sequence[bytes], later: Sequence[bytes], used: list[bool], special: list[bool]) -> None:
         """All four are by id."""
         spellings = first if later is first else [*first, *later]
-        super().__init__(*join_bytes(spellings), np.array([*used, False]), np.array(special, bool))
-        self.later_start = len(spellings) - len(first)
+        (pool, offsets), later_start = join_bytes(spellings), len(spellings) - len(first)
+        kinds = token_kinds.build_kinds(pool, offsets[later_start:], np.array(special, bool))
+        ordinary = np.flatnonzero(np.array(used, bool) & (kinds != token_kinds.SPECIAL)).astype(np.int32)
+        super().__init__(
+            pool, offsets, np.array([*used, False]), kinds, ordinary if len(ordinary) else np.zeros(1, np.int32)
+        )
+        self.later_start = later_start
 
     def forward(self, ids: Ragged, skip_special_tokens: bool) -> Ragged:
-        pool, offsets, _, _ = self.tables_beside(ids.values)
+        pool, offsets = self.tables_beside(ids.values)[:2]
         self.check(ids)
         if skip_special_tokens:
             ids = keep(ids, ~self.is_special(ids.values))
@@ -30,7 +36,12 @@ class Decoder(Stage):
         return Ragged(pool[starts[tokens] + ranks], token_offsets[ids.offsets])
 
     def is_special(self, ids: Tensor) -> Tensor:
-        return self.tables_beside(ids)[3][ids.long()]
+        return self.tables_beside(ids)[3][ids.long()] == token_kinds.SPECIAL
+
+    def kinds_beside(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The kind of each id, and the ids that are not special."""
+        tables = self.tables_beside(values)
+        return tables[3], tables[4]
 
     def check(self, ids: Ragged) -> None:
         """Refuse an id that has no token."""

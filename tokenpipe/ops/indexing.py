@@ -3,6 +3,12 @@
 import torch
 from torch import Tensor
 
+from tokenpipe.ragged import Ragged
+
+
+def row_count(rows: Ragged) -> int:
+    return rows.__len__()  # `len` would fix the number for good in an export
+
 
 def positions(mask: Tensor) -> Tensor:
     return mask.nonzero()[:, 0]

@@ -21,9 +21,9 @@ from tokenpipe.tokenizers.alignment import Alignment, Spans, align, character_sp
 from tokenpipe.tokenizers.device import CPU, deliver
 from tokenpipe.tokenizers.options import check_names
 from tokenpipe.tokenizers.request import CALL_OPTIONS, Request, adds_keys, override
-from tokenpipe.tokenizers.rows import Text, one_row, read_ids, read_lengths, read_text, unzip
+from tokenpipe.tokenizers.rows import Text, holds_ids, one_row, read_ids, read_lengths, read_text, unzip
 from tokenpipe.tokenizers.saving import Described
-from tokenpipe.tokenizers.spec import Spec, lacks, need
+from tokenpipe.tokenizers.spec import Spec, first_id, lacks, need
 from tokenpipe.tokenizers.standard_files import as_transformers, standard_files
 
 
@@ -66,6 +66,10 @@ class Tokenizer(Described):
     def _build_decoder(self, spec: Spec, encoder: Encoder) -> Decoder:
         first, joiner = [(token or "").encode() for token in spec.tokens], self._joiner(spec).encode()
         return spec.decoder(first, [joiner + token for token in first] if joiner else first)
+
+    def _shows_words(self) -> bool:
+        """Whether decoded tokens tell where words begin."""
+        return True
 
     def _components(self, spec: Spec) -> Components:
         """The same steps, for a tokenizer.json."""
@@ -268,6 +272,30 @@ class Tokenizer(Described):
             raise ValueError(describe_unknown(self._tokens(alone), alone.rows, row))
         return layout.keep(ids, ids.values >= 0)
 
+    def _row_ids(self, rows: list[str], device: torch.device) -> Ragged:
+        """`_ids` for the rows of a collator, which when it is eager may be ids already."""
+        if not torch.jit.is_scripting():
+            if not holds_ids(rows):
+                return self._ids(read_text(rows, device))
+            ids = read_ids(rows)
+            self._decoder.check(ids)
+            return ids
+        return self._ids(Text(pack(rows, device), None))
+
+    def _opening_id(self) -> int:
+        """For an objective that cannot do without one."""
+        return need(first_id([self.edge_id, self.bos_id, self.cls_id]), "edge", "Opening a row")
+
+    def _closing_id(self) -> int:
+        return need(first_id([self.edge_id, self.eos_id, self.sep_id]), "edge", "Closing a row")
+
+    def _own_opening(self) -> list[int]:
+        """What a row of this tokenizer's own batch opens with."""
+        opening = self._template.opening
+        if stage.UNKNOWN in opening:
+            raise ValueError(lacks("bos", "Unless add_bos=False, a row"))
+        return opening
+
     def _tokens(self, text: Text) -> Tokens:
         if not torch.jit.is_scripting():
             return self._encoder_for(text)(text.rows)
@@ -292,15 +320,14 @@ class Tokenizer(Described):
         template = self._template
         if not request.add_special_tokens:
             return Template(template.opening[:0], template.middle[:0], template.closing[:0], True)
-        if stage.UNKNOWN in template.opening:
-            raise ValueError(lacks("bos", "Unless add_bos=False, a row"))
+        self._own_opening()
         if stage.UNKNOWN in template.closing:
             raise ValueError(lacks("eos", "Unless add_eos=False, a row"))
         return template
 
     def _assemble(self, first: Ragged, second: Optional[Ragged], request: Request) -> Ragged:
-        if second is not None and len(second) != len(first):
-            raise ValueError(f"There are {len(first)} texts but {len(second)} pairs.")
+        if second is not None:
+            batching.check_pairs(first, second)
         blank = need(self.blank_id, "blank", "spaces=") if request.spaces > 0 else 0
         return batching.assemble(first, second, self._template_for(request), blank, request)
 
@@ -315,17 +342,25 @@ class Tokenizer(Described):
         return {"input_ids": ids, "attention_mask": mask}
 
     def _batch(self, first: Text, second: Optional[Text], request: Request) -> dict[str, Tensor]:
-        a, b = self._ids(first), None if second is None else self._ids(second)
-        batch = self._pad(self._assemble(a, b, request), request)
-        typed = request.return_token_type_ids
-        if (self._types_pairs and b is not None) if typed is None else typed:
-            batch["token_type_ids"] = batching.token_type_ids(
-                a, b, self._template_for(request), self._pair_types, request
-            )
-        if request.return_special_tokens_mask:
-            batch["special_tokens_mask"] = batching.special_tokens_mask(a, b, self._template_for(request), request)
+        batch = self._batch_of(self._ids(first), None if second is None else self._ids(second), request)
         if request.return_offsets:
             left, right = self._align(first), None if second is None else self._align(second)
             batch["offset_mapping"] = batching.offset_mapping(left, right, self._template_for(request), request)
             batch["word_ids"] = batching.word_ids(left, right, self._template_for(request), request)
+        return batch
+
+    def _batch_of(self, first: Ragged, second: Optional[Ragged], request: Request) -> dict[str, Tensor]:
+        return self._with_marks(self._pad(self._assemble(first, second, request), request), first, second, request)
+
+    def _with_marks(
+        self, batch: dict[str, Tensor], first: Ragged, second: Optional[Ragged], request: Request
+    ) -> dict[str, Tensor]:
+        """The batch with the keys that tell the parts of a row apart, as far as they are asked for."""
+        typed = request.return_token_type_ids
+        if (self._types_pairs and second is not None) if typed is None else typed:
+            template = self._template_for(request)
+            batch["token_type_ids"] = batching.token_type_ids(first, second, template, self._pair_types, request)
+        if request.return_special_tokens_mask:
+            template = self._template_for(request)
+            batch["special_tokens_mask"] = batching.special_tokens_mask(first, second, template, request)
         return batch

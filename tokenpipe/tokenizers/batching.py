@@ -5,10 +5,16 @@ from typing import Optional
 import torch
 from torch import Tensor
 
+from tokenpipe.ops.indexing import row_count
 from tokenpipe.ops.layout import Template, interleave, pad, wrap
 from tokenpipe.ragged import Ragged
 from tokenpipe.tokenizers.alignment import Alignment
 from tokenpipe.tokenizers.request import Request
+
+
+def check_pairs(first: Ragged, second: Ragged) -> None:
+    if row_count(first) != row_count(second):
+        raise ValueError(f"There are {len(first)} texts but {len(second)} pairs.")
 
 
 def assemble(first: Ragged, second: Optional[Ragged], template: Template, blank: int, request: Request) -> Ragged:
@@ -36,7 +42,7 @@ def token_type_ids(
 def special_tokens_mask(first: Ragged, second: Optional[Ragged], template: Template, request: Request) -> Tensor:
     """True on what the tokenizer added, padding included."""
     second = None if second is None else _constant(second, 0, 0)
-    return _lay_out(_constant(first, 0, 0), second, template, 1, request, torch.bool)
+    return lay_out(_constant(first, 0, 0), second, template, 1, request, torch.bool)
 
 
 def offset_mapping(first: Alignment, second: Optional[Alignment], template: Template, request: Request) -> Tensor:
@@ -44,8 +50,8 @@ def offset_mapping(first: Alignment, second: Optional[Alignment], template: Temp
     ends = None if second is None else Ragged(second.ends, second.offsets)
     return torch.stack(
         [
-            _lay_out(Ragged(first.starts, first.offsets), starts, template, 0, request, torch.int64),
-            _lay_out(Ragged(first.ends, first.offsets), ends, template, 0, request, torch.int64),
+            lay_out(Ragged(first.starts, first.offsets), starts, template, 0, request, torch.int64),
+            lay_out(Ragged(first.ends, first.offsets), ends, template, 0, request, torch.int64),
         ],
         dim=2,
     )
@@ -53,10 +59,10 @@ def offset_mapping(first: Alignment, second: Optional[Alignment], template: Temp
 
 def word_ids(first: Alignment, second: Optional[Alignment], template: Template, request: Request) -> Tensor:
     words = None if second is None else Ragged(second.words, second.offsets)
-    return _lay_out(Ragged(first.words, first.offsets), words, template, -1, request, torch.int64)
+    return lay_out(Ragged(first.words, first.offsets), words, template, -1, request, torch.int64)
 
 
-def _lay_out(
+def lay_out(
     first: Ragged,
     second: Optional[Ragged],
     template: Template,

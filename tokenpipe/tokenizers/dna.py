@@ -101,6 +101,9 @@ class DNATokenizer(Tokenizer):
     def _build_encoder(self, spec: Spec) -> Encoder:
         return spec.encoder(letter_model(spec))
 
+    def _shows_words(self) -> bool:
+        return False
+
     def _components(self, spec: Spec) -> Components:
         return letter_components(spec, EACH_CHARACTER)
 

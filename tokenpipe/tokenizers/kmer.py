@@ -79,6 +79,9 @@ class KmerTokenizer(Tokenizer):
         model = Kmers(tables, letter_model(spec), options.k, options.overlapping, spec.unknown_id)
         return spec.encoder(model)
 
+    def _shows_words(self) -> bool:
+        return False
+
     def _components(self, spec: Spec) -> Components:
         if not spec.options.overlapping:
             return letter_components(spec, f"[ACGT]{{{spec.options.k}}}|{EACH_CHARACTER}")

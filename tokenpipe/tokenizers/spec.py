@@ -119,6 +119,13 @@ def need(token_id: Optional[int], role: str, purpose: str) -> int:
     return token_id
 
 
+def first_id(ids: list[Optional[int]]) -> Optional[int]:
+    for token_id in ids:
+        if token_id is not None:
+            return token_id
+    return None
+
+
 def lacks(role: str, purpose: str) -> str:
     return (
         f'{purpose} needs a token for the role "{role}", and this tokenizer has none. '

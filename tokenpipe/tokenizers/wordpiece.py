@@ -81,6 +81,9 @@ class WordPieceTokenizer(SubwordTokenizer):
             model, charmaps.bert(options.clean_text, options.split_cjk, strip_accents, options.lowercase)
         )
 
+    def _shows_words(self) -> bool:
+        return self._spec.options.decoding != "tokens"
+
     def _build_template(self, spec: Spec) -> Template:
         if spec.options.template:
             return super()._build_template(spec)

@@ -1,6 +1,7 @@
 """The `numba` engine: CPU kernels that equal the definitions in `tokenpipe.ops`."""
 
 from tokenpipe.ops.cpu.layout import holds_negative, interleave, pad, wrap
+from tokenpipe.ops.cpu.masking import hide
 from tokenpipe.ops.cpu.pipeline import encode, load, prepare, split
 from tokenpipe.ops.cpu.recipe import Recipe
 from tokenpipe.ops.cpu.text import admit, pack
@@ -9,6 +10,7 @@ __all__ = [
     "Recipe",
     "admit",
     "encode",
+    "hide",
     "holds_negative",
     "interleave",
     "load",

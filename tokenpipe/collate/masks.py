@@ -1,0 +1,92 @@
+"""Attention masks for a batch, named by who takes them.
+
+A token attends within its document, and a pad to itself alone, so no query is ever fully masked. Documents begin
+where `position_ids` restart. `decoder=True` takes the decoder's side of a `Seq2Seq` batch.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tokenpipe.ops.indexing import extend, fails, offsets_of, positions
+
+__all__ = ["additive", "flex", "key_padding", "sdpa", "transformer", "varlen"]
+
+
+def key_padding(batch: dict[str, Tensor], decoder: bool = False) -> Tensor:
+    """Rows x length, True on padding: a `key_padding_mask`. A row without tokens keeps its first key.
+
+    For packed rows, or for a causal model with left padding, use `transformer`.
+    """
+    real, opens = _real_and_opening(batch, decoder)
+    if not decoder and "position_ids" in batch and fails(opens.sum(1) > 1):
+        raise ValueError("A key padding mask cannot keep packed documents apart. Use tp.masks.transformer instead.")
+    return ~(real | _first_of_empty_rows(real))
+
+
+def transformer(batch: dict[str, Tensor], heads: int, causal: bool = False, decoder: bool = False) -> Tensor:
+    """(Rows * heads) x length x length, True where attention is barred: for `nn.Transformer` and its parts.
+
+    It covers the padding too, so pass no key padding mask beside it.
+    """
+    return (~sdpa(batch, causal, decoder)).expand(-1, heads, -1, -1).flatten(0, 1)
+
+
+def sdpa(batch: dict[str, Tensor], causal: bool = False, decoder: bool = False) -> Tensor:
+    """Rows x 1 x length x length, True where attention is allowed: for `F.scaled_dot_product_attention`."""
+    documents = _documents(batch, decoder)
+    allowed = documents[:, None, :, None] == documents[:, None, None, :]
+    return allowed.tril() if causal else allowed
+
+
+def additive(
+    batch: dict[str, Tensor], causal: bool = False, dtype: torch.dtype = torch.float32, decoder: bool = False
+) -> Tensor:
+    """Rows x 1 x length x length, 0 or minus infinity: an `attention_mask` for transformers, in the model's dtype."""
+    barred = ~sdpa(batch, causal, decoder)
+    return torch.zeros_like(barred, dtype=dtype).masked_fill(barred, float("-inf"))
+
+
+def flex(batch: dict[str, Tensor], causal: bool = False, decoder: bool = False) -> Any:
+    """A `block_mask` for `flex_attention`."""
+    from torch.nn.attention.flex_attention import create_block_mask  # slow to import
+
+    documents = _documents(batch, decoder)
+    rows, length = documents.shape
+    padded = torch.nn.functional.pad(documents, [0, -length % 128])  # a kernel asks about whole blocks
+
+    def allowed(row: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        same = padded[row, query] == padded[row, key]
+        return same & (key <= query) if causal else same
+
+    return create_block_mask(allowed, rows, None, length, length, device=documents.device)
+
+
+def varlen(batch: dict[str, Tensor], decoder: bool = False) -> tuple[Tensor, int]:
+    """The int32 cumulative lengths of the documents in `states[attention_mask]`, and the longest."""
+    real, opens = _real_and_opening(batch, decoder)
+    starts = positions((opens | _first_of_empty_rows(real)).flatten())
+    bounds = offsets_of(real.flatten())[extend(starts, 0, 1, real.numel())]
+    return bounds.int(), int(extend(bounds.diff(), 0, 1).max())
+
+
+def _real_and_opening(batch: dict[str, Tensor], decoder: bool) -> tuple[Tensor, Tensor]:
+    """Which tokens are not padding, and which of those open a document."""
+    name = "decoder_attention_mask" if decoder else "attention_mask"
+    has_positions = not decoder and "position_ids" in batch
+    if name not in batch and not has_positions:
+        raise ValueError(f"This batch has no {name}.")
+    real = batch[name] != 0 if name in batch else torch.ones_like(batch["position_ids"], dtype=torch.bool)
+    opens = real.cumsum(1) == 1
+    return real, real & ((opens | (batch["position_ids"] == 0)) if has_positions else opens)
+
+
+def _documents(batch: dict[str, Tensor], decoder: bool) -> Tensor:
+    """For each token its document's number from 1, and for each pad a negative one of its own."""
+    real, opens = _real_and_opening(batch, decoder)
+    return torch.where(real, opens.cumsum(1), -(~real).cumsum(1))
+
+
+def _first_of_empty_rows(real: Tensor) -> Tensor:
+    return (torch.arange(real.size(1), device=real.device) == 0) & (real.sum(1, keepdim=True) == 0)

@@ -1,0 +1,221 @@
+"""A dataset of finished batches, streamed from files, that shards itself and resumes where it stopped."""
+
+import os
+from collections.abc import Callable, Iterator
+from itertools import count, islice
+from random import Random
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.data import IterableDataset, get_worker_info
+
+from tokenpipe.collate.next_token import NextToken
+from tokenpipe.data import pools, shards
+from tokenpipe.data.ranks import check_rank, group_rank
+from tokenpipe.data.tables import Field
+from tokenpipe.ops.layout import check_count
+
+_VERSION = 1
+_MAX_WORKERS = 1024
+
+
+class _Place(NamedTuple):
+    """In a reader's endless sequence of passes. Packed, it is a row of the pool that begins at a token."""
+
+    passes: int
+    documents: int = 0
+    tokens: int = 0
+    rows: int = 0
+
+
+class _Reader(NamedTuple):
+    rank: int
+    world_size: int
+    worker: int
+    workers: int
+
+
+_Rows = Iterator[tuple[Any, _Place]]  # each row, and the place after it
+
+
+class TextStream(IterableDataset[Any]):
+    """Batches from files, an iterable, or a function that gives one. Load it with `batch_size=None`.
+
+    Over ranks and workers each document comes once an epoch. With `steps_per_epoch`, every rank gives that many
+    full batches, and the next epoch reads on. `seed` fixes the order and the masks; by default torch draws it.
+
+    >>> import tokenpipe as tp
+    >>> collator = tp.CausalLM(tp.WordTokenizer.fit(["a b c"]), pack="concat", max_length=3)
+    >>> [batch["input_ids"].tolist() for batch in TextStream(["a", "b c", "c"], collator, batch_size=2)]
+    [[[3, 1, 4], [5, 1, 5]], [[1, 0, 0]]]
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        collator: Callable[[Any], Any],
+        batch_size: int,
+        *,
+        field: Field = None,
+        shuffle_buffer: int = 0,
+        seed: int | None = None,
+        steps_per_epoch: int | None = None,
+        drop_last: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        if not callable(collator):
+            raise TypeError(f"The second argument is a collator or a tokenizer, not {collator!r:.60}.")
+        self.collator, self.batch_size = collator, check_count("batch_size", batch_size, 1)
+        self.shuffle_buffer, self.drop_last = check_count("shuffle_buffer", shuffle_buffer, 0), drop_last
+        self.steps_per_epoch = None if steps_per_epoch is None else check_count("steps_per_epoch", steps_per_epoch, 1)
+        self._parts, self._rank = shards.parts_of(source, field), check_rank(rank, world_size)
+        self._used = False
+        self._paused: tuple[tuple[Any, ...], _Rows] | None = None
+        # For each worker, its next epoch: the seed, the epoch, how many workers there were, and a _Place.
+        # In shared memory, since workers get copies of the dataset and may not outlive an epoch.
+        self._next = torch.zeros(_MAX_WORKERS, 7, dtype=torch.int64, device="cpu").share_memory_()
+        drawn = torch.randint(1 << 62, [], device="cpu") if seed is None else check_count("seed", seed, 0) % (1 << 63)
+        self._next[:, 0] = drawn
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next epoch. Without it, each follows the last."""
+        epoch = check_count("epoch", epoch, 0)
+        self._next[self._next[:, 1] != epoch, 1:] = torch.tensor([epoch, 0, *_Place(epoch)])
+
+    def __len__(self) -> int:
+        if self.steps_per_epoch is None:
+            raise TypeError("A TextStream has a length only with steps_per_epoch=.")
+        return self.steps_per_epoch
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Any]:
+        info = get_worker_info()
+        worker = (0, 1) if info is None else (info.id, info.num_workers)
+        return _Epoch(self, _Reader(*(self._rank or group_rank() or (0, 1)), *worker))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_rank": self._rank or group_rank(), "_paused": None}  # a spawned worker has no group
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._next.share_memory_()
+
+    def _packer(self) -> NextToken | None:
+        return self.collator if isinstance(self.collator, NextToken) and self.collator.pack else None
+
+    def _rows(self, reader: _Reader, seed: int, place: _Place) -> _Rows:
+        """To the end of the pass; or with `steps_per_epoch`, without end."""
+        yield from self._pass(reader, seed, place)
+        if self.steps_per_epoch is None:
+            return
+        for number in count(place.passes + 1):
+            rows = self._pass(reader, seed, _Place(number))
+            if (first := next(rows, None)) is None:
+                raise ValueError(
+                    f"Worker {reader.worker} of rank {reader.rank} has no documents to fill steps_per_epoch with. "
+                    "Use fewer workers, or leave out empty files."
+                )
+            yield first
+            yield from rows
+
+    def _pass(self, reader: _Reader, seed: int, place: _Place) -> _Rows:
+        if isinstance(self._parts[0].source, Iterator) and (self._used or get_worker_info() is not None):
+            raise ValueError(
+                "An iterator can be read only once, and not by workers. Give TextStream a function that makes it."
+            )
+        self._used = True
+        parts = shards.share(shards.share(self._parts, *reader[:2]), *reader[2:])
+        documents = shards.documents(parts, self.shuffle_buffer, _random("order", seed, *reader, place.passes))
+        documents = islice(documents, place.documents, None)
+        packer = self._packer()
+        if packer is None:
+            for number, document in enumerate(documents, place.documents + 1):
+                yield document, _Place(place.passes, number)
+            return
+        taken = place.rows
+        for pool in pools.pools(packer, documents, place.documents, place.tokens):
+            order = list(range(len(pool.rows["input_ids"])))
+            if self.shuffle_buffer > 0:  # best fit sorts the rows by their longest document
+                _random("rows", seed, *reader, place.passes, pool.documents, pool.tokens).shuffle(order)
+            for number, row in enumerate(order[taken:], taken + 1):
+                yield (pool, row), _Place(place.passes, pool.documents, pool.tokens, number)
+            taken = 0
+
+
+class _Epoch(Iterator[Any]):
+    """One reader's epoch, and its state for a `StatefulDataLoader`."""
+
+    def __init__(self, stream: TextStream, reader: _Reader) -> None:
+        self.stream, self.reader, self.step = stream, reader, 0
+        self.seed, self.epoch, workers, *place = stream._next[reader.worker].tolist()
+        self.place = _Place(*place) if workers == reader.workers else _Place(place[0])
+        self.rows: _Rows | None = None
+
+    def __next__(self) -> Any:
+        stream, reader = self.stream, self.reader
+        steps = stream.steps_per_epoch
+        if steps is not None and self.step >= len(range(reader.worker, steps, reader.workers)):
+            if self.rows is not None:  # the next epoch in this process need not read its way here again
+                stream._paused, self.rows = (self._signature(), self.rows), None
+            self._hand_over()
+            raise StopIteration
+        if self.rows is None:
+            paused, stream._paused = stream._paused, None
+            goes_on = paused is not None and paused[0] == self._signature()
+            self.rows = paused[1] if paused and goes_on else stream._rows(reader, self.seed, self.place)
+        taken = list(islice(self.rows, stream.batch_size))
+        ended = len(taken) < (stream.batch_size if stream.drop_last else 1)
+        if not ended:
+            self.place, self.step = taken[-1][1], self.step + 1
+        self._hand_over()
+        if ended:
+            raise StopIteration
+        return self._batch([row for row, _ in taken])
+
+    def _batch(self, rows: list[Any]) -> Any:
+        if (packer := self.stream._packer()) is not None:
+            return pools.gather(packer, rows)
+        with torch.random.fork_rng(devices=[]):
+            random = _random("batch", self.seed, *self.reader, self.epoch, self.step)
+            torch.default_generator.manual_seed(random.getrandbits(63))
+            return self.stream.collator(rows)
+
+    def _signature(self) -> tuple[Any, ...]:
+        return os.getpid(), self.reader, self.seed, self.place
+
+    def _hand_over(self) -> None:
+        place = _Place(self.place.passes + 1) if self.stream.steps_per_epoch is None else self.place
+        self.stream._next.numpy()[self.reader.worker] = self.seed, self.epoch + 1, self.reader.workers, *place
+
+    def _settings(self) -> dict[str, Any]:
+        """What a place depends on."""
+        packer = self.stream._packer()
+        return self.reader._asdict() | {
+            "files": len(self.stream._parts),
+            "shuffle_buffer": self.stream.shuffle_buffer,
+            "pack": packer and f"{packer.pack} {packer._packed_length()}",
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        progress = {"version": _VERSION, "seed": self.seed, "epoch": self.epoch, "step": self.step}
+        return progress | self.place._asdict() | self._settings()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state.get("version") != _VERSION:
+            raise ValueError("This state is not a TextStream's, or is from a newer tokenpipe.")
+        for name, value in self._settings().items():
+            if state[name] != value:
+                raise ValueError(
+                    f"This state was saved with {name}={state[name]!r}, not {value!r}. "
+                    "Resume with the same settings, and give each rank its own state."
+                )
+        self.seed, self.epoch, self.step = state["seed"], state["epoch"], state["step"]
+        self.place, self.rows = _Place(*(state[name] for name in _Place._fields)), None
+        self._hand_over()
+
+
+def _random(*key: object) -> Random:
+    return Random(repr(key))
