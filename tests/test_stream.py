@@ -1,0 +1,191 @@
+"""TextStream and TokenBudgetSampler: every row once, and the same batches after a restart."""
+
+import copy
+import gzip
+import random
+from itertools import islice
+
+import datasets
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import tokenpipe as tp
+
+DOCUMENTS = [" ".join([f"d{number}"] * random.Random(number).choice([1, 2, 3, 5, 11])) for number in range(700)]
+TOK = tp.WordTokenizer.fit(DOCUMENTS, mask_token="<MASK>")
+COLLATORS = {
+    "masked": tp.MaskedLM(TOK),
+    "concat": tp.CausalLM(TOK, pack="concat", max_length=4),
+    "best_fit": tp.EdgePairs(TOK, pack="best_fit", max_length=4),
+}
+
+
+def write(folder, count):
+    paths = [folder / f"part{number}.txt.gz" for number in range(count)]
+    for number, path in enumerate(paths):
+        path.write_bytes(gzip.compress("\n".join(DOCUMENTS[number::count]).encode()))
+    return paths
+
+
+def rows_of(stream, workers=0, **options):
+    return [row for batch in DataLoader(stream, batch_size=None, num_workers=workers, **options) for row in batch]
+
+
+def plain(batches):
+    return [{key: value.tolist() for key, value in batch.items()} for batch in batches]
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+@pytest.mark.parametrize("kind", [1, 2, 7, "list", "function", "datasets"])
+def test_each_document_comes_once_an_epoch(tmp_path, kind, workers):
+    source = {
+        "list": lambda: DOCUMENTS,
+        "function": lambda: DOCUMENTS.__iter__,
+        "datasets": lambda: datasets.Dataset.from_dict({"text": DOCUMENTS}).to_iterable_dataset(4),
+    }.get(kind, lambda: list(map(str, write(tmp_path, kind))))()
+    streams = [tp.TextStream(source, list, 16, shuffle_buffer=50, rank=rank, world_size=2) for rank in range(2)]
+    first, second = ([row for stream in streams for row in rows_of(stream, workers)] for _ in range(2))
+    assert first != second
+    for rows in first, second:
+        assert sorted(row["text"] if kind == "datasets" else row for row in rows) == sorted(DOCUMENTS)
+
+
+def test_a_seed_and_an_epoch_fix_the_order():
+    def stream(seed=1):
+        return tp.TextStream(DOCUMENTS, list, 16, shuffle_buffer=50, seed=seed)
+
+    running, jumping = stream(), copy.deepcopy(stream())
+    epochs = [rows_of(running, 2) for _ in range(2)]
+    jumping.set_epoch(1)
+    assert rows_of(jumping, 2, multiprocessing_context="spawn") == epochs[1] != rows_of(jumping, 2)
+    assert rows_of(stream(2), 2) != epochs[0]
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 2}, {"workers": 3, "persistent_workers": True}])
+def test_steps_per_epoch_reads_on_into_the_next_epoch_and_pass(options):
+    stream = tp.TextStream(DOCUMENTS[:60], list, 4, steps_per_epoch=6, shuffle_buffer=9)
+    workers = options.pop("workers", 0)
+    loader = DataLoader(stream, batch_size=None, num_workers=workers, **options)
+    epochs = [list(loader) for _ in range(5)]
+    assert [[len(batch) for batch in epoch] for epoch in epochs] == [[4] * len(loader)] * 5
+    assert sorted(row for epoch in epochs for batch in epoch for row in batch) == sorted(DOCUMENTS[:60] * 2)
+
+
+def test_concatenating_a_stream_equals_concatenating_it_all():
+    documents = [*DOCUMENTS[:300], "d1 " * 3000, *DOCUMENTS[300:]]  # one spans several pools
+    batches = list(tp.TextStream(documents, COLLATORS["concat"], 7))
+    assert {len(batch["input_ids"]) for batch in batches[:-1]} == {7}
+    joined = {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
+    torch.testing.assert_close(joined, COLLATORS["concat"](documents))
+
+
+def test_best_fit_over_a_stream_loses_no_token():
+    def pairs(batches):
+        both = [torch.stack([batch["input_ids"], batch["targets"]], 2)[batch["attention_mask"]] for batch in batches]
+        return sorted(torch.cat(both).tolist())
+
+    collator = COLLATORS["best_fit"]
+    assert pairs(tp.TextStream(DOCUMENTS, collator, 7, shuffle_buffer=9)) == pairs([collator(DOCUMENTS)])
+
+
+@pytest.mark.parametrize("steps", [None, 13])
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}], ids=str)
+@pytest.mark.parametrize("name", COLLATORS)
+def test_it_resumes_with_the_batches_of_an_unbroken_run(tmp_path, name, options, steps):
+    paths = write(tmp_path, 3)
+
+    def make():
+        stream = tp.TextStream(paths, COLLATORS[name], 70, shuffle_buffer=30, steps_per_epoch=steps)
+        return StatefulDataLoader(stream, batch_size=None, **options)
+
+    loader, states, second = make(), [], []
+    first = plain(loader)
+    for batch in loader:
+        second += plain([batch])
+        states.append((len(second), copy.deepcopy(loader.state_dict())))
+    at_the_end, third = copy.deepcopy(loader.state_dict()), plain(loader)
+    assert first != second != third
+
+    for done, state in [states[0], states[8], states[-1]]:
+        torch.save(state, tmp_path / "state.pt")
+        resumed = make()
+        resumed.load_state_dict(torch.load(tmp_path / "state.pt", weights_only=True))
+        assert (plain(resumed), plain(resumed)) == (second[done:], third)
+    resumed = make()
+    resumed.load_state_dict(at_the_end)
+    assert plain(resumed) == third
+
+
+def test_a_state_fits_only_its_own_rank():
+    first, second = (
+        StatefulDataLoader(tp.TextStream(DOCUMENTS, list, 4, rank=rank, world_size=2), batch_size=None)
+        for rank in range(2)
+    )
+    second.load_state_dict(first.state_dict())
+    with pytest.raises(ValueError, match="saved with rank=0, not 1"):
+        next(iter(second))
+
+
+@pytest.mark.parametrize("ahead", [False, True])
+def test_device_loader_passes_the_state_on(ahead):
+    def make():
+        stream = tp.TextStream(DOCUMENTS, COLLATORS["masked"], 100, seed=0)
+        loader = tp.DeviceLoader(StatefulDataLoader(stream, batch_size=None), "cpu")
+        loader._fetches_ahead = ahead  # as it does on CUDA
+        return loader
+
+    loader, resumed = make(), make()
+    batches = iter(loader)
+    assert len(list(islice(batches, 3))) == 3
+    resumed.load_state_dict(loader.state_dict())
+    assert plain(resumed) == plain(batches) != []
+    with pytest.raises(TypeError, match="StatefulDataLoader"):
+        tp.DeviceLoader([], "cpu").state_dict()
+
+
+def test_what_a_stream_refuses(tmp_path):
+    once = tp.TextStream(iter(DOCUMENTS), list, 400, drop_last=True)
+    assert list(once) == [DOCUMENTS[:400]]
+    with pytest.raises(ValueError, match="only once"):
+        list(once)
+    with pytest.raises(ValueError, match="no documents"):
+        list(tp.TextStream(["a"], list, 1, steps_per_epoch=1, rank=1, world_size=2))
+    with pytest.raises(FileNotFoundError):
+        tp.TextStream([str(tmp_path / "missing.txt")], list, 1)
+    with pytest.raises(ValueError, match="both rank and world_size"):
+        tp.TextStream(DOCUMENTS, list, 1, rank=0)
+
+
+@given(st.lists(st.integers(0, 20), max_size=60), st.integers(20, 90), st.integers(1, 4))
+def test_the_sampler_keeps_its_budget_and_gives_every_rank_as_many_steps(lengths, budget, world_size):
+    samplers = [tp.TokenBudgetSampler(lengths, budget, rank=rank, world_size=world_size) for rank in range(world_size)]
+    shares = list(map(list, samplers))
+    assert {len(share) for share in shares} == {len(samplers[0])}
+    batches = [batch for share in shares for batch in share]
+    assert all(len(batch) * max(lengths[row] for row in batch) <= budget for batch in batches)
+    rows = [row for batch in batches for row in batch]
+    assert set(rows) == set(range(len(lengths)))
+    assert len(rows) == max(len(lengths), len(batches))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_sampler_reshuffles_pads_little_and_resumes(workers):
+    def make():
+        sampler = tp.TokenBudgetSampler(TOK.encode_batch(DOCUMENTS).lengths(), 200)
+        return StatefulDataLoader(DOCUMENTS, batch_sampler=sampler, collate_fn=TOK, num_workers=workers)
+
+    loader, resumed = make(), make()
+    first, batches = list(loader), iter(loader)
+    assert torch.cat([batch["attention_mask"].flatten() for batch in first]).float().mean() > 0.9
+    assert plain(islice(batches, 3)) != plain(first[:3])
+    resumed.load_state_dict(loader.state_dict())
+    assert (plain(resumed), plain(resumed)) == (plain(batches), plain(loader))
+
+
+def test_the_sampler_refuses_a_row_over_the_budget():
+    with pytest.raises(ValueError, match="Row 1 has the length 9"):
+        tp.TokenBudgetSampler([3, 9], 8)

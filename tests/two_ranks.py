@@ -1,0 +1,55 @@
+"""Run by torchrun: trains on uneven shards, and writes down what each rank saw."""
+
+import json
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.algorithms import Join
+from torch.utils.data import DataLoader
+
+import tokenpipe as tp
+
+
+class Model(nn.Module):
+    def __init__(self, tok):
+        super().__init__()
+        self.collator, self.logits = tp.EdgePairs(tok), nn.Embedding(tok.vocab_size, tok.vocab_size)
+
+    def forward(self, texts):
+        batch = self.collator(texts)
+        return nn.functional.cross_entropy(self.logits(batch["input_ids"]).transpose(1, 2), batch["targets"])
+
+
+def main():
+    dist.init_process_group("gloo")
+    files = sorted(Path().glob("*.txt"))
+    tok = tp.WordTokenizer.fit(line for file in files for line in tp.read_texts(file))
+    model = nn.parallel.DistributedDataParallel(Model(tok))
+    optimizer = torch.optim.SGD(model.parameters(), 1.0)
+
+    def epoch(stream, **options):
+        seen = []
+        for texts in DataLoader(stream, batch_size=None, **options):
+            optimizer.zero_grad()
+            model(texts).backward()
+            optimizer.step()
+            seen.append(texts)
+        return seen
+
+    with Join([model]):
+        joined = epoch(tp.TextStream(files, list, 2), num_workers=1, multiprocessing_context="spawn")
+    report = {
+        "joined": joined,
+        "even": epoch(tp.TextStream(files, list, 2, steps_per_epoch=5)),
+        "sampled": list(tp.TokenBudgetSampler([2] * 9, 6)),
+        "buffer_bytes": sum(buffer.nbytes for buffer in model.buffers()),
+        "weights": model.module.logits.weight.tolist(),
+    }
+    Path(f"rank{dist.get_rank()}.json").write_text(json.dumps(report))
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
