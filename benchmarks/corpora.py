@@ -39,3 +39,11 @@ def udhr(*languages: str) -> Corpus:
     texts = by_language.values()
     first_halves = [row for rows in texts for row in rows[: len(rows) // 2]]
     return first_halves, [row for rows in texts for row in rows[len(rows) // 2 :]]
+
+
+def repeated(target: Path, megabytes: int) -> Path:
+    """A large file for measuring memory: WikiText, over and over."""
+    block = "".join(f"{line}\n" for part in wikitext() for line in part).encode()
+    with target.open("wb") as file:
+        file.writelines([block] * round(megabytes * 1e6 / len(block)))
+    return target

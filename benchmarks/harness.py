@@ -7,6 +7,8 @@ take turns within a round, because a machine's speed drifts. Outputs are compare
 
 import gc
 import os
+import subprocess
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -46,17 +48,21 @@ def race(
     size: int,
     inputs: dict[str, Callable[[list[str]], Any]] | None = None,
     rounds: int = ROUNDS,
+    compared: Callable[[Any], Batch] = dict,
 ) -> dict[str, list[float]]:
-    """Each contestant's MB/s in each round. `inputs` converts batches for some, outside the timing."""
+    """Each contestant's MB/s in each round.
+
+    Outside the timing, `inputs` converts batches for some, and `compared` takes what must agree from an output.
+    """
 
     def prepared(name: str, rows: Sequence[str]) -> list[Any]:
         return list(map((inputs or {}).get(name, list), batches(rows, size)))
 
     first, *others = makers
-    expected = list(map(makers[first](), prepared(first, timed)))
+    expected = list(map(compared, map(makers[first](), prepared(first, timed))))
     for name in others:
         for ours, theirs in zip(expected, map(makers[name](), prepared(name, timed)), strict=True):
-            for key, tensor in theirs.items():
+            for key, tensor in compared(theirs).items():
                 if not (ours[key].dtype == tensor.dtype and torch.equal(ours[key], tensor)):
                     raise AssertionError(f"{name} and {first} differ in {key}")
     del expected
@@ -74,6 +80,12 @@ def race(
                 run(batch)
             speeds[name].append(megabytes / (perf_counter() - start))
     return speeds
+
+
+def peak_megabytes(program: str, *arguments: str) -> float:
+    """The most memory that a program took, in a process of its own."""
+    report = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"  # getrusage has the parent's
+    return int(subprocess.check_output([sys.executable, "-c", f"{program}\n{report}", *arguments]).split()[-1]) / 1e3
 
 
 def ratio(ours: list[float], theirs: list[float]) -> float:

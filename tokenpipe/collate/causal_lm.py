@@ -42,7 +42,8 @@ class CausalLM(NextToken):
         template, layout = self._template(), self._document_layout()
         inputs = wrap(first, second, template, layout)
         if second is None:
-            if layout.max_length == 1 and layout.truncation != "none":
+            max_length = layout.max_length
+            if max_length is not None and max_length == 1 and layout.truncation != "none":
                 raise ValueError("max_length=1 leaves nothing to learn: a row's first token is never predicted.")
             return inputs, inputs
 

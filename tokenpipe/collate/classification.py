@@ -92,7 +92,7 @@ class Classification(Collator):
             return pick_field(rows, self.field), labels
         if are_records(rows):
             return pick_field(rows, self.field), column(rows, self.label_field, "label_field")
-        if isinstance(rows, Ragged) or (rows and not isinstance(rows[0], tuple)):
+        if isinstance(rows, Ragged) or not rows or not isinstance(rows[0], tuple):
             return rows, None
         for number, row in enumerate(rows):
             if not isinstance(row, tuple) or len(row) not in (2, 3):

@@ -1,0 +1,99 @@
+"""Finished training batches against transformers' collators; how packing scales; a stream's memory."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+import tokenpipe as tp
+from benchmarks import corpora
+from benchmarks.harness import ROUNDS, Batch, Table, cores, peak_megabytes, race, ratio
+
+BERT, GPT2 = "google-bert/bert-base-uncased", "openai-community/gpt2"
+STREAM = """
+import sys, tokenpipe as tp
+collator = tp.CausalLM(tp.from_pretrained(sys.argv[1]), pack="best_fit", max_length=2048)
+for batch in tp.TextStream(sys.argv[2], collator, 8, shuffle_buffer=10_000):
+    pass
+"""
+
+
+def with_transformers(name: str, masked: bool) -> Callable[[list[str]], Any]:
+    """At its quickest: the tokenizer pads, and of the collator only the step that makes labels runs."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, model_max_length=10**6)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    collator = transformers.DataCollatorForLanguageModeling(tokenizer) if masked else None
+    options = {"padding": True, "return_tensors": "np", "return_token_type_ids": False}
+
+    def run(texts: list[str]) -> Any:
+        if not masked:
+            texts = [text + tokenizer.eos_token for text in texts]
+        rows = tokenizer(texts, return_special_tokens_mask=masked, **options)
+        batch = {key: torch.from_numpy(array) for key, array in rows.items()}
+        if masked:
+            special = batch.pop("special_tokens_mask")
+            batch["input_ids"], batch["labels"] = collator.torch_mask_tokens(batch["input_ids"], special)
+        else:
+            batch["labels"] = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
+        return batch
+
+    return run
+
+
+def unmasked(batch: Any) -> Batch:
+    ids = torch.where(batch["labels"] == -100, batch["input_ids"], batch["labels"])
+    return {"input_ids": ids, "attention_mask": batch["attention_mask"].bool()}
+
+
+def race_collators() -> None:
+    table, corpus = Table("Collators"), corpora.wikitext()
+    for collator, name in [(tp.MaskedLM, BERT), (tp.CausalLM, GPT2)]:
+        makers = {
+            "tokenpipe": lambda collator=collator, name=name: collator(tp.from_pretrained(name)),
+            "transformers": partial(with_transformers, name, collator is tp.MaskedLM),
+        }
+        table.row(f"{collator.__name__}, {name}, batch 256", race(makers, *corpus, 256, compared=unmasked))
+    print()
+    for collator, name in [(tp.MaskedLM, BERT), (tp.CausalLM, GPT2)]:
+        makers = {
+            "plain": partial(tp.from_pretrained, name),
+            "collated": lambda collator=collator, name=name: collator(tp.from_pretrained(name)),
+        }
+        speeds = race(makers, *corpus, 256, compared=lambda batch: {"rows": torch.tensor(len(batch["input_ids"]))})
+        print(f"{collator.__name__} takes {ratio(*speeds.values()):.2f} times as long as its tokenizer alone.")
+
+
+def report_packing() -> None:
+    collator = tp.CausalLM(tp.from_pretrained(GPT2), pack="best_fit", max_length=2048)
+    paragraphs = corpora.wikitext()[1]
+    print(f"\nBest fit fills {collator(paragraphs)['attention_mask'][:-1].double().mean():.2%} of its slots.")
+    lengths, costs = collator.tokenizer.encode_batch(paragraphs).lengths().numpy(), {3_000: [], 300_000: []}
+    for seed in range(ROUNDS):
+        for count, taken in costs.items():
+            offsets = torch.from_numpy(np.r_[0, np.random.default_rng(seed).choice(lengths, count).cumsum()])
+            rows = tp.Ragged(torch.ones(int(offsets[-1]), dtype=torch.int64), offsets)
+            start = perf_counter()
+            collator(rows)
+            taken.append((perf_counter() - start) / count * 1e6)
+    print(*(f"It takes {median(taken):.1f} µs a document for {count:,}." for count, taken in costs.items()))
+
+
+def report_stream() -> None:
+    with TemporaryDirectory() as folder:
+        for megabytes in [20, 200]:
+            path = corpora.repeated(Path(folder, "corpus.txt"), megabytes)
+            print(f"A packed stream over {megabytes} MB peaks at {peak_megabytes(STREAM, GPT2, str(path)):.0f} MB.")
+
+
+def main() -> None:
+    with cores(1):
+        race_collators()
+        report_packing()
+        report_stream()
