@@ -83,14 +83,15 @@ def ratio(ours: list[float], theirs: list[float]) -> float:
 class Table:
     """Markdown, a row at a time. The first contestant is ours, and the last column its lead on the best other."""
 
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, unit: str = "MB/s") -> None:
         print(f"\n### {title}\n")
+        self.unit = unit
         self.names: list[str] = []
 
     def row(self, label: str, speeds: dict[str, list[float]]) -> None:
         if not self.names:
             self.names = list(speeds)
-            print("| MB/s | " + " | ".join(self.names) + " | ratio to the best |")
+            print(f"| {self.unit} | " + " | ".join(self.names) + " | ratio to the best |")
             print("| --- " + "| ---: " * (len(self.names) + 1) + "|")
         ours, *peers = speeds.values()
         cells = [f"{median(speeds[name]):.1f}" if name in speeds else "" for name in self.names]

@@ -169,3 +169,40 @@ CASES += [
         for pattern in ["gpt2", "cl100k"]
     ),
 ]
+
+GENE_SPECIALS = ["<pad>", "<unk>", "<cls>", "<sep>", "<mask>"]
+GENE_TEMPLATE = (["<cls>"], ["<sep>"], ["<sep>"])
+GENES = [
+    *GENE_SPECIALS,
+    "ENSG00000000003",
+    "ENSG00000000005",
+    "MT-CO1",
+    "RP11-34P13.3",
+    "HLA-B",
+    "Actb",
+    "x" * 17 + "1",
+]
+GENES_AND_PIECES = [*GENES, "cell", "é", "x", "##s", "##1", "##l", "##x", "##-", "##B"]
+GENE = {
+    "fragments": [*FRAGMENTS, *GENES, *GENES, "cell", "s", "1", "l", "-", "B", "<cell>", "male", "female", "##s"],
+    "sample": ["ENSG00000000003 MT-CO1", "RP11-34P13.3\tHLA-B  B", "", "cells Actbl MT-CO11", "<cell> female <pad>"],
+}
+
+CASES += [
+    Case(
+        "genes",
+        partial(tp.GeneTokenizer, GENES, annotation_tokens=["<cell>", "male", "B"], medians={"MT-CO1": 0.1}),
+        str.split,
+        GENE_SPECIALS,
+        GENE_TEMPLATE,
+        **GENE,
+    ),
+    Case(
+        "genes_and_pieces",
+        partial(tp.GeneTokenizer, GENES_AND_PIECES),
+        partial(oracles.genes, vocab=GENES_AND_PIECES),
+        GENE_SPECIALS,
+        GENE_TEMPLATE,
+        **GENE,
+    ),
+]

@@ -41,8 +41,12 @@ def wordpieces(text, vocab):
     """For cased text of Unicode 3.2."""
     kept = (char for char in text if char in "\t\n\r" or (category(char)[0] != "C" and char != "\ufffd"))
     alone = regex.compile(r"([\p{P}!-/:-@\[-`{-~\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002ffff])")
+    return cover(alone.sub(r" \1 ", "".join(kept)).split(), vocab)
+
+
+def cover(words, vocab):
     tokens = []
-    for word in alone.sub(r" \1 ", "".join(kept)).split():
+    for word in words:
         pieces, rest = [], word if len(word) <= 100 else None
         while rest:
             prefix = "##" * bool(pieces)
@@ -50,6 +54,12 @@ def wordpieces(text, vocab):
             pieces, rest = [*pieces, prefix + rest[:size]], rest[size:] if size else None
         tokens += ["[UNK]"] if rest is None else pieces
     return tokens
+
+
+def genes(text, vocab):
+    """A word with a capital or a digit is an identifier."""
+    parts = ([word] if word in vocab or re.search("[A-Z0-9]", word) else cover([word], vocab) for word in text.split())
+    return [token for part in parts for token in part]
 
 
 def byte_level(text):

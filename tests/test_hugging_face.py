@@ -13,7 +13,7 @@ from reference import BERTS, GPT2, ROBERTA, SMOL, both, content, standard_file
 
 import tokenpipe as tp
 
-EXPRESSIBLE = [case for case in CASES if case.name != "overlapping_kmers"]
+EXPRESSIBLE = [case for case in CASES if case.name not in ("overlapping_kmers", "genes_and_pieces")]
 
 
 @pytest.fixture(scope="module", params=EXPRESSIBLE, ids=lambda case: case.name)
@@ -102,6 +102,7 @@ def test_unused_ids_survive():
         (tp.DNATokenizer(on_unknown="drop"), "drop"),
         (tp.DNATokenizer(max_length=9, truncation="error"), "truncation"),
         (tp.KmerTokenizer(3, 1), "stride=1"),
+        (tp.GeneTokenizer(["<pad>", "TP53", "cell", "##s"]), "unknown gene is never split"),
     ],
     ids=str,
 )

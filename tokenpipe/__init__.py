@@ -1,7 +1,16 @@
 """Tokenizers that are PyTorch modules."""
 
 from tokenpipe.collate import CTC, CausalLM, Classification, EdgePairs, MaskedLM, Seq2Seq, masks
-from tokenpipe.data import DeviceLoader, GenomeWindows, TextStream, TokenBudgetSampler, read_sequences, read_texts
+from tokenpipe.data import (
+    CellDataset,
+    DeviceLoader,
+    GenomeWindows,
+    TextStream,
+    TokenBudgetSampler,
+    gene_medians,
+    read_sequences,
+    read_texts,
+)
 from tokenpipe.ops.engine import engine
 from tokenpipe.ragged import Ragged
 from tokenpipe.tokenizers import (
@@ -9,6 +18,7 @@ from tokenpipe.tokenizers import (
     CaptionTokenizer,
     CharTokenizer,
     DNATokenizer,
+    GeneTokenizer,
     KmerTokenizer,
     Tokenizer,
     WordPieceTokenizer,
@@ -23,11 +33,13 @@ __all__ = [
     "BPETokenizer",
     "CaptionTokenizer",
     "CausalLM",
+    "CellDataset",
     "CharTokenizer",
     "Classification",
     "DNATokenizer",
     "DeviceLoader",
     "EdgePairs",
+    "GeneTokenizer",
     "GenomeWindows",
     "KmerTokenizer",
     "MaskedLM",
@@ -43,6 +55,7 @@ __all__ = [
     "engine",
     "from_pretrained",
     "from_transformers",
+    "gene_medians",
     "masks",
     "read_sequences",
     "read_texts",

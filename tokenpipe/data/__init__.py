@@ -1,11 +1,22 @@
-"""Getting texts and genomes from files, into batches, and to a device."""
+"""Getting texts, genomes and cells from files, into batches, and to a device."""
 
 from tokenpipe.data import datapipes  # noqa: F401 (registers itself)
+from tokenpipe.data.cells import CellDataset
 from tokenpipe.data.device_loader import DeviceLoader
 from tokenpipe.data.genome import GenomeWindows
+from tokenpipe.data.medians import gene_medians
 from tokenpipe.data.sampler import TokenBudgetSampler
 from tokenpipe.data.sequences import read_sequences
 from tokenpipe.data.stream import TextStream
 from tokenpipe.data.texts import read_texts
 
-__all__ = ["DeviceLoader", "GenomeWindows", "TextStream", "TokenBudgetSampler", "read_sequences", "read_texts"]
+__all__ = [
+    "CellDataset",
+    "DeviceLoader",
+    "GenomeWindows",
+    "TextStream",
+    "TokenBudgetSampler",
+    "gene_medians",
+    "read_sequences",
+    "read_texts",
+]

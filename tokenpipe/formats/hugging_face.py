@@ -45,11 +45,11 @@ _BERT_SETTINGS = {"do_lower_case": "lowercase", "strip_accents": "strip_accents"
 
 
 def read_hugging_face(folder: Path, tokenizer_json: Path | None) -> Description:
-    config = _read_config(folder)
+    config = read_config(folder)
     if tokenizer_json:
         return from_hugging_face(read_json(tokenizer_json), config, tokenizer_json)
     with refusing(folder):
-        return _with_config(_read_older_files(folder, config), config, only_added=False)
+        return with_config(_read_older_files(folder, config), config, only_added=False)
 
 
 def from_hugging_face(data: Any, config: dict[str, Any], source: object) -> Description:
@@ -61,8 +61,8 @@ def from_hugging_face(data: Any, config: dict[str, Any], source: object) -> Desc
             raise ValueError("it is not a tokenizer.json. If it is another of a tokenizer's files, pass their folder.")
         added = data.get("added_tokens") or []
         known = {entry["content"] for entry in added}
-        added = [*added, *(entry for entry in _listed_added(config) if entry["content"] not in known)]
-        return _with_config(read_tokenizer_json(data | {"added_tokens": added}), config, only_added=True)
+        added = [*added, *(entry for entry in listed_added(config) if entry["content"] not in known)]
+        return with_config(read_tokenizer_json(data | {"added_tokens": added}), config, only_added=True)
 
 
 @contextmanager
@@ -83,7 +83,7 @@ def read_merges(path: StrPath) -> list[str]:
     return [line for line in lines if line and not line.startswith("#version")]
 
 
-def _read_config(folder: Path) -> dict[str, Any]:
+def read_config(folder: Path) -> dict[str, Any]:
     def read(name: str) -> dict[str, Any]:
         content = read_json(folder / name) if (folder / name).is_file() else {}
         if not isinstance(content, dict):
@@ -116,7 +116,7 @@ def _listed_specials(config: dict[str, Any]) -> list[Any]:
     return [token for group in groups for token in (group.values() if isinstance(group, dict) else group)]
 
 
-def _listed_added(config: dict[str, Any]) -> list[dict[str, Any]]:
+def listed_added(config: dict[str, Any]) -> list[dict[str, Any]]:
     """The added tokens that the configs give an id, in the order of those."""
     added = [{"id": int(key)} | entry for key, entry in config.get("added_tokens_decoder", {}).items()]
     special = {_content(token) for token in [*map(config.get, ROLE_KEYS), *_listed_specials(config)]}
@@ -128,18 +128,22 @@ def _listed_added(config: dict[str, Any]) -> list[dict[str, Any]]:
     return sorted(added, key=lambda entry: ids[entry["content"]])
 
 
-def _read_older_files(folder: Path, config: dict[str, Any]) -> Description:
-    kind = _kind(config)
-    byte_level = kind in _GPT2_LIKE + _ROBERTA_LIKE or (kind is None and (folder / "merges.txt").is_file())
-    names = ["vocab.json"] if byte_level else ["vocab.txt", "vocab.json"]
+def vocabulary_file(folder: Path, names: list[str]) -> Path:
     path = next((folder / name for name in names if (folder / name).is_file()), None)
     if path is None:
         message = f"No saved tokenizer (nor tokenizer.json, nor {' or '.join(names)})"
         raise FileNotFoundError(errno.ENOENT, message, str(folder))
+    return path
+
+
+def _read_older_files(folder: Path, config: dict[str, Any]) -> Description:
+    kind = _kind(config)
+    byte_level = kind in _GPT2_LIKE + _ROBERTA_LIKE or (kind is None and (folder / "merges.txt").is_file())
+    path = vocabulary_file(folder, ["vocab.json"] if byte_level else ["vocab.txt", "vocab.json"])
     if not (byte_level or kind in [None, *_BERT_LIKE]):
         raise Unsupported(f"the class or model {config.get('tokenizer_class') or kind}, without a tokenizer.json")
 
-    vocab, added = Vocab.load(path), _listed_added(config)
+    vocab, added = Vocab.load(path), listed_added(config)
     if byte_level or (kind is None and all(char in vocab for char in byte_alphabet())):
         family, options = "bpe", _older_bpe_options(config) | {"merges": read_merges(folder / "merges.txt")}
     else:
@@ -187,7 +191,7 @@ def prefix_space_changes(options: dict[str, Any], prefix_space: bool | None) -> 
     return {"add_prefix_space": prefix_space, "trim_offsets": trim}
 
 
-def _with_config(description: Description, config: dict[str, Any], only_added: bool) -> Description:
+def with_config(description: Description, config: dict[str, Any], only_added: bool) -> Description:
     """`only_added`: a role that the config leaves open goes only to a token that is listed as special."""
     family, tokens, _, options = description
     if not only_added or _kind(config) in _BERT_LIKE + _ROBERTA_LIKE + _GPT2_LIKE:

@@ -5,6 +5,7 @@ from tokenpipe.tokenizers.bpe import BPETokenizer
 from tokenpipe.tokenizers.caption import CaptionTokenizer
 from tokenpipe.tokenizers.char import CharTokenizer
 from tokenpipe.tokenizers.dna import DNATokenizer
+from tokenpipe.tokenizers.gene import GeneTokenizer
 from tokenpipe.tokenizers.kmer import KmerTokenizer
 from tokenpipe.tokenizers.pretrained import from_pretrained, from_transformers
 from tokenpipe.tokenizers.word import WordTokenizer
@@ -15,6 +16,7 @@ __all__ = [
     "CaptionTokenizer",
     "CharTokenizer",
     "DNATokenizer",
+    "GeneTokenizer",
     "KmerTokenizer",
     "Tokenizer",
     "WordPieceTokenizer",

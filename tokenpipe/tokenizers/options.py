@@ -69,6 +69,10 @@ class Options:
     def added(self) -> Sequence[AddedToken]:
         return ()
 
+    def labels(self) -> Sequence[str]:
+        """Special tokens that are not added ones: only a model finds them in a text."""
+        return ()
+
     def special(self, token: str) -> AddedToken:
         """How a special token is found in a text, unless `added` says."""
         return AddedToken(token, normalized=False)

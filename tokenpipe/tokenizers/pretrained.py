@@ -12,6 +12,7 @@ from tokenpipe.tokenizers.bpe import BPETokenizer
 from tokenpipe.tokenizers.caption import CaptionTokenizer
 from tokenpipe.tokenizers.char import CharTokenizer
 from tokenpipe.tokenizers.dna import DNATokenizer
+from tokenpipe.tokenizers.gene import GeneTokenizer
 from tokenpipe.tokenizers.kmer import KmerTokenizer
 from tokenpipe.tokenizers.options import changed, check_names
 from tokenpipe.tokenizers.saving import vocab_of
@@ -26,6 +27,7 @@ _CLASSES: list[type[Tokenizer]] = [
     KmerTokenizer,
     WordPieceTokenizer,
     BPETokenizer,
+    GeneTokenizer,
 ]
 FAMILIES = {family.family: family for family in _CLASSES}
 

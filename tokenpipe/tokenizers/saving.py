@@ -15,6 +15,8 @@ from tokenpipe.tokenizers.options import GUESS, Options, changed
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.vocab import Vocab, VocabLike, as_vocab
 
+_LONG_OPTIONS = ("merges", "added_tokens", "medians", "annotation_tokens")  # `repr` gives only their size
+
 
 class Described(DeviceModule):
     """Each option is an attribute, and to set one rebuilds the tables."""
@@ -106,7 +108,7 @@ class Described(DeviceModule):
     def __repr__(self) -> str:
         options = self._spec.options
         changed = [
-            f", {field.name}={f'<{len(value)}>' if field.name in ('merges', 'added_tokens') else repr(value)[:60]}"
+            f", {field.name}={f'<{len(value)}>' if field.name in _LONG_OPTIONS else repr(value)[:60]}"
             for field in fields(options)
             if (value := getattr(options, field.name)) != (None if field.default is GUESS else field.default)
         ]

@@ -38,6 +38,7 @@ class Spec:
         self.added_tokens = list(added.values())
         ids = {token: self.id_of(token, "The added or special token") for token in added}
         self.special_ids = {token: ids[token] for token in added if added[token].special}
+        self.special_ids |= {token: self.id_of(token, "The special token") for token in options.labels()}
 
         self.on_unknown = options.on_unknown or ("error" if named["unk"] is None else "unk")
         keeps = self.on_unknown == "unk"

@@ -129,10 +129,11 @@ def _config(tok: "Tokenizer", data: dict[str, Any]) -> dict[str, Any]:
     options, plain = tok._spec.options, tok._spec.options.to_plain()
     roles = {key: plain[key] for key in ROLE_KEYS} | {"pad_token": options.pad_token or options.eos_token}
     typed = tok._types_pairs if options.return_token_type_ids is None else options.return_token_type_ids
+    special = [token.content for token in tok._spec.added_tokens if token.special]
     config = {
         "tokenizer_class": "PreTrainedTokenizerFast",  # or a config.json beside it would choose another
         **roles,
-        "additional_special_tokens": [token for token in tok._spec.special_ids if token not in roles.values()],
+        "additional_special_tokens": [token for token in special if token not in roles.values()],
         "added_tokens_decoder": {
             str(token["id"]): {key: token[key] for key in ["content", *ADDED_FLAGS]} for token in data["added_tokens"]
         },
@@ -146,7 +147,7 @@ def _config(tok: "Tokenizer", data: dict[str, Any]) -> dict[str, Any]:
         "chat_template": plain.get("chat_template"),
     }
     config |= {key: value for key, value in carried.items() if value is not None}
-    if data["model"]["type"] == "WordLevel":
+    if data["model"]["type"].lower() != tok.family:
         config[OWN_KEY] = {
             **{"format": FORMAT, "version": VERSION, "family": tok.family, "options": plain},
             **{"default_index": tok.vocab.get_default_index(), "components": fingerprint(data)},

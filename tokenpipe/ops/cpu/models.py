@@ -10,6 +10,7 @@ from tokenpipe.ops.bpe import BPE
 from tokenpipe.ops.characters import Characters
 from tokenpipe.ops.cpu.bpe import tokenize_bpe
 from tokenpipe.ops.cpu.characters import tokenize_characters, tokenize_kmers, tokenize_overlapping_kmers
+from tokenpipe.ops.cpu.identifiers import tokenize_identifiers
 from tokenpipe.ops.cpu.jit import Kernel
 from tokenpipe.ops.cpu.memo import MOST_ENTRIES, Memo, new_memo
 from tokenpipe.ops.cpu.pattern import add_prefix_space, split_by_pattern
@@ -17,6 +18,7 @@ from tokenpipe.ops.cpu.rows import SLACK, Arrays
 from tokenpipe.ops.cpu.splitter import Pieces, split
 from tokenpipe.ops.cpu.wordpiece import tokenize_wordpieces
 from tokenpipe.ops.cpu.words import tokenize_words
+from tokenpipe.ops.identifiers import Identifiers
 from tokenpipe.ops.kmers import Kmers
 from tokenpipe.ops.wordpiece import WordPiece
 from tokenpipe.ops.words import Words
@@ -44,6 +46,14 @@ def _(model: WordPiece) -> ModelKernel:
     return _by_pieces(
         partial(split, model.splitter.classes), tokenize_wordpieces, tables, _spans(model.first.prefixes.lexicon)
     )
+
+
+@kernel_for.register
+def _(model: Identifiers) -> ModelKernel:
+    whole, pieces = model.lookup.lexicon, model.pieces
+    by_pieces = pieces.first.prefixes, pieces.later.prefixes, pieces.most_characters, pieces.unknown_id
+    tables = (whole, model.unknown_id), by_pieces
+    return _by_pieces(partial(split, pieces.splitter.classes), tokenize_identifiers, tables, _spans(whole))
 
 
 @kernel_for.register

@@ -1,5 +1,8 @@
 """An `Encoder`'s steps, run as kernels."""
 
+from functools import singledispatch
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -71,7 +74,8 @@ def split(encoder: Encoder, text: Ragged) -> splitter.Pieces:
     return starts[: offsets[-1]], ends[: offsets[-1]], offsets
 
 
-def load(encoder: Encoder) -> None:
+@singledispatch
+def load(encoder: Any) -> None:
     """Load the kernels that a batch needs, by making one."""
     ids = encode(encoder, pack([" ".join(encoder.literal_texts)]))
     rows = layout.wrap(ids, None, Template([], [], []), 1, False)

@@ -1,0 +1,90 @@
+"""The files that come with a single-cell model: its vocabulary's folder, medians, and label mappings."""
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from tokenpipe.files import read_json, read_lines
+from tokenpipe.formats.description import Description
+from tokenpipe.formats.folder import OWN_FILE, read_source
+from tokenpipe.formats.hugging_face import ROLE_KEYS, listed_added, read_config, refusing, vocabulary_file, with_config
+from tokenpipe.formats.tokenizer_json import with_added_tokens
+from tokenpipe.vocab import Vocab
+from tokenpipe.vocab.pickles import read_pickle
+
+ANNOTATION_FILE = "annotation_tokens.txt"
+_GENE_LIKE = re.compile(r"[A-Z][A-Z0-9._-]*")
+
+
+def read_gene_folder(folder: Path) -> Description:
+    """One that tokenpipe saved, or a vocabulary with the files of transformers beside it."""
+    if (folder / OWN_FILE).is_file():
+        description = read_source(folder, None)
+        if description.family != "gene":
+            raise ValueError(f"{folder} holds a {description.family} tokenizer. Open it with tp.from_pretrained.")
+        return description
+    config = read_config(folder)
+    listed = read_annotation_tokens(folder / ANNOTATION_FILE) if (folder / ANNOTATION_FILE).is_file() else []
+    with refusing(folder):
+        vocab = Vocab.load(vocabulary_file(folder, ["vocab.txt", "vocab.json"]))
+        tokens, added = with_added_tokens(vocab, listed_added(config))
+        found = with_config(Description("gene", tokens, None, {}), config, only_added=False).options
+    options = {name: found[name] for name in [*ROLE_KEYS, "specials", "padding_side", "truncation"] if name in found}
+    labels = [entry["content"] for entry in added if not _GENE_LIKE.fullmatch(entry["content"])]
+    labels = [token for token in labels if token not in options.values()]
+    return Description("gene", tokens, None, options | {"annotation_tokens": list(dict.fromkeys(labels + listed))})
+
+
+def read_annotation_tokens(source: Any) -> Any:
+    """The lines of a file. Anything else is the tokens already."""
+    if not isinstance(source, str | os.PathLike):
+        return source
+    return [token for line in read_lines(source) if (token := line.strip())]
+
+
+def read_medians(source: Any) -> dict[str, float] | None:
+    """From a mapping, a .json file or a pickle. NaN, the median of nothing, is no median."""
+    if source is None:
+        return None
+    medians, place = _mapping(source, "medians", "gene id -> median")
+    for gene, median in medians.items():
+        if not isinstance(gene, str):
+            raise TypeError(f"{place}: its keys must be gene ids, which are strings, unlike {gene!r:.60}.")
+        is_number = type(median) is float or (isinstance(median, Real) and not isinstance(median, bool))
+        if median is not None and not (is_number and (1e-30 < median < 1e30 or median != median)):
+            raise ValueError(
+                f"{place}: the median of {gene} is {median!r:.60}, not a positive number. Correct or remove it."
+            )
+    return {str(gene): float(median) for gene, median in medians.items() if median and not math.isnan(median)}
+
+
+def read_annotations(source: Any) -> dict[str, dict[str, str]] | None:
+    """For each name, its label -> token mapping: given as that, as a file, or as None for no renaming."""
+    if source is None:
+        return None
+    if not isinstance(source, Mapping) or not all(isinstance(name, str) for name in source):
+        raise TypeError(f'annotations must be a dict such as {{"sex": None, "tissue": mapping}}, not {source!r:.60}.')
+    annotations = {}
+    for name, given in source.items():
+        tokens, place = _mapping({} if given is None else given, f"annotations[{name!r}]", "label -> token")
+        for label, token in tokens.items():
+            if not isinstance(token, str):
+                raise ValueError(f"{place}: {label!r} maps to {token!r:.60}. It must map to a token, as a string.")
+        annotations[name] = {str(label): str(token) for label, token in tokens.items()}
+    return annotations
+
+
+def _mapping(source: Any, name: str, what: str) -> tuple[dict[Any, Any], object]:
+    """The mapping, and what to call it in an error."""
+    if not isinstance(source, str | os.PathLike):
+        if not hasattr(source, "items"):  # a pandas Series serves too
+            raise TypeError(f"{name} must be a {what} mapping or the path of one, not {source!r:.60}.")
+        return dict(source.items()), name
+    content = read_json(source) if Path(source).suffix.lower() == ".json" else read_pickle(source)
+    if not isinstance(content, dict):
+        raise ValueError(f"{source} does not hold a {what} mapping. Save one plain dict, as JSON or as a pickle.")
+    return content, source

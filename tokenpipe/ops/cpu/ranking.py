@@ -1,0 +1,118 @@
+"""The kernels of `ops.ranking`.
+
+A gene's score and its id are packed into one integer, so that a plain sort orders by both. NumPy does the sorting,
+with vector instructions where there are any.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tokenpipe.ops.cpu import layout
+from tokenpipe.ops.cpu.jit import kernel
+from tokenpipe.ops.cpu.pipeline import load
+from tokenpipe.ops.cpu.rows import ArrayRagged, arrays
+from tokenpipe.ops.layout import Layout, Template
+from tokenpipe.ops.ranking import Ranker
+from tokenpipe.ragged import Ragged
+
+_ID_BITS = 32
+
+
+def rank(cells: Ragged, counts: Tensor, ids: Tensor, medians: Tensor, with_counts: bool) -> tuple[Ragged, Tensor]:
+    columns, offsets = arrays(cells)
+    total, sums = offsets.item(-1), np.zeros(len(medians), np.float64)
+    keys, bounds = np.empty(total + 1, np.int64), np.empty(len(offsets), np.int64)
+    matrix = columns, offsets, counts.contiguous().numpy(), ids.numpy()
+    _pack(*matrix, medians.numpy(), sums, keys, bounds)
+    for start, end in pairwise(bounds.tolist()):
+        keys[start:end].sort()
+    ranked = keys[: bounds[-1]].astype(np.int32)  # the low halves
+    ranked_counts = np.empty(len(ranked) * with_counts, np.float32)
+    if with_counts:
+        _collect(*matrix, sums, ranked, bounds, ranked_counts)
+    return ArrayRagged(ranked, bounds), torch.from_numpy(ranked_counts)
+
+
+@kernel
+def _pack(
+    columns: np.ndarray,
+    offsets: np.ndarray,
+    counts: np.ndarray,
+    ids: np.ndarray,
+    medians: np.ndarray,
+    sums: np.ndarray,
+    keys: np.ndarray,
+    bounds: np.ndarray,
+) -> None:
+    """`sums` is all zeros, before and after."""
+    end = bounds[0] = 0
+    for row in range(len(offsets) - 1):
+        start = end
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            gene = ids[np.uint64(columns[entry])]
+            if gene >= 0:
+                keys[np.uint64(end)] = gene
+                end += (sums[np.uint32(gene)] == 0) & (counts[entry] != 0)
+                sums[np.uint32(gene)] += counts[entry]
+        for at in range(np.uint64(start), np.uint64(end)):
+            gene = np.uint32(keys[at])
+            # The bits of a positive float rise with it, so their negative falls.
+            score = np.float32(np.float32(sums[gene]) / medians[gene])
+            keys[at] |= -np.int64(score.view(np.int32)) << _ID_BITS
+            sums[gene] = 0
+        bounds[row + 1] = end
+
+
+@kernel
+def _collect(
+    columns: np.ndarray,
+    offsets: np.ndarray,
+    counts: np.ndarray,
+    ids: np.ndarray,
+    sums: np.ndarray,
+    ranked: np.ndarray,
+    bounds: np.ndarray,
+    ranked_counts: np.ndarray,
+) -> None:
+    for row in range(len(offsets) - 1):
+        for entry in range(offsets[row], offsets[row + 1]):
+            if ids[columns[entry]] >= 0:
+                sums[ids[columns[entry]]] += counts[entry]
+        for at in range(bounds[row], bounds[row + 1]):
+            ranked_counts[at] = sums[ranked[at]]
+            sums[ranked[at]] = 0
+
+
+def holds_bad_entry(cells: Ragged, counts: Tensor, columns: int) -> bool:
+    return _holds_bad_entry(arrays(cells)[0], counts.contiguous().numpy(), columns)
+
+
+@kernel
+def _holds_bad_entry(indices: np.ndarray, counts: np.ndarray, columns: int) -> bool:
+    fine = True
+    for at in range(len(counts)):
+        fine &= (indices[at] >= 0) & (indices[at] < columns) & (counts[at] >= 0) & (counts[at] < np.float32(np.inf))
+    return not fine
+
+
+def holds_fraction(cells: Ragged, counts: Tensor) -> bool:
+    return _holds_fraction(counts.contiguous().numpy())
+
+
+@kernel
+def _holds_fraction(counts: np.ndarray) -> bool:
+    found = False
+    for at in range(len(counts)):
+        found |= counts[at] != np.floor(counts[at])
+    return found
+
+
+@load.register
+def _(ranker: Ranker) -> None:
+    cells, counts = ArrayRagged(np.zeros(0, np.int32), np.zeros(1, np.int64)), torch.from_numpy(np.zeros(0, np.float32))
+    holds_bad_entry(cells, counts, 0), holds_fraction(cells, counts)
+    genes = layout.wrap(ranker(cells, counts, True)[0], None, Template([], [], []), 1, False)
+    layout.pad(genes, Layout(), 0, torch.int64)

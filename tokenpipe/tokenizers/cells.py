@@ -1,0 +1,230 @@
+"""A gene tokenizer bound to the columns of a matrix: counts in, a batch out."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, Optional
+
+import torch
+from torch import Tensor, nn
+
+from tokenpipe.ops import expression, layout, ranking
+from tokenpipe.ops.indexing import arange_like, extend, fails, owners
+from tokenpipe.ops.layout import Layout, Template
+from tokenpipe.ragged import Ragged
+from tokenpipe.tokenizers import matrices
+from tokenpipe.tokenizers.annotations import Annotator
+from tokenpipe.tokenizers.base import Tokenizer
+from tokenpipe.tokenizers.columns import MatchReport, checked_gene_ids, match_columns
+from tokenpipe.tokenizers.device import deliver
+from tokenpipe.tokenizers.gene_options import CELL_OPTIONS, GeneOptions, read_files
+from tokenpipe.tokenizers.options import check_names
+from tokenpipe.tokenizers.request import Request
+from tokenpipe.tokenizers.spec import Spec, lacks
+
+
+class Cells(nn.Module):
+    """What `GeneTokenizer.for_genes` returns. A row is a cell's non-zero genes, by falling count / median.
+
+    >>> import tokenpipe as tp
+    >>> tok = tp.GeneTokenizer("<pad> <mask> <cls> <sep> A B C D".split(), medians={"A": 1, "B": 4, "C": 1, "D": 2})
+    >>> tok.for_genes(["A", "B", "C", "D"])(torch.tensor([[2, 4, 2, 10]]))["input_ids"].tolist()
+    [[2, 7, 4, 6, 5, 3]]
+    """
+
+    __jit_ignored_attributes__: ClassVar[list[str]] = ["gene_ids", "_given", "_spec", "_report", "_annotator"]
+
+    _request: Request
+    _template: Template
+    _gene_layout: Layout  # cuts the genes to what the other tokens leave of `max_length`
+    _expression: Optional[str]
+    if TYPE_CHECKING:
+        _spec: Spec | None  # the tokenizer's, when the tables were built
+
+    def __init__(self, tokenizer: Tokenizer, gene_ids: Iterable[str], **options: Any) -> None:
+        super().__init__()
+        check_names(options, CELL_OPTIONS)
+        self.tokenizer = tokenizer
+        self.gene_ids = checked_gene_ids(gene_ids)
+        self._given = read_files({name: value for name, value in options.items() if value is not None})
+        self._spec = None
+        self._bind()
+
+    def forward(self, cells: Tensor, annotations: Optional[Tensor] = None) -> dict[str, Tensor]:
+        """The batch of a dense matrix of cells x genes. `annotations` are ids, cells x annotations.
+
+        Eager, the matrix may be of any kind or the rows of a dataset, and `annotations` a table of labels.
+        """
+        if not torch.jit.is_scripting():
+            return self._eager_batch(cells, annotations)
+        matrices.check_shape(list(cells.size()), self._width)
+        columns, counts = ranking.from_dense(cells.detach().float())
+        return self._batch(columns, counts, annotations, None)
+
+    @torch.jit.export
+    def forward_csr(
+        self, indptr: Tensor, indices: Tensor, data: Tensor, annotations: Optional[Tensor] = None
+    ) -> dict[str, Tensor]:
+        """`forward` for the three tensors of a CSR matrix."""
+        columns = Ragged(indices, indptr)
+        if not torch.jit.is_scripting():
+            self._bind()
+            annotations = self._annotation_ids(annotations, columns)
+        return self._batch(columns, data, annotations, None)
+
+    def report(self) -> MatchReport:
+        """How many columns matched, and which were unknown, merged or without a median."""
+        self._bind()
+        return self._report
+
+    def train(self, mode: bool = True) -> "Cells":
+        self.training = mode  # and not the tokenizer's, which others may share
+        return self
+
+    def extra_repr(self) -> str:
+        return ", ".join([f"columns={self._width}", *(f"{name}={value!r:.60}" for name, value in self._given.items())])
+
+    def _bind(self) -> None:
+        """Build the tables; and again if an option was set on the tokenizer, or a checkpoint loaded into it."""
+        tokenizer, spec = self.tokenizer, self.tokenizer._spec
+        if spec is self._spec:
+            return
+        options = GeneOptions.of(vars(spec.options) | self._given)
+        request, annotations = options.request(tokenizer.vocab_size), options.annotations or {}
+        template = tokenizer._template_for(request)
+        if tokenizer.pad_id is None:
+            raise ValueError(lacks("pad", "A batch") + ' To append one, pass specials=["<pad>"].')
+        others = len(template.opening) + len(template.closing) + len(annotations) * options.prepend_annotations
+        gene_layout = _gene_layout(request.layout, others, options)
+        column_ids, medians, self._report = match_columns(
+            self.gene_ids, spec.ordinary_ids(), tokenizer.vocab_size, options.medians, options.missing_median
+        )
+        self._annotator = Annotator(annotations, spec)
+        self._ranker = ranking.Ranker(column_ids, medians)
+        self._request, self._template, self._gene_layout = request, template._replace(middle=[]), gene_layout
+        self._width, self._expression, self._bins = len(self.gene_ids), options.expression, options.bins
+        self._annotation_count, self._prepends = len(annotations), options.prepend_annotations
+        self._samples, self._spreads, self._zeros = options.sample_genes, options.spread_ties, options.include_zeros
+        self._spec = spec
+
+    def __prepare_scriptable__(self) -> "Cells":
+        self._bind()
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The tables may have copies on a device. They are built anew.
+        return super().__getstate__() | {"_spec": None, "_modules": {"tokenizer": self.tokenizer}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._bind()
+
+    def _read(self, cells: Any) -> tuple[Ragged, Tensor, dict[str, list[Any]]]:
+        self._bind()
+        if matrices.holds_dataset_rows(cells):
+            return matrices.read_dataset_rows(cells, self.gene_ids)
+        return *matrices.read_matrix(cells, self._width), {}
+
+    def _gene_ids(self, cells: Any) -> Ragged:
+        """The ranked genes of each cell, whole and with nothing added."""
+        columns, counts, fields = self._read(cells)
+        columns, counts = matrices.admit(columns, counts, self._width, fields.get(matrices.CELL_INDEX))
+        genes, _ = self._ranker(columns, counts, False)
+        return Ragged(genes.values.long(), genes.offsets)
+
+    def _eager_batch(self, cells: Any, annotations: Any) -> dict[str, Tensor]:
+        columns, counts, fields = self._read(cells)
+        if annotations is None and self._annotation_count > 0:
+            annotations = fields
+        ids = self._annotation_ids(annotations, columns)
+        batch = self._batch(columns, counts, ids, fields.get(matrices.CELL_INDEX))
+        device = batch["input_ids"].device
+        for name, values in fields.items():
+            passed = matrices.passed_on(values)
+            batch.setdefault(name, passed.to(device) if isinstance(passed, Tensor) else passed)
+        return batch
+
+    def _annotation_ids(self, given: Any, columns: Ragged) -> Tensor | None:
+        return given if given is None or isinstance(given, Tensor) else self._annotator(given, len(columns))
+
+    def _batch(
+        self, columns: Ragged, counts: Tensor, annotations: Optional[Tensor], numbers: Optional[list[int]]
+    ) -> dict[str, Tensor]:
+        columns, counts = matrices.admit(columns, counts, self._width, numbers)
+        labels = self._labels(annotations, columns.offsets)
+        genes, values = self._genes(columns, counts)
+        leading = labels if self._prepends else None
+        batch = self.tokenizer._pad(self._wrap(leading, genes), self._request)
+        if values is not None:
+            batch["expression"] = self._beside(leading, genes, values)
+        if labels is not None and leading is None:
+            batch["annotations"] = labels.values.view(-1, self._annotation_count).to(batch["input_ids"].dtype)
+        return deliver(batch, self.tokenizer._device())
+
+    def _labels(self, annotations: Optional[Tensor], offsets: Tensor) -> Optional[Ragged]:
+        count = self._annotation_count
+        if count == 0:
+            if annotations is not None:
+                raise ValueError('To use annotations, name them: for_genes(..., annotations={"tissue": None}).')
+            return None
+        if annotations is None or annotations.dim() != 2 or annotations.is_floating_point():
+            raise ValueError(f"This call needs annotations: integer ids, cells x {count}.")
+        if annotations.size(0) != offsets.size(0) - 1 or annotations.size(1) != count:
+            raise ValueError(f"The annotations must have one row for each cell, and {count} columns.")
+        ids = annotations.to(offsets.device, torch.int64).flatten().clone()
+        if fails((ids < 0) | (ids >= self.tokenizer.vocab_size)):
+            raise ValueError(f"The annotations must be ids from 0 to {self.tokenizer.vocab_size - 1}.")
+        return Ragged(ids, arange_like(offsets) * count)
+
+    def _genes(self, columns: Ragged, counts: Tensor) -> tuple[Ragged, Optional[Tensor]]:
+        """The genes that each row has room for, and the expression of each."""
+        kind, longest = self._expression, self.tokenizer.vocab_size
+        zeros, samples = self.training and self._zeros, self.training and self._samples
+        genes, amounts = self._ranker(columns, counts, zeros or (kind is not None and kind != "rank"))
+        if zeros:
+            genes, amounts = self._ranker.with_zeros(genes, amounts)
+
+        values: Optional[Tensor] = None
+        if kind is not None and kind == "bins":
+            values = expression.binned(amounts, genes.offsets, self._bins, self.training and self._spreads, longest)
+        elif kind is not None and kind == "normalized":
+            scales = expression.scales(counts, columns.offsets)[owners(genes.offsets, amounts.size(0))]
+            values = (amounts.double() * scales / self._ranker.medians_of(genes.values).double()).float()
+
+        if values is None and not samples:
+            genes = self._cut(genes)
+        else:
+            places = Ragged(arange_like(genes.values), genes.offsets)
+            if samples:
+                room = layout.row_limit(self._gene_layout)
+                places = layout.keep(places, ranking.sample(genes.offsets, genes.values.size(0), room, longest))
+            places = self._cut(places)
+            genes = Ragged(genes.values[places.values], places.offsets)
+            values = None if values is None else values[places.values]
+        return genes, expression.even_ranks(genes) if kind is not None and kind == "rank" else values
+
+    def _cut(self, genes: Ragged) -> Ragged:
+        nothing: list[int] = []
+        return layout.wrap(genes, None, Template(nothing, nothing, nothing, True), self._gene_layout)
+
+    def _wrap(self, leading: Optional[Ragged], genes: Ragged) -> Ragged:
+        if leading is None:
+            return layout.wrap(genes, None, self._template, self._request.layout)
+        return layout.wrap(leading, genes, self._template, self._request.layout)
+
+    def _beside(self, leading: Optional[Ragged], genes: Ragged, values: Tensor) -> Tensor:
+        """The values laid out by the same steps as their genes, with 0 at all other tokens."""
+        first = self.tokenizer.vocab_size  # numbered from here on, genes cannot be taken for special ids
+        rows = self._wrap(leading, Ragged(arange_like(values) + first, genes.offsets))
+        numbers, _ = layout.pad(rows, self._request.layout, 0, torch.int64)
+        return extend(values, 1, 0)[(numbers - first + 1).clamp(min=0)]
+
+
+def _gene_layout(whole: Layout, others: int, options: GeneOptions) -> Layout:
+    if options.spread_ties and options.expression != "bins":
+        raise ValueError('spread_ties=True needs expression="bins".')
+    if whole.max_length is not None and others > layout.row_limit(whole):
+        raise ValueError(f"max_length={whole.max_length} has no room for the {others} special tokens of a row.")
+    if whole.max_length is not None and whole.truncation in ("left", "right"):
+        return whole._replace(max_length=whole.max_length - others)
+    if options.sample_genes:
+        raise ValueError('sample_genes=True needs a max_length to sample down to, and truncation="right".')
+    return whole._replace(max_length=None)

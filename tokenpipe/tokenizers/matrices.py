@@ -1,0 +1,129 @@
+"""The forms that cells take, each brought to CSR tensors and checked."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any, Optional
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tokenpipe.ops.indexing import first_set, offsets_of
+from tokenpipe.ops.ranking import bad_entries, from_dense, holds_bad_entry, holds_fraction
+from tokenpipe.ops.text import checked
+from tokenpipe.ops.utf8 import row_of
+from tokenpipe.ragged import Ragged
+
+# A dataset's row is a dict of these, and of whatever is to be passed on to the batch.
+GENE_IDS, COLUMNS, COUNTS = "gene_ids", "columns", "counts"
+CELL_INDEX = "cell_index"
+TAKEN_NAMES = [GENE_IDS, COLUMNS, COUNTS, CELL_INDEX, "input_ids", "attention_mask", "expression", "annotations"]
+
+
+def holds_dataset_rows(cells: Any) -> bool:
+    return isinstance(cells, list | tuple) and len(cells) > 0 and isinstance(cells[0], Mapping)
+
+
+def read_matrix(matrix: Any, width: int) -> tuple[Ragged, Tensor]:
+    """From a SciPy matrix, an array, a dense or sparse tensor, or a list of one-cell ones."""
+    if isinstance(matrix, list | tuple):
+        return _joined([_read_row(row, number, width) for number, row in enumerate(matrix)])
+    if not (isinstance(matrix, Tensor) or hasattr(matrix, "tocsr")):
+        matrix = _numbers(matrix)
+    check_shape(list(matrix.shape), width)
+    if isinstance(matrix, np.ndarray):
+        return from_dense(_tensor(matrix, np.float32))
+    if not isinstance(matrix, Tensor):
+        matrix = matrix.tocsr()
+        columns, offsets = _tensor(matrix.indices, matrix.indices.dtype), _tensor(matrix.indptr, np.int64)
+        return Ragged(columns, offsets), _tensor(_numbers(matrix.data), np.float32)
+    if matrix.layout == torch.strided:
+        return from_dense(matrix.detach().float())
+    if matrix.layout == torch.sparse_csr:
+        return Ragged(matrix.col_indices(), matrix.crow_indices()), matrix.values()
+    matrix = matrix.to_sparse_coo().coalesce()
+    rows, columns = matrix.indices()
+    return Ragged(columns, offsets_of(rows.bincount(minlength=matrix.size(0)))), matrix.values()
+
+
+def check_shape(shape: list[int], width: int) -> None:
+    if len(shape) != 2 or shape[1] != width:
+        raise ValueError(
+            f"Expected a matrix of cells x {width} genes, one for each gene id, not one of shape {shape}. "
+            "If it is genes x cells, transpose it; for one cell, pass cell[None]."
+        )
+
+
+def admit(columns: Ragged, counts: Tensor, width: int, numbers: Optional[list[int]]) -> tuple[Ragged, Tensor]:
+    """The matrix with float32 counts, or an error: kernels trust it. `numbers` are those of its cells in a dataset."""
+    if columns.values.dtype != torch.int32 and columns.values.dtype != torch.int64:
+        raise TypeError("The indices of a CSR matrix must be int64 or int32. The order is indptr, indices, data.")
+    columns = checked(columns)
+    if counts.dim() != 1 or counts.size(0) != columns.values.size(0):
+        raise ValueError("The data of a CSR matrix must be flat, with one count for each of its indices.")
+    counts = counts.detach().to(columns.values.device, torch.float32)
+    advice = 'The counts may be in a layer or in raw: try CellDataset(..., layer="counts") or layer="raw".'
+    if holds_bad_entry(columns, counts, width):
+        at = first_set(bad_entries(columns, counts, width))
+        row, column = row_of(at, columns.offsets), int(columns.values[at])
+        cell = f"Row {row}" if numbers is None else f"Cell {numbers[row]} of the dataset"
+        if column < 0 or column >= width:
+            raise ValueError(f"{cell} has an entry in column {column}, but there are {width} gene ids.")
+        raise ValueError(f"{cell} has the value {float(counts[at])} in column {column}, which is no count. {advice}")
+    if not torch.compiler.is_compiling() and holds_fraction(columns, counts):
+        warnings.warn("Some counts are not whole numbers, so they may be normalised already. " + advice, stacklevel=2)
+    return columns, counts
+
+
+def read_dataset_rows(rows: Sequence[Any], gene_ids: tuple[str, ...]) -> tuple[Ragged, Tensor, dict[str, list[Any]]]:
+    """The columns and counts of rows that are of these genes, and their other fields."""
+    same_genes = gene_ids
+    for number, row in enumerate(rows):
+        if not isinstance(row, Mapping) or not row.keys() >= {GENE_IDS, COLUMNS, COUNTS, *rows[0]}:
+            raise TypeError(f"Row {number} is not a row of a CellDataset, with the fields of row 0: {row!r:.60}")
+        if row[GENE_IDS] is not same_genes and tuple(row[GENE_IDS]) != gene_ids:
+            raise ValueError(
+                f"Row {number} is from a dataset with other columns than those given to for_genes. "
+                "Call for_genes(dataset.gene_ids) for each dataset, or open all files as one CellDataset."
+            )
+        same_genes = row[GENE_IDS]
+    fields = {name: [row[name] for row in rows] for name in rows[0] if name not in (GENE_IDS, COLUMNS, COUNTS)}
+    return *_joined([(row[COLUMNS], row[COUNTS]) for row in rows]), fields
+
+
+def passed_on(values: list[Any]) -> Any:
+    """Numbers as a tensor, and anything else as the list that it is."""
+    return torch.from_numpy(np.array(values)) if all(isinstance(v, Real | np.bool_) for v in values) else values
+
+
+def _read_row(row: Any, number: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        row = row if isinstance(row, Tensor) or hasattr(row, "tocsr") else _numbers(row)
+        cells, counts = read_matrix(row if row.ndim == 2 else row[None], width)
+        if len(cells) != 1:
+            raise ValueError(f"Expected one cell, not {len(cells)}.")
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"Row {number}: {error}") from None
+    return cells.values.cpu().numpy(), counts.detach().float().cpu().numpy()
+
+
+def _joined(rows: list[tuple[np.ndarray, np.ndarray]]) -> tuple[Ragged, Tensor]:
+    columns = np.concatenate([np.zeros(0, np.int32), *(row[0] for row in rows)])
+    counts = np.concatenate([np.zeros(0, np.float32), *(row[1] for row in rows)], dtype=np.float32)
+    offsets = np.cumsum([0, *(len(row[0]) for row in rows)], dtype=np.int64)
+    return Ragged(torch.from_numpy(columns), torch.from_numpy(offsets)), torch.from_numpy(counts)
+
+
+def _numbers(values: Any) -> np.ndarray:
+    array = np.asarray(values) if hasattr(values, "__array__") or isinstance(values, list | tuple) else None
+    if array is None or array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"Expected counts, such as adata.X or the rows of a CellDataset, not {type(values).__name__}: "
+            f"{values!r:.60}"
+        )
+    return array
+
+
+def _tensor(array: np.ndarray, dtype: Any) -> Tensor:
+    return torch.from_numpy(np.require(array, dtype, ["C", "W", "E"]))
