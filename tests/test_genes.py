@@ -70,6 +70,8 @@ def test_a_folder_with_added_tokens(tmp_path):
     assert tok.encode("<disease> normal NEW1 A") == [3, 7, 5, 4, 2, 6]
     cells = tok.for_genes(["A", "NEW1"], annotations={"disease": None})
     assert cells([[1, 2]], {"disease": ["normal"]})["input_ids"].tolist() == [[3, 5, 4, 2, 6]]
+    more = tp.GeneTokenizer(tmp_path, annotation_tokens=["male"])
+    assert more.vocab(list(more.annotation_tokens)[-3:]) == [5, 7, 8]
 
     tp.DNATokenizer().save_pretrained(tmp_path / "dna")
     with pytest.raises(ValueError, match="holds a dna tokenizer"):
@@ -91,7 +93,8 @@ def test_saving_keeps_everything_once_the_files_are_gone(tmp_path):
     assert theirs("male MT-CO1 female").input_ids == tok.encode("male MT-CO1 female") == [2, 7, 5, 1, 3]
     restored = tp.GeneTokenizer(["<pad>"])
     restored.load_state_dict(tok.state_dict())
-    opened = [tp.from_pretrained(tmp_path / "saved"), tp.GeneTokenizer(tmp_path / "saved")]
+    theirs.save_pretrained(tmp_path / "again")
+    opened = [how(tmp_path / name) for how in [tp.from_pretrained, tp.GeneTokenizer] for name in ["saved", "again"]]
     for other in [*opened, restored, tp.from_transformers(theirs), pickle.loads(pickle.dumps(tok))]:
         batch = other.for_genes(VOCAB[4:])([[9, 1, 99]], {"sex": ["M"]})
         assert batch["input_ids"].tolist() == [[2, 7, 5, 4, 3]]

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Some counts are not whole", "ign
 GENES = [f"G{number}" for number in range(40)]
 TOK = tp.GeneTokenizer(["<pad>", "<mask>", "<cls>", "<sep>", *GENES], annotation_tokens=["male", "female", "brain"])
 MEDIANS = {gene: [1, 2, 0.5, 3, 0.1, 1e-3][number % 6] for number, gene in enumerate(GENES) if number % 7}
-NAMES = [*np.random.default_rng(0).permutation(GENES[:36]).tolist(), "other", "G1", "G1", "G8", "<pad>", "male"]
+NAMES = [*np.random.default_rng(0).permutation(GENES[:36]).tolist(), "other", "G1", "G1", "G8", "<pad>", "<cls>"]
 VOCAB = {gene: TOK.vocab[gene] for gene in GENES}
 MALE, FEMALE, BRAIN = TOK.vocab(["male", "female", "brain"])
 
@@ -205,6 +205,25 @@ def test_annotations_go_in_front_or_by_themselves(tmp_path):
     assert batch["annotations"].data_ptr() != ids.data_ptr()
 
 
+def test_the_rows_before_padding(engine):
+    options = {"annotations": {"sex": None}, "expression": "rank", "max_length": 5, "padding_side": "left"}
+    rows = TOK.for_genes(GENES[:3], **options)._unpadded([[1, 2, 3], [0, 0, 0]], {"sex": ["male", "female"]})
+    assert rows.ids.tolist() == [[2, MALE, 6, 5, 3], [2, FEMALE, 3]]
+    assert rows.expression.tolist() == [0, 0, 1, -1, 0, 0, 0, 0]
+
+
+def test_a_label_spelled_like_a_gene_does_not_drop_its_column():
+    tok = tp.GeneTokenizer(["<pad>", "CD4", "TP53"], annotation_tokens=["CD4", "NK"])
+    cells = tok.for_genes(["TP53", "CD4"], annotations={"cell_type": None})
+    assert cells([[1, 2], [1, 2]], {"cell_type": ["NK", "CD4"]})["input_ids"].tolist() == [[3, 1, 2], [1, 1, 2]]
+
+
+def test_a_missing_label_can_be_mapped():
+    cells = TOK.for_genes(["G0"], annotations={"sex": {None: "female"}}, add_special_tokens=False)
+    for labels in [[None], pd.Categorical([None], ["male"]), pd.array([None], "string")]:
+        assert cells([[0]], pd.DataFrame({"sex": labels}))["input_ids"].tolist() == [[FEMALE]]
+
+
 def test_bad_annotations():
     cells, counts = TOK.for_genes(["G0"], annotations={"sex": None}), np.ones((2, 1))
     for obs, message in [
@@ -227,12 +246,13 @@ def test_bad_annotations():
 @pytest.mark.parametrize("on_unknown", ["unk", "error", "drop"])
 def test_matching_columns(on_unknown):
     genes = ["ENSG00000000003", "ENSG00000182378", "ENSMUSG00000024798", "SPBC1604", "SPBC1604.12"]
-    medians = {"ENSG00000000003.2": 1} | dict.fromkeys(genes[1:2] + genes[3:], 1)
+    medians = {"ENSG00000000003.2": 1, "ENSG00000182378.9": 1, "ENSG00000182378.9_PAR_Y": 9} | dict.fromkeys(
+        genes[3:], 1
+    )
     tok = tp.GeneTokenizer(["<pad>", "<unk>", *genes], on_unknown=on_unknown, medians=medians)
     twins = ["ENSG00000182378.14", "ENSG00000182378.14_PAR_Y", "ENSG00000182378_PAR_Y"]
     cells = tok.for_genes(["ENSG00000000003.18", *twins, "SPBC1604.12", "SPBC1604.13", "ENSMUSG00000024798.1"])
     assert cells([[2, 1, 1, 1, 1, 9, 9]])["input_ids"].tolist() == [[3, 2, 6]]
-    assert cells._gene_ids([[2, 1, 1, 1, 1, 9, 9], [0] * 7]).tolist() == [[3, 2, 6], []]
     assert dataclasses.asdict(cells.report()) == {
         **{"columns": 7, "matched": 6, "unknown": ["SPBC1604.13"], "merged": {"ENSG00000182378": twins}},
         **{"without_median": ["ENSMUSG00000024798"], "missing_median": "drop"},

@@ -11,23 +11,31 @@ from typing import Any
 from tokenpipe.files import read_json, read_lines
 from tokenpipe.formats.description import Description
 from tokenpipe.formats.folder import OWN_FILE, read_source
-from tokenpipe.formats.hugging_face import ROLE_KEYS, listed_added, read_config, refusing, vocabulary_file, with_config
+from tokenpipe.formats.hugging_face import (
+    OWN_KEY,
+    ROLE_KEYS,
+    listed_added,
+    read_config,
+    refusing,
+    vocabulary_file,
+    with_config,
+)
 from tokenpipe.formats.tokenizer_json import with_added_tokens
 from tokenpipe.vocab import Vocab
 from tokenpipe.vocab.pickles import read_pickle
 
 ANNOTATION_FILE = "annotation_tokens.txt"
-_GENE_LIKE = re.compile(r"[A-Z][A-Z0-9._-]*")
+_GENE_LIKE = re.compile(r"[A-Z][A-Z0-9._-]*")  # nothing else tells an added gene from an added label
 
 
 def read_gene_folder(folder: Path) -> Description:
     """One that tokenpipe saved, or a vocabulary with the files of transformers beside it."""
-    if (folder / OWN_FILE).is_file():
+    config = {} if (folder / OWN_FILE).is_file() else read_config(folder)
+    if (folder / OWN_FILE).is_file() or OWN_KEY in config:  # the second, if transformers saved it again
         description = read_source(folder, None)
         if description.family != "gene":
             raise ValueError(f"{folder} holds a {description.family} tokenizer. Open it with tp.from_pretrained.")
         return description
-    config = read_config(folder)
     listed = read_annotation_tokens(folder / ANNOTATION_FILE) if (folder / ANNOTATION_FILE).is_file() else []
     with refusing(folder):
         vocab = Vocab.load(vocabulary_file(folder, ["vocab.txt", "vocab.json"]))

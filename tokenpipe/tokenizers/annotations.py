@@ -40,13 +40,18 @@ class Annotator:
             if isinstance(obs[name], str) or len(obs[name]) != count:
                 raise ValueError(f"The {name!r} must be a list of labels, one for each of the {count} cells.")
             labels = obs[name].tolist() if hasattr(obs[name], "tolist") else obs[name]
-            ids[:, place] = [self._id(known, name, label, row) for row, label in enumerate(labels)]
+            ids[:, place] = [self._id(known, name, _text(label), row) for row, label in enumerate(labels)]
         return torch.from_numpy(ids)
 
-    def _id(self, known: dict[str, int], name: str, label: Any, row: int) -> int:
-        if str(label) in known:
-            return known[str(label)]
+    def _id(self, known: dict[str, int], name: str, label: str, row: int) -> int:
+        if label in known:
+            return known[label]
         if self._unknown_id == UNKNOWN:
-            raise ValueError(f"Row {row} has the {name} {str(label)!r}, which is no annotation token. {_ADVICE}")
-        warnings.warn(f"The {name} {str(label)!r} is no annotation token, and becomes unknown. {_ADVICE}", stacklevel=2)
+            raise ValueError(f"Row {row} has the {name} {label!r}, which is no annotation token. {_ADVICE}")
+        warnings.warn(f"The {name} {label!r} is no annotation token, and becomes unknown. {_ADVICE}", stacklevel=2)
         return self._unknown_id
+
+
+def _text(label: Any) -> str:
+    """A missing label is "None", whichever of its three values pandas gave it."""
+    return "None" if not isinstance(label, str) and str(label) in ("nan", "<NA>") else str(label)

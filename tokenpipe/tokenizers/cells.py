@@ -1,7 +1,7 @@
 """A gene tokenizer bound to the columns of a matrix: counts in, a batch out."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, Optional
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Optional
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,14 @@ from tokenpipe.tokenizers.gene_options import CELL_OPTIONS, GeneOptions, read_fi
 from tokenpipe.tokenizers.options import check_names
 from tokenpipe.tokenizers.request import Request
 from tokenpipe.tokenizers.spec import Spec, lacks
+
+
+class CellRows(NamedTuple):
+    """A batch before it is padded."""
+
+    ids: Ragged  # with the special and annotation tokens, and cut to `max_length`
+    expression: Optional[Tensor]  # beside `ids.values`, and 0 where there is no gene
+    others: dict[str, Tensor]  # the keys that have one entry a cell; eager, some are lists
 
 
 class Cells(nn.Module):
@@ -53,11 +61,7 @@ class Cells(nn.Module):
 
         Eager, the matrix may be of any kind or the rows of a dataset, and `annotations` a table of labels.
         """
-        if not torch.jit.is_scripting():
-            return self._eager_batch(cells, annotations)
-        matrices.check_shape(list(cells.size()), self._width)
-        columns, counts = ranking.from_dense(cells.detach().float())
-        return self._batch(columns, counts, annotations, None)
+        return self._pad(self._unpadded(cells, annotations))
 
     @torch.jit.export
     def forward_csr(
@@ -68,7 +72,7 @@ class Cells(nn.Module):
         if not torch.jit.is_scripting():
             self._bind()
             annotations = self._annotation_ids(annotations, columns)
-        return self._batch(columns, data, annotations, None)
+        return self._pad(self._rows(columns, data, annotations, None))
 
     def report(self) -> MatchReport:
         """How many columns matched, and which were unknown, merged or without a median."""
@@ -94,8 +98,13 @@ class Cells(nn.Module):
             raise ValueError(lacks("pad", "A batch") + ' To append one, pass specials=["<pad>"].')
         others = len(template.opening) + len(template.closing) + len(annotations) * options.prepend_annotations
         gene_layout = _gene_layout(request.layout, others, options)
+        # A label may be spelled like a gene, as the cell type CD4 is. The column is still that gene's.
         column_ids, medians, self._report = match_columns(
-            self.gene_ids, spec.ordinary_ids(), tokenizer.vocab_size, options.medians, options.missing_median
+            self.gene_ids,
+            spec.ordinary_ids() | spec.label_ids(),
+            tokenizer.vocab_size,
+            options.medians,
+            options.missing_median,
         )
         self._annotator = Annotator(annotations, spec)
         self._ranker = ranking.Ranker(column_ids, medians)
@@ -117,47 +126,52 @@ class Cells(nn.Module):
         super().__setstate__(state)
         self._bind()
 
-    def _read(self, cells: Any) -> tuple[Ragged, Tensor, dict[str, list[Any]]]:
+    def _unpadded(self, cells: Tensor, annotations: Optional[Tensor] = None) -> CellRows:
+        """The first half of `forward`. A collator may change the rows before it hands them to `_pad`."""
+        if not torch.jit.is_scripting():
+            return self._eager_rows(cells, annotations)
+        matrices.check_shape(list(cells.size()), self._width)
+        columns, counts = ranking.from_dense(cells.detach().float())
+        return self._rows(columns, counts, annotations, None)
+
+    def _pad(self, rows: CellRows) -> dict[str, Tensor]:
+        batch, values, device = self.tokenizer._pad(rows.ids, self._request), rows.expression, self.tokenizer._device()
+        if values is not None:
+            real = batch["attention_mask"]
+            batch["expression"] = extend(values, 1, 0)[real.flatten().long().cumsum(0).view_as(real) * real]
+        batch = deliver(batch, device)
+        for name, other in rows.others.items():
+            batch[name] = other.to(device) if isinstance(other, Tensor) else other
+        return batch
+
+    def _eager_rows(self, cells: Any, annotations: Any) -> CellRows:
         self._bind()
+        fields: dict[str, list[Any]] = {}
         if matrices.holds_dataset_rows(cells):
-            return matrices.read_dataset_rows(cells, self.gene_ids)
-        return *matrices.read_matrix(cells, self._width), {}
-
-    def _gene_ids(self, cells: Any) -> Ragged:
-        """The ranked genes of each cell, whole and with nothing added."""
-        columns, counts, fields = self._read(cells)
-        columns, counts = matrices.admit(columns, counts, self._width, fields.get(matrices.CELL_INDEX))
-        genes, _ = self._ranker(columns, counts, False)
-        return Ragged(genes.values.long(), genes.offsets)
-
-    def _eager_batch(self, cells: Any, annotations: Any) -> dict[str, Tensor]:
-        columns, counts, fields = self._read(cells)
+            columns, counts, fields = matrices.read_dataset_rows(cells, self.gene_ids)
+        else:
+            columns, counts = matrices.read_matrix(cells, self._width)
         if annotations is None and self._annotation_count > 0:
             annotations = fields
-        ids = self._annotation_ids(annotations, columns)
-        batch = self._batch(columns, counts, ids, fields.get(matrices.CELL_INDEX))
-        device = batch["input_ids"].device
-        for name, values in fields.items():
-            passed = matrices.passed_on(values)
-            batch.setdefault(name, passed.to(device) if isinstance(passed, Tensor) else passed)
-        return batch
+        rows = self._rows(columns, counts, self._annotation_ids(annotations, columns), fields.get(matrices.CELL_INDEX))
+        return rows._replace(others={name: matrices.passed_on(values) for name, values in fields.items()} | rows.others)
 
     def _annotation_ids(self, given: Any, columns: Ragged) -> Tensor | None:
         return given if given is None or isinstance(given, Tensor) else self._annotator(given, len(columns))
 
-    def _batch(
+    def _rows(
         self, columns: Ragged, counts: Tensor, annotations: Optional[Tensor], numbers: Optional[list[int]]
-    ) -> dict[str, Tensor]:
+    ) -> CellRows:
         columns, counts = matrices.admit(columns, counts, self._width, numbers)
         labels = self._labels(annotations, columns.offsets)
         genes, values = self._genes(columns, counts)
         leading = labels if self._prepends else None
-        batch = self.tokenizer._pad(self._wrap(leading, genes), self._request)
-        if values is not None:
-            batch["expression"] = self._beside(leading, genes, values)
+        others: dict[str, Tensor] = {}
         if labels is not None and leading is None:
-            batch["annotations"] = labels.values.view(-1, self._annotation_count).to(batch["input_ids"].dtype)
-        return deliver(batch, self.tokenizer._device())
+            others["annotations"] = labels.values.view(-1, self._annotation_count).to(self._request.layout.dtype)
+        return CellRows(
+            self._wrap(leading, genes), None if values is None else self._beside(leading, genes, values), others
+        )
 
     def _labels(self, annotations: Optional[Tensor], offsets: Tensor) -> Optional[Ragged]:
         count = self._annotation_count
@@ -211,11 +225,10 @@ class Cells(nn.Module):
         return layout.wrap(leading, genes, self._template, self._request.layout)
 
     def _beside(self, leading: Optional[Ragged], genes: Ragged, values: Tensor) -> Tensor:
-        """The values laid out by the same steps as their genes, with 0 at all other tokens."""
+        """The values wrapped by the same steps as their genes, with 0 at all other tokens."""
         first = self.tokenizer.vocab_size  # numbered from here on, genes cannot be taken for special ids
-        rows = self._wrap(leading, Ragged(arange_like(values) + first, genes.offsets))
-        numbers, _ = layout.pad(rows, self._request.layout, 0, torch.int64)
-        return extend(values, 1, 0)[(numbers - first + 1).clamp(min=0)]
+        numbers = self._wrap(leading, Ragged(arange_like(values) + first, genes.offsets)).values
+        return extend(values, 1, 0)[(numbers.long() - first + 1).clamp(min=0)]
 
 
 def _gene_layout(whole: Layout, others: int, options: GeneOptions) -> Layout:

@@ -86,7 +86,7 @@ def match_columns(
 
 
 def _medians_of(genes: Mapping[str, Any], medians: dict[str, float]) -> dict[str, float]:
-    plain = {unversioned(gene): median for gene, median in medians.items()}
+    plain = {unversioned(gene): median for gene, median in reversed(medians.items())}  # _PAR_Y comes last
     found = {gene: median for gene in genes if (median := medians.get(gene) or plain.get(unversioned(gene)))}
     if not found:
         raise ValueError(

@@ -51,7 +51,12 @@ class GeneTokenizer(Tokenizer):
     def __init__(self, vocab: VocabLike, **options: Any) -> None:
         if isinstance(vocab, str | os.PathLike) and Path(vocab).is_dir():
             description = read_gene_folder(Path(vocab))
-            vocab, options = vocab_of(description), changed(description.options, options)
+            more = GeneOptions.of({"annotation_tokens": options.get("annotation_tokens", ())}).annotation_tokens
+            labels = list(dict.fromkeys([*description.options["annotation_tokens"], *more]))
+            vocab, options = (
+                vocab_of(description),
+                changed(description.options, options | {"annotation_tokens": labels}),
+            )
         super().__init__(vocab, **options)
 
     @classmethod
@@ -122,8 +127,7 @@ def _has_pieces(spec: Spec) -> bool:
 
 
 def _encoder(spec: Spec, splitting: classes.Classes) -> Encoder:
-    ordinary, controls = spec.ordinary_ids(), {token.content for token in spec.added_tokens}
-    labels = {token: token_id for token, token_id in spec.special_ids.items() if token not in controls}
+    ordinary, labels = spec.ordinary_ids(), spec.label_ids()
     whole = build_lexicon({token.encode(): token_id for token, token_id in (ordinary | labels).items()})
     if not _has_pieces(spec):
         return spec.encoder(Words(splitting, whole, spec.unknown_id))

@@ -66,6 +66,11 @@ class Spec:
             ids.pop(token, None)
         return ids
 
+    def label_ids(self) -> dict[str, int]:
+        """The special tokens that a model may find there too."""
+        added = {token.content for token in self.added_tokens}
+        return {token: token_id for token, token_id in self.special_ids.items() if token not in added}
+
     @cached_property
     def lexicon(self) -> Lexicon:
         return build_lexicon({token.encode(): token_id for token, token_id in self.ordinary_ids().items()})
