@@ -51,7 +51,8 @@ def test_fit():
 
 def test_annotation_tokens_move_no_id_and_are_special(tmp_path):
     (tmp_path / "annotation_tokens.txt").write_bytes("\ufeff<cell> \r\n\r\nwhite matter\r\n<cls>\r\n<cell>".encode())
-    for given in [["<cell>", "white matter", "<cls>"], tmp_path / "annotation_tokens.txt"]:
+    listed = ["<cell>", "white matter", "<cls>"]
+    for given in [listed, np.array(listed), tmp_path / "annotation_tokens.txt"]:
         tok = tp.GeneTokenizer(VOCAB, annotation_tokens=given)
         assert list(tok.vocab) == [*VOCAB, "<cell>", "white matter"]
         assert tok.encode(["<cell>", "white matter", "<cls>", "MT-CO1"]) == [2, 7, 8, 1, 5, 3]
@@ -70,6 +71,7 @@ def test_a_folder_with_added_tokens(tmp_path):
     assert tok.encode("<disease> normal NEW1 A") == [3, 7, 5, 4, 2, 6]
     cells = tok.for_genes(["A", "NEW1"], annotations={"disease": None})
     assert cells([[1, 2]], {"disease": ["normal"]})["input_ids"].tolist() == [[3, 5, 4, 2, 6]]
+    assert tp.from_pretrained(tmp_path).encode("<disease> normal NEW1 A") == [3, 7, 5, 4, 2, 6]
     more = tp.GeneTokenizer(tmp_path, annotation_tokens=["male"])
     assert more.vocab(list(more.annotation_tokens)[-3:]) == [5, 7, 8]
 

@@ -112,7 +112,7 @@ def test_every_kind_of_matrix_gives_the_same_batch(engine):
     stored_zeros.data -= 1
     for matrix in [
         *[sparse.csr_matrix(counts), sparse.csc_array(counts), sparse.csr_array(counts.astype(np.uint16))],
-        *[sparse.coo_matrix(halves), stored_zeros, coo.todense(), pd.DataFrame(counts)],
+        *[sparse.coo_matrix(halves), stored_zeros, coo.todense(), pd.DataFrame(counts, columns=NAMES)],
         *[counts.astype(">i4"), np.asfortranarray(counts), read_only, counts.tolist()],
         *[tensor.long(), tensor.double().requires_grad_(), tensor.to_sparse(), tensor.to_sparse_csr()],
         *[tensor.to_sparse_csc(), list(counts), list(tensor), list(sparse.csr_matrix(counts))],
@@ -131,7 +131,7 @@ def test_the_order_of_columns_and_the_other_rows_do_not_matter(engine):
 
 
 def test_repeated_csr_entries_are_summed(engine):
-    arrays = torch.tensor([0, 3]), torch.tensor([1, 0, 1]), torch.tensor([2, 3, 2])
+    arrays = np.array([0, 3]), np.array([1, 0, 1]), np.array([2, 3, 2])
     assert TOK.for_genes(["G0", "G1"]).forward_csr(*arrays)["input_ids"].tolist() == [[2, 5, 4, 3]]
 
 
@@ -265,6 +265,12 @@ def test_matching_columns(on_unknown):
     ]
 
 
+def test_a_vocabulary_with_other_versions_than_the_columns():
+    tok = tp.GeneTokenizer(["<pad>", "ENSG01.3", "ENSG01.4", "ENSG02.1", "ENSG02"], medians={"ENSG01": 1, "ENSG02": 1})
+    cells = tok.for_genes(["ENSG01", "ENSG01.9", "ENSG01.4", "ENSG02.1", "ENSG02.2"])
+    assert cells(np.eye(5))["input_ids"].flatten().tolist() == [1, 1, 2, 3, 4]
+
+
 def test_under_a_tenth_matched_is_an_error():
     symbols = [f"TP{number}" for number in range(10)]
     assert TOK.for_genes(["G1", *symbols[:9]]).report().matched == 1
@@ -323,6 +329,7 @@ def test_malformed_matrices(engine):
         (["G0 G1"], TypeError, "Row 0: Expected counts"),
         ([{"text": "G0"}], TypeError, "Row 0 is not a row of a CellDataset"),
         (None, TypeError, "Expected counts"),
+        (pd.DataFrame([[1, 2, 3]], columns=["G0", "G2", "G1"]), ValueError, "Column 1 of the table is 'G2'.*'G1'"),
     ]:
         with pytest.raises(error, match=message):
             cells(matrix)

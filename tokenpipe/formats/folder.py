@@ -9,7 +9,8 @@ from pathlib import Path
 
 from tokenpipe.files import StrPath, read_json, replacing
 from tokenpipe.formats.description import Description, from_plain
-from tokenpipe.formats.hugging_face import read_hugging_face, refusing
+from tokenpipe.formats.genes import ANNOTATION_FILE, read_gene_files
+from tokenpipe.formats.hugging_face import OWN_KEY, read_config, read_hugging_face, refusing
 from tokenpipe.formats.tokenizer_json import with_added_tokens
 
 OWN_FILE = "tokenpipe.json"
@@ -17,7 +18,7 @@ STANDARD_FILE = "tokenizer.json"
 _SOMETIMES_WRITTEN = ["vocab.txt", "merges.txt", "chat_template.jinja"]
 _OTHER_FILES = [
     *["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "config.json"],
-    *["vocab.json", *_SOMETIMES_WRITTEN],
+    *["vocab.json", ANNOTATION_FILE, *_SOMETIMES_WRITTEN],
 ]
 
 
@@ -46,11 +47,23 @@ def read_source(source: StrPath, revision: str | None) -> Description:
         return read_hugging_face(path.parent, path)
     standard = path / STANDARD_FILE if (path / STANDARD_FILE).is_file() else None
     if not (path / OWN_FILE).is_file():
+        if not standard and (config := read_config(path)).get("tokenizer_class") == "GeneTokenizer":
+            return read_gene_files(path, config)
         return read_hugging_face(path, standard)
     description = from_plain(read_json(path / OWN_FILE), path / OWN_FILE)
     if standard and not _has_the_tokens(standard, description):
         message = f"{standard} no longer has the vocabulary in {OWN_FILE}, which is used. To use it, pass that file."
         warnings.warn(message, stacklevel=3)
+    return description
+
+
+def read_gene_folder(folder: Path) -> Description:
+    """Like `read_source`, but a bare vocabulary is one of genes."""
+    if not (folder / OWN_FILE).is_file() and OWN_KEY not in (config := read_config(folder)):
+        return read_gene_files(folder, config)
+    description = read_source(folder, None)
+    if description.family != "gene":
+        raise ValueError(f"{folder} holds a {description.family} tokenizer. Open it with tp.from_pretrained.")
     return description
 
 

@@ -10,16 +10,7 @@ from typing import Any
 
 from tokenpipe.files import read_json, read_lines
 from tokenpipe.formats.description import Description
-from tokenpipe.formats.folder import OWN_FILE, read_source
-from tokenpipe.formats.hugging_face import (
-    OWN_KEY,
-    ROLE_KEYS,
-    listed_added,
-    read_config,
-    refusing,
-    vocabulary_file,
-    with_config,
-)
+from tokenpipe.formats.hugging_face import ROLE_KEYS, listed_added, refusing, vocabulary_file, with_config
 from tokenpipe.formats.tokenizer_json import with_added_tokens
 from tokenpipe.vocab import Vocab
 from tokenpipe.vocab.pickles import read_pickle
@@ -28,14 +19,8 @@ ANNOTATION_FILE = "annotation_tokens.txt"
 _GENE_LIKE = re.compile(r"[A-Z][A-Z0-9._-]*")  # nothing else tells an added gene from an added label
 
 
-def read_gene_folder(folder: Path) -> Description:
-    """One that tokenpipe saved, or a vocabulary with the files of transformers beside it."""
-    config = {} if (folder / OWN_FILE).is_file() else read_config(folder)
-    if (folder / OWN_FILE).is_file() or OWN_KEY in config:  # the second, if transformers saved it again
-        description = read_source(folder, None)
-        if description.family != "gene":
-            raise ValueError(f"{folder} holds a {description.family} tokenizer. Open it with tp.from_pretrained.")
-        return description
+def read_gene_files(folder: Path, config: dict[str, Any]) -> Description:
+    """A vocabulary with the files of transformers beside it."""
     listed = read_annotation_tokens(folder / ANNOTATION_FILE) if (folder / ANNOTATION_FILE).is_file() else []
     with refusing(folder):
         vocab = Vocab.load(vocabulary_file(folder, ["vocab.txt", "vocab.json"]))
@@ -48,9 +33,9 @@ def read_gene_folder(folder: Path) -> Description:
 
 
 def read_annotation_tokens(source: Any) -> Any:
-    """The lines of a file. Anything else is the tokens already."""
+    """The lines of a file. Anything else is the tokens already, perhaps as pandas holds them."""
     if not isinstance(source, str | os.PathLike):
-        return source
+        return source.tolist() if hasattr(source, "tolist") else source
     return [token for line in read_lines(source) if (token := line.strip())]
 
 

@@ -68,11 +68,11 @@ class Cells(nn.Module):
         self, indptr: Tensor, indices: Tensor, data: Tensor, annotations: Optional[Tensor] = None
     ) -> dict[str, Tensor]:
         """`forward` for the three tensors of a CSR matrix."""
-        columns = Ragged(indices, indptr)
         if not torch.jit.is_scripting():
             self._bind()
-            annotations = self._annotation_ids(annotations, columns)
-        return self._pad(self._rows(columns, data, annotations, None))
+            indptr, indices, data = map(torch.as_tensor, [indptr, indices, data])
+            annotations = self._annotation_ids(annotations, Ragged(indices, indptr))
+        return self._pad(self._rows(Ragged(indices, indptr), data, annotations, None))
 
     def report(self) -> MatchReport:
         """How many columns matched, and which were unknown, merged or without a median."""
@@ -151,6 +151,7 @@ class Cells(nn.Module):
             columns, counts, fields = matrices.read_dataset_rows(cells, self.gene_ids)
         else:
             columns, counts = matrices.read_matrix(cells, self._width)
+            matrices.check_column_names(cells, self.gene_ids)
         if annotations is None and self._annotation_count > 0:
             annotations = fields
         rows = self._rows(columns, counts, self._annotation_ids(annotations, columns), fields.get(matrices.CELL_INDEX))

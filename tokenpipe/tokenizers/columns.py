@@ -60,7 +60,7 @@ def match_columns(
     gene_ids: tuple[str, ...], ids: dict[str, int], size: int, medians: dict[str, float] | None, missing_median: str
 ) -> tuple[np.ndarray, np.ndarray, MatchReport]:
     """The token id of each column or UNKNOWN, the median of each of `size` token ids, and the report."""
-    genes = [name if name in ids else unversioned(name) for name in gene_ids]  # a vocabulary may have versions too
+    genes = _spelled_as_in(ids, gene_ids)
     columns = defaultdict(list)
     for name, gene in zip(gene_ids, genes, strict=True):
         if gene in ids:
@@ -83,6 +83,15 @@ def match_columns(
     merged = {gene: names for gene, names in columns.items() if len(names) > 1}
     without_median = [gene for gene in columns if gene not in found]
     return column_ids, by_id, MatchReport(len(genes), matched, unknown, merged, without_median, missing_median)
+
+
+def _spelled_as_in(ids: dict[str, int], names: tuple[str, ...]) -> list[str]:
+    """A vocabulary may have versions too. A name's own comes first, then none, then the one with the lowest id."""
+    others = {unversioned(gene): gene for gene in sorted(ids, key=ids.__getitem__, reverse=True)}
+    return [
+        name if name in ids else plain if (plain := unversioned(name)) in ids else others.get(plain, name)
+        for name in names
+    ]
 
 
 def _medians_of(genes: Mapping[str, Any], medians: dict[str, float]) -> dict[str, float]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from tokenpipe.formats import components
 from tokenpipe.formats.components import NO_UNKNOWN_TOKEN, Components
-from tokenpipe.formats.genes import read_gene_folder
+from tokenpipe.formats.folder import read_gene_folder
 from tokenpipe.ops.decoder import Decoder
 from tokenpipe.ops.encoder import Encoder
 from tokenpipe.ops.identifiers import Identifiers

@@ -47,6 +47,16 @@ def read_matrix(matrix: Any, width: int) -> tuple[Ragged, Tensor]:
     return Ragged(columns, offsets_of(rows.bincount(minlength=matrix.size(0)))), matrix.values()
 
 
+def check_column_names(table: Any, gene_ids: tuple[str, ...]) -> None:
+    """A DataFrame says which genes it has, so it can be caught having others."""
+    for column, (name, gene) in enumerate(zip(getattr(table, "columns", ()), gene_ids, strict=False)):
+        if isinstance(name, str) and name != gene:
+            raise ValueError(
+                f"Column {column} of the table is {name!r}, but for_genes was given {gene!r} there. "
+                "Call for_genes(table.columns), or pass table.to_numpy() if only the names differ."
+            )
+
+
 def check_shape(shape: list[int], width: int) -> None:
     if len(shape) != 2 or shape[1] != width:
         raise ValueError(
