@@ -1,10 +1,15 @@
+import copy
+import pickle
 import random
 
+import anndata
+import numpy as np
 import pytest
 import torch
 import transformers
 from models import LINES
 from reference import BERTS, ROBERTA
+from scipy import sparse
 from torch.utils.data import DataLoader
 
 import tokenpipe as tp
@@ -12,6 +17,11 @@ import tokenpipe as tp
 ALPHABET = [f"w{number}" for number in range(200)]
 TOK = tp.WordTokenizer.fit(ALPHABET, mask_token="<MASK>")
 ROWS = [" ".join(random.Random(row).choices(ALPHABET, k=100)) for row in range(600)]
+GENES = [f"G{number}" for number in range(120)]
+GENE_TOK = tp.GeneTokenizer.fit([GENES], annotation_tokens=["male", "female"], annotations={"sex": None})
+COUNTS = torch.from_numpy(np.random.default_rng(0).geometric(0.1, (600, 120)) - 1)
+COUNTS[1] = 0
+SEXES = torch.tensor(GENE_TOK.vocab(["male", "female"] * 300))[:, None]
 
 
 def chosen(batch):
@@ -110,6 +120,108 @@ def test_bert_takes_the_batch():
     assert torch.equal(batch["token_type_ids"], tok(LINES, LINES)["token_type_ids"])
 
 
+def is_gene(batch):
+    return torch.isin(batch["input_ids"], torch.tensor(GENE_TOK.vocab(GENES)))
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_cells_have_their_genes_masked_and_nothing_else(engine, side):
+    cells = GENE_TOK.for_genes(GENES, expression="bins", padding_side=side)
+    torch.manual_seed(0)
+    batch, plain = tp.MaskedLM(cells)(COUNTS, SEXES), cells(COUNTS, SEXES)
+    inputs, where = batch["input_ids"], chosen(batch)
+    assert where.sum() / is_gene(plain).sum() == pytest.approx(0.15, abs=0.005)
+    masked = inputs == GENE_TOK.mask_id
+    assert masked.sum() / where.sum() == pytest.approx(0.8, abs=0.02)
+    assert torch.equal(is_gene(batch) | masked, is_gene(plain))
+    batch["input_ids"] = torch.where(where, batch.pop("labels"), inputs)
+    torch.testing.assert_close(batch, plain, rtol=0, atol=0)
+    assert torch.equal(chosen(tp.MaskedLM(cells, 1.0)(COUNTS, SEXES)), is_gene(plain))
+
+
+@pytest.mark.parametrize("expression", ["rank", "bins", "normalized"])
+def test_cells_have_their_expression_masked_and_nothing_else(engine, expression):
+    cells = GENE_TOK.for_genes(GENES, expression=expression, padding_side="left")
+    torch.manual_seed(0)
+    batch, plain = tp.MaskedLM(cells, mask="expression")(COUNTS, SEXES), cells(COUNTS, SEXES)
+    shown, where = batch["expression"], chosen(batch)
+    assert where.sum() / is_gene(plain).sum() == pytest.approx(0.15, abs=0.005)
+    masked = shown == -2
+    assert masked.sum() / where.sum() == pytest.approx(0.8, abs=0.02)
+    assert (~masked & (shown != plain["expression"])).sum() / where.sum() == pytest.approx(0.1, abs=0.02)
+    assert batch["labels"].dtype == shown.dtype
+    batch["expression"] = torch.where(where, batch.pop("labels"), shown)
+    torch.testing.assert_close(batch, plain, rtol=0, atol=0)
+    assert torch.equal(chosen(tp.MaskedLM(cells, 1.0, mask="expression")(COUNTS, SEXES)), is_gene(plain))
+
+
+def test_a_random_value_is_that_of_any_gene_of_the_same_cell(engine):
+    cells = GENE_TOK.for_genes(GENES[:4], expression="normalized")
+    collator = tp.MaskedLM(cells, 1.0, mask="expression", mask_share=0, random_share=1)
+    torch.manual_seed(0)
+    shown = collator([[1, 2, 3, 4], [0, 0, 0, 0], [0, 1, 0, 0]] * 200, SEXES)["expression"]
+    values, times = shown[::3, 2:6].unique(return_counts=True)
+    assert (values.tolist(), times.tolist()) == ([1000, 2000, 3000, 4000], pytest.approx([200] * 4, abs=50))
+    assert (shown[2::3, 2] == 10_000).all()
+
+
+def test_masking_expression_needs_no_mask_token():
+    cells = tp.GeneTokenizer(["<pad>", "A"]).for_genes(["A"], expression="bins", bins=5)
+    batch = tp.MaskedLM(cells, mask="expression", mask_value=5, mask_share=1, ignore_index=1)([[7], [0]])
+    assert (batch["expression"].tolist(), batch["labels"].tolist()) == ([[5], [0]], [[4], [1]])
+
+
+@pytest.mark.parametrize("rows", [0, 20])
+@pytest.mark.parametrize("mask", ["genes", "expression"])
+def test_a_seed_gives_cells_the_same_masks_however_they_come(mask, rows):
+    cells = GENE_TOK.for_genes(GENES, expression="rank", prepend_annotations=False, sample_genes=True, max_length=50)
+    collator, counts = tp.MaskedLM(cells, mask=mask), COUNTS[:rows]
+    matrix, scripted = sparse.csr_matrix(counts.numpy()), torch.jit.script(collator)
+    arrays = [torch.from_numpy(array) for array in [matrix.indptr, matrix.indices, matrix.data]]
+
+    def run(module, *inputs, engine="numba"):
+        torch.manual_seed(1)
+        with tp.engine(engine):
+            return module(*inputs, SEXES[:rows])
+
+    for batch in [
+        *[run(collator, matrix), run(collator, counts, engine="torch"), run(collator.forward_csr, *arrays)],
+        *[run(scripted, counts), run(scripted.forward_csr, *arrays)],
+        *[run(pickle.loads(pickle.dumps(collator)), counts), run(copy.deepcopy(collator), counts)],
+    ]:
+        torch.testing.assert_close(batch, run(collator, counts), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("mask", ["genes", "expression"])
+def test_in_eval_a_cell_has_one_mask_and_the_given_module_is_untouched(mask):
+    cells = GENE_TOK.for_genes(GENES, expression="bins", sample_genes=True, max_length=50)
+    collator = tp.MaskedLM(cells, mask=mask, max_length=30, padding="max_length").eval()
+    alone, among = collator(COUNTS[2:3], SEXES[2:3]), collator(COUNTS[:4], SEXES[:4])
+    torch.testing.assert_close({key: tensor[2:3] for key, tensor in among.items()}, alone)
+    assert (among["labels"].size(1), cells(COUNTS, SEXES)["input_ids"].size(1)) == (30, 50)
+    assert (cells.training, GENE_TOK.training) == (True, True)
+
+
+@pytest.mark.parametrize("mask", ["genes", "expression"])
+def test_a_batch_of_cells_follows_the_collator(mask):
+    collator = tp.MaskedLM(copy.deepcopy(GENE_TOK).for_genes(GENES, expression="rank"), mask=mask).to("meta")
+    assert all(tensor.is_meta for tensor in collator(COUNTS, SEXES).values())
+
+
+def test_cells_from_a_file(tmp_path):
+    obs = {"sex": ["male", "female"] * 4, "labels": range(8)}
+    anndata.AnnData(sparse.csr_matrix(COUNTS[:8].numpy()), obs, {"id": GENES}).write_h5ad(tmp_path / "a.h5ad")
+    dataset = tp.CellDataset(tmp_path / "a.h5ad", genes="id", obs=["sex"])
+    collator = tp.MaskedLM(GENE_TOK.for_genes(dataset.gene_ids)).eval()
+    (batch,) = DataLoader(dataset, 8, collate_fn=collator, num_workers=1)
+    assert (batch.pop("sex"), batch.pop("cell_index").tolist()) == (obs["sex"], list(range(8)))
+    torch.testing.assert_close(batch, collator(COUNTS[:8], SEXES[:8]))
+    with pytest.raises(ValueError, match="field 'labels'"):
+        collator(list(tp.CellDataset(tmp_path / "a.h5ad", genes="id", obs=obs)))
+    with pytest.raises(TypeError, match="obs="):
+        tp.MaskedLM(collator.cells, keep="sex")
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -117,6 +229,11 @@ def test_bert_takes_the_batch():
         (lambda: tp.MaskedLM(TOK, mask_share=0.8, random_share=0.3), "more than 1"),
         (lambda: tp.MaskedLM(tp.WordTokenizer.fit(["a"])), "mask_token"),
         (lambda: tp.MaskedLM(tp.DNATokenizer(), whole_words=True), "span="),
+        (lambda: tp.MaskedLM(GENE_TOK.for_genes(GENES), mask="values"), "mask must be one of"),
+        (lambda: tp.MaskedLM(GENE_TOK.for_genes(GENES), mask="expression"), 'expression="bins"'),
+        (lambda: tp.MaskedLM(GENE_TOK.for_genes(GENES, expression="bins"), mask_value=0.5), "whole numbers"),
+        (lambda: tp.MaskedLM(GENE_TOK.for_genes(GENES), max_length=2), "no room"),
+        (lambda: tp.MaskedLM(tp.GeneTokenizer(["<pad>", "A"]).for_genes(["A"])), "mask_token"),
     ],
 )
 def test_bad_options(make, message):

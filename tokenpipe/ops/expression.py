@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tokenpipe.ops.indexing import arange_like, marks, offsets_of, owners, run_bounds, sum_into
+from tokenpipe.ops.indexing import arange_like, extend, marks, offsets_of, owners, run_bounds, sum_into
 from tokenpipe.ops.ranking import falling_order
 from tokenpipe.ragged import Ragged
 
@@ -13,6 +13,11 @@ def even_ranks(genes: Ragged) -> Tensor:
     rows = owners(genes.offsets, genes.values.size(0))
     steps = (genes.lengths() - 1).clamp(min=1)[rows]
     return (steps - 2 * (arange_like(rows) - genes.offsets[rows])).float() / steps.float()
+
+
+def padded(values: Tensor, real: Tensor, fill: int) -> Tensor:
+    """A matrix with the values where `real` is set, in order, and `fill` elsewhere."""
+    return extend(values.to(real.device), 1, 0, fill)[real.flatten().long().cumsum(0).view_as(real) * real]
 
 
 def scales(counts: Tensor, offsets: Tensor) -> Tensor:

@@ -68,11 +68,7 @@ class Cells(nn.Module):
         self, indptr: Tensor, indices: Tensor, data: Tensor, annotations: Optional[Tensor] = None
     ) -> dict[str, Tensor]:
         """`forward` for the three tensors of a CSR matrix."""
-        if not torch.jit.is_scripting():
-            self._bind()
-            indptr, indices, data = map(torch.as_tensor, [indptr, indices, data])
-            annotations = self._annotation_ids(annotations, Ragged(indices, indptr))
-        return self._pad(self._rows(Ragged(indices, indptr), data, annotations, None))
+        return self._pad(self._unpadded_csr(indptr, indices, data, annotations))
 
     def report(self) -> MatchReport:
         """How many columns matched, and which were unknown, merged or without a median."""
@@ -85,6 +81,11 @@ class Cells(nn.Module):
 
     def extra_repr(self) -> str:
         return ", ".join([f"columns={self._width}", *(f"{name}={value!r:.60}" for name, value in self._given.items())])
+
+    def _with_options(self, **options: Any) -> "Cells":
+        """Another module of the same tokenizer and columns. An option that is None stays as it is."""
+        given = self._given | {name: value for name, value in options.items() if value is not None}
+        return Cells(self.tokenizer, self.gene_ids, **given).train(self.training)
 
     def _bind(self) -> None:
         """Build the tables; and again if an option was set on the tokenizer, or a checkpoint loaded into it."""
@@ -134,11 +135,17 @@ class Cells(nn.Module):
         columns, counts = ranking.from_dense(cells.detach().float())
         return self._rows(columns, counts, annotations, None)
 
+    def _unpadded_csr(self, indptr: Tensor, indices: Tensor, data: Tensor, annotations: Optional[Tensor]) -> CellRows:
+        if not torch.jit.is_scripting():
+            self._bind()
+            indptr, indices, data = map(torch.as_tensor, [indptr, indices, data])
+            annotations = self._annotation_ids(annotations, Ragged(indices, indptr))
+        return self._rows(Ragged(indices, indptr), data, annotations, None)
+
     def _pad(self, rows: CellRows) -> dict[str, Tensor]:
         batch, values, device = self.tokenizer._pad(rows.ids, self._request), rows.expression, self.tokenizer._device()
         if values is not None:
-            real = batch["attention_mask"]
-            batch["expression"] = extend(values, 1, 0)[real.flatten().long().cumsum(0).view_as(real) * real]
+            batch["expression"] = expression.padded(values, batch["attention_mask"], 0)
         batch = deliver(batch, device)
         for name, other in rows.others.items():
             batch[name] = other.to(device) if isinstance(other, Tensor) else other
