@@ -38,6 +38,7 @@ class Spec:
         self.added_tokens = list(added.values())
         ids = {token: self.id_of(token, "The added or special token") for token in added}
         self.special_ids = {token: ids[token] for token in added if added[token].special}
+        self.special_ids |= {token: self.id_of(token, "The special token") for token in options.labels()}
 
         self.on_unknown = options.on_unknown or ("error" if named["unk"] is None else "unk")
         keeps = self.on_unknown == "unk"
@@ -64,6 +65,11 @@ class Spec:
         for token in self.special_ids:
             ids.pop(token, None)
         return ids
+
+    def label_ids(self) -> dict[str, int]:
+        """The special tokens that a model may find there too."""
+        added = {token.content for token in self.added_tokens}
+        return {token: token_id for token, token_id in self.special_ids.items() if token not in added}
 
     @cached_property
     def lexicon(self) -> Lexicon:
