@@ -5,12 +5,14 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 import tokenpipe as tp
 
 # Numba is imported with the first kernel, so this is in time.
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
+os.environ.setdefault("TRITON_INTERPRET", str(int(not torch.cuda.is_available())))
 
 settings.register_profile(
     "seeded",

@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from xopen import xopen
-
 StrPath = str | os.PathLike[str]
 
 
@@ -33,6 +31,8 @@ def replacing(path: StrPath) -> Iterator[Path]:
 
 def read_lines(path: StrPath) -> Iterator[str]:
     """Stream a UTF-8 file, compressed or not, without its BOM. CRLF and CR come as `\\n`."""
+    from xopen import xopen  # on use, so that a checkout runs on a GPU machine as it comes
+
     count = 0
     # threads=0: decompress in this process rather than through a pipe from another program.
     with xopen(path, "rt", encoding="utf-8-sig", threads=0) as file:

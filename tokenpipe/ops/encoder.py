@@ -76,7 +76,7 @@ class Encoder(nn.Module):
 
     def prepare(self, text: Ragged) -> Ragged:
         """The text as the model gets it."""
-        if kernels := engine.kernels(text):
+        if hasattr(kernels := engine.kernels(text), "prepare"):
             return kernels.prepare(self, text)
         for step in [self.raw_cutter, self.normalizer, self.cutter]:
             text = step(text)[0] if step else text
@@ -86,6 +86,6 @@ class Encoder(nn.Module):
         """What the model would look up: the things to count for a vocabulary."""
         text = self.prepare(text)
         kernels = engine.kernels(text)
-        starts, ends, _ = kernels.split(self, text) if kernels else self.model.splitter(text)
+        starts, ends, _ = kernels.split(self, text) if hasattr(kernels, "split") else self.model.splitter(text)
         data = text.values.cpu().numpy().tobytes()
         return [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]

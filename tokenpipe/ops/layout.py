@@ -1,6 +1,7 @@
 """From rows of ids to a matrix: `wrap` adds special tokens and truncates, and `pad` lines the rows up."""
 
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple, Optional
 
 import torch
@@ -80,8 +81,7 @@ def wrap(first: Ragged, second: Optional[Ragged], template: Template, layout: La
         if survives and extra > limit:
             raise ValueError(f"max_length={limit} has no room for the {extra} special tokens of a row.")
         if layout.truncation == "error":
-            lengths = first.lengths() if second is None else first.lengths() + second.lengths()
-            _refuse_long_rows(lengths + extra, limit)
+            first = _refuse_long_rows(first, second, extra, limit)
     elif extra == 0 and second is None:
         return first
 
@@ -90,7 +90,14 @@ def wrap(first: Ragged, second: Optional[Ragged], template: Template, layout: La
     return _wrap(first, second, template, limit, layout.truncation == "left")
 
 
-def _refuse_long_rows(lengths: Tensor, limit: int) -> None:
+@has_kernel
+def _refuse_long_rows(first: Ragged, second: Optional[Ragged], extra: int, limit: int) -> Ragged:
+    """Returns `first`, since an engine may send the check along with it."""
+    check_lengths((first.lengths() if second is None else first.lengths() + second.lengths()) + extra, limit)
+    return first
+
+
+def check_lengths(lengths: Tensor, limit: int) -> None:
     if fails(lengths > limit):
         row = first_set(lengths > limit)
         raise ValueError(
@@ -167,6 +174,29 @@ def keep(rows: Ragged, mask: Tensor) -> Ragged:
 @has_kernel
 def holds_negative(rows: Ragged) -> bool:
     return fails(rows.values < 0)
+
+
+@has_kernel
+def drop_negative(rows: Ragged) -> Ragged:
+    return keep(rows, rows.values >= 0) if holds_negative(rows) else rows
+
+
+@has_kernel
+def refuse_negative(rows: Ragged, refuse: Callable[[], None]) -> Ragged:
+    """Eager only. `refuse` raises if a value is negative, and an engine may put that off until the rows are read."""
+    refuse()
+    return rows
+
+
+@has_kernel
+def filled(rows: Ragged, value: int) -> Ragged:
+    return Ragged(torch.full_like(rows.values, value, dtype=torch.int32), rows.offsets)
+
+
+@has_kernel
+def regroup(rows: Ragged, groups: Tensor) -> Ragged:
+    """Join the rows from each of the offsets in `groups` to the next."""
+    return Ragged(rows.values, rows.offsets[groups])
 
 
 @has_kernel

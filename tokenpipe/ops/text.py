@@ -18,6 +18,11 @@ def admit(text: Ragged, device: torch.device) -> Ragged:
     """`pack` for text that is bytes already."""
     if text.values.dtype != torch.uint8:
         raise TypeError("The values of a Ragged text must be its UTF-8 bytes, as uint8.")
+    return _check_and_admit(text, device)
+
+
+@has_kernel
+def _check_and_admit(text: Ragged, device: torch.device) -> Ragged:
     return _admit(checked(text), device)
 
 
@@ -28,13 +33,19 @@ def _admit(text: Ragged, device: torch.device) -> Ragged:
     return text
 
 
-def checked(rows: Ragged) -> Ragged:
-    """The rows with int64 offsets beside their values, or an error if they are malformed."""
+def check_form(rows: Ragged) -> None:
+    """What can be told without reading the tensors."""
     values, offsets = rows.values, rows.offsets
     if offsets.dtype != torch.int64 and offsets.dtype != torch.int32:
         raise TypeError("The offsets of a Ragged must be int64 or int32.")
     if values.dim() != 1 or offsets.dim() != 1 or offsets.size(0) == 0:
         raise ValueError("A Ragged is one flat tensor of values, and one of offsets with rows + 1 entries.")
+
+
+def checked(rows: Ragged) -> Ragged:
+    """The rows with int64 offsets beside their values, or an error if they are malformed."""
+    check_form(rows)
+    values, offsets = rows.values, rows.offsets
     if fails((offsets[0] != 0) | (offsets[-1] != values.size(0)) | (rows.lengths() < 0).any()):
         raise ValueError(
             f"The offsets of a Ragged must start at 0, never fall, and end at its {values.size(0)} values."

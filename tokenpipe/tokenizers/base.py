@@ -1,5 +1,6 @@
 """What every tokenizer offers. A family adds its tables, by overriding the `_build_*` methods."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, Optional, Union
 
 import torch
@@ -263,14 +264,21 @@ class Tokenizer(Described):
         rows, groups = text
         ids = self._encoder.encode(rows) if torch.jit.is_scripting() else self._encoder_for(text).encode(rows)
         if groups is not None:
-            ids = Ragged(ids.values, ids.offsets[groups])
-        if not (self._meets_unknown and layout.holds_negative(ids)):
+            ids = layout.regroup(ids, groups)
+        if not self._meets_unknown:
             return ids
-        if self.on_unknown == "error":
+        if self.on_unknown == "drop":
+            return layout.drop_negative(ids)
+        if not torch.jit.is_scripting():
+            return layout.refuse_negative(ids, partial(self._refuse_unknown, ids, text))
+        self._refuse_unknown(ids, text)
+        return ids
+
+    def _refuse_unknown(self, ids: Ragged, text: Text) -> None:
+        if layout.holds_negative(ids):
             row = utf8.row_of(first_set(ids.values < 0), ids.offsets)
             alone = one_row(text, row)  # to find the token takes the definition, and far more memory
             raise ValueError(describe_unknown(self._tokens(alone), alone.rows, row))
-        return layout.keep(ids, ids.values >= 0)
 
     def _row_ids(self, rows: list[str], device: torch.device) -> Ragged:
         """`_ids` for the rows of a collator, which when it is eager may be ids already."""

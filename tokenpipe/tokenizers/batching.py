@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.ops.indexing import row_count
-from tokenpipe.ops.layout import Template, interleave, pad, wrap
+from tokenpipe.ops.layout import Template, filled, interleave, pad, wrap
 from tokenpipe.ragged import Ragged
 from tokenpipe.tokenizers.alignment import Alignment
 from tokenpipe.tokenizers.request import Request
@@ -82,4 +82,4 @@ def _filled(template: Template, value: int) -> Template:
 
 
 def _constant(rows: Ragged, value: int, spaces: int) -> Ragged:
-    return interleave(Ragged(torch.full_like(rows.values, value, dtype=torch.int32), rows.offsets), value, spaces)
+    return interleave(filled(rows, value), value, spaces) if spaces > 0 else filled(rows, value)

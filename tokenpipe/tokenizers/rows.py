@@ -62,7 +62,7 @@ def read_text(rows: Any, device: torch.device) -> Text:
     except (TypeError, ValueError):
         check_rows(rows)
         raise
-    return Text(words, _offsets(rows).to(words.offsets.device))
+    return Text(words, _offsets(rows).to(words.offsets.device, non_blocking=True))
 
 
 def check_rows(rows: Sequence[Any], first_number: int = 0) -> None:

@@ -1,0 +1,126 @@
+"""The kernels of `ops.cutter`.
+
+The longest literal is looked for at every byte. Matches that overlap form a cluster, which is mostly just one of
+them. The lane of its first byte walks through it, and takes each match that starts after the last one it took.
+"""
+
+import torch
+import triton.language as tl
+
+from tokenpipe.ops.cuda.jit import Block, Pointer, any_lane, block_positions, for_blocks, inline, kernel
+from tokenpipe.ops.cuda.lookup import Lexicon, find_longest, prefixes_of
+from tokenpipe.ops.cuda.spans import Spans, per_item, step
+from tokenpipe.ops.cuda.text import UNCUT, Text
+from tokenpipe.ops.cuda.utf8 import byte_at, read_at
+from tokenpipe.ops.cutter import Cutter
+from tokenpipe.tables import literals
+
+
+def cut(cutter: Cutter, text: Text) -> Text:
+    """The text with its literals entered in `cuts`, and set apart as spans."""
+    spans, offsets, cuts = text
+    ids, flags, opens, neighbours = cutter.tables_beside(offsets)
+    lexicon, longest = prefixes_of(cutter.longest, offsets)
+    numbers, sizes, taken = (per_item(spans, torch.int32) for _ in range(3))
+    cuts = torch.full_like(taken, UNCUT.value) if cuts is None else cuts
+
+    for_blocks(_match, len(cuts), spans, cuts, opens, lexicon, longest, numbers, sizes)
+    rules = ids, flags, neighbours if len(neighbours) else None
+    for_blocks(_choose, len(cuts), spans, numbers, sizes, lexicon.longest, *rules, taken.fill_(-1), cuts)
+    if len(neighbours):
+        for_blocks(_strip, len(cuts), spans, taken, flags, neighbours, cuts, literals.LSTRIP, -1)
+        for_blocks(_strip, len(cuts), spans, taken, flags, neighbours, cuts, literals.RSTRIP, 1)
+    uncut = cuts == UNCUT.value
+    spans.firsts[1:-1] |= uncut[1:] != uncut[:-1]
+    return Text(spans, offsets, cuts)
+
+
+@kernel
+def _match(
+    text: Spans,
+    cuts: Pointer,
+    opens: Pointer,
+    table: Lexicon,
+    longest: Pointer,
+    numbers: Pointer,
+    sizes: Pointer,
+    BLOCK: tl.constexpr,
+) -> None:
+    at = block_positions(BLOCK)
+    live = at < tl.load(text.size)
+    likely = live & (tl.load(opens + byte_at(text.values, at, live)) != 0)
+    likely &= tl.load(cuts + at, likely, 0) == UNCUT
+    room, last, inside = tl.zeros_like(at), at, likely
+    while any_lane(inside):
+        room += inside.to(tl.int32)
+        last, inside = step(text, last, inside & (room < table.longest), 1)
+    number, size = find_longest(table, longest, text.values, at, room, likely)
+    tl.store(numbers + at, number, size > 0)
+    tl.store(sizes + at, size, live)
+
+
+@kernel
+def _choose(
+    text: Spans,
+    numbers: Pointer,
+    sizes: Pointer,
+    longest: int,
+    ids: Pointer,
+    flags: Pointer,
+    neighbours: Pointer | None,
+    taken: Pointer,
+    cuts: Pointer,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Besides `cuts`, gives each byte of a literal that counts its number, in `taken`."""
+    at = block_positions(BLOCK)
+    walking = tl.load(sizes + at, at < tl.load(text.size), 0) > 0
+    back = 1
+    while any_lane(walking & (back < longest)):
+        walking &= tl.load(sizes + at - back, walking & (at >= back), 0) <= back
+        back += 1
+
+    cluster_end, literal_end, number = at, at, tl.full(at.shape, -1, tl.int32)
+    while any_lane(walking):
+        size = tl.load(sizes + at, walking, 0)
+        opens = (size > 0) & (at >= literal_end)
+        number = tl.where(opens, tl.load(numbers + at, opens, 0), number)
+        cluster_end, literal_end = tl.maximum(cluster_end, at + size), tl.where(opens, at + size, literal_end)
+        if neighbours is not None:
+            alone = opens & ((tl.load(flags + number, opens, 0) & literals.SINGLE_WORD) != 0)
+            in_word = _is_beside(neighbours, text, at, alone, literals.WORD, -1)
+            in_word |= _is_beside(neighbours, text, at + size - 1, alone, literals.WORD, 1)
+            number = tl.where(in_word, -1, number)
+        inside = walking & (at < literal_end) & (number >= 0)
+        tl.store(taken + at, number, inside)
+        tl.store(cuts + at, tl.load(ids + number, opens & inside, literals.NO_TOKEN), inside)
+        at += 1
+        walking &= at < cluster_end
+
+
+@kernel
+def _strip(
+    text: Spans,
+    taken: Pointer,
+    flags: Pointer,
+    neighbours: Pointer,
+    cuts: Pointer,
+    flag: int,
+    STEP: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Let the literals with this flag take the whitespace on one side."""
+    at = block_positions(BLOCK)
+    number = tl.load(taken + at, at < tl.load(text.size), -1)
+    walking = (tl.load(flags + number, number >= 0, 0) & flag) != 0
+    while any_lane(walking):
+        walking = _is_beside(neighbours, text, at, walking, literals.SPACE, STEP)
+        at += STEP
+        walking &= tl.load(taken + at, walking, 0) < 0
+        tl.store(cuts + at, literals.NO_TOKEN, walking)
+
+
+@inline
+def _is_beside(neighbours: Pointer, text: Spans, at: Block, live: Block, kind: int, STEP: tl.constexpr) -> Block:
+    at, live = step(text, at, live, STEP)
+    return live & (read_at(neighbours, text.values, at, live) == kind)

@@ -1,0 +1,162 @@
+"""The kernels of `ops.layout`. Each has a lane for an item of its result, so long rows cost no more than short ones."""
+
+from functools import cache
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from tokenpipe.ops.cuda.jit import Block, Pointer, for_blocks, inline, kernel
+from tokenpipe.ops.cuda.rows import BufferedRagged, Shape, buffered
+from tokenpipe.ops.cuda.scan import compact
+from tokenpipe.ops.cuda.spans import spans_of
+from tokenpipe.ops.indexing import offsets_of
+from tokenpipe.ops.layout import Layout, Template, padded_width
+from tokenpipe.ragged import Ragged
+
+
+def wrap(first: Ragged, second: Ragged | None, template: Template, limit: int, from_left: bool) -> Ragged:
+    opening, middle, closing, survives = template
+    a, paired = buffered(first), second is not None
+    b = a if second is None else buffered(second)
+    specials = _as_tensor(a.buffer.device, *opening, *middle, *closing)
+    extra = len(specials)
+
+    def wrapped() -> Shape:
+        lengths = a.lengths() + b.lengths() if paired else a.lengths()
+        bound = min(a.shape.bound + b.shape.bound * paired + extra, limit)
+        return a.shape.followed_by(offsets_of((lengths + extra).clamp(max=limit)), bound, *b.shape.doubts * paired)
+
+    shape = a.shape.derive(("wrap", b.shape if paired else None, extra, limit), wrapped)
+    most = min(len(a.buffer) + len(b.buffer) * paired + extra * len(a), shape.bound * len(a))
+    dtype = torch.promote_types(torch.promote_types(a.buffer.dtype, b.buffer.dtype), specials.dtype)
+    values = a.buffer.new_empty(most, dtype=dtype)
+    sources = a.buffer, a.offsets, b.buffer, b.offsets, specials, len(opening), len(middle), extra
+    for_blocks(_wrap, most, values, shape.offsets, len(a), *sources, limit, paired, survives, from_left)
+    return BufferedRagged(values, shape)
+
+
+@cache
+def _as_tensor(device: torch.device, *ids: int) -> Tensor:
+    """Kept for good: the copy waits, and a CUDA graph holds on to the address."""
+    return torch.tensor(ids, dtype=torch.int32, device=device)
+
+
+@kernel
+def _wrap(
+    values: Pointer,
+    offsets: Pointer,
+    rows: int,
+    first: Pointer,
+    first_offsets: Pointer,
+    second: Pointer,
+    second_offsets: Pointer,
+    specials: Pointer,
+    opening: int,
+    middle: int,
+    extra: int,
+    limit: tl.int64,
+    PAIRED: tl.constexpr,
+    SURVIVES: tl.constexpr,
+    FROM_LEFT: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    base = tl.program_id(0).to(tl.int64) * BLOCK
+    at = base + tl.arange(0, BLOCK)
+    live = at < tl.load(offsets + rows)
+    lowest, highest = _row_of(offsets, base, 0, rows), _row_of(offsets, base + (BLOCK - 1), 0, rows)
+    row = _row_of(offsets, at, lowest, highest - lowest + 1)
+    rank = at - tl.load(offsets + row)
+
+    a_start, b_start = tl.load(first_offsets + row), tl.load(second_offsets + row)
+    a, b = tl.load(first_offsets + row + 1) - a_start, tl.zeros_like(at)
+    if PAIRED:
+        b = tl.load(second_offsets + row + 1) - b_start
+    if SURVIVES:
+        room = limit - extra
+        a_kept = tl.minimum(a, tl.maximum(room - b, (room + (a > b).to(tl.int64)) >> 1))
+        b_kept = tl.minimum(b, room - a_kept)
+        if FROM_LEFT:
+            a_start, b_start = a_start + a - a_kept, b_start + b - b_kept
+        a, b = a_kept, b_kept
+    elif FROM_LEFT:
+        rank += tl.maximum(a + b + extra - limit, 0)
+
+    a_rank, b_rank = rank - opening, rank - opening - a - middle
+    in_a, in_b = (a_rank >= 0) & (a_rank < a), (b_rank >= 0) & (b_rank < b)
+    special = rank - tl.where(a_rank >= 0, a, 0) - tl.where(b_rank >= 0, b, 0)
+    value = tl.load(specials + special, live & ~in_a & ~in_b, 0)
+    value = tl.where(in_a, tl.load(first + a_start + a_rank, live & in_a, 0), value)
+    value = tl.where(in_b, tl.load(second + b_start + b_rank, live & in_b, 0), value)
+    tl.store(values + at, value, live)
+
+
+@inline
+def _row_of(offsets: Pointer, at: Block, lowest: int, count: int) -> Block:
+    """Of `count` rows from `lowest` on, the last that does not start after `at`."""
+    row = lowest + tl.zeros_like(at)
+    while count > 1:
+        half = count // 2
+        row = tl.where(tl.load(offsets + row + half) <= at, row + half, row)
+        count -= half
+    return row
+
+
+def pad(rows: Ragged, layout: Layout, value: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    rows, count = buffered(rows), len(rows)
+    max_length = layout.max_length if layout.padding == "max_length" else None
+    if max_length is not None and rows.shape.bound <= max_length and count * max_length <= layout.max_batch_tokens:
+        rows.shape.settle()
+        longest = rows.shape.bound
+    else:
+        longest = rows.shape.sizes.longest
+    size = count, padded_width(rows, count, longest, layout)
+    matrix, mask = rows.buffer.new_empty(size, dtype=dtype), rows.buffer.new_empty(size, dtype=torch.bool)
+    left = layout.padding_side == "left"
+    for_blocks(_pad, mask.numel(), rows.buffer, rows.offsets, *size, value, matrix, mask, left)
+    return matrix, mask
+
+
+@kernel
+def _pad(
+    values: Pointer,
+    offsets: Pointer,
+    rows: int,
+    width: tl.int64,
+    value: tl.int64,
+    matrix: Pointer,
+    mask: Pointer,
+    LEFT: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    cell = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    row = cell // width
+    rank, live = cell - row * width, row < rows
+    start = tl.load(offsets + row, live, 0)
+    length = tl.load(offsets + row + 1, live, 0) - start
+    if LEFT:
+        rank -= width - length
+    real = live & (rank >= 0) & (rank < length)
+    tl.store(matrix + cell, tl.where(real, tl.load(values + start + rank, real, 0), value), live)
+    tl.store(mask + cell, real, live)
+
+
+def drop_negative(rows: Ragged) -> Ragged:
+    rows = buffered(rows)
+    values, offsets = compact(spans_of(rows.buffer, rows.offsets), rows.offsets, _is_id)
+    return BufferedRagged(values, rows.shape.followed_by(offsets, rows.shape.bound))
+
+
+@inline
+def _is_id(values: Block) -> Block:
+    return values >= 0
+
+
+def filled(rows: Ragged, value: int) -> Ragged:
+    rows = buffered(rows)
+    return BufferedRagged(torch.full_like(rows.buffer, value, dtype=torch.int32), rows.shape)
+
+
+def regroup(rows: Ragged, groups: Tensor) -> Ragged:
+    rows = buffered(rows)
+    return BufferedRagged(rows.buffer, rows.shape.followed_by(rows.offsets[groups], len(rows.buffer)))

@@ -1,0 +1,32 @@
+"""The kernel of `ops.normalizer`."""
+
+import torch
+import triton.language as tl
+
+from tokenpipe.ops.cuda.jit import Pointer, block_positions, for_blocks, kernel
+from tokenpipe.ops.cuda.spans import Spans, per_item
+from tokenpipe.ops.cuda.text import Text, rewrite
+from tokenpipe.ops.cuda.utf8 import byte_at, continues, read_at, read_beyond
+from tokenpipe.ops.normalizer import Normalizer
+from tokenpipe.tables import charmaps
+
+
+def normalize(normalizer: Normalizer, text: Text) -> Text:
+    table, pool, casing = normalizer.tables_beside(text.offsets)
+    entries = per_item(text.spans, torch.int32)
+    for_blocks(_find_entries, len(entries), text.spans, table, casing if len(casing) else None, entries)
+    return rewrite(text, entries, pool, len(entries) * normalizer.charmap.growth)
+
+
+@kernel
+def _find_entries(text: Spans, table: Pointer, casing: Pointer | None, entries: Pointer, BLOCK: tl.constexpr) -> None:
+    at = block_positions(BLOCK)
+    live = at < tl.load(text.size)
+    byte, entry = byte_at(text.values, at, live), read_at(table, text.values, at, live)
+    if casing is not None:
+        sigma = byte_at(text.values, at + 1, byte == 0xCE) == 0xA3
+        final = read_beyond(casing, text, at, sigma, charmaps.CASE_IGNORABLE, -1) == charmaps.CASED
+        final &= read_beyond(casing, text, at + 1, final, charmaps.CASE_IGNORABLE, 1) != charmaps.CASED
+        entry = tl.where(final, charmaps.FINAL_SIGMA, entry)
+    # The first byte of a character yields all of its replacement.
+    tl.store(entries + at, tl.where(continues(byte) & (entry != 0), 1 << charmaps.SIZE_BITS, entry), live)

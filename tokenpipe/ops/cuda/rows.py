@@ -1,0 +1,81 @@
+"""Ragged rows whose size only the device knows, and the errors that have yet to be reported about them."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tokenpipe.ops.cuda.jit import check_device
+from tokenpipe.ops.indexing import extend
+from tokenpipe.ragged import Ragged
+
+
+class Doubt(NamedTuple):
+    wrong: Tensor  # one bool, on the device
+    summary: str  # all that can be said without waiting
+    explain: Callable[[], object]  # raises the definition's error
+
+
+class Sizes(NamedTuple):
+    total: int
+    longest: int
+
+
+@dataclass(eq=False)
+class Shape:
+    """All of some rows but their values. Rows that share it share one wait for the device."""
+
+    offsets: Tensor
+    bound: int  # no row is longer
+    doubts: tuple[Doubt, ...] = ()
+    from_host: bool = False  # then a clear error is worth a wait
+    _derived: dict[Hashable, "Shape"] = field(default_factory=dict)
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        """The only place that waits for the device. The doubts are settled on the same trip."""
+        facts = [self.offsets[-1], extend(self.offsets.diff(), 0, 1).max(), *(doubt.wrong for doubt in self.doubts)]
+        total, longest, *verdicts = torch.stack(facts).cpu().tolist()
+        for doubt, wrong in zip(self.doubts, verdicts, strict=True):
+            if wrong:
+                doubt.explain()
+        return Sizes(total, longest)
+
+    def settle(self) -> None:
+        """Have the doubts end in an error: by an assertion on the device, unless the host may wait."""
+        if self.from_host and self.doubts:
+            _ = self.sizes
+        else:
+            for doubt in self.doubts:
+                torch._assert_async(~doubt.wrong, doubt.summary)
+
+    def followed_by(self, offsets: Tensor, bound: int, *doubts: Doubt) -> "Shape":
+        """The shape after one more step."""
+        return Shape(offsets, bound, self.doubts + doubts, self.from_host)
+
+    def derive(self, key: Hashable, make: Callable[[], "Shape"]) -> "Shape":
+        """What goes with the ids is laid out by the same steps, and so arrives at the same shape."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        return self._derived[key]
+
+
+class BufferedRagged(Ragged):
+    """What one kernel hands the next: values at the start of a buffer that is large enough for the worst case."""
+
+    def __init__(self, buffer: Tensor, shape: Shape) -> None:
+        self.buffer, self.shape, self.offsets = buffer, shape, shape.offsets
+
+    @property
+    def values(self) -> Tensor:  # type: ignore[override]
+        return self.buffer[: self.shape.sizes.total]
+
+
+def buffered(rows: Ragged) -> BufferedRagged:
+    if isinstance(rows, BufferedRagged):
+        return rows
+    check_device(rows.values.device)
+    return BufferedRagged(rows.values.contiguous(), Shape(rows.offsets.contiguous(), len(rows.values)))
