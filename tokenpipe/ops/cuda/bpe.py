@@ -30,7 +30,7 @@ def tokenize_bpe(model: BPE, text: Spans) -> Tensor:
     tables = byte_ids, table, model.merges.shift, results
     links = per_item(text, torch.int32), per_item(text, torch.int32)
     trees = marks.new_empty(2 * len(marks), dtype=torch.int64)
-    for_pieces(_merge, len(marks), *tables, text.values, *hard_pieces(whole), whole.slots, *links, trees)
+    for_pieces(_merge, len(marks), *tables, text.data, *hard_pieces(whole), whole.slots, *links, trees)
     return whole.slots
 
 

@@ -23,8 +23,8 @@ def tokenize_characters(model: Characters, text: Spans, dtype: torch.dtype) -> T
 def _characters(text: Spans, table: Pointer, slots: Pointer, BLOCK: tl.constexpr) -> None:
     at = block_positions(BLOCK)
     live = at < tl.load(text.size)
-    leads = live & ~continues(byte_at(text.values, at, live))
-    tl.store(slots + at, tl.where(leads, read_at(table, text.values, at, leads), literals.NO_TOKEN), live)
+    leads = live & ~continues(byte_at(text.data, at, live))
+    tl.store(slots + at, tl.where(leads, read_at(table, text.data, at, leads), literals.NO_TOKEN), live)
 
 
 def tokenize_kmers(model: Kmers, text: Spans) -> Tensor:
@@ -42,8 +42,8 @@ def _mark_stretches(text: Spans, digits: Pointer, marks: Pointer, BLOCK: tl.cons
     at = block_positions(BLOCK)
     live = at < tl.load(text.size)
     first = is_first(text, at, live)
-    base = tl.load(digits + byte_at(text.values, at, live)) < alphabets.OTHER
-    after_base = tl.load(digits + byte_at(text.values, at - 1, live & ~first)) < alphabets.OTHER
+    base = tl.load(digits + byte_at(text.data, at, live)) < alphabets.OTHER
+    after_base = tl.load(digits + byte_at(text.data, at - 1, live & ~first)) < alphabets.OTHER
     tl.store(marks + at, first | (base ^ after_base), live)
 
 
@@ -64,11 +64,11 @@ def _kmers(
     marked = tl.load(marks + at, live, 0)
     stretch_end = bounds + places(starts, marked) + marked
     phase = (at - tl.load(stretch_end - 1, live, 0)) % K
-    base = live & (tl.load(digits + byte_at(text.values, at, live)) < alphabets.OTHER)
+    base = live & (tl.load(digits + byte_at(text.data, at, live)) < alphabets.OTHER)
     whole = base & (at - phase + K <= tl.load(stretch_end, live, 0))
     opens, number = whole & (phase == 0), tl.zeros_like(at)
     for index in tl.static_range(K):
-        number = number * 4 + tl.load(digits + byte_at(text.values, at + index, opens), opens, 0)
+        number = number * 4 + tl.load(digits + byte_at(text.data, at + index, opens), opens, 0)
     tl.store(slots + at, tl.load(kmer_ids + number, opens, literals.NO_TOKEN), whole)
 
 
@@ -90,10 +90,10 @@ def _overlapping_kmers(
 ) -> None:
     at = block_positions(BLOCK)
     live = at < tl.load(text.size)
-    whole = live & ~continues(byte_at(text.values, at, live))
+    whole = live & ~continues(byte_at(text.data, at, live))
     all_bases, number, ahead = whole, tl.zeros_like(at), at
     for index in tl.static_range(K):
-        byte = byte_at(text.values, ahead, whole)
+        byte = byte_at(text.data, ahead, whole)
         digit = tl.load(digits + byte)
         whole &= digit != alphabets.SEPARATOR
         all_bases, number = all_bases & (digit < alphabets.OTHER), number * 4 + (digit & 3)

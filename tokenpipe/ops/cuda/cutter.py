@@ -48,13 +48,13 @@ def _match(
 ) -> None:
     at = block_positions(BLOCK)
     live = at < tl.load(text.size)
-    likely = live & (tl.load(opens + byte_at(text.values, at, live)) != 0)
+    likely = live & (tl.load(opens + byte_at(text.data, at, live)) != 0)
     likely &= tl.load(cuts + at, likely, 0) == UNCUT
     room, last, inside = tl.zeros_like(at), at, likely
     while any_lane(inside):
         room += inside.to(tl.int32)
         last, inside = step(text, last, inside & (room < table.longest), 1)
-    number, size = find_longest(table, longest, text.values, at, room, likely)
+    number, size = find_longest(table, longest, text.data, at, room, likely)
     tl.store(numbers + at, number, size > 0)
     tl.store(sizes + at, size, live)
 
@@ -123,4 +123,4 @@ def _strip(
 @inline
 def _is_beside(neighbours: Pointer, text: Spans, at: Block, live: Block, kind: int, STEP: tl.constexpr) -> Block:
     at, live = step(text, at, live, STEP)
-    return live & (read_at(neighbours, text.values, at, live) == kind)
+    return live & (read_at(neighbours, text.data, at, live) == kind)

@@ -22,9 +22,9 @@ def normalize(normalizer: Normalizer, text: Text) -> Text:
 def _find_entries(text: Spans, table: Pointer, casing: Pointer | None, entries: Pointer, BLOCK: tl.constexpr) -> None:
     at = block_positions(BLOCK)
     live = at < tl.load(text.size)
-    byte, entry = byte_at(text.values, at, live), read_at(table, text.values, at, live)
+    byte, entry = byte_at(text.data, at, live), read_at(table, text.data, at, live)
     if casing is not None:
-        sigma = byte_at(text.values, at + 1, byte == 0xCE) == 0xA3
+        sigma = byte_at(text.data, at + 1, byte == 0xCE) == 0xA3
         final = read_beyond(casing, text, at, sigma, charmaps.CASE_IGNORABLE, -1) == charmaps.CASED
         final &= read_beyond(casing, text, at + 1, final, charmaps.CASE_IGNORABLE, 1) != charmaps.CASED
         entry = tl.where(final, charmaps.FINAL_SIGMA, entry)

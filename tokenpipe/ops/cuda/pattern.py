@@ -29,14 +29,14 @@ def split_by_pattern(pattern: Pattern, text: Spans) -> Tensor:
 def _classify(text: Spans, table: Pointer, kinds: Pointer, BLOCK: tl.constexpr) -> None:
     at = block_positions(BLOCK)
     live = at < tl.load(text.size)
-    tl.store(kinds + at, read_at(table, text.values, at, live), live)
+    tl.store(kinds + at, read_at(table, text.data, at, live), live)
 
 
 @kernel
 def _mark(text: Spans, kinds: Pointer, marks: Pointer, CL100K: tl.constexpr, BLOCK: tl.constexpr) -> None:
     at = block_positions(BLOCK)
     live = at < tl.load(text.size)
-    byte = byte_at(text.values, at, live)
+    byte = byte_at(text.data, at, live)
     leads = live & ~continues(byte)
     kind, previous = tl.load(kinds + at, leads, 0), _kind_beside(text, kinds, at, leads, -1)
     white = (kind & patterns.WHITE) != 0
@@ -64,10 +64,10 @@ def _mark_digits(text: Spans, kinds: Pointer, most_digits: int, marks: Pointer, 
     at = block_positions(BLOCK)
     walking = tl.load(kinds + at, at < tl.load(text.size), 0) == patterns.NUMBER
     walking &= _kind_beside(text, kinds, at, walking, -1) != patterns.NUMBER
-    digits = 0
+    digits = tl.zeros_like(at)
     while any_lane(walking):
         tl.store(marks + at, PIECE, walking & (digits % most_digits == 0))
-        at += width_of(byte_at(text.values, at, walking))
+        at += width_of(byte_at(text.data, at, walking))
         walking &= _kind_beside(text, kinds, at - 1, walking, 1) == patterns.NUMBER
         digits += 1
 
@@ -104,7 +104,7 @@ def _follows_last_line(text: Spans, kinds: Pointer, at: Block, blank: Block, pre
 def _is_led(text: Spans, kinds: Pointer, at: Block, letter: Block, previous: Block) -> Block:
     """Whether a letter's word takes the character before it."""
     after_symbol = letter & (previous == patterns.OTHER)
-    lone_symbol = _opens_symbols(text, kinds, character_start(text.values, at - 1, after_symbol), after_symbol)
+    lone_symbol = _opens_symbols(text, kinds, character_start(text.data, at - 1, after_symbol), after_symbol)
     return lone_symbol | (letter & _is_blank(previous))
 
 
@@ -116,11 +116,11 @@ def _opens_symbols(text: Spans, kinds: Pointer, at: Block, symbol: Block) -> Blo
 @inline
 def _contraction_size(text: Spans, kinds: Pointer, at: Block, live: Block, ANY_CASE: tl.constexpr) -> Block:
     """The bytes of 's 't 'm 'd 're 've or 'll, where its apostrophe opens a piece; else 0."""
-    size, quote = tl.zeros_like(at), byte_at(text.values, at, live) == 0x27
+    size, quote = tl.zeros_like(at), byte_at(text.data, at, live) == 0x27
     if any_lane(quote):
         _, has_one = step(text, at, _opens_symbols(text, kinds, at, quote), 1)
         _, has_two = step(text, at + 1, has_one, 1)
-        pair = byte_at(text.values, at + 1, has_one) * 256 + byte_at(text.values, at + 2, has_two)
+        pair = byte_at(text.data, at + 1, has_one) * 256 + byte_at(text.data, at + 2, has_two)
         if ANY_CASE:
             size = tl.where(pair == 0xC5BF, 3, 0)  # the long s
             pair |= 0x2020

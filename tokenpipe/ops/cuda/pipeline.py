@@ -37,5 +37,5 @@ def encode(encoder: Encoder, rows: Ragged) -> Ragged:
     (spans, offsets, cuts), slots = model(encoder.model, text)
     if cuts is not None:
         slots = torch.where(cuts == UNCUT.value, slots, cuts)
-    ids, offsets = compact(spans._replace(values=slots), offsets, is_token)
+    ids, offsets = compact(spans._replace(data=slots), offsets, is_token)
     return BufferedRagged(ids, rows.shape.followed_by(offsets, len(ids)))

@@ -68,8 +68,8 @@ def is_token(slots: Block) -> Block:
 
 def compact(spans: Spans, offsets: Tensor, keeps: Kernel) -> tuple[Tensor, Tensor]:
     """The values that `keeps` holds true of, in a new buffer, and their offsets. Each old offset opens a span."""
-    kept, moved = per_item(spans, spans.values.dtype), torch.empty_like(spans.firsts, dtype=torch.int32)
-    for_blocks(_compact, len(moved), spans, block_starts(spans.values, spans.size, keeps), kept, moved, keeps)
+    kept, moved = per_item(spans, spans.data.dtype), torch.empty_like(spans.firsts, dtype=torch.int32)
+    for_blocks(_compact, len(moved), spans, block_starts(spans.data, spans.size, keeps), kept, moved, keeps)
     return kept, moved[offsets].long()
 
 
@@ -78,7 +78,7 @@ def _compact(
     spans: Spans, starts: Pointer, kept: Pointer, moved: Pointer, keeps: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
     at, end = block_positions(BLOCK), tl.load(spans.size)
-    values = tl.load(spans.values + at, at < end, 0)
+    values = tl.load(spans.data + at, at < end, 0)
     chosen = (at < end) & keeps(values)
     to = places(starts, chosen)
     tl.store(kept + to, values, chosen)

@@ -10,7 +10,7 @@ from tokenpipe.ops.cuda.jit import MOST_ITEMS, Block, inline
 
 
 class Spans(NamedTuple):
-    values: Tensor  # a buffer
+    data: Tensor  # a buffer. In a kernel, `.values` would be an attribute of the tuple itself
     firsts: Tensor  # not 0 at the first item of each span, and at `size`
     size: Tensor  # one int32: how much of the buffer is in use
 
@@ -31,8 +31,8 @@ def new_marks(capacity: int, beside: Tensor) -> Tensor:
 
 
 def per_item(spans: Spans, dtype: torch.dtype) -> Tensor:
-    """An empty buffer like the values."""
-    return torch.empty_like(spans.values, dtype=dtype)
+    """An empty buffer like the data."""
+    return torch.empty_like(spans.data, dtype=dtype)
 
 
 @inline

@@ -22,7 +22,7 @@ def split(splitter: Splitter, text: Spans) -> Tensor:
 @kernel
 def _split(text: Spans, table: Pointer, marks: Pointer, BLOCK: tl.constexpr) -> None:
     at, end = block_positions(BLOCK), tl.load(text.size)
-    leads, first = (at < end) & ~continues(byte_at(text.values, at, at < end)), is_first(text, at, at <= end)
-    kind, before = read_at(table, text.values, at, leads), read_at(table, text.values, at - 1, leads & ~first)
+    leads, first = (at < end) & ~continues(byte_at(text.data, at, at < end)), is_first(text, at, at <= end)
+    kind, before = read_at(table, text.data, at, leads), read_at(table, text.data, at - 1, leads & ~first)
     breaks = first | (leads & ((kind != before) | (kind == classes.SOLO)))
     tl.store(marks + at, tl.where(breaks, tl.where(kind == classes.GAP, GAP, PIECE), 0), at <= end)

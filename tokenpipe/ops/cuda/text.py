@@ -54,7 +54,7 @@ def _rewrite(
 ) -> None:
     at, end = block_positions(BLOCK), tl.load(text.size)
     live = at < end
-    entry, byte = tl.load(entries + at, live, 0), tl.load(text.values + at, live, 0)
+    entry, byte = tl.load(entries + at, live, 0), tl.load(text.data + at, live, 0)
     size = tl.where(live, _size_of(entry), 0)
     to, first = places(starts, size), is_first(text, at, at <= end)
     tl.store(moved + at, to, first)
@@ -64,7 +64,7 @@ def _rewrite(
     while index < longest:
         due = index < size
         replacement = tl.load(pool + (entry >> charmaps.SIZE_BITS) + index, due & (entry != 0), 0)
-        tl.store(result.values + to + index, tl.where(entry == 0, byte, replacement), due)
+        tl.store(result.data + to + index, tl.where(entry == 0, byte, replacement), due)
         if cuts is not None:
             tl.store(new_cuts + to + index, tl.load(cuts + at, due), due)
         index += 1

@@ -56,7 +56,7 @@ def read_beyond(table: Pointer, text: Spans, at: Block, live: Block, skipped: in
     found = tl.full(at.shape, -1, tl.int32)
     while any_lane(live):
         at, live = step(text, at, live, STEP)
-        kind = read_at(table, text.values, at, live)
+        kind = read_at(table, text.data, at, live)
         found = tl.where(live & (kind != skipped), kind, found)
         live &= kind == skipped
     return found

@@ -15,11 +15,11 @@ from tokenpipe.tables import literals
 
 
 def tokenize_wordpieces(model: WordPiece, text: Spans) -> Tensor:
-    first, later = prefixes_of(model.first, text.values), prefixes_of(model.later, text.values)
+    first, later = prefixes_of(model.first, text.data), prefixes_of(model.later, text.data)
     most = min(model.most_characters, MOST_ITEMS)
     surely_allowed = first[0]._replace(longest=min(first[0].longest, most))
     whole = look_up(surely_allowed, text, split(model.splitter, text), model.unknown_id)
-    for_pieces(_cover, len(text.values), *first, *later, most, text.values, *hard_pieces(whole), whole.slots)
+    for_pieces(_cover, len(text.data), *first, *later, most, text.data, *hard_pieces(whole), whole.slots)
     return whole.slots
 
 

@@ -22,9 +22,9 @@ class Whole(NamedTuple):
 
 
 def look_up(lexicon: Lexicon, text: Spans, marks: Tensor, missing_id: int) -> Whole:
-    slots = torch.full_like(text.values, literals.NO_TOKEN, dtype=torch.int32)
+    slots = torch.full_like(text.data, literals.NO_TOKEN, dtype=torch.int32)
     whole = Whole(slots, select(marks, text.size)[0], torch.empty_like(marks))
-    for_pieces(_look_up, len(slots), lexicon, text.values, marks, missing_id, *whole)
+    for_pieces(_look_up, len(slots), lexicon, text.data, marks, missing_id, *whole)
     return whole
 
 
