@@ -42,10 +42,10 @@ for tok in [*(case.tok for case in CASES), flagged, strict]:
 with tp.engine("triton"):
     flagged(text, text, **fixed, **left, return_token_type_ids=True, return_special_tokens_mask=True)
     tp.EdgePairs(flagged, **fixed, **left)(text)
+    tp.CharTokenizer.fit(["a"]).to("meta")(text, **fixed, spaces=2)
 
 # A kernel takes BLOCK or LANES and returns nothing.
 modules = [module for name, module in sys.modules.items() if name.startswith("tokenpipe.ops.cuda.")]
 functions = {value for module in modules for value in vars(module).values() if isinstance(value, triton.JITFunction)}
 kernels = {f for f in functions if {"BLOCK", "LANES"} & set(f.arg_names) and f.signature.return_annotation is None}
 assert kernels == compiled, kernels ^ compiled
-print(len(compiled))

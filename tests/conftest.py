@@ -12,7 +12,7 @@ import tokenpipe as tp
 
 # Numba is imported with the first kernel, so this is in time.
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
-os.environ.setdefault("TRITON_INTERPRET", str(int(not torch.cuda.is_available())))
+os.environ.setdefault("TRITON_INTERPRET", "0" if torch.cuda.is_available() else "1")
 
 settings.register_profile(
     "seeded",

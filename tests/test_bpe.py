@@ -8,6 +8,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
+from engines import on_triton_too
 from families import FRAGMENTS
 from huggingface_hub import hf_hub_download
 from hypothesis import given
@@ -210,6 +211,7 @@ def test_an_older_folder(name, tmp_path):
     assert_same(tok, both(name, True)[1], [("A <mask> b<|endoftext|>", " c")])
 
 
+@on_triton_too
 def test_a_byte_without_a_token(engine):
     vocab, merges = ["a", "b", "ab", "<unk>"], ["a b"]
     assert tp.BPETokenizer(vocab, merges).encode("aéb ab") == [0, 3, 3, 1, 3, 2]

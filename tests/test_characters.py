@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 import torch
+from engines import on_triton_too
 from torch.nn import functional
 
 import tokenpipe as tp
@@ -9,6 +10,7 @@ import tokenpipe as tp
 TOK = tp.CharTokenizer.fit(["hello world"])
 
 
+@on_triton_too
 def test_fit(engine):
     tail = ["[cls]", "[sep]", "[mask]"]
     assert list(tp.CharTokenizer.fit(["ba"]).vocab) == ["[pad]", "[unk]", "[bos]", "[eos]", "a", "b", "▁", *tail]
@@ -35,6 +37,7 @@ def test_a_role_is_an_error_only_where_it_is_needed():
         tp.CTC(tok)
 
 
+@on_triton_too
 def test_spaces(engine):
     tok = tp.CharTokenizer.fit(["ba"], spaces=1)
     for module in [tok, torch.jit.script(tok)]:
@@ -56,6 +59,7 @@ def test_ctc_decoding():
         assert tok.decode_batch(matrix, torch.tensor([4, 5, 1]), collapse=True) == ["he", "woo", "o"]
 
 
+@on_triton_too
 def test_ctc_batches(engine):
     ctc = tp.CTC(tp.CharTokenizer.fit(["ab"], padding_side="left"), spaces=1)
     for batch in [

@@ -3,11 +3,13 @@
 import copy
 import io
 import pickle
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import oracles
 import pytest
 import torch
+from engines import DEVICE, INTERPRETED, needs_triton, on_triton
 from families import CASES, texts
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,6 +17,8 @@ from hypothesis import strategies as st
 import tokenpipe as tp
 
 pytestmark = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+
+REPEATED = ["a", " ", "a ", "é", ".", "Σ'", "[", "日", "<x>", "AN", "1"]
 
 
 def lists(batch):
@@ -60,6 +64,46 @@ def test_pairs_are_cut_and_padded_as_the_oracle_does(case, data, max_length, tru
     assert lists(case.tok(pairs, **options)) == lists(batch)
 
 
+def drawn_rows(case, count):
+    """Triton's interpreter is too slow for a call per example, so its examples share one batch."""
+    draw = random.Random(case.name)
+    parts = [part for part in case.fragments if len(part) < 100] + [" "] * (len(case.fragments) // 4)
+    return ["".join(draw.choices(parts, k=draw.randrange(16))) for _ in range(count if INTERPRETED else 20 * count)]
+
+
+@needs_triton
+def test_triton_ids_equal_the_oracle(case):
+    rows = [*case.sample, *drawn_rows(case, 100), *(unit * (20 if INTERPRETED else 700) for unit in REPEATED), ""]
+    expected = list(map(case.row, rows))
+    batch = on_triton(case.tok, rows)
+    assert batch["input_ids"].tolist() == oracles.pad(expected, case.tok.pad_id)
+    assert batch["attention_mask"].tolist() == oracles.pad([[True] * len(row) for row in expected], False)
+
+
+@needs_triton
+@pytest.mark.parametrize(("truncation", "side"), [("left", "right"), ("right", "left")])
+def test_triton_lays_out_pairs_of_bytes_as_the_definition_does(case, truncation, side):
+    rows = [row[:20] for row in drawn_rows(case, 12)]
+    pair = [tp.Ragged.from_texts(texts) for texts in [rows, rows[::-1]]]
+    options = {"max_length": 9, "padding": "max_length", "truncation": truncation, "padding_side": side}
+    options |= {"return_offsets": True, "return_token_type_ids": True, "return_special_tokens_mask": True}
+    with tp.engine("torch"):
+        expected = case.tok(*pair, **options)
+    batch = on_triton(case.tok, *(text.to(DEVICE) for text in pair), **options)
+    torch.testing.assert_close(batch, expected, rtol=0, atol=0, check_device=False)
+    assert all(tensor.is_contiguous() and tensor.device.type == DEVICE for tensor in batch.values())
+
+
+@needs_triton
+def test_triton_takes_empty_input(case):
+    assert on_triton(case.tok, [])["input_ids"].shape == (0, 0)
+    assert on_triton(case.tok, tp.Ragged.from_texts([]), max_length=5, padding="max_length")["input_ids"].shape == (
+        0,
+        5,
+    )
+    assert on_triton(case.tok, ["", ""])["input_ids"].tolist() == [case.row("")] * 2
+
+
 def test_bytes_give_what_strings_give(case, engine):
     text, expected = tp.Ragged.from_texts(case.sample), lists(case.tok(case.sample))
     assert lists(case.tok(text)) == expected
@@ -77,7 +121,7 @@ def test_empty_input_is_not_bad_input(case):
 
 
 def test_pathological_repeats(case):
-    rows = [unit * 700 for unit in ["a", " ", "a ", "é", ".", "Σ'", "[", "日", "<x>", "AN", "1"]]
+    rows = [unit * 700 for unit in REPEATED]
     assert on_every_route(case, rows)["input_ids"].tolist() == oracles.pad(list(map(case.row, rows)), case.tok.pad_id)
 
 

@@ -1,6 +1,7 @@
 import oracles
 import pytest
 import torch
+from engines import on_triton_too
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
@@ -10,6 +11,7 @@ import tokenpipe as tp
 TOK = tp.DNATokenizer()
 
 
+@on_triton_too
 @pytest.mark.parametrize(
     ("rows", "options", "expected"),
     [
@@ -43,6 +45,7 @@ def test_the_vocabulary():
             tp.DNATokenizer(**wrong)
 
 
+@on_triton_too
 def test_masks_and_types(engine):
     options = {"return_special_tokens_mask": True, "return_token_type_ids": True, "dtype": torch.uint8}
     batch = TOK([("AR", "C"), ("", "")], **options)
@@ -80,6 +83,7 @@ def test_reverse_complement_in_other_settings():
         TOK.reverse_complement(torch.tensor([-100]))
 
 
+@on_triton_too
 def test_the_nucleotide_transformers_layout(engine):
     tok = tp.KmerTokenizer(k=6)
     assert list(tok.vocab)[:9] == ["<unk>", "<pad>", "<mask>", "<cls>", "<eos>", "<bos>", "AAAAAA", "AAAAAT", "AAAAAC"]

@@ -1,6 +1,7 @@
 import oracles
 import pytest
 import torch
+from engines import on_triton_too
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,6 +14,7 @@ def pair(batch):
     return batch["input_ids"].tolist(), batch["targets"].tolist()
 
 
+@on_triton_too
 @pytest.mark.parametrize("scripted", [False, True])
 def test_every_word_is_a_target(scripted, engine):
     pairs = torch.jit.script(tp.EdgePairs(TOK)) if scripted else tp.EdgePairs(TOK)
@@ -29,6 +31,7 @@ def test_a_cut_row_has_not_ended(engine):
     assert pair(tp.EdgePairs(TOK, max_length=3)(["a b c"])) == ([[1, 3, 4]], [[3, 4, 5]])
 
 
+@on_triton_too
 @given(
     st.lists(st.lists(st.integers(0, 5), max_size=8), min_size=1, max_size=4),
     st.integers(1, 9),
@@ -44,6 +47,7 @@ def test_rows_are_windows_on_the_whole_sequence(engine, rows, max_length, trunca
     )
 
 
+@on_triton_too
 def test_every_form_of_row(engine):
     expected = ([[1, 3, 4, 5], [1, 3, 0, 0]], [[3, 4, 5, 1], [3, 1, -100, -100]])
     for rows in [

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from engines import on_triton_too
 
 import tokenpipe as tp
 
@@ -42,6 +43,7 @@ def test_a_memo_that_fills_up_changes_no_id(count, size):
     assert tok.encode(" ".join(text)) == [ids.get(word, 0) for word in text]
 
 
+@on_triton_too
 def test_equal_hashes_are_not_a_match(engine):
     from tokenpipe.tables.lexicon import mix
 

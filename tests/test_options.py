@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from engines import on_triton_too
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,6 +17,7 @@ def ids(*arguments, tok=TOK, **options):
     return tok(*arguments, **options)["input_ids"].tolist()
 
 
+@on_triton_too
 def test_layout_options(engine):
     assert ids(["a b c", "a"], pad_to_multiple_of=4) == [[3, 4, 5, 0], [3, 0, 0, 0]]
     assert ids(["a b c"], max_length=2, truncation="left") == [[4, 5]]
@@ -25,6 +27,7 @@ def test_layout_options(engine):
         TOK(["a", "a b c"], max_length=2, truncation="error")
 
 
+@on_triton_too
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int16, torch.int32])
 def test_narrow_ids(dtype, engine):
     assert torch.equal(TOK(["a b", "c"], dtype=dtype)["input_ids"], torch.tensor([[3, 4], [5, 0]], dtype=dtype))
@@ -83,12 +86,14 @@ def test_roles_in_a_bare_vocabulary():
         tp.WordTokenizer(["a"])(["a"])
 
 
+@on_triton_too
 def test_on_unknown(engine):
     assert ids(["z a z", "z"], tok=tp.WordTokenizer(TOK.vocab, on_unknown="drop")) == [[3], [0]]
     with pytest.raises(ValueError, match="Row 1 has the token '<PAD>'"):
         tp.WordTokenizer(TOK.vocab, on_unknown="error")([["a", "b"], ["c", "<PAD>"]])
 
 
+@on_triton_too
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
@@ -115,6 +120,7 @@ def test_other_containers_of_strings(engine):
         TOK(["a", "b"], ["c"])
 
 
+@on_triton_too
 @pytest.mark.parametrize("offsets", [[], [1, 3], [0, 2], [0, 9], [0, 5, 3], [0, -1, 3], [[0, 3]], [0.0, 3.0]])
 def test_malformed_offsets(offsets, engine):
     with pytest.raises((TypeError, ValueError), match="Ragged"):
@@ -128,6 +134,7 @@ AWKWARD_BYTES = st.lists(
 ).map(b"".join)
 
 
+@on_triton_too
 @given(st.lists(AWKWARD_BYTES, min_size=1, max_size=3))
 def test_exactly_what_python_calls_invalid_utf8_is_refused(engine, rows):
     values = torch.tensor(list(b"".join(rows)), dtype=torch.uint8)

@@ -6,6 +6,7 @@ from collections import Counter
 import oracles
 import pytest
 import torch
+from engines import on_triton_too
 
 import tokenpipe as tp
 
@@ -55,6 +56,7 @@ def test_fit_options():
         tp.WordTokenizer.fit(["a b"] * 200_000 + [None])
 
 
+@on_triton_too
 def test_a_users_words_are_not_control_tokens(engine):
     tok = tp.WordTokenizer.fit(["a b c"])
     assert tok.encode("a <PAD>") == [3, 2]
@@ -62,6 +64,7 @@ def test_a_users_words_are_not_control_tokens(engine):
     assert tok.encode("a <PAD>") == [3, 0]
 
 
+@on_triton_too
 def test_words_that_came_split_stay_whole(engine):
     tok = tp.WordTokenizer.fit([["New York", "isn't"]], split="basic_english")
     assert list(tok.vocab)[3:] == ["isn't", "new york"]
@@ -109,6 +112,7 @@ def test_a_torchtext_file_serves_as_a_vocabulary(data):
     assert tok.encode("the <UNK> zzz") == [2, 9, 0]
 
 
+@on_triton_too
 def test_captions(engine):
     tok = tp.CaptionTokenizer.fit(["b [MASK] a.", "It's 3,5"], max_length=4, padding="max_length")
     assert list(tok.vocab) == ["[PAD]", "[MASK]", ",", ".", "3", "5", "a", "b", "it", "s"]
@@ -131,6 +135,7 @@ def test_real_captions(data, engine):
     assert tok(captions)["input_ids"].tolist() == oracles.pad(expected, 0, 100)
 
 
+@on_triton_too
 def test_a_special_token_spelled_like_a_word_is_not_found_inside_one(engine):
     tok = tp.CaptionTokenizer.fit(["a drunk person"], unk_token="UNK")
     assert tok.tokenize("a drunk unk") == ["a", "drunk", "UNK"]

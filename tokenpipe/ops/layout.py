@@ -200,6 +200,12 @@ def regroup(rows: Ragged, groups: Tensor) -> Ragged:
 
 
 @has_kernel
+def holds_more(first: Ragged, second: Optional[Ragged], most: int) -> bool:
+    """Whether there are more values than that in both together."""
+    return first.values.size(0) + (0 if second is None else second.values.size(0)) > most
+
+
+@has_kernel
 def interleave(rows: Ragged, value: int, count: int) -> Ragged:
     """Put `value` so many times before, between and after the values of each row."""
     size = rows.values.size(0)

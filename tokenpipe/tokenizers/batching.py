@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.ops.indexing import row_count
-from tokenpipe.ops.layout import Template, filled, interleave, pad, wrap
+from tokenpipe.ops.layout import Template, filled, holds_more, interleave, pad, wrap
 from tokenpipe.ragged import Ragged
 from tokenpipe.tokenizers.alignment import Alignment
 from tokenpipe.tokenizers.request import Request
@@ -20,8 +20,8 @@ def check_pairs(first: Ragged, second: Ragged) -> None:
 def assemble(first: Ragged, second: Optional[Ragged], template: Template, blank: int, request: Request) -> Ragged:
     """The rows as they stand in a batch, before padding."""
     if request.spaces > 0:
-        size = first.values.size(0) + len(first) + (0 if second is None else second.values.size(0) + len(first))
-        if size > request.layout.max_batch_tokens // (request.spaces + 1):
+        rows = len(first) * (1 if second is None else 2)
+        if holds_more(first, second, request.layout.max_batch_tokens // (request.spaces + 1) - rows):
             raise ValueError(f"With spaces={request.spaces}, these rows are over max_batch_tokens before they are cut.")
         first = interleave(first, blank, request.spaces)
         second = None if second is None else interleave(second, blank, request.spaces)

@@ -10,7 +10,7 @@ from tokenpipe.ops.cuda.jit import Block, Pointer, for_blocks, inline, kernel
 from tokenpipe.ops.cuda.rows import BufferedRagged, Shape, buffered
 from tokenpipe.ops.cuda.scan import compact
 from tokenpipe.ops.cuda.spans import spans_of
-from tokenpipe.ops.indexing import offsets_of
+from tokenpipe.ops.indexing import arange_like, offsets_of
 from tokenpipe.ops.layout import Layout, Template, padded_width
 from tokenpipe.ragged import Ragged
 
@@ -61,13 +61,7 @@ def _wrap(
     FROM_LEFT: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    base = tl.program_id(0).to(tl.int64) * BLOCK
-    at = base + tl.arange(0, BLOCK)
-    live = at < tl.load(offsets + rows)
-    lowest, highest = _row_of(offsets, base, 0, rows), _row_of(offsets, base + (BLOCK - 1), 0, rows)
-    row = _row_of(offsets, at, lowest, highest - lowest + 1)
-    rank = at - tl.load(offsets + row)
-
+    at, live, row, rank = _locate(offsets, rows, BLOCK)
     a_start, b_start = tl.load(first_offsets + row), tl.load(second_offsets + row)
     a, b = tl.load(first_offsets + row + 1) - a_start, tl.zeros_like(at)
     if PAIRED:
@@ -89,6 +83,16 @@ def _wrap(
     value = tl.where(in_a, tl.load(first + a_start + a_rank, live & in_a, 0), value)
     value = tl.where(in_b, tl.load(second + b_start + b_rank, live & in_b, 0), value)
     tl.store(values + at, value, live)
+
+
+@inline
+def _locate(offsets: Pointer, rows: int, BLOCK: tl.constexpr) -> tuple[Block, Block, Block, Block]:
+    """For each item of this program's block: its position, whether it exists, its row, and its rank there."""
+    base = tl.program_id(0).to(tl.int64) * BLOCK
+    at = base + tl.arange(0, BLOCK)
+    lowest, highest = _row_of(offsets, base, 0, rows), _row_of(offsets, base + (BLOCK - 1), 0, rows)
+    row = _row_of(offsets, at, lowest, highest - lowest + 1)
+    return at, at < tl.load(offsets + rows), row, at - tl.load(offsets + row)
 
 
 @inline
@@ -139,6 +143,43 @@ def _pad(
     real = live & (rank >= 0) & (rank < length)
     tl.store(matrix + cell, tl.where(real, tl.load(values + start + rank, real, 0), value), live)
     tl.store(mask + cell, real, live)
+
+
+def holds_more(first: Ragged, second: Ragged | None, most: int) -> bool:
+    """Waits only if the buffers are large enough for that."""
+    both = [buffered(rows) for rows in (first, second) if rows is not None]
+    return sum(rows.most for rows in both) > most and sum(len(rows.values) for rows in both) > most
+
+
+def interleave(rows: Ragged, value: int, count: int) -> Ragged:
+    rows = buffered(rows)
+
+    def spaced() -> Shape:
+        offsets = rows.offsets * (count + 1) + arange_like(rows.offsets) * count
+        return rows.shape.followed_by(offsets, rows.shape.bound * (count + 1) + count)
+
+    shape = rows.shape.derive(("interleave", count), spaced)
+    dtype = torch.promote_types(rows.buffer.dtype, torch.int32)
+    values = rows.buffer.new_empty((rows.most * (count + 1) + count * len(rows)) * (len(rows) > 0), dtype=dtype)
+    for_blocks(_interleave, len(values), values, shape.offsets, len(rows), rows.buffer, rows.offsets, value, count + 1)
+    return BufferedRagged(values, shape)
+
+
+@kernel
+def _interleave(
+    values: Pointer,
+    offsets: Pointer,
+    rows: int,
+    source: Pointer,
+    source_offsets: Pointer,
+    value: int,
+    stride: tl.int64,
+    BLOCK: tl.constexpr,
+) -> None:
+    at, live, row, rank = _locate(offsets, rows, BLOCK)
+    real = live & (rank % stride == stride - 1)
+    found = tl.load(source + tl.load(source_offsets + row) + rank // stride, real, 0)
+    tl.store(values + at, tl.where(real, found, value), live)
 
 
 def drop_negative(rows: Ragged) -> Ragged:

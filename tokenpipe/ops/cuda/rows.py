@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -32,10 +31,15 @@ class Shape:
     bound: int  # no row is longer
     doubts: tuple[Doubt, ...] = ()
     from_host: bool = False  # then a clear error is worth a wait
+    known: Sizes | None = None
     _derived: dict[Hashable, "Shape"] = field(default_factory=dict)
 
-    @cached_property
+    @property
     def sizes(self) -> Sizes:
+        self.known = self.known or self._fetch()
+        return self.known
+
+    def _fetch(self) -> Sizes:
         """The only place that waits for the device. The doubts are settled on the same trip."""
         facts = [self.offsets[-1], extend(self.offsets.diff(), 0, 1).max(), *(doubt.wrong for doubt in self.doubts)]
         total, longest, *verdicts = torch.stack(facts).cpu().tolist()
@@ -72,6 +76,11 @@ class BufferedRagged(Ragged):
     @property
     def values(self) -> Tensor:  # type: ignore[override]
         return self.buffer[: self.shape.sizes.total]
+
+    @property
+    def most(self) -> int:
+        """How many values there can be, for all that the host knows."""
+        return self.shape.known.total if self.shape.known else len(self.buffer)
 
 
 def buffered(rows: Ragged) -> BufferedRagged:
