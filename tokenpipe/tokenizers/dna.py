@@ -77,7 +77,7 @@ class DNATokenizer(Tokenizer):
             if isinstance(batch, Tensor) and batch.dim() > 0:
                 return self._other_strand(batch)[0]
             if not isinstance(batch, dict):
-                raise TypeError(f"reverse_complement takes a batch or a tensor of ids, not {batch!r:.60}.")
+                raise TypeError(f"reverse_complement takes a batch or a tensor of ids, not {type(batch).__name__}.")
         ids, sources = self._other_strand(batch["input_ids"])
         result = {"input_ids": ids}
         for name, tensor in batch.items():
