@@ -16,6 +16,7 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     "cli",
     "data",
+    "export",
     "collate",
     "tokenizers",
     "formats",

@@ -1,5 +1,6 @@
 """Tokenizers that are PyTorch modules."""
 
+from tokenpipe import export
 from tokenpipe.collate import CTC, CausalLM, Classification, EdgePairs, MaskedLM, Seq2Seq, masks
 from tokenpipe.data import (
     CellDataset,
@@ -53,6 +54,7 @@ __all__ = [
     "WordTokenizer",
     "build_vocab_from_iterator",
     "engine",
+    "export",
     "from_pretrained",
     "from_transformers",
     "gene_medians",

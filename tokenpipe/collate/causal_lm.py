@@ -55,7 +55,7 @@ class CausalLM(NextToken):
             lost = (inputs.lengths() < whole) & (inputs.lengths() < 2)
         else:
             lost = (inputs.lengths() < whole) & (inputs.lengths() <= (first.lengths() + len(ignored)).clamp(min=1))
-        if fails(lost):
+        if fails(lost, "A row has nothing to learn within max_length."):
             row = first_set(lost)
             raise ValueError(
                 f"Row {row} has nothing to learn within max_length={layout.max_length}: its prompt alone has "

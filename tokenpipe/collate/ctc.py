@@ -61,13 +61,13 @@ class CTC(Collator):
 
         unknown = tokenizer.unk_id
         special = tokenizer._decoder.is_special(clean.values) & (clean.values != (-1 if unknown is None else unknown))
-        if fails(special):
+        if fails(special, "A clean text has a special token."):
             raise ValueError(f"Row {row_of(first_set(special), clean.offsets)} has a special token in its clean text.")
 
         # Two equal tokens in a row need a blank between them.
         needed = clean.lengths() + ((targets[:, 1:] == targets[:, :-1]) & real[:, 1:]).sum(1)
         short = inputs.lengths().to(needed.device) < needed
-        if fails(short):
+        if fails(short, "A target is too long to be aligned with its input."):
             row = first_set(short)
             raise ValueError(
                 f"Row {row} cannot be aligned: its target needs {int(needed[row])} positions, and its input has "

@@ -44,7 +44,7 @@ class Cutter(stage.Stage):
         left = (sum_into(ones, starts, size + 1) - sum_into(ones, ends, size + 1)).cumsum(0)[:-1] == 0
         sources, left_before = positions(left), offsets_of(left)
         rows = row_of_byte[(ends - 1).clamp(min=0)]
-        offsets = offsets_of(sum_into(ones, rows, len(text)))
+        offsets = offsets_of(sum_into(ones, rows, indexing.row_count(text)))
         bounds = _interleave(
             left_before[text.offsets], arange_like(offsets) + offsets, left_before[starts], _gaps_after(rows)
         )
@@ -58,7 +58,7 @@ class Cutter(stage.Stage):
         matches = positions(numbers != stage.UNKNOWN)
         numbers, starts, ends = numbers[matches], starts[matches], (starts + sizes)[matches]
         following = offsets_of(marks(starts, text.values.size(0)))[ends]
-        winners = positions(indexing.reachable(following, arange_like(starts) == 0, 31))
+        winners = positions(indexing.reachable(following, arange_like(starts) == 0))
         return numbers[winners], starts[winners], ends[winners]
 
 

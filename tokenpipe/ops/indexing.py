@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from tokenpipe.ops.tracing import assert_not, is_traced, traced_size
 from tokenpipe.ragged import Ragged
 
 
@@ -29,6 +30,9 @@ def offsets_of(counts: Tensor) -> Tensor:
 
 
 def as_size(count: Tensor) -> int:
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if is_traced():
+            return traced_size(count)
     return int(count.item())
 
 
@@ -70,22 +74,33 @@ def run_bounds(inside: Tensor, breaks: Tensor) -> tuple[Tensor, Tensor]:
     return bounds[runs - 1], bounds[runs]
 
 
-def reachable(following: Tensor, reached: Tensor, rounds: int) -> Tensor:
-    """Mark all that the `reached` nodes lead to in under 2**rounds steps. `len(following)` means "nowhere"."""
-    size = following.size(0)
-    following = extend(following, 0, 1, size)
-    reached = extend(reached, 0, 1)
-    for _ in range(rounds):
-        targets = torch.where(reached, following, size)
-        if bool((targets == size).all()):
-            break
-        reached = reached | marks(targets, size + 1)
-        following = following[following]
+def reachable(following: Tensor, reached: Tensor) -> Tensor:
+    """Mark all that the `reached` nodes lead to. Each leads to a later one, or to `len(following)`: nowhere."""
+    following, reached = extend(following, 0, 1, following.size(0)), extend(reached, 0, 1)
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if is_traced():
+            return torch.while_loop(_leads_on, _double, (following, reached))[1][:-1]
+    while bool(_leads_on(following, reached)):
+        following, reached = _double(following, reached)
     return reached[:-1]
 
 
-def fails(wrong: Tensor) -> bool:
-    """Whether any is set: the question that comes before an error."""
+def _leads_on(following: Tensor, reached: Tensor) -> Tensor:
+    return (reached & (following != following[-1])).any()
+
+
+def _double(following: Tensor, reached: Tensor) -> tuple[Tensor, Tensor]:
+    """Take one step, and make all steps twice as long."""
+    targets = torch.where(reached, following, following[-1])
+    return following[following], reached.scatter(0, targets, torch.ones_like(reached))
+
+
+def fails(wrong: Tensor, problem: str = "A value is out of range.") -> bool:
+    """Whether any is set: the question that comes before an error. An export says no, and asserts it."""
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if is_traced():
+            assert_not(wrong.any(), problem)
+            return False
     return bool(wrong.any())
 
 

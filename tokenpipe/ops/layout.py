@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from tokenpipe.ops.engine import has_kernel
-from tokenpipe.ops.indexing import arange_like, as_size, expand, extend, fails, first_set, offsets_of, owners
+from tokenpipe.ops.tracing import is_traced
+from tokenpipe.ops.indexing import arange_like, as_size, expand, extend, fails, first_set, offsets_of, owners, row_count
 from tokenpipe.ragged import Ragged
 
 
@@ -98,7 +99,7 @@ def _refuse_long_rows(first: Ragged, second: Optional[Ragged], extra: int, limit
 
 
 def check_lengths(lengths: Tensor, limit: int) -> None:
-    if fails(lengths > limit):
+    if fails(lengths > limit, f"A row has more than max_length={limit} tokens."):
         row = first_set(lengths > limit)
         raise ValueError(
             f"Row {row} has {int(lengths[row])} tokens, more than max_length={limit}. "
@@ -137,18 +138,38 @@ def _wrap(first: Ragged, second: Optional[Ragged], template: Template, limit: in
         starts = starts + sizes - kept
 
     spans, ranks, offsets = expand(kept.flatten())
-    return Ragged(pool[starts.flatten()[spans] + ranks], offsets[::5].contiguous())
+    return Ragged(pool[starts.flatten()[spans] + ranks], offsets[arange_like(first.offsets) * 5])
 
 
 @has_kernel
 def pad(rows: Ragged, layout: Layout, value: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """The rows as a matrix filled up with `value`, and the mask of what is not padding."""
     lengths, left = rows.lengths(), layout.padding_side == "left"
-    width = padded_width(rows, len(rows), as_size(extend(lengths, 0, 1).max()), layout)
+    longest = extend(lengths, 0, 1).max()
+    width = _traced_width(longest, rows, layout) if is_traced() else padded_width(rows, len(rows), int(longest), layout)
     ranks = torch.arange(width, device=lengths.device)[None, :] - ((width - lengths) * int(left))[:, None]
     mask = (ranks >= 0) & (ranks < lengths[:, None])
     values = extend(rows.values.long(), 1, 0, value).to(dtype)
     return values[(rows.offsets[:-1, None] + ranks + 1) * mask], mask
+
+
+def fixed_width(layout: Layout) -> Optional[int]:
+    """The width of every batch, if the options settle it."""
+    max_length, multiple = layout.max_length, layout.pad_to_multiple_of
+    if max_length is None or layout.padding != "max_length" or layout.truncation == "none":
+        return None
+    return max_length if multiple is None else (max_length + multiple - 1) // multiple * multiple
+
+
+def _traced_width(longest: Tensor, rows: Ragged, layout: Layout) -> int:
+    """`padded_width` in tensors."""
+    max_length, multiple = layout.max_length, layout.pad_to_multiple_of
+    width = longest.clamp(min=max_length) if max_length is not None and layout.padding == "max_length" else longest
+    if multiple is not None:
+        width = (width + multiple - 1) // multiple * multiple
+    too_large = width * row_count(rows) > layout.max_batch_tokens
+    fails(too_large, f"The batch is over max_batch_tokens={layout.max_batch_tokens}.")
+    return as_size(width * ~too_large)  # a runtime may come to the assertion only later
 
 
 def padded_width(rows: Ragged, count: int, longest: int, layout: Layout) -> int:
@@ -173,12 +194,12 @@ def keep(rows: Ragged, mask: Tensor) -> Ragged:
 
 @has_kernel
 def holds_negative(rows: Ragged) -> bool:
-    return fails(rows.values < 0)
+    return fails(rows.values < 0, "A token is not in the vocabulary (or is a special token).")
 
 
 @has_kernel
 def drop_negative(rows: Ragged) -> Ragged:
-    return keep(rows, rows.values >= 0) if holds_negative(rows) else rows
+    return keep(rows, rows.values >= 0) if is_traced() or holds_negative(rows) else rows
 
 
 @has_kernel
@@ -202,7 +223,8 @@ def regroup(rows: Ragged, groups: Tensor) -> Ragged:
 @has_kernel
 def holds_more(first: Ragged, second: Optional[Ragged], most: int) -> bool:
     """Whether there are more values than that in both together."""
-    return first.values.size(0) + (0 if second is None else second.values.size(0)) > most
+    size = first.offsets[-1] if second is None else first.offsets[-1] + second.offsets[-1]
+    return fails(size > most, "The rows are over max_batch_tokens before they are cut.")
 
 
 @has_kernel
@@ -210,5 +232,5 @@ def interleave(rows: Ragged, value: int, count: int) -> Ragged:
     """Put `value` so many times before, between and after the values of each row."""
     size = rows.values.size(0)
     at = arange_like(rows.values) * (count + 1) + (owners(rows.offsets, size) + 1) * count
-    values = at.new_full([size * (count + 1) + len(rows) * count], value).scatter(0, at, rows.values.long())
+    values = at.new_full([size * (count + 1) + row_count(rows) * count], value).scatter(0, at, rows.values.long())
     return Ragged(values, rows.offsets * (count + 1) + arange_like(rows.offsets) * count)

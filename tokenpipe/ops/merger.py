@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tokenpipe.ops.tracing import is_traced
 from tokenpipe.ops.indexing import arange_like, extend, max_into, min_into, positions
 from tokenpipe.ops.stage import Stage
 from tokenpipe.tables import merges
@@ -38,10 +39,15 @@ class Merger(Stage):
         following = extend(torch.where(extend(opens, 0, 1, 1)[1:], size, here + 1), 0, 1, size)
         previous = extend(torch.where(opens, size, here - 1), 0, 1, size)
         ranks = self._ranks(ids, ids[following])
-        while bool((ranks < merges.NO_MERGE).any()):
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if is_traced():
+                return _survivors(self._traced_rounds((ids, ranks, following, previous), groups, joins_previous))
+        while bool(_can_merge(ranks)):
             ids, ranks, following, previous = self._round(ids, ranks, following, previous, groups, joins_previous)
-        starts = positions(ids[:-1] != merges.DROPPED)
-        return ids[starts], starts
+        return _survivors(ids)
+
+    def _traced_rounds(self, state: tuple[Tensor, ...], *fixed: Tensor) -> Tensor:
+        return torch.while_loop(lambda *now: _can_merge(now[1]), lambda *now: self._round(*now, *fixed), state)[0]
 
     def _groups(self, opens: Tensor, reach: Tensor) -> tuple[Tensor, Tensor]:
         """Cut each piece into groups as wide as its longest possible token: only neighbours affect each other."""
@@ -98,3 +104,12 @@ class Merger(Stage):
             slot = slots[first + probe]
             ranks = torch.where((slot >> merges.ID_BITS) == pairs, slot & merges.NO_MERGE, ranks)
         return ranks
+
+
+def _can_merge(ranks: Tensor) -> Tensor:
+    return (ranks < merges.NO_MERGE).any()
+
+
+def _survivors(ids: Tensor) -> tuple[Tensor, Tensor]:
+    starts = positions(ids[:-1] != merges.DROPPED)
+    return ids[starts], starts

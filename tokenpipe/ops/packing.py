@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tokenpipe.ops.tracing import is_traced
 from tokenpipe.ops.indexing import arange_like, as_size, expand, extend, marks, offsets_of, positions, sum_into
 from tokenpipe.ragged import Ragged
 
@@ -27,6 +28,8 @@ def concatenate(documents: Ragged, length: int) -> Packing:
 
 def best_fit(documents: Ragged, length: int) -> Packing:
     """From the longest piece down, each into the fullest row that has room. Only what is over `length` is split."""
+    if is_traced():
+        raise ValueError('pack="best_fit" runs a loop in Python, which only TorchScript can keep. Use pack="concat".')
     owners, numbers, _ = expand((documents.lengths() + length - 1) // length)
     starts = documents.offsets[owners] + numbers * length
     sizes, order = (documents.offsets[owners + 1] - starts).clamp(max=length).sort(stable=True, descending=True)

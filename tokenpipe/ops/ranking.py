@@ -93,7 +93,7 @@ def bad_entries(cells: Ragged, counts: Tensor, columns: int) -> Tensor:
 
 @has_kernel
 def holds_bad_entry(cells: Ragged, counts: Tensor, columns: int) -> bool:
-    return fails(bad_entries(cells, counts, columns))
+    return fails(bad_entries(cells, counts, columns), "A cell has a value that is no count, or a column too many.")
 
 
 @has_kernel

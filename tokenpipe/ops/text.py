@@ -46,8 +46,8 @@ def checked(rows: Ragged) -> Ragged:
     """The rows with int64 offsets beside their values, or an error if they are malformed."""
     check_form(rows)
     values, offsets = rows.values, rows.offsets
-    if fails((offsets[0] != 0) | (offsets[-1] != values.size(0)) | (rows.lengths() < 0).any()):
-        raise ValueError(
-            f"The offsets of a Ragged must start at 0, never fall, and end at its {values.size(0)} values."
-        )
+    problem = "The offsets of a Ragged must start at 0, never fall, and end at"
+    wrong = (offsets[0] != 0) | (offsets[-1] != values.size(0)) | (rows.lengths() < 0).any()
+    if fails(wrong, f"{problem} the number of its values."):
+        raise ValueError(f"{problem} its {values.size(0)} values.")
     return Ragged(values, offsets.to(values.device, torch.int64))

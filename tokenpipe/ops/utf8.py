@@ -53,7 +53,7 @@ def check_utf8(text: Ragged) -> None:
     for index in range(4):
         valid = valid.scatter(0, starts + torch.where(sound, (sizes - 1).clamp(max=index), 0), sound)
     invalid = ~valid[:-3]
-    if fails(invalid):
+    if fails(invalid, "A row is not valid UTF-8."):
         position = first_set(invalid)
         row = row_of(position, text.offsets)
         raise ValueError(f"Row {row} is not valid UTF-8, at its byte {position - int(text.offsets[row])}.")

@@ -23,7 +23,7 @@ class WordPiece(nn.Module):
         super().__init__()
         self.splitter = Splitter(classes)
         self.first, self.later = LongestMatch(first), LongestMatch(later)
-        self.most_characters, self.rounds = most_characters, most_characters.bit_length()
+        self.most_characters = most_characters
         self.unknown_id = unknown_id
 
     def forward(self, text: Ragged) -> stage.Tokens:
@@ -57,7 +57,7 @@ class WordPiece(nn.Module):
         ids, sizes = ids.scatter(0, heads, first_ids), sizes.scatter(0, heads, first_sizes)
 
         following = torch.where((sizes == 0) | (sizes == room), at.size(0), word_offsets[words] + ranks + sizes)
-        chosen = reachable(following, ranks == 0, self.rounds)
+        chosen = reachable(following, ranks == 0)
         stuck = sum_into((chosen & (sizes == 0)).long(), words, starts.size(0)) > 0
         kept = positions(chosen & ~stuck[words])
         return ids[kept], at[kept], at[kept] + sizes[kept], words[kept]

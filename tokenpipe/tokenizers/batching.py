@@ -20,8 +20,8 @@ def check_pairs(first: Ragged, second: Ragged) -> None:
 def assemble(first: Ragged, second: Optional[Ragged], template: Template, blank: int, request: Request) -> Ragged:
     """The rows as they stand in a batch, before padding."""
     if request.spaces > 0:
-        rows = len(first) * (1 if second is None else 2)
-        if holds_more(first, second, request.layout.max_batch_tokens // (request.spaces + 1) - rows):
+        most = request.layout.max_batch_tokens // (request.spaces + 1) - row_count(first) * (1 if second is None else 2)
+        if holds_more(first, second, most):
             raise ValueError(f"With spaces={request.spaces}, these rows are over max_batch_tokens before they are cut.")
         first = interleave(first, blank, request.spaces)
         second = None if second is None else interleave(second, blank, request.spaces)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Optional
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tokenpipe.ops.tracing import is_traced
 from tokenpipe.ops.indexing import first_set, offsets_of
 from tokenpipe.ops.ranking import bad_entries, from_dense, holds_bad_entry, holds_fraction
 from tokenpipe.ops.text import checked
@@ -21,12 +23,23 @@ CELL_INDEX = "cell_index"
 TAKEN_NAMES = [GENE_IDS, COLUMNS, COUNTS, CELL_INDEX, "input_ids", "attention_mask", "expression", "annotations"]
 
 
+@dataclass
+class CSR:
+    """What an export hands a model in the place of a matrix: sparse tensors cannot be traced."""
+
+    indptr: Tensor
+    indices: Tensor
+    data: Tensor
+
+
 def holds_dataset_rows(cells: Any) -> bool:
     return isinstance(cells, list | tuple) and len(cells) > 0 and isinstance(cells[0], Mapping)
 
 
 def read_matrix(matrix: Any, width: int) -> tuple[Ragged, Tensor]:
     """From a SciPy matrix, an array, a dense or sparse tensor, or a list of one-cell ones."""
+    if isinstance(matrix, CSR):
+        return Ragged(matrix.indices, matrix.indptr), matrix.data
     if isinstance(matrix, list | tuple):
         return _joined([_read_row(row, number, width) for number, row in enumerate(matrix)])
     if not (isinstance(matrix, Tensor) or hasattr(matrix, "tocsr")):
@@ -81,7 +94,7 @@ def admit(columns: Ragged, counts: Tensor, width: int, numbers: Optional[list[in
         if column < 0 or column >= width:
             raise ValueError(f"{cell} has an entry in column {column}, but there are {width} gene ids.")
         raise ValueError(f"{cell} has the value {float(counts[at])} in column {column}, which is no count. {advice}")
-    if not torch.compiler.is_compiling() and holds_fraction(columns, counts):
+    if not is_traced() and holds_fraction(columns, counts):
         warnings.warn("Some counts are not whole numbers, so they may be normalised already. " + advice, stacklevel=2)
     return columns, counts
 

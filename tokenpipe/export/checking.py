@@ -1,0 +1,94 @@
+"""Compare a saved file with the module that it came from."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from tokenpipe.export.inputs import Arguments, Inputs
+from tokenpipe.export.tracing import plain
+
+
+class Trial(NamedTuple):
+    arguments: Arguments
+    outputs: dict[str, Any] | None  # None if the module refuses them, as the file then has to
+
+
+def trials_of(module: nn.Module, inputs: Inputs) -> list[Trial]:
+    """What the module makes of the samples and examples. It accepts the first."""
+    random_state = torch.get_rng_state()
+    trials, refusal = [], None
+    for arguments in inputs.samples():
+        try:
+            trials.append(Trial(arguments, named(module(*arguments))))
+        except Exception as error:
+            refusal = refusal or error
+            if _is_ours(error):  # a model may also fail for its own reasons, say on an empty batch
+                trials.append(Trial(arguments, None))
+    if inputs.examples is not None:
+        trials.append(Trial(inputs.examples, named(module(*inputs.examples))))
+    if not torch.equal(random_state, torch.get_rng_state()):
+        torch.set_rng_state(random_state)
+        raise ValueError(
+            f"This {type(module).__name__} draws random numbers, so no file can be checked against it. "
+            "If it does so only in training, call its eval() first."
+        )
+    trials.sort(key=lambda trial: trial.outputs is None or len(trial.arguments[0]) < 2)
+    if not trials or trials[0].outputs is None:
+        raise ValueError(f"Give examples=, a batch that the module accepts. It refused ours: {refusal}") from refusal
+    return trials
+
+
+def compare(run: Callable[..., Any], trials: list[Trial]) -> None:
+    for arguments, expected in trials:
+        problem = _difference(run, arguments, expected)
+        if problem:
+            raise ValueError(f"The export was not saved: on {arguments[0]!r:.200} it {problem}")
+
+
+def named(outputs: Any) -> dict[str, Any]:
+    """Nested outputs under flat names: a dict's keys, "output" for a lone tensor, "output_0" and on for a tuple."""
+    names = {}
+    for path, value in pytree.tree_flatten_with_path(plain(outputs))[0]:
+        keys = [str(step.key) if isinstance(step, pytree.MappingKey) else str(step).strip(".[]") for step in path]
+        if value is not None:
+            names["_".join(keys if path and isinstance(path[0], pytree.MappingKey) else ["output", *keys])] = value
+    return names
+
+
+def _difference(run: Callable[..., Any], arguments: Arguments, expected: dict[str, Any] | None) -> str | None:
+    try:
+        found = named(run(*arguments))
+    except Exception as error:  # each runtime has error classes of its own
+        return None if expected is None else f"fails, where the module does not. {str(error).strip()[-500:]}"
+    if expected is None:
+        return "gives a result, where the module raises an error."
+    if found.keys() != expected.keys():
+        return f"gives {list(found)}, and the module {list(expected)}."
+    for name, value in expected.items():
+        if not _agree(found[name], value):
+            return f"differs from the module in {name}."
+    return None
+
+
+def _agree(found: Any, expected: Any) -> bool:
+    """Ids exactly, and floats as far as runtimes that sum in another order can."""
+    if not isinstance(expected, Tensor):
+        return bool(found == expected)
+    if (found.shape, found.dtype) != (expected.shape, expected.dtype):
+        return False
+    if not expected.is_floating_point() or expected.numel() == 0:
+        return torch.equal(found, expected)
+    tolerance = max(1e-3, 8 * torch.finfo(expected.dtype).eps)
+    scale = float(expected.nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(found, expected, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
+
+
+def _is_ours(error: BaseException) -> bool:
+    trace = error.__traceback__
+    while trace is not None and trace.tb_next is not None:
+        trace = trace.tb_next
+    raised_in = trace.tb_frame.f_globals["__name__"] if trace else ""
+    return isinstance(error, ValueError) and raised_in.startswith("tokenpipe.")

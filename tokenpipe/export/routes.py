@@ -1,0 +1,99 @@
+"""The three kinds of file. Each is written aside, loaded and compared with the module, and only then put in place."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from tokenpipe.collate.base import Collator
+from tokenpipe.export.checking import Trial, compare, trials_of
+from tokenpipe.export.inputs import Inputs, inputs_of
+from tokenpipe.export.tracing import trace
+from tokenpipe.extras import require
+from tokenpipe.files import StrPath, replacing
+from tokenpipe.tokenizers.cells import Cells
+
+# Writes the file, and returns a function that runs it on the module's own arguments.
+Writer = Callable[[nn.Module, Inputs, Trial, Path], Callable[..., Any]]
+
+
+def torchscript(module: nn.Module, path: StrPath, *, examples: Any = None) -> None:
+    """Write a file for `torch.jit.load` or libtorch, which takes `list[str]`; for cells, a dense matrix.
+
+    `examples` is a batch on which the file has to equal the module, as it has to on built-in texts.
+    """
+    _export(module, path, examples, "TorchScript", _write_torchscript)
+
+
+def program(module: nn.Module, path: StrPath, *, examples: Any = None) -> None:
+    """Write a .pt2 file for `torch.export.load`, which takes `values` and `offsets`; for cells, CSR tensors.
+
+    `examples` is a batch to check the file on. Give pairs for a file of pairs, or a dense matrix for one that takes it.
+    """
+    _export(module, path, examples, "a torch.export program", _write_program)
+
+
+def onnx(module: nn.Module, path: StrPath, *, examples: Any = None) -> None:
+    """Write an ONNX file (extra `onnx`), with the inputs that `program` has and the batch's keys as its outputs."""
+    for name in ["onnx", "onnxscript", "onnxruntime"]:
+        require(name, "onnx")
+    _export(module, path, examples, "ONNX", _write_onnx)
+
+
+def _export(module: nn.Module, path: StrPath, examples: Any, kind: str, write: Writer) -> None:
+    inputs = inputs_of(module, examples)
+    with replacing(path) as temporary, _for_serving(module) as served:
+        trials = trials_of(served, inputs)
+        try:
+            run = write(served, inputs, trials[0], temporary)
+        except OSError:
+            raise
+        except Exception as error:  # each of PyTorch's exporters has error classes of its own
+            raise ValueError(f"{type(module).__name__} cannot be exported as {kind}: {_reason(error)}") from error
+        compare(run, trials)
+
+
+def _write_torchscript(module: nn.Module, inputs: Inputs, example: Trial, path: Path) -> Callable[..., Any]:
+    torch.jit.script(module).save(str(path))
+    return torch.jit.load(path)
+
+
+def _write_program(module: nn.Module, inputs: Inputs, example: Trial, path: Path) -> Callable[..., Any]:
+    with path.open("w+b") as file:  # given a path, PyTorch insists on its ending
+        torch.export.save(trace(module, inputs, example.arguments), file)
+        file.seek(0)
+        loaded = torch.export.load(file).module()
+    return lambda *arguments: loaded(*inputs.tensors(*arguments))
+
+
+def _write_onnx(module: nn.Module, inputs: Inputs, example: Trial, path: Path) -> Callable[..., Any]:
+    from tokenpipe.export import onnx_graph  # needs the extra
+
+    return onnx_graph.write(module, inputs, example, path)
+
+
+@contextmanager
+def _for_serving(module: nn.Module) -> Iterator[nn.Module]:
+    """On the CPU, and a model in `eval()`. A collator's mode is the user's choice: it decides what a batch is."""
+    if not all(tensor.is_cpu for tensor in chain(module.parameters(), module.buffers())):
+        module = copy.deepcopy(module).cpu()
+    modes = [(part, part.training) for part in module.modules()]
+    try:
+        with torch.no_grad(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of PyTorch's own internals, and of our awkward samples
+            yield module if isinstance(module, Collator | Cells) else module.eval()
+    finally:
+        for part, training in modes:
+            part.training = training
+
+
+def _reason(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return str(error).strip()[:1000]

@@ -1,0 +1,43 @@
+"""What the definitions do differently while an export records them: no value, and no size, may steer Python."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Assertions = list[tuple[Tensor, str]]
+
+_collected: ContextVar[Assertions | None] = ContextVar("tokenpipe_assertions", default=None)
+
+
+def is_traced() -> bool:
+    if not torch.jit.is_scripting():
+        return torch.compiler.is_compiling()
+    return False
+
+
+def traced_size(count: Tensor) -> Any:
+    size = count.item()
+    torch._check(size >= 0)
+    return size
+
+
+def assert_not(wrong: Tensor, problem: str) -> None:
+    collected = _collected.get()
+    if collected is None:
+        torch._assert_async(~wrong, problem)
+    else:
+        collected.append((wrong, problem))
+
+
+@contextmanager
+def collecting(assertions: Assertions | None) -> Iterator[None]:
+    """Put what `assert_not` is told into this list, for a format that has no assertions."""
+    previous = _collected.set(assertions)
+    try:
+        yield
+    finally:
+        _collected.reset(previous)
