@@ -111,7 +111,9 @@ class Counts(Inputs):
 
 def inputs_of(module: nn.Module, examples: Any) -> Inputs:
     if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
-        raise TypeError(f"Export a tokenizer, a collator or a model, as it is in Python: not a {type(module).__name__}.")
+        raise TypeError(
+            f"Export a tokenizer, a collator or a model, as it is in Python: not a {type(module).__name__}."
+        )
     for part in module.modules():
         if isinstance(part, Cells):
             return Counts(part, examples)

@@ -24,7 +24,9 @@ class _OnTensors(nn.Module):
                 outputs = plain(module(*inputs.arguments(*tensors)))
             if assertions is None:
                 return outputs
-            return [leaf for leaf in pytree.tree_leaves(outputs) if leaf is not None], [wrong for wrong, _ in assertions]
+            return [leaf for leaf in pytree.tree_leaves(outputs) if leaf is not None], [
+                wrong for wrong, _ in assertions
+            ]
 
         # An export names its inputs after the parameters.
         parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in inputs.dimensions]

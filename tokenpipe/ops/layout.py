@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from tokenpipe.ops.engine import has_kernel
-from tokenpipe.ops.tracing import is_traced
 from tokenpipe.ops.indexing import arange_like, as_size, expand, extend, fails, first_set, offsets_of, owners, row_count
+from tokenpipe.ops.tracing import is_traced
 from tokenpipe.ragged import Ragged
 
 
@@ -147,10 +147,13 @@ def pad(rows: Ragged, layout: Layout, value: int, dtype: torch.dtype) -> tuple[T
     lengths, left = rows.lengths(), layout.padding_side == "left"
     longest = extend(lengths, 0, 1).max()
     width = _traced_width(longest, rows, layout) if is_traced() else padded_width(rows, len(rows), int(longest), layout)
-    ranks = torch.arange(width, device=lengths.device)[None, :] - ((width - lengths) * int(left))[:, None]
-    mask = (ranks >= 0) & (ranks < lengths[:, None])
-    values = extend(rows.values.long(), 1, 0, value).to(dtype)
-    return values[(rows.offsets[:-1, None] + ranks + 1) * mask], mask
+    pads = (width - lengths) * int(left)
+    columns = torch.arange(width, device=lengths.device)[None, :]
+    mask = columns >= pads[:, None] if left else columns < lengths[:, None]
+    shifts = arange_like(lengths) * width + pads - rows.offsets[:-1]
+    at = arange_like(rows.values) + shifts[owners(rows.offsets, rows.values.size(0))]
+    matrix = at.new_full([row_count(rows) * width], value).to(dtype).scatter(0, at, rows.values.to(dtype))
+    return matrix.view(row_count(rows), width), mask
 
 
 def fixed_width(layout: Layout) -> Optional[int]:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.ops import stage
-from tokenpipe.ops.indexing import expand, extend, max_into, sum_into
+from tokenpipe.ops.indexing import expand, extend, max_into, positions, sum_into
 from tokenpipe.ops.utf8 import read_paged
 from tokenpipe.tables import lexicon
 from tokenpipe.tables.prefixes import Prefixes
@@ -32,10 +32,14 @@ class Lookup(stage.Stage):
         chunks = text_chunks[starts[spans] + 8 * indices] & keep[(sizes[spans] - 8 * indices).clamp(max=8)]
         wanted = sizes + sum_into(lexicon.mix(chunks, indices, self.seed), spans, sizes.size(0))
 
-        first = buckets[(wanted >> lexicon.BUCKET_SHIFT) & (buckets.size(0) - 2)].long()
-        entries = first
+        bucket = (wanted >> lexicon.BUCKET_SHIFT) & (buckets.size(0) - 2)
+        entries = buckets[bucket].long()
+        deeper = positions((hashes[entries] != wanted) & (buckets[bucket + 1] - entries > 1))  # few are
+        first, sought = entries[deeper], wanted[deeper]
+        found = first
         for probe in range(1, self.depth):
-            entries = torch.where(hashes[entries] == wanted, entries, first + probe)
+            found = found + (hashes[first + probe] == sought) * probe
+        entries = entries.scatter(0, deeper, found)
 
         expected = known_chunks[(known_starts[entries][spans] + indices).clamp(0, known_chunks.size(0) - 1)]
         mismatches = sum_into((chunks != expected).long(), spans, sizes.size(0))

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenpipe.ops.tracing import is_traced
 from tokenpipe.ops.indexing import arange_like, extend, max_into, min_into, positions
 from tokenpipe.ops.stage import Stage
+from tokenpipe.ops.tracing import is_traced
 from tokenpipe.tables import merges
 
 
@@ -99,11 +99,15 @@ class Merger(Stage):
     def _ranks(self, left: Tensor, right: Tensor) -> Tensor:
         slots = self.tables_beside(left)[1]
         pairs = torch.where((left < 0) | (right < 0), -2, left * (1 << merges.ID_BITS) + right)
-        first, ranks = merges.first_slot(pairs, self.shift), torch.full_like(pairs, merges.NO_MERGE)
-        for probe in range(self.depth):
-            slot = slots[first + probe]
-            ranks = torch.where((slot >> merges.ID_BITS) == pairs, slot & merges.NO_MERGE, ranks)
-        return ranks
+        first = merges.first_slot(pairs, self.shift)
+        found = slots[first]
+        crowded = positions((found >= 0) & (pairs >= 0) & ((found >> merges.ID_BITS) != pairs))  # the others are done
+        others = slots[first[crowded][:, None] + torch.arange(self.depth, device=first.device)]
+        return _rank_in(found, pairs).scatter(0, crowded, _rank_in(others, pairs[crowded][:, None]).amin(1))
+
+
+def _rank_in(slots: Tensor, pairs: Tensor) -> Tensor:
+    return torch.where((slots >> merges.ID_BITS) == pairs, slots & merges.NO_MERGE, merges.NO_MERGE)
 
 
 def _can_merge(ranks: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tokenpipe.ops.tracing import is_traced
 from tokenpipe.ops.indexing import arange_like, as_size, expand, extend, marks, offsets_of, positions, sum_into
+from tokenpipe.ops.tracing import is_traced
 from tokenpipe.ragged import Ragged
 
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from tokenpipe.ops import utf8
@@ -26,10 +27,11 @@ class Splitter(Stage):
 
     def forward(self, text: Ragged) -> Pieces:
         values = text.values
-        kinds = extend(utf8.per_byte(self.tables_beside(values)[0], values), 1, 1, classes.GAP)
+        kinds = extend(utf8.per_byte(self.tables_beside(values)[0], values).to(torch.int8), 1, 1, classes.GAP)
         before, here = kinds[:-1], kinds[1:]
         solo = (here == classes.SOLO) & extend(utf8.opens_character(values), 0, 1)
         breaks = (here != before) | solo | marks(text.offsets, values.size(0) + 1)
-        opens = breaks & (here != classes.GAP)
-        closes = breaks & (before != classes.GAP)
-        return Pieces(positions(opens), positions(closes), offsets_of(opens)[text.offsets])
+        bounds = positions(breaks)
+        is_piece = here[bounds] != classes.GAP
+        pieces = positions(is_piece)
+        return Pieces(bounds[pieces], bounds[pieces + 1], offsets_of(is_piece)[offsets_of(breaks)[text.offsets]])

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenpipe.ops.tracing import is_traced
 from tokenpipe.ops.indexing import first_set, offsets_of
 from tokenpipe.ops.ranking import bad_entries, from_dense, holds_bad_entry, holds_fraction
 from tokenpipe.ops.text import checked
+from tokenpipe.ops.tracing import is_traced
 from tokenpipe.ops.utf8 import row_of
 from tokenpipe.ragged import Ragged
 
