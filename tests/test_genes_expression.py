@@ -328,6 +328,7 @@ def test_malformed_matrices(engine):
         ([[1, 2, 3], [1, 2]], ValueError, "Row 1: Expected a matrix"),
         (["G0 G1"], TypeError, "Row 0: Expected counts"),
         ([{"text": "G0"}], TypeError, "Row 0 is not a row of a CellDataset"),
+        ([{}], TypeError, "remove_unused_columns=False"),
         (None, TypeError, "Expected counts"),
         (pd.DataFrame([[1, 2, 3]], columns=["G0", "G2", "G1"]), ValueError, "Column 1 of the table is 'G2'.*'G1'"),
     ]:

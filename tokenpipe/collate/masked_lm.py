@@ -107,10 +107,11 @@ class _MaskedCells(MaskedLM):
             raise TypeError(f"mask_value must be a number, not {mask_value!r}.")
         if options.get("field") or options.get("keep"):
             raise TypeError("field= and keep= are for texts. A batch of cells has all of CellDataset(..., obs=[...]).")
-        self.mask, self.mask_value = mask, float(mask_value)
+        self.mask: str = mask
+        self.mask_value: float = float(mask_value)
         layout = {name: options.pop(name) for name in Layout._fields if name in options}
         super().__init__(tokenizer, probability, **options)
-        self.cells = tokenizer._with_options(**layout)  # its own, so that `eval()` leaves the given one as it is
+        self.cells: Cells = tokenizer._with_options(**layout)  # its own, so `eval()` leaves the given one as it is
         if mask == "expression" and self.cells._expression is None:
             raise ValueError(self._lacks_expression())
         if self.cells._expression == "bins" and not self.mask_value.is_integer():

@@ -104,7 +104,10 @@ def read_dataset_rows(rows: Sequence[Any], gene_ids: tuple[str, ...]) -> tuple[R
     same_genes = gene_ids
     for number, row in enumerate(rows):
         if not isinstance(row, Mapping) or not row.keys() >= {GENE_IDS, COLUMNS, COUNTS, *rows[0]}:
-            raise TypeError(f"Row {number} is not a row of a CellDataset, with the fields of row 0: {row!r:.60}")
+            raise TypeError(
+                f"Row {number} is not a row of a CellDataset, with the fields of row 0: {row!r:.60}. "
+                "With transformers' Trainer, set remove_unused_columns=False, or it drops the fields first."
+            )
         if row[GENE_IDS] is not same_genes and tuple(row[GENE_IDS]) != gene_ids:
             raise ValueError(
                 f"Row {number} is from a dataset with other columns than those given to for_genes. "
