@@ -200,7 +200,7 @@ CASES += [
     Case(
         "genes_and_pieces",
         partial(tp.GeneTokenizer, GENES_AND_PIECES),
-        partial(oracles.genes, vocab=GENES_AND_PIECES),
+        partial(oracles.genes, vocab=GENES_AND_PIECES[len(GENE_SPECIALS) :]),
         GENE_SPECIALS,
         GENE_TEMPLATE,
         **GENE,

@@ -20,7 +20,9 @@ from tokenpipe.ops.cuda.splitter import split
 from tokenpipe.ops.cuda.text import Text
 from tokenpipe.ops.cuda.wordpiece import tokenize_wordpieces
 from tokenpipe.ops.cuda.words import look_up
+from tokenpipe.ops.identifiers import Identifiers
 from tokenpipe.ops.kmers import Kmers
+from tokenpipe.ops.stage import UNKNOWN
 from tokenpipe.ops.wordpiece import WordPiece
 from tokenpipe.ops.words import Words
 
@@ -34,6 +36,12 @@ def _words(model: Words, text: Text) -> Slotted:
 
 def _wordpiece(model: WordPiece, text: Text) -> Slotted:
     return text, tokenize_wordpieces(model, text.spans)
+
+
+def _identifiers(model: Identifiers, text: Text) -> Slotted:
+    marks, pieces = split(model.pieces.splitter, text.spans), tokenize_wordpieces(model.pieces, text.spans)
+    whole = look_up(lexicon_of(model.lookup, marks), text.spans, marks, model.unknown_id).slots
+    return text, torch.where(pieces == UNKNOWN, whole, pieces)
 
 
 def _bpe(model: BPE, text: Text) -> Slotted:
@@ -56,6 +64,7 @@ def _kmers(model: Kmers, text: Text) -> Slotted:
 KERNELS: dict[type, Callable[[Any, Text], Slotted]] = {
     Words: _words,
     WordPiece: _wordpiece,
+    Identifiers: _identifiers,
     BPE: _bpe,
     Characters: _characters,
     Kmers: _kmers,
