@@ -10,6 +10,8 @@ from torch.utils import _pytree as pytree
 from tokenpipe.export.inputs import Arguments, Inputs
 from tokenpipe.export.tracing import plain
 
+_NAN_ADVICE = " It gives NaN, as attention does to a row without tokens unless its mask comes from tp.masks."
+
 
 class Trial(NamedTuple):
     arguments: Arguments
@@ -42,7 +44,7 @@ def trials_of(module: nn.Module, inputs: Inputs) -> list[Trial]:
 
 
 def compare(run: Callable[..., Any], trials: list[Trial]) -> None:
-    for arguments, expected in trials:
+    for arguments, expected in sorted(trials, key=lambda trial: len(trial.arguments[0])):  # the plainest first
         problem = _difference(run, arguments, expected)
         if problem:
             raise ValueError(f"The export was not saved: on {arguments[0]!r:.200} it {problem}")
@@ -69,7 +71,7 @@ def _difference(run: Callable[..., Any], arguments: Arguments, expected: dict[st
         return f"gives {list(found)}, and the module {list(expected)}."
     for name, value in expected.items():
         if not _agree(found[name], value):
-            return f"differs from the module in {name}."
+            return f"differs from the module in {name}." + _NAN_ADVICE * _has_nan(found[name])
     return None
 
 
@@ -83,7 +85,11 @@ def _agree(found: Any, expected: Any) -> bool:
         return torch.equal(found, expected)
     tolerance = max(1e-3, 8 * torch.finfo(expected.dtype).eps)
     scale = float(expected.nan_to_num(0, 0, 0).abs().max())
-    return torch.allclose(found, expected, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
+    return bool((torch.isclose(found, expected, rtol=tolerance, atol=tolerance * scale) | expected.isnan()).all())
+
+
+def _has_nan(found: Any) -> bool:
+    return isinstance(found, Tensor) and bool(found.isnan().any())
 
 
 def _is_ours(error: BaseException) -> bool:

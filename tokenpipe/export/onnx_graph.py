@@ -12,16 +12,17 @@ from torch import nn
 from tokenpipe.export.checking import Trial
 from tokenpipe.export.inputs import Inputs
 from tokenpipe.export.onnx_operators import OPSET, TRANSLATIONS
-from tokenpipe.export.tracing import trace
+from tokenpipe.export.tracing import open_sizes, trace
 from tokenpipe.ops.tracing import Assertions
 
 
 def write(module: nn.Module, inputs: Inputs, example: Trial, path: Path) -> Callable[..., Any]:
     assertions: Assertions = []
     program = trace(module, inputs, example.arguments, assertions)
-    translated = torch.onnx.export(
-        program, dynamo=True, opset_version=OPSET, custom_translation_table=TRANSLATIONS, verbose=False
-    )
+    with open_sizes():
+        translated = torch.onnx.export(
+            program, dynamo=True, opset_version=OPSET, custom_translation_table=TRANSLATIONS, verbose=False
+        )
     assert translated is not None
     model, names = translated.model, list(example.outputs or {})
     _enforce(model.graph, [problem for _, problem in assertions])

@@ -14,7 +14,7 @@ from torch import nn
 from tokenpipe.collate.base import Collator
 from tokenpipe.export.checking import Trial, compare, trials_of
 from tokenpipe.export.inputs import Inputs, inputs_of
-from tokenpipe.export.tracing import trace
+from tokenpipe.export.tracing import save, trace
 from tokenpipe.extras import require
 from tokenpipe.files import StrPath, replacing
 from tokenpipe.tokenizers.cells import Cells
@@ -66,7 +66,7 @@ def _write_torchscript(module: nn.Module, inputs: Inputs, example: Trial, path: 
 
 def _write_program(module: nn.Module, inputs: Inputs, example: Trial, path: Path) -> Callable[..., Any]:
     with path.open("w+b") as file:  # given a path, PyTorch insists on its ending
-        torch.export.save(trace(module, inputs, example.arguments), file)
+        save(trace(module, inputs, example.arguments), file)
         file.seek(0)
         loaded = torch.export.load(file).module()
     return lambda *arguments: loaded(*inputs.tensors(*arguments))

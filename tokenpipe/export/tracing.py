@@ -1,9 +1,11 @@
 """Record a module's stock operations as a graph of tensors, whose sizes are all left open."""
 
 import operator
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from inspect import Parameter, Signature
-from typing import Any
+from typing import IO, Any
 
 import torch
 from torch import Tensor, nn
@@ -45,28 +47,58 @@ def plain(outputs: Any) -> Any:
 
 def trace(module: nn.Module, inputs: Inputs, example: Arguments, assertions: Assertions | None = None) -> Any:
     """The exported program. Given a list for its assertions, it makes none, and returns their conditions last."""
-    from torch.fx.experimental import _config  # slow to import
-
     tensors = inputs.tensors(*example)
     shapes = tuple({0: torch.export.Dim.DYNAMIC} for _ in tensors)
     with engine("torch"):
         module(*example)  # builds the tables that only the definitions need
-        with _config.patch(backed_size_oblivious=True):  # or sizes of 0 and 1 are assumed never to come
+        with open_sizes():
             traced = _OnTensors(module, inputs, assertions)
-            program = torch.export.export(traced, tensors, dynamic_shapes=shapes, strict=False)
+            return torch.export.export(traced, tensors, dynamic_shapes=shapes, strict=False)
+
+
+@contextmanager
+def open_sizes() -> Iterator[None]:
+    """As torch.onnx does: keep batches of 0 and 1 rows possible, and let recurrent layers take any length."""
+    from torch.export import _patches  # slow to import
+    from torch.fx.experimental import _config
+
+    with (
+        _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
+        _patches.register_lstm_while_loop_decomposition(),
+        _patches.register_gru_while_loop_decomposition(),
+    ):
+        yield
+
+
+def save(program: Any, file: IO[bytes]) -> None:
     for part in program.graph_module.modules():
-        _make_savable(part)
-    return program
+        if isinstance(part, torch.fx.GraphModule):
+            _allow_narrow_batches(part.graph)
+            _split_sums(part.graph)
+            for node in part.graph.nodes:
+                node.meta.pop("stack_trace", None)  # it holds paths of this computer
+            part.recompile()
+    # Recurrent layers assume two rows or more, and work with one.
+    program._guards_code = [guard for guard in program._guards_code if not guard.endswith(" >= 2")]
+    for size, bounds in program.range_constraints.items():
+        program.range_constraints[size] = type(bounds)(0, bounds.upper) if bounds.lower <= 3 else bounds
+    torch.export.save(program, file)
 
 
-def _make_savable(part: Any) -> None:
+def _allow_narrow_batches(graph: torch.fx.Graph) -> None:
+    """Take back what `traced_width` assumed."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
+        if re.search(r"expression (u\d+ >= 2|2 <= u\d+) ", node.args[1]):
+            graph.erase_node(node)
+
+
+def _split_sums(graph: torch.fx.Graph) -> None:
     """PyTorch adds up sizes with an operation that it cannot save."""
-    for node in part.graph.find_nodes(op="call_function", target=torch.sym_sum):
+    for node in graph.find_nodes(op="call_function", target=torch.sym_sum):
         total, *terms = node.args[0] if len(node.args) == 1 else node.args
-        with part.graph.inserting_before(node):
+        with graph.inserting_before(node):
             for term in terms[:-1]:
                 value = sum(getattr(each, "meta", {"val": each})["val"] for each in (total, term))
-                total = part.graph.call_function(operator.add, (total, term))
+                total = graph.call_function(operator.add, (total, term))
                 total.meta = node.meta | {"val": value}
         node.target, node.args = operator.add, (total, terms[-1])
-    part.recompile()

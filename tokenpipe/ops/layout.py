@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tokenpipe.ops.engine import has_kernel
 from tokenpipe.ops.indexing import arange_like, as_size, expand, extend, fails, first_set, offsets_of, owners, row_count
-from tokenpipe.ops.tracing import is_traced
+from tokenpipe.ops.tracing import is_traced, traced_width
 from tokenpipe.ragged import Ragged
 
 
@@ -156,23 +156,19 @@ def pad(rows: Ragged, layout: Layout, value: int, dtype: torch.dtype) -> tuple[T
     return matrix.view(row_count(rows), width), mask
 
 
-def fixed_width(layout: Layout) -> Optional[int]:
-    """The width of every batch, if the options settle it."""
-    max_length, multiple = layout.max_length, layout.pad_to_multiple_of
-    if max_length is None or layout.padding != "max_length" or layout.truncation == "none":
-        return None
-    return max_length if multiple is None else (max_length + multiple - 1) // multiple * multiple
-
-
+@torch.jit.unused
 def _traced_width(longest: Tensor, rows: Ragged, layout: Layout) -> int:
     """`padded_width` in tensors."""
     max_length, multiple = layout.max_length, layout.pad_to_multiple_of
+    most = row_limit(layout)
     width = longest.clamp(min=max_length) if max_length is not None and layout.padding == "max_length" else longest
     if multiple is not None:
-        width = (width + multiple - 1) // multiple * multiple
+        width, most = (width + multiple - 1) // multiple * multiple, (most + multiple - 1) // multiple * multiple
     too_large = width * row_count(rows) > layout.max_batch_tokens
     fails(too_large, f"The batch is over max_batch_tokens={layout.max_batch_tokens}.")
-    return as_size(width * ~too_large)  # a runtime may come to the assertion only later
+    if layout.padding == "max_length" and layout.truncation != "none":
+        return most
+    return traced_width(width * ~too_large, most)  # a runtime may come to the assertion only later
 
 
 def padded_width(rows: Ragged, count: int, longest: int, layout: Layout) -> int:

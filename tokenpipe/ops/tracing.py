@@ -25,6 +25,18 @@ def traced_size(count: Tensor) -> Any:
     return size
 
 
+def traced_width(width: Tensor, most: int) -> Any:
+    """A model's code asks about its input's width, which has no value here: so say what is known of it.
+
+    That it is at least 2 is what PyTorch assumes of any open size. The export takes that back afterwards.
+    """
+    size = width.item()
+    torch._check(size >= 2)
+    if most < 1 << 62:
+        torch._check(size <= max(most, 3))
+    return size
+
+
 def assert_not(wrong: Tensor, problem: str) -> None:
     collected = _collected.get()
     if collected is None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Optional, Union
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from tokenpipe.files import StrPath
 from tokenpipe.formats.components import Components
@@ -125,14 +126,10 @@ class Tokenizer(Described):
             return_special_tokens_mask,
             return_token_type_ids,
         )
-        device = self._device()
         if not torch.jit.is_scripting():  # noqa: SIM102
-            if request is self._request and pairs is None and type(texts) is list and device is CPU:
-                padded = self._by_recipe(texts)
-                if padded is not None:
-                    return {"input_ids": padded[0], "attention_mask": padded[1]}
-        first, second = self._read(texts, pairs, device)
-        return deliver(self._batch(first, second, request), device)
+            if is_dynamo_compiling():
+                return self._compiled(request, texts, pairs)
+        return self._from_texts(request, texts, pairs)
 
     @torch.jit.export
     def forward_bytes(
@@ -169,14 +166,10 @@ class Tokenizer(Described):
             return_special_tokens_mask,
             return_token_type_ids,
         )
-        device = self._device()
-        first = Text(admit(Ragged(values, offsets), device), None)
-        second: Optional[Text] = None
-        if pair_values is not None and pair_offsets is not None:
-            second = Text(admit(Ragged(pair_values, pair_offsets), device), None)
-        elif pair_values is not None or pair_offsets is not None:
-            raise ValueError("Pairs need both pair_values and pair_offsets.")
-        return deliver(self._batch(first, second, request), device)
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if is_dynamo_compiling():
+                return self._in_graph(request, values, offsets, pair_values, pair_offsets)
+        return self._from_tensors(request, values, offsets, pair_values, pair_offsets)
 
     def encode(self, text: Any, pair: Any = None, **options: Any) -> list[int]:
         """The ids of one text, with its special tokens and cut to `max_length`."""
@@ -233,6 +226,44 @@ class Tokenizer(Described):
         text = self._decoder(merge_repeats(ids) if collapse else ids, skip_special_tokens or collapse)
         bounds: list[int] = text.offsets.tolist()
         return [utf8.to_string(text.values[bounds[row] : bounds[row + 1]]) for row in range(len(text))]
+
+    def _from_texts(self, request: Request, texts: list[str], pairs: Optional[list[str]]) -> dict[str, Tensor]:
+        device = self._device()
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if request is self._request and pairs is None and type(texts) is list and device is CPU:
+                padded = self._by_recipe(texts)
+                if padded is not None:
+                    return {"input_ids": padded[0], "attention_mask": padded[1]}
+        first, second = self._read(texts, pairs, device)
+        return deliver(self._batch(first, second, request), device)
+
+    def _from_tensors(
+        self, request: Request, values: Tensor, offsets: Tensor, pair_values: Optional[Tensor], pair_offsets: Optional[Tensor]
+    ) -> dict[str, Tensor]:
+        device = self._device()
+        first = Text(admit(Ragged(values, offsets), device), None)
+        second: Optional[Text] = None
+        if pair_values is not None and pair_offsets is not None:
+            second = Text(admit(Ragged(pair_values, pair_offsets), device), None)
+        elif pair_values is not None or pair_offsets is not None:
+            raise ValueError("Pairs need both pair_values and pair_offsets.")
+        return deliver(self._batch(first, second, request), device)
+
+    def _compiled(self, request: Request, texts: Any, pairs: Any) -> dict[str, Tensor]:
+        from tokenpipe.tokenizers import compiled
+
+        if not (isinstance(texts, Ragged) and (pairs is None or isinstance(pairs, Ragged))):
+            return compiled.outside_graph(self._from_texts, request, texts, pairs)
+        second = (None, None) if pairs is None else (pairs.values, pairs.offsets)
+        return self._in_graph(request, texts.values, texts.offsets, *second)
+
+    def _in_graph(self, request: Request, values: Tensor, offsets: Tensor, *second: Tensor | None) -> dict[str, Tensor]:
+        from tokenpipe.tokenizers import compiled
+
+        return compiled.in_graph(self, self, request, offsets.size(0) - 1, values, offsets, *second)
+
+    def _empty_batch(self, request: Request, given: tuple[bool, ...]) -> dict[str, Tensor]:
+        return self._from_texts(request, [], [] if given[-1] else None)
 
     def _by_recipe(self, texts: list[str]) -> tuple[Tensor, Tensor] | None:
         """The commonest call, as one step of the kernels: for a short text, the way here costs more than they do."""

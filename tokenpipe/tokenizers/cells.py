@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Optional
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
 from tokenpipe.ops import expression, layout, ranking
 from tokenpipe.ops.indexing import arange_like, extend, fails, owners
@@ -61,6 +62,9 @@ class Cells(nn.Module):
 
         Eager, the matrix may be of any kind or the rows of a dataset, and `annotations` a table of labels.
         """
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if is_dynamo_compiling():
+                return self._compiled(cells, None, None, annotations)
         return self._pad(self._unpadded(cells, annotations))
 
     @torch.jit.export
@@ -68,6 +72,9 @@ class Cells(nn.Module):
         self, indptr: Tensor, indices: Tensor, data: Tensor, annotations: Optional[Tensor] = None
     ) -> dict[str, Tensor]:
         """`forward` for the three tensors of a CSR matrix."""
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if is_dynamo_compiling():
+                return self._compiled(indptr, indices, data, annotations)
         return self._pad(self._unpadded_csr(indptr, indices, data, annotations))
 
     def report(self) -> MatchReport:
@@ -126,6 +133,24 @@ class Cells(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._bind()
+
+    def _compiled(self, first: Any, indices: Any, data: Any, annotations: Any) -> dict[str, Tensor]:
+        from tokenpipe.tokenizers import compiled
+
+        inputs = first, indices, data, annotations
+        if not all(part is None or (isinstance(part, Tensor) and part.layout == torch.strided) for part in inputs):
+            return compiled.outside_graph(self._from_tensors, self._request, *inputs)
+        rows = first.size(0) if indices is None else first.size(0) - 1
+        return compiled.in_graph(self, self.tokenizer, self._request, rows, *inputs)
+
+    def _from_tensors(self, _: Request, first: Any, indices: Any, data: Any, annotations: Any) -> dict[str, Tensor]:
+        """`first` is the matrix, or with the next two its `indptr`."""
+        return self.forward(first, annotations) if indices is None else self.forward_csr(first, indices, data, annotations)
+
+    def _empty_batch(self, _: Request, given: tuple[bool, ...]) -> dict[str, Tensor]:
+        self._bind()
+        annotations = torch.zeros(0, self._annotation_count, dtype=torch.int64) if given[-1] else None
+        return self.forward(torch.zeros(0, self._width), annotations)
 
     def _unpadded(self, cells: Tensor, annotations: Optional[Tensor] = None) -> CellRows:
         """The first half of `forward`. A collator may change the rows before it hands them to `_pad`."""
