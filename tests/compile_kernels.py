@@ -32,6 +32,7 @@ jit.DEVICE_TYPE, jit.launch = "meta", compile_launch
 flagged = tp.BPETokenizer(BYTE_TOKENS, MERGES, digits="runs", add_prefix_space=True)
 flagged.add_tokens(["<x>"], lstrip=True, single_word=True)
 strict = tp.WordTokenizer(["<pad>", "a"], truncation="error")
+characters = tp.CharTokenizer.fit(["a"])
 text = tp.Ragged(torch.empty(5000, dtype=torch.uint8), torch.empty(8, dtype=torch.int64)).to("meta")
 fixed = {"max_length": 16, "padding": "max_length"}
 left = {"truncation": "left", "padding_side": "left", "dtype": torch.int32}
@@ -42,7 +43,7 @@ for tok in [*(case.tok for case in CASES), flagged, strict]:
 with tp.engine("triton"):
     flagged(text, text, **fixed, **left, return_token_type_ids=True, return_special_tokens_mask=True)
     tp.EdgePairs(flagged, **fixed, **left)(text)
-    tp.CharTokenizer.fit(["a"]).to("meta")(text, **fixed, spaces=2)
+    characters.to("meta")(text, **fixed, spaces=2)
 
 # A kernel takes BLOCK or LANES and returns nothing.
 modules = [module for name, module in sys.modules.items() if name.startswith("tokenpipe.ops.cuda.")]

@@ -74,6 +74,8 @@ def drawn_rows(case, count):
 @needs_triton
 def test_triton_ids_equal_the_oracle(case):
     rows = [*case.sample, *drawn_rows(case, 100), *(unit * (20 if INTERPRETED else 700) for unit in REPEATED), ""]
+    if INTERPRETED and isinstance(case.tok, tp.BPETokenizer):  # each merge takes it a tenth of a second
+        rows = [row[:80] for row in rows]
     expected = list(map(case.row, rows))
     batch = on_triton(case.tok, rows)
     assert batch["input_ids"].tolist() == oracles.pad(expected, case.tok.pad_id)
@@ -97,10 +99,8 @@ def test_triton_lays_out_pairs_of_bytes_as_the_definition_does(case, truncation,
 @needs_triton
 def test_triton_takes_empty_input(case):
     assert on_triton(case.tok, [])["input_ids"].shape == (0, 0)
-    assert on_triton(case.tok, tp.Ragged.from_texts([]), max_length=5, padding="max_length")["input_ids"].shape == (
-        0,
-        5,
-    )
+    fixed = on_triton(case.tok, tp.Ragged.from_texts([]), max_length=5, padding="max_length")
+    assert fixed["input_ids"].shape == (0, 5)
     assert on_triton(case.tok, ["", ""])["input_ids"].tolist() == [case.row("")] * 2
 
 

@@ -62,8 +62,8 @@ def test_the_engine_refuses_a_device_that_it_cannot_run_on():
     [
         {"pattern": "gpt2"},
         {"pattern": "cl100k"},
-        {"pattern": "qwen2"},
-        {"digits": "each"},
+        {"pattern": "cl100k_single_digits"},
+        {"digits": "individual"},
         {"digits": "runs", "add_prefix_space": True},
     ],
     ids=str,

@@ -75,7 +75,9 @@ class MaskedLM(Collator):
 
     def _keys(self, rows: Ragged) -> Optional[Tensor]:
         """Drawn on the CPU, so that a seed gives the same masks on any device."""
-        return torch.randint(1 << 62, [len(rows)], device="cpu").to(rows.offsets.device) if self.training else None
+        if not self.training:
+            return None
+        return torch.randint(1 << 62, [len(rows)], device="cpu").to(rows.offsets.device, non_blocking=True)
 
     def _hide(self, rows: Ragged) -> tuple[Ragged, Ragged]:
         kinds, ordinary = self.tokenizer._decoder.kinds_beside(rows.offsets)

@@ -7,6 +7,9 @@ from typing import Any, TypeVar, cast
 
 import torch
 
+from tokenpipe.ops.transfer import upload
+from tokenpipe.ragged import Ragged
+
 T = TypeVar("T")
 
 
@@ -112,6 +115,8 @@ class _SideStream(_Mover):
 
 
 def _copy_async(item: Any, device: torch.device) -> Any:
+    if isinstance(item, Ragged):
+        return upload(item, device)
     if isinstance(item, torch.Tensor):
         if item.is_cpu and item.layout == torch.strided and not item.is_pinned():
             item = item.contiguous().pin_memory()  # an expanded view cannot be pinned
