@@ -6,7 +6,7 @@ BIN := .venv/bin
 OLDEST := .venv-oldest
 export TOKENPIPE_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
 
-.PHONY: demo test lint bench test-oldest
+.PHONY: demo test lint bench gpu-check test-oldest
 
 demo: .venv/.base
 	$(BIN)/tokenpipe demo $(FILE)
@@ -21,6 +21,10 @@ lint: .venv/.dev
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# With the machine's own Python, since the torch in .venv may be built for the CPU.
+gpu-check:
+	$(PYTHON) tools/gpu_check.py $(ARGS)
 
 # The oldest versions that we support, with the real torchtext, which only conda-forge builds for them.
 test-oldest: $(OLDEST)/.test

@@ -5,8 +5,6 @@ import random
 from functools import partial
 from time import perf_counter
 
-from huggingface_hub import hf_hub_download
-
 import tokenpipe as tp
 from benchmarks import corpora, peers
 from benchmarks.harness import Table, cores, race
@@ -47,7 +45,7 @@ def report_hard_input(tok: tp.Tokenizer) -> None:
 
 
 def main() -> None:
-    path = hf_hub_download("openai-community/gpt2", "tokenizer.json")
+    path = corpora.tokenizer_file(corpora.GPT2)
     makers = {
         "tokenpipe": partial(tp.from_pretrained, path),
         "gigatoken": partial(peers.with_gigatoken, path, PAD),

@@ -3,15 +3,40 @@
 import os
 from pathlib import Path
 
+from huggingface_hub import hf_hub_download
+
 import tokenpipe as tp
+from tokenpipe.cli.language_model import python_reference
 
 Corpus = tuple[list[str], list[str]]
+BERT, GPT2 = "google-bert/bert-base-uncased", "openai-community/gpt2"
 
 
 def path(name: str) -> Path:
     if not os.environ.get("TOKENPIPE_TEST_DATA"):
         raise SystemExit("Set TOKENPIPE_TEST_DATA to the folder of real files; docs/development.md lists them.")
     return Path(os.environ["TOKENPIPE_TEST_DATA"], name)
+
+
+def tokenizer_file(name: str) -> str:
+    """From the hub; or for a machine without a network, from the folder that TOKENPIPE_PRETRAINED names."""
+    folder = os.environ.get("TOKENPIPE_PRETRAINED")
+    if not folder:
+        return hf_hub_download(name, "tokenizer.json")
+    file = Path(folder, name.split("/")[1], "tokenizer.json")
+    if not file.is_file():
+        raise FileNotFoundError(
+            f"{file} is missing. Fetch it: hf download {name} {file.name} --local-dir {file.parent}"
+        )
+    return str(file)
+
+
+def prose() -> list[str]:
+    """WikiText where the real files are at hand, and else the paragraphs of Python's language reference."""
+    if not os.environ.get("TOKENPIPE_TEST_DATA"):
+        return python_reference()
+    lines = path("text/wikitext2.test.txt").read_text("utf-8").splitlines()  # `read_texts` would need xopen
+    return [line for line in lines if line.strip()]
 
 
 def _lines(name: str) -> list[str]:

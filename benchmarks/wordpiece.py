@@ -3,7 +3,6 @@
 from functools import partial
 
 import torch
-from huggingface_hub import hf_hub_download
 
 import tokenpipe as tp
 from benchmarks import corpora, peers
@@ -12,7 +11,7 @@ from benchmarks.startup import report_opening
 
 
 def main() -> None:
-    path = hf_hub_download("google-bert/bert-base-uncased", "tokenizer.json")
+    path = corpora.tokenizer_file(corpora.BERT)
     makers = {
         "tokenpipe": partial(tp.from_pretrained, path),
         "tokie": partial(peers.with_tokie, path, 0),

@@ -19,7 +19,7 @@ HOPPER = GPUTarget("cuda", 90, 32)
 compiled = set()
 
 
-def compile_launch(kernel, programs, *arguments, **options):
+def compile_only(kernel, *arguments, grid, warmup, **options):
     """The steps of `JITFunction.run` up to the launch."""
     backend = make_backend(HOPPER)
     bound = create_function_from_signature(kernel.signature, kernel.params, backend)(*arguments, **options)
@@ -28,7 +28,7 @@ def compile_launch(kernel, programs, *arguments, **options):
     compiled.add(kernel)
 
 
-jit.DEVICE_TYPE, jit.launch = "meta", compile_launch
+jit.DEVICE_TYPE, triton.JITFunction.run = "meta", compile_only
 flagged = tp.BPETokenizer(BYTE_TOKENS, MERGES, digits="runs", add_prefix_space=True)
 flagged.add_tokens(["<x>"], lstrip=True, single_word=True)
 strict = tp.WordTokenizer(["<pad>", "a"], truncation="error")
@@ -44,6 +44,7 @@ with tp.engine("triton"):
     flagged(text, text, **fixed, **left, return_token_type_ids=True, return_special_tokens_mask=True)
     tp.EdgePairs(flagged, **fixed, **left)(text)
     characters.to("meta")(text, **fixed, spaces=2)
+    tp.MaskedLM(characters, **fixed)(text)
 
 # A kernel takes BLOCK or LANES and returns nothing.
 modules = [module for name, module in sys.modules.items() if name.startswith("tokenpipe.ops.cuda.")]

@@ -27,6 +27,7 @@ def _why_not_triton():
 _REASON = _why_not_triton()
 needs_triton = pytest.mark.skipif(bool(_REASON), reason=_REASON)
 needs_gpu = pytest.mark.skipif(INTERPRETED or not torch.cuda.is_available(), reason="needs CUDA")
+needs_two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 needs_interpreter = pytest.mark.skipif(not INTERPRETED, reason="needs TRITON_INTERPRET=1: its tensors are on the CPU")
 
 # For a test with the `engine` fixture whose input is small enough for the interpreter.
@@ -37,6 +38,10 @@ on_triton_too = pytest.mark.parametrize(
 
 def moved(module, device=DEVICE):
     return copy.deepcopy(module).to(device)
+
+
+def assert_equal(batch, expected):
+    torch.testing.assert_close(batch, expected, rtol=0, atol=0, check_device=False)
 
 
 def on_triton(module, *arguments, **options):

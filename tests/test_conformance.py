@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import oracles
 import pytest
 import torch
-from engines import DEVICE, INTERPRETED, needs_triton, on_triton
+from engines import DEVICE, INTERPRETED, assert_equal, needs_triton, on_triton
 from families import CASES, texts
 from hypothesis import given
 from hypothesis import strategies as st
@@ -92,7 +92,7 @@ def test_triton_lays_out_pairs_of_bytes_as_the_definition_does(case, truncation,
     with tp.engine("torch"):
         expected = case.tok(*pair, **options)
     batch = on_triton(case.tok, *(text.to(DEVICE) for text in pair), **options)
-    torch.testing.assert_close(batch, expected, rtol=0, atol=0, check_device=False)
+    assert_equal(batch, expected)
     assert all(tensor.is_contiguous() and tensor.device.type == DEVICE for tensor in batch.values())
 
 

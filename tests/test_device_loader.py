@@ -2,6 +2,7 @@ from collections import OrderedDict, UserDict, namedtuple
 
 import pytest
 import torch
+from engines import needs_two_gpus
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 from torch.utils.data import DataLoader
 
@@ -9,7 +10,6 @@ from tokenpipe.data import DeviceLoader
 from tokenpipe.data.device_loader import _one_ahead
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-needs_two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 CUDA = pytest.param("cuda", marks=needs_cuda)
 
 Pair = namedtuple("Pair", "ids name")

@@ -3,16 +3,20 @@
 import random
 import warnings
 from contextlib import contextmanager
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 import pytest
+import tokenizers
 import torch
-from engines import DEVICE, INTERPRETED, moved, needs_interpreter, needs_triton, on_triton
-from families import BYTE_TOKENS, CASES, MERGES, WORDPIECES
+from engines import DEVICE, INTERPRETED, assert_equal, moved, needs_interpreter, needs_triton, on_triton
+from families import BYTE_TOKENS, CASES, CORPUS, MERGES, WORDPIECES
 from torch.overrides import TorchFunctionMode
+from torch.utils.data import DataLoader
 
 import tokenpipe as tp
+from benchmarks import corpora
 
 WORDS = tp.WordTokenizer.fit(["a b c"])
 FIXED = {"max_length": 8, "padding": "max_length"}
@@ -26,7 +30,7 @@ def drawn(parts, count, most):
 def assert_as_defined(tok, rows):
     with tp.engine("torch"):
         expected = tok(rows)
-    torch.testing.assert_close(on_triton(tok, rows), expected, rtol=0, atol=0, check_device=False)
+    assert_equal(on_triton(tok, rows), expected)
 
 
 @needs_triton
@@ -122,6 +126,17 @@ def test_programs_take_turns_at_the_pieces(name, monkeypatch):
     assert_as_defined(next(case.tok for case in CASES if case.name == name), drawn(["ca", "t", "x", " ", " "], 40, 30))
 
 
+@needs_triton
+@pytest.mark.parametrize("name", [corpora.BERT, corpora.GPT2])
+def test_pretrained_ids_equal_those_of_tokenizers(name):
+    path = corpora.tokenizer_file(name)
+    rows = [*CORPUS[:4], "Unbelievably,  tokenizers\n\nmisread 1234567 한국어"]
+    rows += [] if INTERPRETED else corpora.prose()
+    with tp.engine("triton"):
+        ids = tp.from_pretrained(path, parse_special_tokens=True).to(DEVICE).encode_batch(rows)
+    assert ids.tolist() == [row.ids for row in tokenizers.Tokenizer.from_file(path).encode_batch(rows)]
+
+
 class _Reads(TorchFunctionMode):
     """Without a GPU, a wait is a call that gives a tensor's values to Python, or a size that depends on them."""
 
@@ -160,7 +175,7 @@ def test_a_fixed_width_needs_no_wait_and_any_other_needs_one(case):
 
 
 @needs_triton
-def test_no_option_but_offsets_waits_more_than_twice():
+def test_options_add_no_wait_at_a_fixed_width_and_one_at_most_otherwise():
     tok, rows = moved(tp.CharTokenizer.fit(["ab"], on_unknown="error")), ["ab", ""]
     text = tp.Ragged.from_texts(rows).to(DEVICE)
     options = {"max_length": 20, "truncation": "error", "spaces": 1}
@@ -171,6 +186,44 @@ def test_no_option_but_offsets_waits_more_than_twice():
         assert 1 <= waits(tok, first, first, **options) <= 2
         assert 1 <= waits(tok.encode_batch, first) <= 2
         assert 1 <= waits(tp.EdgePairs(tok), first) <= 2
+
+
+@needs_triton
+@pytest.mark.parametrize(
+    ("make", "texts", "waitless"),
+    [
+        (partial(tp.CausalLM, padding_side="left"), 1, True),
+        (partial(tp.MaskedLM, probability=0.4, span=2), 2, True),
+        (tp.Seq2Seq, 2, True),
+        (partial(tp.Classification, classes=2), 2, True),
+        (tp.CausalLM, 2, False),
+        (partial(tp.EdgePairs, pack="concat"), 1, False),
+        (partial(tp.CausalLM, pack="best_fit"), 1, False),
+        (partial(tp.CTC, spaces=1), 2, False),
+    ],
+)
+def test_collators_give_what_they_give_on_the_cpu(make, texts, waitless):
+    tok, rows = tp.CharTokenizer.fit(CORPUS), [tp.Ragged.from_texts(["the cat", "", "é?"])] * texts
+    on_device = [text.to(DEVICE) for text in rows]
+    for padding, training, most_waits in [("max_length", True, 0), ("longest", False, 2)]:
+        collator = make(tok, max_length=20, padding=padding).train(training)
+        torch.manual_seed(0)
+        expected = collator(*rows)
+        torch.manual_seed(0)
+        assert_equal(on_triton(collator, *on_device), expected)
+        assert not waitless or waits(moved(collator), *on_device) <= most_waits
+
+
+@needs_triton
+@pytest.mark.filterwarnings("ignore:.*(pin_memory|fork)")
+@pytest.mark.parametrize(("workers", "pinned"), [(0, False), (2, True)])
+def test_workers_read_and_the_device_tokenizes(workers, pinned):
+    rows, pairs = drawn(["a ", "b ", "z"], 12, 12), tp.EdgePairs(WORDS, **FIXED)
+    loader = DataLoader(rows, 5, collate_fn=tp.Ragged.from_texts, num_workers=workers, pin_memory=pinned)
+    with tp.engine("triton"):
+        batches = list(tp.DeviceLoader(loader, DEVICE, transform=moved(pairs)))
+    assert_equal(batches, list(DataLoader(rows, 5, collate_fn=pairs)))
+    assert {batch["targets"].device.type for batch in batches} == {DEVICE}
 
 
 @needs_triton
@@ -203,3 +256,13 @@ def test_a_call_that_does_not_wait_asserts(offsets):
     text = tp.Ragged(torch.tensor(list(b"a b"), dtype=torch.uint8), torch.tensor(offsets))
     with pytest.raises(RuntimeError, match="bad offsets or invalid UTF-8"):
         on_triton(WORDS, text, **FIXED)
+
+
+@needs_triton
+@needs_interpreter  # on a GPU, the benchmark itself is run
+def test_the_gpu_benchmark_runs_at_a_tiny_scale(capsys):
+    from benchmarks import gpu
+
+    gpu.main(gpu.TINY)
+    labels = [line.split(" | ")[0][2:] for line in capsys.readouterr().out.splitlines() if line.startswith("| ")]
+    assert {"bases", "words", "WordPiece", "BPE", "BPE, 0.1 kB", "DeviceLoader, triton"} <= set(labels)

@@ -60,7 +60,8 @@ def launch(kernel: Kernel, programs: int, *arguments: Any, **options: int) -> No
     # Triton goes by the current device, and not by the tensors'.
     with torch.cuda.device_of(next(argument for argument in arguments if isinstance(argument, Tensor))):
         if programs > 0:
-            kernel[(programs,)](*arguments, **options)
+            # There are no floats to fuse, but Triton 3.9 warns unless it is told.
+            kernel[(programs,)](*arguments, **options, enable_fp_fusion=False)
 
 
 @inline
