@@ -94,7 +94,7 @@ def test_batches_born_on_the_side_stream_outlive_a_slow_model(device, padding):
 
 def test_bad_offsets_end_in_an_assertion_and_not_in_a_stray_read(python):
     program = """
-        import pytest, torch, tokenpipe as tp
+        import os, pytest, torch, tokenpipe as tp
 
         tok, text = tp.WordTokenizer(["<pad>", "a"]).cuda(), tp.Ragged.from_texts(["a", "a a"]).to("cuda")
         with tp.engine("triton"):
@@ -103,5 +103,6 @@ def test_bad_offsets_end_in_an_assertion_and_not_in_a_stray_read(python):
             with pytest.raises(RuntimeError, match="device-side assert"):
                 tok(text, max_length=4, padding="max_length")
                 torch.cuda.synchronize()
+        os._exit(0)  # CUDA is no longer fit to clean up
     """
     python(program)

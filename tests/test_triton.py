@@ -1,6 +1,9 @@
 """What the conformance suite does not reach in the Triton kernels. It all runs with a GPU, and without."""
 
+import os
 import random
+import subprocess
+import sys
 import warnings
 from contextlib import contextmanager
 from functools import partial
@@ -266,3 +269,10 @@ def test_the_gpu_benchmark_runs_at_a_tiny_scale(capsys):
     gpu.main(gpu.TINY)
     labels = [line.split(" | ")[0][2:] for line in capsys.readouterr().out.splitlines() if line.startswith("| ")]
     assert {"bases", "words", "WordPiece", "BPE", "BPE, 0.1 kB", "DeviceLoader, triton"} <= set(labels)
+
+
+def test_the_gpu_check_does_not_pass_without_a_gpu(tmp_path):
+    command = [sys.executable, Path(__file__).parent.parent / "tools/gpu_check.py", tmp_path]
+    done = subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "nothing was checked" in done.stderr

@@ -40,7 +40,8 @@ def report(scale: Scale) -> None:
         makers, crossover = contestants(corpora.tokenizer_file(name), scale.device), None
         for size in scale.batch_bytes:
             rows, label = filled(prose, size), f"{size / 1000:,g} kB"
-            speeds = race(makers, [], rows, len(rows), rounds=scale.rounds)
+            repeats = min(20, scale.batch_bytes[-1] // size)
+            speeds = race(makers, [], rows * repeats, len(rows), rounds=scale.rounds)
             table.row(f"{family}, {label}", speeds)
             crossover = (crossover or label) if ratio(speeds["triton"], speeds["CPU and a copy"]) > 1 else None
         lead = ratio(speeds["triton"], speeds["tokenizers"])

@@ -18,7 +18,8 @@ class Trainer:
     def __init__(self, vocab_size: int, scale: Scale) -> None:
         width, self.device = scale.model_width, scale.device
         layer = nn.TransformerEncoderLayer(width, width // 64, 4 * width, dropout=0, batch_first=True)
-        parts = [nn.Embedding(vocab_size, width), nn.TransformerEncoder(layer, 4), nn.Linear(width, vocab_size)]
+        layers = nn.TransformerEncoder(layer, 4, enable_nested_tensor=False)
+        parts = [nn.Embedding(vocab_size, width), layers, nn.Linear(width, vocab_size)]
         self.model = nn.ModuleList(parts).to(self.device)
         self.future = nn.Transformer.generate_square_subsequent_mask(scale.training_batch[1], torch.device(self.device))
         self.optimizer = torch.optim.AdamW(self.model.parameters(), 1e-4, fused=True)
@@ -30,7 +31,7 @@ class Trainer:
             return nn.functional.cross_entropy(logits.flatten(0, 1), batch["targets"].flatten())
 
     def steps_a_second(self, batches: Iterable[Batch], steps: int) -> float:
-        """Without the first step, which starts the workers."""
+        """Without the first step, which waits for the workers."""
         for number, batch in enumerate(batches):
             self.optimizer.zero_grad()
             self.loss(batch).backward()
@@ -49,7 +50,8 @@ def report(scale: Scale) -> None:
     )
 
     def loader(collate: object, transform: nn.Module | None = None) -> tp.DeviceLoader:
-        workers = DataLoader(rows, size, collate_fn=collate, num_workers=2, pin_memory=scale.device == "cuda")
+        pinned = scale.device == "cuda"
+        workers = DataLoader(rows, size, collate_fn=collate, num_workers=2, pin_memory=pinned, persistent_workers=True)
         return tp.DeviceLoader(workers, scale.device, transform=transform)
 
     ready = list(loader(on_cpu))
