@@ -14,7 +14,7 @@ FILES = [f"tests/test_{name}.py" for name in ["conformance", "cuda", "device_loa
 TESTS = ["-m", "pytest", "-q", "--tb=short", "-k", "(triton or cuda or slow_model) and not sm_90", *FILES]
 BENCHMARK = ["-m", "benchmarks.gpu"]
 HAS_CUDA = ["-c", "import sys, torch; sys.exit(not torch.cuda.is_available())"]
-# The tests' own bounds checks would slow the CPU kernels, and the benchmark reuses those from the disk cache.
+# Without Numba's bounds checks, the tests and the benchmark share one compilation of the CPU kernels.
 SETTINGS = {"PYTHONUNBUFFERED": "1", "TRITON_INTERPRET": "0", "NUMBA_BOUNDSCHECK": "0"}
 
 

@@ -50,7 +50,7 @@ def _merge(
     LANES: tl.constexpr,
 ) -> None:
     turn = tl.program_id(0) * LANES
-    while turn < tl.load(hard.count):
+    while turn < tl.load(hard.total):
         start, size = hard_spans(hard, bounds, turn, LANES)
         symbols, following, previous = slots + start, all_following + start, all_previous + start
         tree = trees + 2 * start.to(tl.int64)

@@ -6,7 +6,7 @@ within a program a barrier stands between a store and any other use of its addre
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import triton
@@ -14,7 +14,8 @@ import triton.language as tl
 from torch import Tensor
 
 Kernel = Any
-Pointer = Block = tl.tensor
+Pointer: TypeAlias = tl.tensor
+Block: TypeAlias = tl.tensor
 
 DEVICE_TYPE = "cpu" if triton.knobs.runtime.interpret else "cuda"
 BLOCK_SIZE = 1024  # items of a program that does about the same for each

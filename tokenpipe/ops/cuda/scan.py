@@ -16,7 +16,7 @@ from tokenpipe.tables import literals
 
 class Selection(NamedTuple):
     positions: Tensor  # a buffer: those of the marks, and then that of the end
-    count: Tensor  # one int32
+    total: Tensor  # one int32
 
 
 def block_starts(items: Tensor, size: Tensor, yields: Kernel) -> Tensor:

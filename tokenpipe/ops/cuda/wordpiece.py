@@ -38,7 +38,7 @@ def _cover(
 ) -> None:
     """A word's first slot holds the unknown id, and keeps it unless the whole word can be covered."""
     turn = tl.program_id(0) * LANES
-    while turn < tl.load(hard.count):
+    while turn < tl.load(hard.total):
         start, size = hard_spans(hard, bounds, turn, LANES)
         allowed = (size > 0) & ~_is_too_long(values, start, size, most_characters)
         head, done = find_longest(first, first_longest, values, start, size, allowed)

@@ -30,14 +30,14 @@ def look_up(lexicon: Lexicon, text: Spans, marks: Tensor, missing_id: int) -> Wh
 
 def hard_pieces(whole: Whole) -> tuple[Selection, Tensor]:
     """The missed pieces side by side, so that no lane idles. These are the first arguments of `hard_spans`."""
-    return select(whole.missed, whole.pieces.count)[0], whole.pieces.positions
+    return select(whole.missed, whole.pieces.total)[0], whole.pieces.positions
 
 
 @inline
 def hard_spans(hard: Selection, bounds: Pointer, first: int, LANES: tl.constexpr) -> tuple[Block, Block]:
     """The start and size of a piece for each lane. Past the last one, the size is 0."""
     index = first + tl.arange(0, LANES)
-    live = index < tl.load(hard.count)
+    live = index < tl.load(hard.total)
     piece = bounds + tl.load(hard.positions + index, live, 0)
     start = tl.load(piece, live, 0)
     return start, tl.load(piece + 1, live, 0) - start
@@ -54,7 +54,7 @@ def _look_up(
     missed: Pointer,
     LANES: tl.constexpr,
 ) -> None:
-    first, count = tl.program_id(0) * LANES, tl.load(pieces.count)
+    first, count = tl.program_id(0) * LANES, tl.load(pieces.total)
     while first < count:
         index = first + tl.arange(0, LANES)
         start = tl.load(pieces.positions + index, index < count, 0)
