@@ -33,10 +33,7 @@ def tokenizer_file(name: str) -> str:
 
 def prose() -> list[str]:
     """WikiText where the real files are at hand, and else the paragraphs of Python's language reference."""
-    if not os.environ.get("TOKENPIPE_TEST_DATA"):
-        return python_reference()
-    lines = path("text/wikitext2.test.txt").read_text("utf-8").splitlines()  # `read_texts` would need xopen
-    return [line for line in lines if line.strip()]
+    return _lines("wikitext2.test.txt") if os.environ.get("TOKENPIPE_TEST_DATA") else python_reference()
 
 
 def _lines(name: str) -> list[str]:

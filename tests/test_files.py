@@ -75,3 +75,19 @@ def test_damaged_compression_is_named(tmp_path, content):
     (tmp_path / "a.txt.gz").write_bytes(content)
     with pytest.raises(ValueError, match=r"a\.txt\.gz is damaged"):
         list(read_lines(tmp_path / "a.txt.gz"))
+
+
+def test_a_saved_tokenizer_opens_without_xopen(python):
+    program = """
+        import sys
+
+        sys.modules["xopen"] = None
+        import pytest, tokenpipe as tp
+
+        tp.DNATokenizer().save_pretrained("saved")
+        assert tp.from_pretrained("saved").vocab == tp.DNATokenizer().vocab
+        with pytest.raises(ImportError, match="xopen"):
+            open("lines.txt.gz", "w").close()
+            list(tp.read_texts("lines.txt.gz"))
+    """
+    python(program)

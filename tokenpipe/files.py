@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 StrPath = str | os.PathLike[str]
 
@@ -29,13 +29,21 @@ def replacing(path: StrPath) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def _open_text(path: StrPath) -> IO[str]:
+    try:
+        from xopen import xopen
+    except ImportError:  # a checkout that was never installed, as for tools/gpu_check.py, still reads plain files
+        if Path(path).suffix not in (".json", ".txt"):
+            raise
+        return open(path, encoding="utf-8-sig")
+    # threads=0: decompress in this process rather than through a pipe from another program.
+    return xopen(path, "rt", encoding="utf-8-sig", threads=0)
+
+
 def read_lines(path: StrPath) -> Iterator[str]:
     """Stream a UTF-8 file, compressed or not, without its BOM. CRLF and CR come as `\\n`."""
-    from xopen import xopen  # on use, so that a checkout runs on a GPU machine as it comes
-
     count = 0
-    # threads=0: decompress in this process rather than through a pipe from another program.
-    with xopen(path, "rt", encoding="utf-8-sig", threads=0) as file:
+    with _open_text(path) as file:
         try:
             for line in file:
                 count += 1
