@@ -218,6 +218,15 @@ def test_collators_give_what_they_give_on_the_cpu(make, texts, waitless):
 
 
 @needs_triton
+@pytest.mark.parametrize("mask", ["genes", "expression"])
+def test_ranked_cells_are_laid_out_and_masked_as_on_the_cpu(mask):
+    genes = [f"G{number}" for number in range(12)]
+    cells = tp.GeneTokenizer(["<pad>", "<mask>", "<cls>", *genes]).for_genes(genes, expression="rank", max_length=8)
+    collator, counts = tp.MaskedLM(cells, 0.4, mask=mask).eval(), (torch.arange(36.0) % 7).view(3, 12).tril(5)
+    assert_equal(on_triton(collator, counts.to(DEVICE)), collator(counts))
+
+
+@needs_triton
 @pytest.mark.filterwarnings("ignore:.*(pin_memory|fork)")
 @pytest.mark.parametrize(("workers", "pinned"), [(0, False), (2, True)])
 def test_workers_read_and_the_device_tokenizes(workers, pinned):

@@ -46,7 +46,7 @@ def report(scale: Scale) -> None:
             crossover = (crossover or label) if ratio(speeds["triton"], speeds["CPU and a copy"]) > 1 else None
         lead = ratio(speeds["triton"], speeds["tokenizers"])
         verdicts.append(
-            f"{family}: triton beats the CPU {f'from {crossover} on' if crossover else f'not even at {label}'}. "
+            f"{family}: triton overtakes the CPU at {crossover or 'none of these sizes'}. "
             f"At {label} it is {lead:.1f} times as fast as tokenizers {tokenizers.__version__} (target: 10)."
         )
     print("", *verdicts, sep="\n", flush=True)
