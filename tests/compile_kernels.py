@@ -19,7 +19,7 @@ HOPPER = GPUTarget("cuda", 90, 32)
 compiled = set()
 
 
-def compile_launch(kernel, programs, *arguments, **options):
+def compile_only(kernel, *arguments, grid, warmup, **options):
     """The steps of `JITFunction.run` up to the launch."""
     backend = make_backend(HOPPER)
     bound = create_function_from_signature(kernel.signature, kernel.params, backend)(*arguments, **options)
@@ -28,10 +28,11 @@ def compile_launch(kernel, programs, *arguments, **options):
     compiled.add(kernel)
 
 
-jit.DEVICE_TYPE, jit.launch = "meta", compile_launch
+jit.DEVICE_TYPE, triton.JITFunction.run = "meta", compile_only
 flagged = tp.BPETokenizer(BYTE_TOKENS, MERGES, digits="runs", add_prefix_space=True)
 flagged.add_tokens(["<x>"], lstrip=True, single_word=True)
 strict = tp.WordTokenizer(["<pad>", "a"], truncation="error")
+characters = tp.CharTokenizer.fit(["a"])
 text = tp.Ragged(torch.empty(5000, dtype=torch.uint8), torch.empty(8, dtype=torch.int64)).to("meta")
 fixed = {"max_length": 16, "padding": "max_length"}
 left = {"truncation": "left", "padding_side": "left", "dtype": torch.int32}
@@ -42,7 +43,8 @@ for tok in [*(case.tok for case in CASES), flagged, strict]:
 with tp.engine("triton"):
     flagged(text, text, **fixed, **left, return_token_type_ids=True, return_special_tokens_mask=True)
     tp.EdgePairs(flagged, **fixed, **left)(text)
-    tp.CharTokenizer.fit(["a"]).to("meta")(text, **fixed, spaces=2)
+    characters.to("meta")(text, **fixed, spaces=2)
+    tp.MaskedLM(characters, **fixed)(text)
 
 # A kernel takes BLOCK or LANES and returns nothing.
 modules = [module for name, module in sys.modules.items() if name.startswith("tokenpipe.ops.cuda.")]

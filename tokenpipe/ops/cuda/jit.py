@@ -6,7 +6,7 @@ within a program a barrier stands between a store and any other use of its addre
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import triton
@@ -14,7 +14,8 @@ import triton.language as tl
 from torch import Tensor
 
 Kernel = Any
-Pointer = Block = tl.tensor
+Pointer: TypeAlias = tl.tensor
+Block: TypeAlias = tl.tensor
 
 DEVICE_TYPE = "cpu" if triton.knobs.runtime.interpret else "cuda"
 BLOCK_SIZE = 1024  # items of a program that does about the same for each
@@ -60,7 +61,8 @@ def launch(kernel: Kernel, programs: int, *arguments: Any, **options: int) -> No
     # Triton goes by the current device, and not by the tensors'.
     with torch.cuda.device_of(next(argument for argument in arguments if isinstance(argument, Tensor))):
         if programs > 0:
-            kernel[(programs,)](*arguments, **options)
+            # There are no floats to fuse, but Triton 3.9 warns unless it is told.
+            kernel[(programs,)](*arguments, **options, enable_fp_fusion=False)
 
 
 @inline
