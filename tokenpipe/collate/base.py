@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable
-from typing import ClassVar, Optional, TypeVar
+from typing import Any, ClassVar, Optional, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -54,6 +54,13 @@ class Collator(nn.Module):
         self.truncation = truncation
         self.dtype = dtype
         self._request()  # a wrong option fails here, not in a worker
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            from tokenpipe.tokenizers.compiled import outside_graph
+
+            return outside_graph(super().__call__, *arguments, **options)
+        return super().__call__(*arguments, **options)
 
     def train(self: Self, mode: bool = True) -> Self:
         self.training = mode  # and not the tokenizer's, which others may share

@@ -63,7 +63,15 @@ class Texts(Inputs):
         return tuple(part for text in map(Ragged.from_texts, arguments) for part in (text.values, text.offsets))
 
     def arguments(self, *tensors: Tensor) -> Arguments:
-        return tuple(map(Ragged, tensors[::2], tensors[1::2]))
+        return tuple(map(_TracedTexts, tensors[::2], tensors[1::2]))
+
+
+class _TracedTexts(Ragged):
+    def __len__(self) -> int:
+        raise TypeError("A model can only hand its texts to a tokenizer: in the file, they are bytes in a tensor.")
+
+    def __getitem__(self, row: int) -> int:
+        return len(self)
 
 
 def _batches_for(tokenizer: Tokenizer) -> list[list[str]]:

@@ -17,6 +17,8 @@ from tokenpipe.ops.tracing import Assertions
 
 
 def write(module: nn.Module, inputs: Inputs, example: Trial, path: Path) -> Callable[..., Any]:
+    if sum(tensor.nbytes for tensor in {*module.parameters(), *module.buffers()}) >= 1 << 31:
+        raise ValueError("one ONNX file holds at most 2 GB. Use tp.export.program.")
     assertions: Assertions = []
     program = trace(module, inputs, example.arguments, assertions)
     with open_sizes():

@@ -1,6 +1,7 @@
 """The three kinds of file. Each is written aside, loaded and compared with the module, and only then put in place."""
 
 import copy
+import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -85,12 +86,24 @@ def _for_serving(module: nn.Module) -> Iterator[nn.Module]:
         module = copy.deepcopy(module).cpu()
     modes = [(part, part.training) for part in module.modules()]
     try:
-        with torch.no_grad(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of PyTorch's own internals, and of our awkward samples
+        with torch.no_grad(), _quietly():
             yield module if isinstance(module, Collator | Cells) else module.eval()
     finally:
         for part, training in modes:
             part.training = training
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporters warn about their own internals, which a user can do nothing about."""
+    disabled = logging.root.manager.disable
+    logging.disable(max(disabled, logging.WARNING))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled)
 
 
 def _reason(error: BaseException) -> str:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.ops.engine import has_kernel
-from tokenpipe.ops.indexing import arange_like, as_size, expand, extend, fails, first_set, offsets_of, owners, row_count
+from tokenpipe.ops.indexing import arange_like, expand, extend, fails, first_set, offsets_of, owners, row_count
 from tokenpipe.ops.tracing import is_traced, traced_width
 from tokenpipe.ragged import Ragged
 

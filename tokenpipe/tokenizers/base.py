@@ -238,7 +238,12 @@ class Tokenizer(Described):
         return deliver(self._batch(first, second, request), device)
 
     def _from_tensors(
-        self, request: Request, values: Tensor, offsets: Tensor, pair_values: Optional[Tensor], pair_offsets: Optional[Tensor]
+        self,
+        request: Request,
+        values: Tensor,
+        offsets: Tensor,
+        pair_values: Optional[Tensor],
+        pair_offsets: Optional[Tensor],
     ) -> dict[str, Tensor]:
         device = self._device()
         first = Text(admit(Ragged(values, offsets), device), None)
@@ -262,8 +267,8 @@ class Tokenizer(Described):
 
         return compiled.in_graph(self, self, request, offsets.size(0) - 1, values, offsets, *second)
 
-    def _empty_batch(self, request: Request, given: tuple[bool, ...]) -> dict[str, Tensor]:
-        return self._from_texts(request, [], [] if given[-1] else None)
+    def _empty_row(self, request: Request, paired: bool) -> dict[str, Tensor]:
+        return self._from_texts(request, [""], [""] if paired else None)
 
     def _by_recipe(self, texts: list[str]) -> tuple[Tensor, Tensor] | None:
         """The commonest call, as one step of the kernels: for a short text, the way here costs more than they do."""

@@ -145,12 +145,14 @@ class Cells(nn.Module):
 
     def _from_tensors(self, _: Request, first: Any, indices: Any, data: Any, annotations: Any) -> dict[str, Tensor]:
         """`first` is the matrix, or with the next two its `indptr`."""
-        return self.forward(first, annotations) if indices is None else self.forward_csr(first, indices, data, annotations)
+        return (
+            self.forward(first, annotations) if indices is None else self.forward_csr(first, indices, data, annotations)
+        )
 
-    def _empty_batch(self, _: Request, given: tuple[bool, ...]) -> dict[str, Tensor]:
+    def _empty_row(self, _: Request, annotated: bool) -> dict[str, Tensor]:
         self._bind()
-        annotations = torch.zeros(0, self._annotation_count, dtype=torch.int64) if given[-1] else None
-        return self.forward(torch.zeros(0, self._width), annotations)
+        annotations = torch.zeros(1, self._annotation_count, dtype=torch.int64) if annotated else None
+        return self.forward(torch.zeros(1, self._width), annotations)
 
     def _unpadded(self, cells: Tensor, annotations: Optional[Tensor] = None) -> CellRows:
         """The first half of `forward`. A collator may change the rows before it hands them to `_pad`."""

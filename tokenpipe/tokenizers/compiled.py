@@ -18,34 +18,37 @@ _calls: list[tuple[weakref.ref[Any], Request]] = []  # an operation takes no mod
 
 
 @torch.compiler.disable
-def outside_graph(method: Callable[..., dict[str, Tensor]], *arguments: Any) -> dict[str, Tensor]:
+def outside_graph(method: Callable[..., dict[str, Tensor]], *arguments: Any, **options: Any) -> dict[str, Tensor]:
     """For Python's own objects, such as strings, which no graph can hold."""
-    return method(*arguments)
+    return method(*arguments, **options)
 
 
 def in_graph(module: Any, tokenizer: Any, request: Request, rows: int, *tensors: Tensor | None) -> dict[str, Tensor]:
     """`module._from_tensors(request, *tensors)`, which gives so many rows."""
-    given = tuple(tensor is not None for tensor in tensors)
-    # The compiler watches all these arguments, and compiles anew if the tokenizer is changed or moved.
-    options = (*request.layout,), (*request[1:],)  # it cannot hand over named tuples
-    call, keys, form = _describe(module, tokenizer._spec, tokenizer._marker.device, given, *options)
+    watched = tokenizer._spec, tokenizer._marker.device, module.training  # if one changes, it is compiled anew
+    options = (*request.layout,), (*request[1:],)  # the compiler cannot hand over named tuples
+    call, keys, form = _describe(module, tensors[-1] is not None, *options, *watched)
     inputs = [None if tensor is None else tensor.detach() for tensor in tensors]
     return dict(zip(keys, _batch(inputs, rows, call, form), strict=True))
 
 
 @torch.compiler.assume_constant_result
-def _describe(module: Any, spec: Any, device: torch.device, given: tuple[bool, ...], layout: Any, rest: Any) -> Any:
-    """The call's number, and the keys and forms of its batch, as a batch without rows shows them."""
+def _describe(module: Any, with_last: bool, layout: Any, rest: Any, *watched: Any) -> tuple[int, tuple[str, ...], str]:
+    """The call's number, and the keys and the form of its batches, as one empty row shows them."""
     request = Request(Layout(*layout), *rest)
+    batch = module._empty_row(request, with_last)
     is_fixed = request.layout.padding == "max_length" and request.layout.truncation != "none"
-    batch = module._empty_batch(request, given)
-    width = batch["input_ids"].size(1) if is_fixed else None
-    forms = [
-        (str(tensor.dtype).removeprefix("torch."), [tensor.size(1) if key == "annotations" else width, *tensor.shape[2:]])
-        for key, tensor in batch.items()
-    ]
+    form = {
+        "device": str(batch["input_ids"].device),
+        "least_width": batch["input_ids"].size(1),
+        "dtypes": [str(tensor.dtype).removeprefix("torch.") for tensor in batch.values()],
+        "shapes": [
+            tensor.shape[1:] if is_fixed or key == "annotations" else [None, *tensor.shape[2:]]
+            for key, tensor in batch.items()
+        ],
+    }
     _calls.append((weakref.ref(module), request))
-    return len(_calls) - 1, tuple(batch), json.dumps([str(device), forms])
+    return len(_calls) - 1, tuple(batch), json.dumps(form)
 
 
 @torch.library.custom_op("tokenpipe::batch", mutates_args=())
@@ -56,16 +59,9 @@ def _batch(tensors: list[Optional[Tensor]], rows: int, call: int, form: str) -> 
 
 @_batch.register_fake
 def _batch_without_values(tensors: list[Optional[Tensor]], rows: int, call: int, form: str) -> list[Tensor]:
-    device, forms = json.loads(form)
-    width = forms[0][1][0] or _open_width()
+    device, least_width, dtypes, shapes = json.loads(form).values()
+    width = shapes[0][0] or torch.library.get_ctx().new_dynamic_size(min=least_width if rows > 0 else 0)
     return [
-        torch.empty([rows, *(size or width for size in sizes)], dtype=getattr(torch, dtype), device=device)
-        for dtype, sizes in forms
+        torch.empty([rows, *(size or width for size in shape)], dtype=getattr(torch, dtype), device=device)
+        for dtype, shape in zip(dtypes, shapes, strict=True)
     ]
-
-
-def _open_width() -> Any:
-    """Attention asks whether its input is wider than 1. Given a usual width, the compiler asserts such answers."""
-    width = torch.library.get_ctx().new_dynamic_size()
-    width.node.shape_env.set_real_tensor_prop_unbacked_vals(width.node.expr, 16)
-    return width

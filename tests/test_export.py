@@ -1,0 +1,256 @@
+"""Files that run without tokenpipe: every family on every route, collators, cells, and real models."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from families import CASES
+from torch import nn
+
+import tokenpipe as tp
+
+pytestmark = pytest.mark.skipif(torch.__version__ < "2.11", reason="open sizes need a newer torch.export")
+
+LINES = ["the cat sat on the mat", "a dog", "the dog sat"]
+WORDS = tp.WordTokenizer.fit(LINES)
+ROUTES = {".pt": tp.export.torchscript, ".pt2": tp.export.program, ".onnx": tp.export.onnx}
+# One of each pipeline. The other cases differ from these only in their tables.
+FAMILIES = ["parsed_specials", "captions", "lowercase_characters", "dna", "kmers", "overlapping_kmers", "wordpiece"]
+FAMILIES += ["bpe_gpt2", "bpe_cl100k", "genes_and_pieces"]
+
+# Each runs the jobs that `run_elsewhere` left in its folder, without tokenpipe.
+RUNNERS = {
+    ".pt": """
+        sys.modules["numba"] = None
+        import torch
+        model = torch.jit.load(path)
+        def run(job):
+            return model(job["texts"].tolist())
+    """,
+    ".pt2": """
+        sys.modules["numba"] = sys.modules["transformers"] = None
+        import torch
+        model = torch.export.load(path).module()
+        def run(job):
+            return model(torch.from_numpy(job["values"]), torch.from_numpy(job["offsets"]))
+    """,
+    ".onnx": """
+        sys.modules["torch"] = None
+        import onnxruntime
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 4
+        session = onnxruntime.InferenceSession(path, options)
+        def run(job):
+            results = session.run(None, {name: job[name] for name in ["values", "offsets"]})
+            return dict(zip([output.name for output in session.get_outputs()], results))
+    """,
+}
+
+
+@pytest.fixture
+def run_elsewhere(python, tmp_path):
+    def run(path, batches):
+        for number, texts in enumerate(batches):
+            text = tp.Ragged.from_texts(texts)
+            np.savez(tmp_path / f"{number}.npz", texts=np.array(texts, object), **vars(text))
+        python(f"""
+        import sys, numpy as np
+        path, sys.modules["tokenpipe"] = {path.name!r}, None
+        {RUNNERS[path.suffix]}
+        for number in range({len(batches)}):
+            results = run(np.load(f"{{number}}.npz", allow_pickle=True))
+            arrays = {{key: np.array(value.tolist()).reshape(value.shape) for key, value in results.items()}}
+            np.savez(f"{{number}}.out.npz", **arrays)
+        """)
+        return [dict(np.load(tmp_path / f"{number}.out.npz")) for number in range(len(batches))]
+
+    return run
+
+
+def loaded(path):
+    """The file as a function of tensors, which gives its outputs as a list."""
+    if path.suffix == ".pt2":
+        module = torch.export.load(path).module()
+        return lambda *tensors: torch.utils._pytree.tree_leaves(module(*tensors))
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path)
+    names = [each.name for each in session.get_inputs()]
+    return lambda *tensors: [
+        torch.from_numpy(array) for array in session.run(None, dict(zip(names, map(np.asarray, tensors), strict=True)))
+    ]
+
+
+def tensors(*sides):
+    return [part for texts in sides for part in vars(tp.Ragged.from_texts(texts)).values()]
+
+
+@pytest.mark.parametrize("suffix", ROUTES)
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_runs_without_tokenpipe(name, suffix, tmp_path, run_elsewhere):
+    (case,) = [case for case in CASES if case.name == name]
+    path = tmp_path / f"tok{suffix}"
+    ROUTES[suffix](case.tok, path)
+    random = np.random.default_rng(0)
+    large = ["".join(random.choice(np.array(case.fragments, object), 200)) for _ in range(20)]
+    large *= 1_100_000 // len("".join(large).encode()) + 1
+    batches = [[""], case.sample[:1], [], case.sample, large]
+    for texts, found in zip(batches, run_elsewhere(path, batches), strict=True):
+        expected = case.tok(texts)
+        assert found.keys() == expected.keys()
+        assert all(np.array_equal(found[key], expected[key]) for key in expected)
+
+
+class Classifier(nn.Module):
+    def __init__(self, tokenizer):
+        super().__init__()
+        self.tokenizer = tokenizer
+        self.embedding, self.positions = nn.Embedding(tokenizer.vocab_size, 8), nn.Parameter(torch.randn(32, 8))
+        self.layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+
+    def forward(self, texts: list[str]) -> torch.Tensor:
+        batch = self.tokenizer(texts, max_length=32)
+        states = self.embedding(batch["input_ids"]) + self.positions[: batch["input_ids"].size(1)]
+        return self.layer(states, src_key_padding_mask=tp.masks.key_padding(batch)).sum(1)
+
+
+class Recurrent(nn.Module):
+    def __init__(self, tokenizer):
+        super().__init__()
+        self.pairs = tp.EdgePairs(tokenizer)
+        self.embedding, self.recurrent = nn.Embedding(tokenizer.vocab_size, 8), nn.LSTM(8, 8, batch_first=True)
+
+    def forward(self, texts: list[str]) -> torch.Tensor:
+        return self.recurrent(self.embedding(self.pairs(texts)["input_ids"]))[0]
+
+
+@pytest.mark.parametrize("suffix", ROUTES)
+@pytest.mark.parametrize("kind", [Classifier, Recurrent])
+def test_one_model_class_serves_every_route(kind, suffix, tmp_path):
+    model, path = kind(WORDS), tmp_path / f"model{suffix}"
+    ROUTES[suffix](model, path, examples=LINES)
+    assert all(part.training for part in model.modules())
+    for texts in [["dog"], ["the cat " * 40, "", "a"] * 3]:
+        found = torch.jit.load(path)(texts) if suffix == ".pt" else loaded(path)(*tensors(texts))[0]
+        torch.testing.assert_close(found, model.eval()(texts), atol=1e-4, rtol=1e-4)
+
+
+CHARACTERS = tp.CharTokenizer.fit(LINES)
+MODULES = {
+    "left": lambda: tp.CausalLM(CHARACTERS, padding_side="left", pad_to_multiple_of=8, dtype=torch.int32),
+    "packed": lambda: tp.EdgePairs(CHARACTERS, pack="concat", max_length=7),
+    "masked": lambda: tp.MaskedLM(CHARACTERS, span=2).eval(),
+    "classes": lambda: tp.Classification(CHARACTERS, 2, max_length=9, padding="max_length"),
+    "pairs_seq2seq": lambda: tp.Seq2Seq(CHARACTERS, tp.CharTokenizer.fit(["dog"]), max_length=9),
+    "pairs_ctc": lambda: tp.CTC(CHARACTERS, spaces=9),
+    "pairs_offsets": lambda: tp.CharTokenizer.fit(LINES, max_length=12, return_offsets=True),
+}
+
+
+@pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
+@pytest.mark.parametrize("name", MODULES)
+def test_collators_and_pairs(name, suffix, tmp_path):
+    module, path = MODULES[name](), tmp_path / f"module{suffix}"
+    ROUTES[suffix](module, path, examples=[("a", "b")] if name == "pairs_offsets" else None)
+    sides = [LINES * 3, LINES[::-1] * 3][: 1 + name.startswith("pairs")]
+    torch.testing.assert_close(loaded(path)(*tensors(*sides)), list(module(*sides).values()))
+
+
+@pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
+@pytest.mark.parametrize("expression", [None, "rank", "bins", "normalized"])
+def test_cells(expression, suffix, tmp_path):
+    genes = [f"G{number}" for number in range(3000)]
+    tok = tp.GeneTokenizer(["<pad>", "<cls>", "<mask>", *genes], medians=dict.fromkeys(genes[::2], 2), max_length=500)
+    cells = tok.for_genes([*genes[::-1], "G0", "other"], expression=expression, missing_median="keep").eval()
+    counts = torch.poisson(torch.full([200, 3002], 0.7), torch.Generator().manual_seed(0))
+    path, is_dense, sparse = tmp_path / f"cells{suffix}", expression == "rank", counts.to_sparse_csr()
+    ROUTES[suffix](cells, path, examples=counts[:3] if is_dense else None)
+    inputs = [counts] if is_dense else [sparse.crow_indices(), sparse.col_indices(), sparse.values()]
+    torch.testing.assert_close(loaded(path)(*inputs), list(cells(counts).values()))
+
+
+@pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
+def test_what_the_module_refuses_fails_in_the_file(suffix, tmp_path):
+    path = tmp_path / f"tok{suffix}"
+    ROUTES[suffix](tp.WordTokenizer.fit(LINES, on_unknown="error", max_length=3, truncation="error"), path)
+    run = loaded(path)
+    for inputs, message in [
+        (tensors(["a zebra"]), "not in the vocabulary"),
+        (tensors(["a a a a"]), "more than max_length=3"),
+        ([torch.tensor([0xFF], dtype=torch.uint8), torch.tensor([0, 1])], "not valid UTF-8|not in the vocabulary"),
+        ([tensors(["a a"])[0], torch.tensor([0, 3, 1, 3])], "never fall|out of|negative"),
+    ]:
+        with pytest.raises(Exception, match=message):
+            run(*inputs)
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tokenizer = WORDS
+
+    def forward(self, texts: list[str]) -> torch.Tensor:
+        return self.tokenizer([text.upper() for text in texts])["input_ids"]
+
+
+class Diverging(Counting):
+    def forward(self, texts: list[str]) -> torch.Tensor:
+        return self.tokenizer(texts)["input_ids"] + int(torch.jit.is_scripting())
+
+
+@pytest.mark.parametrize(
+    ("route", "module", "error", "message"),
+    [
+        (tp.export.torchscript, tp.MaskedLM(CHARACTERS), ValueError, r"random numbers.*eval\(\)"),
+        (tp.export.torchscript, Diverging(), ValueError, "not saved.*differs"),
+        (tp.export.program, tp.EdgePairs(WORDS, pack="best_fit", max_length=4), ValueError, 'Use pack="concat"'),
+        (tp.export.onnx, Counting(), ValueError, "hand its texts to a tokenizer"),
+        (tp.export.onnx, nn.Linear(1, 1), TypeError, "holds no tokenpipe tokenizer"),
+    ],
+)
+def test_a_refusal_gives_its_reason_and_leaves_the_old_file(route, module, error, message, tmp_path):
+    (tmp_path / "old").write_text("good")
+    with pytest.raises(error, match=message):
+        route(module, tmp_path / "old")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["good"]
+
+
+def test_a_pretrained_sentiment_model_gives_its_pipelines_predictions(tmp_path, run_elsewhere):
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    pipeline = transformers.pipeline("text-classification", name, device="cpu")
+
+    class Sentiment(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tokenizer, self.model = tp.from_pretrained(name, max_length=512), pipeline.model
+
+        def forward(self, texts):
+            return self.model(**self.tokenizer(texts))
+
+    texts = ["A wonderful, moving film!", "Dull; I wanted my money back.", "", "Café naïveté 😀 isn't bad. " * 90]
+    expected = pipeline(texts, truncation=True)
+    for suffix in [".pt2", ".onnx"]:
+        ROUTES[suffix](Sentiment(), tmp_path / f"sentiment{suffix}")
+        (found,) = run_elsewhere(tmp_path / f"sentiment{suffix}", [texts])
+        scores, classes = torch.from_numpy(found["logits"]).softmax(1).max(1)
+        assert [pipeline.model.config.id2label[index] for index in classes.tolist()] == [e["label"] for e in expected]
+        assert scores.tolist() == pytest.approx([each["score"] for each in expected], abs=1e-4)
+
+
+@pytest.mark.skipif(shutil.which("c++") is None, reason="needs a C++ compiler")
+def test_the_cpp_example_as_the_docs_build_it(tmp_path):
+    docs = Path(__file__).parent.parent / "docs"
+    (commands,) = re.findall(r"```sh\n(.*?)```", (docs / "export.md").read_text(encoding="utf-8"), re.DOTALL)
+    shutil.copy(docs / "serve.cpp", tmp_path)
+    tok = tp.WordTokenizer.fit(["the café is open"])
+    tp.export.torchscript(tok, tmp_path / "tokenizer.pt")
+    commands = commands.replace("$(python ", f"$({sys.executable} ")
+    printed = subprocess.check_output(["bash", "-ec", commands], cwd=tmp_path, text=True)
+    rows = [list(map(int, line.split())) for line in printed.splitlines()]
+    assert rows == tok(["the café", "is open now"])["input_ids"].tolist()
