@@ -16,9 +16,10 @@ print(time.perf_counter() - start)
 
 
 OPENING = """
-import sys, time, tokenpipe as tp
+import sys, time
+from tokenpipe import from_pretrained
 start = time.perf_counter()
-tp.from_pretrained(sys.argv[1])
+from_pretrained(sys.argv[1])
 print(time.perf_counter() - start)
 """
 

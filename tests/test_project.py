@@ -15,6 +15,7 @@ ROOT = Path(__file__).parent.parent
 # Each imports only from those after it.
 LAYERS = [
     "cli",
+    "corpus",
     "data",
     "export",
     "collate",

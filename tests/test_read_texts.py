@@ -127,7 +127,7 @@ def test_whatever_the_csv_module_writes_comes_back(tmp_path_factory, texts, sepa
 @pytest.mark.parametrize(
     ("name", "content", "field", "message"),
     [
-        ("a.parquet", "", None, "cannot tell the format"),
+        ("a.docx", "", None, "cannot tell the format"),
         ("a.txt", "a", "text", "Leave field out"),
         ("a.json", '{"train": []}', None, r"keys \['train'\]"),
         ("a.json", '[{"id": 1, "caption": "a"}]', None, r"row 0: say which.*\['id', 'caption'\]"),

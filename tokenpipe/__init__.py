@@ -1,33 +1,54 @@
 """Tokenizers that are PyTorch modules."""
 
-from tokenpipe import export
-from tokenpipe.collate import CTC, CausalLM, Classification, EdgePairs, MaskedLM, Seq2Seq, masks
-from tokenpipe.data import (
-    CellDataset,
-    DeviceLoader,
-    GenomeWindows,
-    TextStream,
-    TokenBudgetSampler,
-    gene_medians,
-    read_sequences,
-    read_texts,
-)
-from tokenpipe.ops.engine import engine
-from tokenpipe.ragged import Ragged
-from tokenpipe.tokenizers import (
-    BPETokenizer,
-    CaptionTokenizer,
-    CharTokenizer,
-    DNATokenizer,
-    GeneTokenizer,
-    KmerTokenizer,
-    Tokenizer,
-    WordPieceTokenizer,
-    WordTokenizer,
-    from_pretrained,
-    from_transformers,
-)
-from tokenpipe.vocab import Vocab, build_vocab_from_iterator
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tokenpipe import export
+    from tokenpipe.collate import CTC, CausalLM, Classification, EdgePairs, MaskedLM, Seq2Seq, masks
+    from tokenpipe.corpus import encode_files, fit_files
+    from tokenpipe.data import (
+        CellDataset,
+        DeviceLoader,
+        GenomeWindows,
+        TextStream,
+        TokenBudgetSampler,
+        TokenDataset,
+        gene_medians,
+        read_sequences,
+        read_texts,
+    )
+    from tokenpipe.ops.engine import engine
+    from tokenpipe.ragged import Ragged
+    from tokenpipe.tokenizers import (
+        BPETokenizer,
+        CaptionTokenizer,
+        CharTokenizer,
+        DNATokenizer,
+        GeneTokenizer,
+        KmerTokenizer,
+        Tokenizer,
+        WordPieceTokenizer,
+        WordTokenizer,
+        from_pretrained,
+        from_transformers,
+    )
+    from tokenpipe.vocab import Vocab, build_vocab_from_iterator
+else:
+    # Names are loaded on first use, so that `tokenpipe --help` does not wait for torch.
+
+    def __getattr__(name: str) -> object:
+        if name == "export":
+            return import_module("tokenpipe.export")
+        if name in __all__:
+            for home in ["tokenizers", "ragged", "vocab", "ops.engine", "collate", "data", "corpus"]:
+                if hasattr(module := import_module(f"tokenpipe.{home}"), name):
+                    return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module 'tokenpipe' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__} - {"TYPE_CHECKING", "import_module"})
+
 
 __all__ = [
     "CTC",
@@ -48,13 +69,16 @@ __all__ = [
     "Seq2Seq",
     "TextStream",
     "TokenBudgetSampler",
+    "TokenDataset",
     "Tokenizer",
     "Vocab",
     "WordPieceTokenizer",
     "WordTokenizer",
     "build_vocab_from_iterator",
+    "encode_files",
     "engine",
     "export",
+    "fit_files",
     "from_pretrained",
     "from_transformers",
     "gene_medians",

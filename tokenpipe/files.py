@@ -29,6 +29,12 @@ def replacing(path: StrPath) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def remove_leftovers(folder: Path) -> None:
+    """The temporary files of `replacing` in processes that were killed."""
+    for path in folder.glob(f".{'[0-9a-f]' * 16}.tmp*"):
+        path.unlink(missing_ok=True)
+
+
 def _open_text(path: StrPath) -> IO[str]:
     try:
         from xopen import xopen
@@ -50,11 +56,17 @@ def read_lines(path: StrPath) -> Iterator[str]:
                 yield line
         except UnicodeDecodeError as error:
             count += len(error.object[: error.start + 1].splitlines())  # decoding runs a block ahead
-            raise ValueError(f"{path}, line {count}: this is not UTF-8 text. Save the file as UTF-8.") from None
+            raise not_utf8(path, count) from None
         except Exception as error:  # every decompressor has error classes of its own
-            raise ValueError(
-                f"{path} is damaged or cut short after line {count} ({error}). Fetch or write it again."
-            ) from error
+            raise damaged(path, f"line {count}", error) from error
+
+
+def not_utf8(path: StrPath, line: int) -> ValueError:
+    return ValueError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.")
+
+
+def damaged(path: StrPath, last_good: str, error: Exception) -> ValueError:
+    return ValueError(f"{path} is damaged or cut short after {last_good} ({error}). Fetch or write it again.")
 
 
 def read_json(path: StrPath) -> Any:

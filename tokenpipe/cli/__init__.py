@@ -1,21 +1,61 @@
-"""The `tokenpipe` command. Commands only parse, call and print."""
+"""The `tokenpipe` command. Commands only parse, call and print, and import torch only once they run."""
 
+import re
+import warnings
 from typing import Any
 
 import click
 
+from tokenpipe.cli.decode import decode
 from tokenpipe.cli.demo import demo
+from tokenpipe.cli.encode import encode
+from tokenpipe.cli.export import export
+from tokenpipe.cli.fit import fit
+from tokenpipe.cli.printing import examples, visible
+from tokenpipe.cli.show import show
+from tokenpipe.cli.stats import stats
 
 
 class Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         try:
-            return super().invoke(context)
-        except (OSError, TypeError, ValueError) as error:  # bad input: one line, and no traceback
-            raise click.ClickException(str(error)) from None
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                return super().invoke(context)
+        except BrokenPipeError:  # as after `| head`, which click ends quietly
+            raise
+        except click.UsageError as error:
+            path = (error.ctx or context).command_path
+            click.echo(f"Error: {_one_line(error.format_message())} See '{path} --help'.", err=True)
+            context.exit(error.exit_code)
+        except (ImportError, OSError, TypeError, ValueError) as error:  # bad input: one line, and no traceback
+            raise click.ClickException(_one_line(error)) from None
 
 
-@click.group(cls=Commands, commands=[demo])
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"Warning: {_one_line(message)}", err=True)
+
+
+def _one_line(message: object) -> str:
+    """Messages quote the user's files, and speak of Python's arguments."""
+    text = re.sub(r"\s*\n\s*", " ", str(message).strip())
+    return visible(re.sub(r"\b(field|genes)=(?=[ .])", r"--\1", text))
+
+
+@click.group(
+    cls=Commands,
+    commands=[fit, show, decode, stats, encode, export, demo],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+    epilog=examples(
+        "fit corpus.txt --kind word --out tok",
+        'show tok "some text"',
+        "stats tok corpus.txt",
+        "encode tok corpus.txt --out tokens",
+    ),
+)
 @click.version_option(package_name="tokenpipe")
 def main() -> None:
-    """Tokenizers that are PyTorch modules."""
+    """Tokenizers that are PyTorch modules.
+
+    A TOKENIZER is a saved folder, a tokenizer.json, or the name of a model on the Hugging Face hub.
+    """

@@ -3,15 +3,13 @@
 from pathlib import Path
 
 import click
-from tqdm import tqdm
 
-from tokenpipe.cli import language_model
-from tokenpipe.data import read_texts
+from tokenpipe.cli.printing import examples
 
 PROMPTS = ["the value of the", "if the object is", "an exception is"]
 
 
-@click.command()
+@click.command(epilog=examples("demo", 'demo corpus.txt --prompt "once upon"'))
 @click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--field", help="The field that holds the text, in a table or JSON file.")
 @click.option("--steps", default=600, show_default=True, type=click.IntRange(1), help="Training steps.")
@@ -28,6 +26,11 @@ def demo(file: Path | None, field: str | None, steps: int, prompts: tuple[str, .
 
     It learns from FILE, one text a line, or else from the Python reference that ships with Python.
     """
+    from tqdm import tqdm
+
+    from tokenpipe.cli import language_model
+    from tokenpipe.data import read_texts
+
     if not out.parent.is_dir():
         raise click.BadParameter(f"The folder {out.parent} does not exist.", param_hint="--out")
     texts = [text for text in read_texts(file, field) if text.strip()] if file else language_model.python_reference()

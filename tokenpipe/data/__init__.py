@@ -1,6 +1,5 @@
 """Getting texts, genomes and cells from files, into batches, and to a device."""
 
-from tokenpipe.data import datapipes  # noqa: F401 (registers itself)
 from tokenpipe.data.cells import CellDataset
 from tokenpipe.data.device_loader import DeviceLoader
 from tokenpipe.data.genome import GenomeWindows
@@ -9,6 +8,7 @@ from tokenpipe.data.sampler import TokenBudgetSampler
 from tokenpipe.data.sequences import read_sequences
 from tokenpipe.data.stream import TextStream
 from tokenpipe.data.texts import read_texts
+from tokenpipe.data.tokens import TokenDataset
 
 __all__ = [
     "CellDataset",
@@ -16,6 +16,7 @@ __all__ = [
     "GenomeWindows",
     "TextStream",
     "TokenBudgetSampler",
+    "TokenDataset",
     "gene_medians",
     "read_sequences",
     "read_texts",

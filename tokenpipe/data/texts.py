@@ -1,4 +1,4 @@
-"""Stream texts from .txt, .json, .jsonl, .csv and .tsv files, compressed or not."""
+"""Stream texts from .txt, .json, .jsonl, .csv and .tsv files, compressed or not, and from Parquet."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tokenpipe.data.parquet import read_parquet
 from tokenpipe.data.tables import Field, choose_field, listed, read_table
 from tokenpipe.files import StrPath, parse_json, read_json, read_lines
 
@@ -17,6 +18,7 @@ def read_texts(path: StrPath, field: Field = None) -> Iterable[str]:
 
     A .txt file gives every line; .json (a list) and .jsonl give strings, or the `field` of records.
     In .csv and .tsv, `field` is a name in the header, or a column number from 0 if there is no header.
+    In .parquet (extra `parquet`), it names a column.
     """
     path = Path(path)
     if isinstance(field, bool) or not isinstance(field, str | int | None):
@@ -40,14 +42,14 @@ class _Texts:
     field: Field
 
     def __iter__(self) -> Iterator[str]:
-        return _READERS[_format(self.path)](self.path, self.field)
+        return _READERS[format_of(self.path)](self.path, self.field)
 
 
 def has_text_ending(path: Path) -> bool:
-    return _format(path) in _READERS
+    return format_of(path) in _READERS
 
 
-def _format(path: Path) -> str:
+def format_of(path: Path) -> str:
     if path.suffix.lower() in _COMPRESSIONS:
         path = path.with_suffix("")
     return path.suffix.lower()
@@ -69,8 +71,13 @@ def _read_json(path: Path, field: Field) -> Iterator[str]:
 
 
 def _read_jsonl(path: Path, field: Field) -> Iterator[str]:
-    for number, line in enumerate(read_lines(path), 1):
-        if not line.isspace():
+    return texts_of_records(read_lines(path), path, field)
+
+
+def texts_of_records(lines: Iterable[str], path: Path, field: Field, first_line: int = 1) -> Iterator[str]:
+    """From lines of JSON."""
+    for number, line in enumerate(lines, first_line):
+        if line and not line.isspace():
             record = parse_json(line.rstrip(), path, number)
             yield _text_of(record, field, f"{path}, line {number}")
 
@@ -99,4 +106,5 @@ _READERS: dict[str, Callable[[Path, Field], Iterator[str]]] = {
     ".ndjson": _read_jsonl,
     ".csv": partial(read_table, ending=".csv"),
     ".tsv": partial(read_table, ending=".tsv"),
+    ".parquet": read_parquet,
 }

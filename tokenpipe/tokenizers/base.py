@@ -23,7 +23,7 @@ from tokenpipe.tokenizers.alignment import Alignment, Spans, align, character_sp
 from tokenpipe.tokenizers.device import CPU, deliver
 from tokenpipe.tokenizers.options import check_names
 from tokenpipe.tokenizers.request import CALL_OPTIONS, Request, adds_keys, override
-from tokenpipe.tokenizers.rows import Text, holds_ids, one_row, read_ids, read_lengths, read_text, unzip
+from tokenpipe.tokenizers.rows import Text, holds_ids, one_row, read_ids, read_lengths, read_text, text_column, unzip
 from tokenpipe.tokenizers.saving import Described
 from tokenpipe.tokenizers.spec import Spec, first_id, lacks, need
 from tokenpipe.tokenizers.standard_files import as_transformers, standard_files
@@ -291,7 +291,7 @@ class Tokenizer(Described):
         if not torch.jit.is_scripting():
             plain = pairs is None and type(texts) is list and len(texts) > 0 and type(texts[0]) is str
             if not plain:
-                texts, pairs = unzip(texts, pairs)
+                texts, pairs = unzip(text_column(texts), pairs)
                 return read_text(texts, device), None if pairs is None else read_text(pairs, device)
         return Text(pack(texts, device), None), None if pairs is None else Text(pack(pairs, device), None)
 

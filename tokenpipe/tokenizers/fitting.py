@@ -1,8 +1,10 @@
 """Learning a vocabulary by counting, in one streaming pass."""
 
 import os
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from tokenpipe.formats.roles import ROLES
 from tokenpipe.ops.layout import check_count
 from tokenpipe.ops.utf8 import to_string
+from tokenpipe.tokenizers import arrow
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.options import Options
@@ -18,6 +21,7 @@ from tokenpipe.vocab import Vocab
 
 Family = TypeVar("Family", bound=Tokenizer)
 Key = TypeVar("Key")
+Count = Callable[[Iterable[Text]], Counter[str]]
 CHUNK_SIZE = 1 << 18  # characters, about
 
 
@@ -45,21 +49,41 @@ def trained(untrained: Family, tokens: Iterable[str], **learnt: Any) -> Family:
     return untrained
 
 
+class Countable(ABC):
+    """Texts that can be counted where they lie, as on a cluster."""
+
+    @abstractmethod
+    def tally(self, count: Count) -> Counter[str]:
+        """The sum of `count` over parts that together hold each text once."""
+
+
 def count_pieces(untrained: Tokenizer, texts: Iterable[Any], min_freq: int) -> dict[str, int]:
-    counts: Counter[bytes] = Counter()
-    for text in read_in_chunks(texts):
-        counts.update(untrained._encoder_for(text).pieces(text.rows))
-    pieces = {piece.decode(): count for piece, count in frequent(counts, min_freq).items()}
+    pieces = frequent(_tally(texts, partial(_pieces, untrained)), min_freq)
     return {piece: count for piece, count in pieces.items() if piece not in untrained.vocab}
 
 
 def count_characters(untrained: Tokenizer, texts: Iterable[Any], min_freq: int) -> dict[str, int]:
+    return frequent(_tally(texts, partial(_characters, untrained)), min_freq)
+
+
+def _tally(texts: Iterable[Any], count: Count) -> Counter[str]:
+    return texts.tally(count) if isinstance(texts, Countable) else count(read_in_chunks(texts))
+
+
+def _pieces(untrained: Tokenizer, texts: Iterable[Text]) -> Counter[str]:
+    counts: Counter[bytes] = Counter()
+    for text in texts:
+        counts.update(untrained._encoder_for(text).pieces(text.rows))
+    return Counter({piece.decode(): count for piece, count in counts.items()})
+
+
+def _characters(untrained: Tokenizer, texts: Iterable[Text]) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for text in read_in_chunks(texts):
+    for text in texts:
         prepared = to_string(untrained._encoder.prepare(text.rows).values)
         found = np.bincount(np.frombuffer(prepared.encode("utf-32-le"), "<u4"))
         counts.update({chr(code): int(found[code]) for code in found.nonzero()[0]})
-    return frequent(counts, min_freq)
+    return counts
 
 
 def frequent(counts: Mapping[Key, int], min_freq: int) -> dict[Key, int]:
@@ -82,7 +106,7 @@ def chunks(texts: Iterable[Any]) -> Iterator[list[Any]]:
     if isinstance(texts, str | bytes | os.PathLike):
         raise TypeError("fit takes an iterable of texts. Pass [text] for one, or tp.read_texts(path) for a file.")
     chunk, size = [], 0
-    for text in texts:
+    for text in (cell.as_py() for cell in texts) if arrow.is_column(texts) else texts:
         chunk.append(text)
         size += 1 + (len(text) if isinstance(text, (str, list)) else 0)
         if size >= CHUNK_SIZE:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tokenpipe.ops.text import admit, checked, pack
 from tokenpipe.ragged import Ragged, check_text
+from tokenpipe.tokenizers import arrow
 
 
 class Text(NamedTuple):
@@ -31,9 +32,24 @@ def as_rows(rows: Any) -> Any:
         return rows
     if isinstance(rows, str):
         return [rows]
+    if arrow.is_column(rows):
+        return arrow.rows_of(rows)
     if isinstance(rows, bytes | Mapping) or not isinstance(rows, Iterable):
         raise TypeError(f"Expected a list of rows, not {type(rows).__name__}: {rows!r:.60}")
     return list(rows)
+
+
+def text_column(rows: Any) -> Any:
+    """Of a batch of columns, as Ray and `datasets` hand over, the only one or "text". Anything else stays."""
+    if not (isinstance(rows, Mapping) or arrow.is_table(rows) or type(rows).__name__ == "DataFrame"):
+        return rows
+    names = list(rows if isinstance(rows, Mapping) else getattr(rows, "column_names", None) or rows.columns)
+    if len(names) != 1 and "text" not in names:
+        raise ValueError(f'The batch has no column "text", only {names!r:.200}. Pass one of them, as in batch[name].')
+    column = rows[names[0] if len(names) == 1 else "text"]
+    if isinstance(column, str):
+        raise TypeError(f"Expected a list of rows or a batch of columns, not one record: {rows!r:.60}")
+    return column
 
 
 def unzip(rows: Any, pairs: Any) -> tuple[Any, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
 
-from tokenpipe.tokenizers import Tokenizer
+from tokenpipe.tokenizers.base import Tokenizer
 
 
 @functional_datapipe("tokenize")

@@ -1,0 +1,41 @@
+"""tokenpipe encode"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import tokenpipe as tp
+from tokenpipe.cli import parameters
+from tokenpipe.cli.printing import examples, print_json
+
+
+@click.command(
+    epilog=examples(
+        "encode tok corpus.txt --out tokens",
+        "encode tok genome.fna.gz --out tokens",
+        "encode tok /data/*.parquet --field text --out /data/tokens --ray auto",
+    )
+)
+@parameters.tokenizer
+@parameters.reads_files
+@parameters.out_folder
+@click.option("--shard-bytes", type=click.IntRange(1), help="About how much input makes a shard; 64 MB by default.")
+@parameters.options
+@parameters.ray
+@parameters.as_json
+def encode(
+    tokenizer: str, out: Path, shard_bytes: int | None, options: dict[str, Any], as_json: bool, **given: Any
+) -> None:
+    """Write the ids of each document to token files, for tp.TokenDataset.
+
+    FILES are text, JSON, tables, Parquet, FASTA, FASTQ or .h5ad. If it is interrupted, run the same command again.
+    """
+    if shard_bytes is not None:
+        given["shard_bytes"] = shard_bytes
+    manifest = tp.encode_files(tp.from_pretrained(tokenizer, **options), out=out, progress=True, **given)._manifest
+    result = {name: manifest[name] for name in ["documents", "tokens", "dtype", "fingerprint"]}
+    if as_json:
+        print_json({"out": str(out), "shards": len(manifest["shards"]), **result})
+    else:
+        click.echo(f"{out} holds {result['documents']:,} documents, {result['tokens']:,} tokens as {result['dtype']}")

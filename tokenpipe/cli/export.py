@@ -1,0 +1,38 @@
+"""tokenpipe export"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import tokenpipe as tp
+from tokenpipe.cli import parameters
+from tokenpipe.cli.printing import examples, print_json
+
+# The function in `tp.export`, and the usual file.
+_ROUTES = {
+    "torchscript": ("torchscript", "tokenizer.pt"),
+    "pt2": ("program", "tokenizer.pt2"),
+    "onnx": ("onnx", "tokenizer.onnx"),
+}
+
+
+@click.command(epilog=examples("export tok --format torchscript", "export tok --format onnx -o max_length=128"))
+@parameters.tokenizer
+@click.option("--format", "kind", required=True, type=click.Choice(list(_ROUTES)), help="The kind of file.")
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The file to write; by default tokenizer.pt, .pt2 or .onnx.",
+)
+@parameters.options
+@parameters.as_json
+def export(tokenizer: str, kind: str, out: Path | None, options: dict[str, Any], as_json: bool) -> None:
+    """Write a tokenizer as one file that runs without tokenpipe."""
+    route, usual = _ROUTES[kind]
+    out = out or Path(usual)
+    getattr(tp.export, route)(tp.from_pretrained(tokenizer, **options), out)
+    if as_json:
+        print_json({"out": str(out), "format": kind, "bytes": out.stat().st_size})
+    else:
+        click.echo(f"Saved {out} ({out.stat().st_size:,} bytes), and checked it against the tokenizer")

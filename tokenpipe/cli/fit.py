@@ -1,0 +1,44 @@
+"""tokenpipe fit"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import tokenpipe as tp
+from tokenpipe.cli import parameters
+from tokenpipe.cli.printing import examples, print_json
+
+KINDS = ["word", "caption", "char", "wordpiece", "bpe", "gene", "dna", "kmer"]
+_SIZE_NAMES = {"word": "max_size", "gene": "max_size", "wordpiece": "vocab_size", "bpe": "vocab_size"}
+
+
+@click.command(
+    epilog=examples(
+        "fit corpus.txt --kind word --min-freq 2 -o lowercase=true --out tok",
+        "fit captions.json --kind caption --field caption --out tok",
+        "fit *.parquet --kind bpe --field text --vocab-size 8000 --out tok",
+    )
+)
+@parameters.reads_files
+@click.option("--kind", required=True, type=click.Choice(KINDS), help="The family of the tokenizer.")
+@parameters.out_folder
+@click.option("--min-freq", default=1, type=click.IntRange(0), help="Leave out what is rarer than this.")
+@click.option("--vocab-size", type=click.IntRange(1), help="The most tokens. For wordpiece and bpe, 30000 by default.")
+@parameters.options
+@parameters.ray
+@parameters.as_json
+def fit(kind: str, out: Path, vocab_size: int | None, options: dict[str, Any], as_json: bool, **given: Any) -> None:
+    """Learn a tokenizer from files, and save it."""
+    if vocab_size is not None:
+        if kind not in _SIZE_NAMES:
+            raise click.UsageError(f"--kind {kind} takes no --vocab-size. Use --min-freq.")
+        given[_SIZE_NAMES[kind]] = vocab_size
+    from tokenpipe.tokenizers.pretrained import FAMILIES
+
+    tokenizer = tp.fit_files(FAMILIES[kind], progress=True, **given | options)
+    tokenizer.save_pretrained(out)
+    if as_json:
+        print_json({"out": str(out), "kind": kind, "vocab_size": tokenizer.vocab_size})
+    else:
+        click.echo(f"Saved a {kind} tokenizer of {tokenizer.vocab_size:,} tokens in {out}")

@@ -1,0 +1,35 @@
+"""What the commands print with."""
+
+import json
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+_JOINERS = "\u200c\u200d"  # part of the spelling in Persian, Indic scripts and emoji
+
+
+def visible(text: str) -> str:
+    """With escapes in the place of all that could steer a terminal, or would not be seen."""
+    return "".join(
+        ascii(character)[1:-1]
+        if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp") and character not in _JOINERS
+        else character
+        for character in text
+    )
+
+
+def examples(*commands: str) -> str:
+    """For the end of a help page. click does not rewrap a paragraph that follows a backspace."""
+    return "\b\nExamples:\n" + "\n".join(f"  tokenpipe {command}" for command in commands)
+
+
+def print_json(result: Any) -> None:
+    click.echo(json.dumps(result))
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  " + "  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

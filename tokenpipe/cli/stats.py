@@ -1,0 +1,82 @@
+"""tokenpipe stats"""
+
+from typing import Any
+
+import click
+
+import tokenpipe as tp
+from tokenpipe.cli import parameters
+from tokenpipe.cli.printing import examples, print_json, print_table, visible
+
+BAR_WIDTH = 40
+
+
+@click.command(
+    epilog=examples(
+        "stats tok corpus.txt",
+        "stats tok reviews.csv --field text --max-length 128 --max-length 256",
+        "stats tok cells.h5ad --layer raw",
+    )
+)
+@parameters.tokenizer
+@parameters.reads_files
+@click.option("--max-length", "max_lengths", multiple=True, type=click.IntRange(1, 2**62), help="A limit to try out.")
+@click.option("--batch-size", default=32, type=click.IntRange(1, 2**31), help="For the share of padding.")
+@parameters.options
+@parameters.as_json
+def stats(
+    tokenizer: str, max_lengths: tuple[int, ...], batch_size: int, options: dict[str, Any], as_json: bool, **given: Any
+) -> None:
+    """Report unknown tokens and lengths, and what cutting and padding would cost."""
+    from tokenpipe.corpus.shares import sources_of
+    from tokenpipe.corpus.statistics import describe
+
+    loaded = tp.from_pretrained(tokenizer, **options)
+    report = describe(loaded, sources_of(family=type(loaded), **given), max_lengths, batch_size, progress=True)
+    if as_json:
+        return print_json(report)
+    click.echo(f"{report['documents']:,} documents, {report['tokens']:,} tokens")
+    _print_genes(report["genes"]) if report["genes"] else _print_unknown(report)
+    if report["documents"]:
+        _print_lengths(report)
+        _print_limits(report)
+
+
+def _print_genes(reports: dict[str, dict[str, Any]]) -> None:
+    from tokenpipe.tokenizers.columns import MatchReport
+
+    for path, report in reports.items():
+        click.echo(f"\n{visible(path)}")
+        for line in repr(MatchReport(**report)).split("\n"):
+            click.echo(f"  {visible(line)}")
+
+
+def _print_unknown(report: dict[str, Any]) -> None:
+    click.echo(f"\nUnknown: {report['unknown']:,} ({report['unknown_rate']:.2%})")
+    if report["unknowns_examined"] < report["unknown"]:
+        click.echo(f"The commonest among {report['unknowns_examined']:,} of them, from the first documents:")
+    for unknown in report["commonest_unknowns"]:
+        click.echo(f"  {unknown['count']:>9,}  {visible(unknown['token'])}")
+
+
+def _print_lengths(report: dict[str, Any]) -> None:
+    summary = ", ".join(f"{name} {round(value, 1):,}" for name, value in report["lengths"].items())
+    click.echo(f"\nLengths, with special tokens: {summary}")
+    most = max(part["documents"] for part in report["histogram"])
+    bars = [("#" * -(-BAR_WIDTH * part["documents"] // most)).ljust(BAR_WIDTH) for part in report["histogram"]]
+    print_table(
+        [
+            [f"{part['from']:,}-{part['to']:,}", f"{part['documents']:,}", bar]
+            for part, bar in zip(report["histogram"], bars, strict=True)
+        ]
+    )
+
+
+def _print_limits(report: dict[str, Any]) -> None:
+    click.echo(f"\nWhat is cut, and how much of a shuffled batch of {report['batch_size']} is padding:")
+    names = ["documents_cut", "tokens_cut", "padding_to_longest", "padding_to_max_length"]
+    rows = [
+        [str(limit["max_length"] or "none"), *(f"{limit[name]:.1%}" for name in names)]
+        for limit in report["max_lengths"]
+    ]
+    print_table([["max_length", "documents cut", "tokens cut", "padded to longest", "to max_length"], *rows])

@@ -1,0 +1,141 @@
+"""Write token files, one shard for each share of the input. A shard is whole or absent, so a job can be taken up."""
+
+import errno
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokenpipe.corpus.documents import ids_of
+from tokenpipe.corpus.shares import SHARE_BYTES, Files, Share, Tick, shares_of, sources_of, work_through
+from tokenpipe.corpus.sources import Source
+from tokenpipe.data import TokenDataset
+from tokenpipe.data.tables import Field
+from tokenpipe.files import StrPath, read_json, remove_leftovers
+from tokenpipe.formats import token_files
+from tokenpipe.formats.token_files import MANIFEST, UNFINISHED, shard_paths
+from tokenpipe.tokenizers import Tokenizer
+from tokenpipe.tokenizers.fingerprint import fingerprint
+
+Job = dict[str, Any]  # the part of the manifest that is known beforehand
+
+
+def encode_files(
+    tokenizer: Tokenizer,
+    files: Files,
+    out: StrPath,
+    *,
+    field: Field = None,
+    layer: str | None = None,
+    genes: str | None = None,
+    shard_bytes: int = SHARE_BYTES,
+    ray: str | None = None,
+    progress: bool = False,
+) -> TokenDataset:
+    """Write the ids of each document of these files to the folder `out`. The same call finishes an interrupted one.
+
+    Files are those of `read_texts` (with `field`), `read_sequences`, or `CellDataset` (with `layer` and `genes`).
+    A shard comes from about `shard_bytes` of input. With `ray`, the address of a cluster, the shards are written there.
+    """
+    if not isinstance(tokenizer, Tokenizer):
+        raise TypeError(f"encode_files takes a tokenpipe tokenizer, not {type(tokenizer).__name__}.")
+    folder, sources = Path(out).absolute(), sources_of(files, type(tokenizer), field, layer, genes)
+    job: Job = {
+        "format": token_files.FORMAT,
+        "version": token_files.VERSION,
+        "fingerprint": fingerprint(tokenizer),
+        "vocab_size": tokenizer.vocab_size,
+        "dtype": token_files.smallest_type(tokenizer.vocab_size),
+        "options": {"field": field, "layer": layer, "genes": genes, "shard_bytes": shard_bytes},
+        "sources": list(map(_identity, sources)),
+    }
+    shares = shares_of(sources, shard_bytes)
+    if (folder / MANIFEST).exists():
+        _refuse_another(folder, token_files.read_manifest(folder), job)
+    else:
+        try:
+            missing = _take_up(folder, job, shares)
+            for _ in work_through(missing, partial(_write, tokenizer, folder, job["dtype"]), ray, progress):
+                pass
+            _finish(folder, job, sources, len(shares))
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                advice = "Make room and run the same again: the finished shards are kept."
+                raise OSError(error.errno, f"{error.strerror}, while writing {folder}. {advice}") from None
+            raise
+    remove_leftovers(folder)
+    (folder / UNFINISHED).unlink(missing_ok=True)
+    return TokenDataset(folder)
+
+
+def _identity(source: Source) -> dict[str, Any]:
+    status = source.path.stat()
+    return {"path": str(source.path), "bytes": status.st_size, "modified_ns": status.st_mtime_ns}
+
+
+def _refuse_another(folder: Path, found: Any, job: Job) -> None:
+    for key, value in job.items():
+        if not isinstance(found, dict) or found.get(key) != value:
+            what = {"fingerprint": "another tokenizer", "sources": "other or older files", "options": "other options"}
+            raise ValueError(
+                f"{folder} holds token files from {what.get(key, 'another job')}. Remove it, or choose another folder."
+            )
+
+
+def _take_up(folder: Path, job: Job, shares: list[Share]) -> list[Share]:
+    """Note the job in the folder, and return the shares that are left to do."""
+    folder.mkdir(parents=True, exist_ok=True)
+    identities = {source["path"]: source for source in job["sources"]}
+    plans = [
+        [identities[str(source.path)] | {"start": span.start, "end": span.end} for source, span in share.spans]
+        for share in shares
+    ]
+    noted = job | {"sources": [source["path"] for source in job["sources"]]}
+    if token_files.holds_shards(folder):
+        earlier = read_json(folder / UNFINISHED) if (folder / UNFINISHED).exists() else {}
+        _refuse_another(folder, earlier, noted)
+        # A file may have been repaired since. The shards of the others still hold.
+        for number, plan in enumerate(earlier["plans"]):
+            if plans[number : number + 1] != [plan]:
+                for path in reversed(shard_paths(folder, number)):
+                    path.unlink(missing_ok=True)
+    remove_leftovers(folder)
+    token_files.write_json(folder / UNFINISHED, noted | {"plans": plans})
+    return [share for share in shares if not _is_whole(folder, share.number, job["dtype"])]
+
+
+def _is_whole(folder: Path, number: int, dtype: str) -> bool:
+    try:
+        token_files.open_shard(folder, number, dtype)
+    except (FileNotFoundError, ValueError):
+        return False
+    return True
+
+
+def _write(tokenizer: Tokenizer, folder: Path, dtype: str, share: Share, tick: Tick) -> None:
+    def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for source, span in share.spans:
+            for ids in ids_of(tokenizer, source, span):
+                yield ids.values.numpy(), ids.offsets.numpy()
+                tick(len(ids))
+
+    if not (folder / UNFINISHED).exists():
+        raise OSError(f"{folder} is not the folder in which the job began. All machines must share it, at that path.")
+    token_files.write_shard(folder, share.number, dtype, batches())
+
+
+def _finish(folder: Path, job: Job, sources: list[Source], count: int) -> None:
+    for source, identity in zip(sources, job["sources"], strict=True):
+        if _identity(source) != identity:
+            raise ValueError(f"{source.path} changed while it was being read. Run the same again once it is complete.")
+    shards: list[dict[str, Any]] = []
+    for number in range(count):
+        ids, offsets = token_files.open_shard(folder, number, job["dtype"])
+        ids_path, offsets_path = shard_paths(folder, number)
+        shards.append(
+            {"ids": ids_path.name, "offsets": offsets_path.name, "documents": len(offsets) - 1, "tokens": len(ids)}
+        )
+    totals = {name: sum(shard[name] for shard in shards) for name in ["documents", "tokens"]}
+    token_files.write_json(folder / MANIFEST, job | totals | {"shards": shards})

@@ -1,0 +1,150 @@
+"""How a tokenizer suits a corpus: its unknown tokens and its lengths, in one pass and in flat memory."""
+
+import copy
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from tokenpipe.corpus.documents import cells_of, ids_of
+from tokenpipe.corpus.shares import Share, Tick, shares_of, work_through
+from tokenpipe.corpus.sources import CellFile, Source
+from tokenpipe.ops import layout
+from tokenpipe.ragged import Ragged
+from tokenpipe.tokenizers import Tokenizer
+from tokenpipe.tokenizers.device import CPU
+from tokenpipe.tokenizers.request import override
+from tokenpipe.tokenizers.rows import read_text
+
+COMMONEST = 10
+# To spell unknown tokens takes the definition, which is slow and needs far more memory than the text.
+SPELLED_BYTES = 8_000_000
+SPELLED_AT_ONCE = 1 << 20
+
+
+def describe(
+    tokenizer: Tokenizer, sources: list[Source], max_lengths: Sequence[int], batch_size: int, progress: bool
+) -> dict[str, Any]:
+    """Plain data. Lengths count the special tokens, as `max_length` does."""
+    survey = _Survey(tokenizer)
+    for _ in work_through(shares_of(sources), survey.add, None, progress):
+        pass
+    report = {
+        "documents": survey.lengths.total(),
+        "tokens": survey.tokens,
+        "unknown": survey.unknown,
+        "unknown_rate": survey.unknown / max(survey.tokens, 1),
+        "commonest_unknowns": [{"token": token, "count": n} for token, n in survey.spellings.most_common(COMMONEST)],
+        "unknowns_examined": survey.spellings.total(),
+        "genes": {
+            str(source.path): asdict(cells_of(tokenizer, source).report())
+            for source in sources
+            if isinstance(source, CellFile)
+        },
+    }
+    lengths, counts = np.array(sorted(survey.lengths.items()) or [(0, 0)], np.int64).T
+    limits = max_lengths or _telling_limits(tokenizer, lengths, counts)
+    return report | {
+        "lengths": _summary(lengths, counts),
+        "histogram": _histogram(lengths, counts),
+        "batch_size": batch_size,
+        "max_lengths": [_at_limit(lengths, counts, limit, batch_size) for limit in [*limits, None]],
+    }
+
+
+class _Survey:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.tokenizer, self.strict = tokenizer, copy.deepcopy(tokenizer)
+        self.strict.on_unknown = "error"  # its encoder leaves unknown tokens negative
+        self.request = override(tokenizer._request, tokenizer.vocab_size, truncation="none")
+        self.lengths, self.spellings = Counter[int](), Counter[str]()
+        self.tokens = self.unknown = self.spelled_bytes = 0
+
+    def add(self, share: Share, tick: Tick) -> None:
+        for source, span in share.spans:
+            is_cells = isinstance(source, CellFile)
+            for ids in ids_of(self.tokenizer, source, span) if is_cells else source.map(self._ids, span):
+                self.tokens += len(ids.values)
+                if self.tokenizer.on_unknown == "drop":
+                    ids = layout.drop_negative(ids)
+                rows = self.tokenizer._assemble(ids, None, self.request)
+                lengths, counts = np.unique(rows.lengths().numpy(), return_counts=True)
+                self.lengths.update(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
+                tick(len(ids))
+
+    def _ids(self, batch: Any) -> Ragged:
+        text = read_text(batch, CPU).rows
+        ids = self.strict._encoder.encode(text)
+        unknown = np.flatnonzero(ids.values.numpy() < 0)
+        self.unknown += len(unknown)
+        if len(unknown) and self.spelled_bytes < SPELLED_BYTES:
+            rows = np.unique(ids.offsets.numpy().searchsorted(unknown, side="right") - 1)
+            self.spellings.update(self._spell(text, rows))
+        return ids
+
+    def _spell(self, text: Ragged, rows: np.ndarray) -> Iterator[str]:
+        values, offsets, room = text.values.numpy(), text.offsets.numpy(), SPELLED_AT_ONCE
+        texts: list[str] = []
+        for start, end in zip(offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True):
+            texts.append(values[start : min(end, start + room)].tobytes().decode(errors="ignore"))
+            if (room := room - (end - start)) <= 0:
+                break
+        sample = Ragged.from_texts(texts)
+        data, tokens = sample.values.numpy().tobytes(), self.strict._encoder(sample)
+        self.spelled_bytes += len(data)
+        unknown = tokens.ids < 0
+        if room < 0:  # the last token may have been cut in two
+            unknown[-1:] = False
+        starts = torch.cat([(sample.values & 0xC0) != 0x80, torch.tensor([True])]).nonzero()[:, 0]
+        firsts = starts[torch.searchsorted(starts, tokens.firsts[unknown], right=True) - 1]
+        ends = starts[torch.searchsorted(starts, tokens.lasts[unknown], right=True)]
+        return (data[first:end].decode()[:100] for first, end in zip(firsts.tolist(), ends.tolist(), strict=True))
+
+
+def _quantile(lengths: np.ndarray, counts: np.ndarray, share: float) -> int:
+    return int(lengths[counts.cumsum().searchsorted(share * counts.sum())])
+
+
+def _summary(lengths: np.ndarray, counts: np.ndarray) -> dict[str, float]:
+    shares = {"min": 0, "median": 0.5, "p90": 0.9, "p99": 0.99, "max": 1}
+    summary = {name: _quantile(lengths, counts, share) for name, share in shares.items()}
+    return {**summary, "mean": float(lengths @ counts / max(counts.sum(), 1))}
+
+
+def _histogram(lengths: np.ndarray, counts: np.ndarray) -> list[dict[str, int]]:
+    """Each bin ends at a power of two, as a `max_length` does."""
+    powers = np.array([_power_above(length) for length in lengths.tolist()])
+    return [
+        {"from": 2**power // 2 + (power > 0), "to": 2**power, "documents": int(counts[powers == power].sum())}
+        for power in range(powers[0], powers[-1] + 1)
+    ]
+
+
+def _power_above(length: int) -> int:
+    return max(length - 1, 0).bit_length()
+
+
+def _telling_limits(tokenizer: Tokenizer, lengths: np.ndarray, counts: np.ndarray) -> list[int]:
+    """The tokenizer's own, and the powers of two that keep half, most and nearly all documents whole."""
+    limits = {2 ** _power_above(_quantile(lengths, counts, share)) for share in [0.5, 0.9, 0.99]}
+    return sorted(limits | {tokenizer._request.layout.max_length or min(limits)})
+
+
+def _at_limit(lengths: np.ndarray, counts: np.ndarray, limit: int | None, batch_size: int) -> dict[str, Any]:
+    """Shares. Padding to the longest is the expected share in batches that are drawn at random."""
+    kept, chances = np.minimum(lengths, limit or lengths[-1]), counts / max(counts.sum(), 1)
+    longest = kept @ np.diff(chances.cumsum() ** batch_size, prepend=0)
+
+    def lost(part: float, whole: float) -> float:
+        return max(float(1 - part / whole), 0.0) if whole and counts.any() else 0.0
+
+    return {
+        "max_length": limit,
+        "documents_cut": float(chances[kept < lengths].sum()),
+        "tokens_cut": lost(kept @ chances, lengths @ chances),
+        "padding_to_longest": lost(kept @ chances, longest),
+        "padding_to_max_length": lost(kept @ chances, limit or lengths[-1]),
+    }

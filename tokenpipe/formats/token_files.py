@@ -1,0 +1,118 @@
+"""A folder of token files: two .npy arrays a shard, and a manifest, which is written last."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+
+from tokenpipe.files import read_json, replacing
+
+FORMAT = "tokenpipe-tokens"
+VERSION = 1
+MANIFEST = "manifest.json"
+UNFINISHED = "unfinished.json"  # the job, until there is a manifest
+ID_TYPES = {"uint8": np.dtype("u1"), "uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
+OFFSET_TYPE = np.dtype("<i8")
+
+
+def smallest_type(vocab_size: int) -> str:
+    return np.min_scalar_type(max(vocab_size - 1, 0)).name
+
+
+def shard_paths(folder: Path, number: int) -> tuple[Path, Path]:
+    """Of its ids and its offsets."""
+    return folder / f"{number:05}.ids.npy", folder / f"{number:05}.offsets.npy"
+
+
+def holds_shards(folder: Path) -> bool:
+    return any(folder.glob("[0-9]*.offsets.npy"))
+
+
+def write_shard(folder: Path, number: int, dtype: str, batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
+    """From the ids and offsets of each batch. The offsets get their name last, so they mark a whole shard."""
+    ids_path, offsets_path = shard_paths(folder, number)
+    with (
+        replacing(offsets_path) as new_offsets,
+        replacing(ids_path) as new_ids,
+        new_offsets.open("wb") as offsets_file,
+        new_ids.open("wb") as ids_file,
+    ):
+        ids, offsets = _GrowingArray(ids_file, ID_TYPES[dtype]), _GrowingArray(offsets_file, OFFSET_TYPE)
+        offsets.extend(np.zeros(1))
+        for values, bounds in batches:
+            offsets.extend(bounds[1:] + ids.size)
+            ids.extend(values)
+        ids.write_header()
+        offsets.write_header()
+
+
+class _GrowingArray:
+    def __init__(self, file: IO[bytes], dtype: np.dtype) -> None:
+        self.file, self.dtype, self.size = file, dtype, 0
+        self.write_header()
+
+    def extend(self, values: np.ndarray) -> None:
+        self.file.write(values.astype(self.dtype).data)
+        self.size += len(values)
+
+    def write_header(self) -> None:
+        """NumPy pads a header so that its size does not depend on the length."""
+        self.file.seek(0)
+        header = {"descr": self.dtype.str, "fortran_order": False, "shape": (self.size,)}
+        np.lib.format.write_array_header_1_0(self.file, header)
+
+
+def open_shard(folder: Path, number: int, dtype: str) -> tuple[np.ndarray, np.ndarray]:
+    """Its ids and offsets, memory-mapped."""
+    ids_path, offsets_path = shard_paths(folder, number)
+    ids, offsets = _mapped(ids_path, ID_TYPES[dtype]), _mapped(offsets_path, OFFSET_TYPE)
+    if len(offsets) == 0 or offsets[0] != 0 or offsets[-1] != len(ids):
+        raise broken(offsets_path, f"its offsets do not run from 0 to {len(ids)}")
+    return ids, offsets
+
+
+def _mapped(path: Path, dtype: np.dtype) -> np.ndarray:
+    try:
+        array = np.lib.format.open_memmap(path, "r")
+    except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:
+        raise broken(path, str(error)) from None
+    if array.dtype != dtype or array.ndim != 1:
+        raise broken(path, f"it is not a flat array of {dtype.name}")
+    return np.asarray(array)
+
+
+def broken(path: Path, problem: str) -> ValueError:
+    return ValueError(f"{path} is damaged ({problem}). Copy the folder again, or encode into a new one.")
+
+
+def write_json(path: Path, data: dict[str, Any]) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(data, indent=1) + "\n", encoding="utf-8")
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
+    if not path.exists() and (folder / UNFINISHED).exists():
+        raise ValueError(f"{folder} is unfinished. Run the command that began it again, and it will go on from there.")
+    manifest = read_json(path)
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT or type(manifest.get("version")) is not int:
+        raise ValueError(f"{path} is not a manifest of token files.")
+    if not 1 <= manifest["version"] <= VERSION:
+        raise ValueError(
+            f"{path} has format version {manifest['version']}, and this tokenpipe reads up to {VERSION}. "
+            "Upgrade tokenpipe."
+        )
+    kinds = {"fingerprint": str, "vocab_size": int, "dtype": str, "documents": int, "tokens": int, "shards": list}
+    for name, kind in kinds.items():
+        if type(manifest.get(name)) is not kind:
+            raise broken(path, f'its "{name}" is missing or of the wrong type')
+    if manifest["dtype"] not in ID_TYPES:
+        raise broken(path, f'its "dtype" is none of {", ".join(ID_TYPES)}')
+    for name in ["documents", "tokens"]:
+        counts: list[Any] = [shard.get(name) if isinstance(shard, dict) else None for shard in manifest["shards"]]
+        if not all(type(count) is int for count in counts) or sum(counts) != manifest[name]:
+            raise broken(path, f"the {name} of its shards do not add up")
+    return manifest
