@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -41,7 +41,8 @@ def fit_files(
         raise TypeError(f"fit_files takes a tokenizer's class, such as tp.WordTokenizer, not {family!r:.60}.")
     if ray is not None and issubclass(family, SubwordTokenizer):
         raise ValueError(f"{family.__name__} is trained on one machine. Leave ray out, and fit on some of the files.")
-    return family.fit(_Corpus(shares_of(sources_of(files, family, field, layer, genes)), ray, progress), **options)
+    corpus = _Corpus(shares_of(sources_of(files, family, field, layer, genes)), ray, progress)
+    return cast(Any, family).fit(corpus, **options)
 
 
 @dataclass

@@ -91,7 +91,8 @@ class TokenDataset(Dataset[Tensor]):
         return ids.astype(np.int64)
 
     def _shard(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        ids, offsets = self._open.pop(number, None) or open_shard(self._folder, number, self._manifest["dtype"])
+        kept = self._open.pop(number, None)
+        ids, offsets = kept or open_shard(self._folder, number, self._manifest["dtype"])
         stated = self._manifest["shards"][number]
         if (len(ids), len(offsets) - 1) != (stated["tokens"], stated["documents"]):
             raise broken(shard_paths(self._folder, number)[0], "it is not of the size that the manifest gives")

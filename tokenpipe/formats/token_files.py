@@ -14,7 +14,7 @@ FORMAT = "tokenpipe-tokens"
 VERSION = 1
 MANIFEST = "manifest.json"
 UNFINISHED = "unfinished.json"  # the job, until there is a manifest
-ID_TYPES = {"uint8": np.dtype("u1"), "uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
+ID_TYPES: dict[str, np.dtype] = {"uint8": np.dtype("u1"), "uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
 OFFSET_TYPE = np.dtype("<i8")
 
 
