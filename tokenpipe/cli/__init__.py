@@ -15,6 +15,15 @@ from tokenpipe.cli.printing import examples, visible
 from tokenpipe.cli.show import show
 from tokenpipe.cli.stats import stats
 
+_FLAGS = {
+    r"\b(field|genes)=(?=[ .])": r"--\1",
+    r"for_genes\(adata[^)]*\) or CellDataset\(path, genes=(\S+)\)": r"--genes \1",
+    r"CellDataset\(\.\.\., (layer=\S+)\)": r"\1",
+    r"\blayer=(?=['\"])": "--layer ",
+    r"\blayer=None": "no --layer",
+    r'choose on_unknown="drop"': "choose -o on_unknown=drop",
+}
+
 
 class Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
@@ -26,7 +35,7 @@ class Commands(click.Group):
             raise
         except click.UsageError as error:
             path = (error.ctx or context).command_path
-            click.echo(f"Error: {_one_line(error.format_message())} See '{path} --help'.", err=True)
+            click.echo(f"Error: {_one_line(error.format_message()).rstrip('.')}. See '{path} --help'.", err=True)
             context.exit(error.exit_code)
         except (ImportError, OSError, TypeError, ValueError) as error:  # bad input: one line, and no traceback
             raise click.ClickException(_one_line(error)) from None
@@ -39,7 +48,9 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def _one_line(message: object) -> str:
     """Messages quote the user's files, and speak of Python's arguments."""
     text = re.sub(r"\s*\n\s*", " ", str(message).strip())
-    return visible(re.sub(r"\b(field|genes)=(?=[ .])", r"--\1", text))
+    for python, flag in _FLAGS.items():
+        text = re.sub(python, flag, text)
+    return visible(text)
 
 
 @click.group(

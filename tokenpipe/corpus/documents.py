@@ -7,15 +7,13 @@ from tokenpipe.corpus.sources import CellFile, Source, Span
 from tokenpipe.ragged import Ragged
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.cells import Cells
-from tokenpipe.tokenizers.device import CPU
-from tokenpipe.tokenizers.rows import read_text
 
 
 def ids_of(tokenizer: Tokenizer, source: Source, span: Span) -> Iterator[Ragged]:
     if isinstance(source, CellFile):
         cells = cells_of(tokenizer, source)
         return source.map(lambda rows: cells._unpadded(rows).ids, span)
-    return source.map(lambda rows: tokenizer._ids(read_text(rows, CPU)), span)
+    return source.map(tokenizer._ids, span)
 
 
 def cells_of(tokenizer: Any, source: CellFile) -> Cells:

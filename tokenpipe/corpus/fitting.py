@@ -15,10 +15,9 @@ from tokenpipe.data.tables import Field
 from tokenpipe.ragged import Ragged
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.columns import unversioned
-from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.fitting import Count, Countable, Family
 from tokenpipe.tokenizers.matrices import COLUMNS, COUNTS
-from tokenpipe.tokenizers.rows import Text, read_text
+from tokenpipe.tokenizers.rows import Text
 from tokenpipe.tokenizers.subword import SubwordTokenizer
 
 
@@ -72,7 +71,7 @@ def _count_share(count: Count, share: Share, tick: Tick) -> Counter[str]:
 
 
 def _texts(source: Source, span: Span, tick: Tick) -> Iterator[Text]:
-    for text in source.map(partial(read_text, device=CPU), span):
+    for text in source.batches(span):
         yield text
         tick(len(text.rows))
 

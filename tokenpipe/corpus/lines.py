@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
 from xopen import xopen
 
 from tokenpipe.files import damaged
-from tokenpipe.ragged import Ragged
+from tokenpipe.ops.cpu.rows import SLACK, ArrayRagged
+from tokenpipe.tokenizers.rows import Text
 
 BLOCK_SIZE = 1 << 19
 
@@ -44,11 +44,14 @@ def read_blocks(path: Path, start: int, end: int | None) -> Iterator[bytes]:
         yield rest if rest.endswith(b"\n") else rest + b"\n"
 
 
-def rows_of(block: bytes) -> Ragged:
+def text_of(block: bytes) -> Text:
+    """Ready for the kernels, or a UnicodeDecodeError. `admit` would cost as much again, in copies and checks."""
+    if not block.isascii():
+        block.decode()
     ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
     offsets = np.concatenate([[0], ends - np.arange(len(ends))])
-    values = np.frombuffer(bytearray(block.replace(b"\n", b"")), np.uint8)
-    return Ragged(torch.from_numpy(values), torch.from_numpy(offsets))
+    values = bytearray().join([block.replace(b"\n", b""), bytes(SLACK)])
+    return Text(ArrayRagged(np.frombuffer(values, np.uint8), offsets))
 
 
 def _read(path: Path, start: int, end: int | None) -> Iterator[bytes]:

@@ -15,6 +15,8 @@ from tokenpipe.data.tables import Field
 from tokenpipe.data.texts import format_of, has_text_ending, texts_of_records
 from tokenpipe.files import not_utf8
 from tokenpipe.tokenizers import arrow, fitting
+from tokenpipe.tokenizers.device import CPU
+from tokenpipe.tokenizers.rows import Text, read_text
 
 Result = TypeVar("Result")
 CELLS_IN_A_BATCH = 256
@@ -41,8 +43,8 @@ class Source:
         return [Span(0, None, self.path.stat().st_size)]
 
     def batches(self, span: Span) -> Iterator[Any]:
-        """Lists of strings, or Raggeds of bytes."""
-        return fitting.chunks(read_texts(self.path, self.field))
+        """Each is a `Text`."""
+        return fitting.read_in_chunks(read_texts(self.path, self.field))
 
     def place(self, span: Span, row: int) -> str:
         """Of a span's document, for an error message."""
@@ -59,12 +61,12 @@ class Source:
                 problem = f", {self.place(span, done + int(row[1]))}{row[2]}" if row else f": {error}"
                 raise ValueError(f"{self.path}{problem}") from None
             yield result
-            done += len(batch)
+            done += len(batch.rows if isinstance(batch, Text) else batch)
 
 
 class Sequences(Source):
     def batches(self, span: Span) -> Iterator[Any]:
-        return fitting.chunks(sequence for _, sequence in read_sequences(self.path))
+        return fitting.read_in_chunks(sequence for _, sequence in read_sequences(self.path))
 
 
 class Lines(Source):
@@ -74,10 +76,26 @@ class Lines(Source):
         return [Span(start, end, end - start) for start, end in pairwise(lines.line_starts(self.path, size))]
 
     def batches(self, span: Span) -> Iterator[Any]:
-        return map(lines.rows_of, lines.read_blocks(self.path, span.start, span.end))
+        line = 1
+        for block in lines.read_blocks(self.path, span.start, span.end):
+            try:
+                batch, count = self._parse(block, line)
+            except ValueError:
+                line += self._lines_before(span)
+                try:
+                    batch, count = self._parse(block, line)  # fails again, now naming the file's own line
+                except UnicodeDecodeError as error:
+                    raise not_utf8(self.path, line + block.count(b"\n", 0, error.start)) from None
+            yield batch
+            line += count
 
     def place(self, span: Span, row: int) -> str:
         return f"line {self._lines_before(span) + row + 1}"
+
+    def _parse(self, block: bytes, first_line: int) -> tuple[Text, int]:
+        """Its documents, and the number of its lines."""
+        text = lines.text_of(block)
+        return text, len(text.rows)
 
     def _lines_before(self, span: Span) -> int:
         """Only an error needs to know."""
@@ -85,27 +103,15 @@ class Lines(Source):
 
 
 class Records(Lines):
-    def batches(self, span: Span) -> Iterator[Any]:
-        line = 1
-        for block in lines.read_blocks(self.path, span.start, span.end):
-            try:
-                texts = self._texts(block, line)
-            except ValueError:
-                texts = self._texts(block, self._lines_before(span) + line)  # fails again, at the file's own line
-            yield texts
-            line += block.count(b"\n")
-
     def place(self, span: Span, row: int) -> str:
         blocks = lines.read_blocks(self.path, span.start, span.end)
         each = (line for block in blocks for line in block.decode().split("\n")[:-1])
         filled = (number for number, line in enumerate(each) if line.strip())
         return super().place(span, next(islice(filled, row, None)))
 
-    def _texts(self, block: bytes, line: int) -> list[str]:
-        try:
-            return list(texts_of_records(block.decode().split("\n"), self.path, self.field, line))
-        except UnicodeDecodeError as error:
-            raise not_utf8(self.path, line + block.count(b"\n", 0, error.start)) from None
+    def _parse(self, block: bytes, first_line: int) -> tuple[Text, int]:
+        records = block.decode().split("\n")[:-1]
+        return read_text(list(texts_of_records(records, self.path, self.field, first_line)), CPU), len(records)
 
 
 class Parquet(Source):
@@ -117,7 +123,8 @@ class Parquet(Source):
         return spans
 
     def batches(self, span: Span) -> Iterator[Any]:
-        return map(arrow.rows_of, ParquetColumn(self.path, self.field).batches(span.start, span.end or 0))
+        for strings in ParquetColumn(self.path, self.field).batches(span.start, span.end or 0):
+            yield read_text(arrow.rows_of(strings), CPU)
 
     def place(self, span: Span, row: int) -> str:
         return f"row {sum(ParquetColumn(self.path, self.field).group_rows[: span.start]) + row}"

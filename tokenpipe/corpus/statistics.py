@@ -15,9 +15,8 @@ from tokenpipe.corpus.sources import CellFile, Source
 from tokenpipe.ops import layout
 from tokenpipe.ragged import Ragged
 from tokenpipe.tokenizers import Tokenizer
-from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.request import override
-from tokenpipe.tokenizers.rows import read_text
+from tokenpipe.tokenizers.rows import Text
 
 COMMONEST = 10
 # To spell unknown tokens takes the definition, which is slow and needs far more memory than the text.
@@ -75,8 +74,8 @@ class _Survey:
                 self.lengths.update(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
                 tick(len(ids))
 
-    def _ids(self, batch: Any) -> Ragged:
-        text = read_text(batch, CPU).rows
+    def _ids(self, batch: Text) -> Ragged:
+        text = batch.rows
         ids = self.strict._encoder.encode(text)
         unknown = np.flatnonzero(ids.values.numpy() < 0)
         self.unknown += len(unknown)
