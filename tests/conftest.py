@@ -13,6 +13,8 @@ import tokenpipe as tp
 # Numba is imported with the first kernel, so this is in time.
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 os.environ.setdefault("TRITON_INTERPRET", "0" if torch.cuda.is_available() else "1")
+# Ray reads these as it is imported. Without the first it swaps 127.0.0.1 for the machine's own address, on Linux too.
+os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 settings.register_profile(
     "seeded",

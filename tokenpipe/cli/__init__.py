@@ -2,6 +2,8 @@
 
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import click
@@ -26,19 +28,30 @@ _FLAGS = {
 
 
 class Commands(click.Group):
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        with _in_one_line(context) if arguments else nullcontext():  # with none, click prints the help
+            return super().parse_args(context, arguments)
+
     def invoke(self, context: click.Context) -> Any:
-        try:
-            with warnings.catch_warnings():
-                warnings.showwarning = _show_warning
-                return super().invoke(context)
-        except BrokenPipeError:  # as after `| head`, which click ends quietly
-            raise
-        except click.UsageError as error:
-            path = (error.ctx or context).command_path
-            click.echo(f"Error: {_one_line(error.format_message()).rstrip('.')}. See '{path} --help'.", err=True)
-            context.exit(error.exit_code)
-        except (ImportError, OSError, TypeError, ValueError) as error:  # bad input: one line, and no traceback
-            raise click.ClickException(_one_line(error)) from None
+        with _in_one_line(context):
+            return super().invoke(context)
+
+
+@contextmanager
+def _in_one_line(context: click.Context) -> Iterator[None]:
+    """Warnings and bad input, without a traceback or the usage."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            yield
+    except BrokenPipeError:  # as after `| head`, which click ends quietly
+        raise
+    except click.UsageError as error:
+        problem, path = _one_line(error.format_message()).rstrip("."), (error.ctx or context).command_path
+        click.echo(f"Error: {problem}. See '{path} --help'.", err=True)
+        context.exit(error.exit_code)
+    except (ImportError, OSError, TypeError, ValueError) as error:
+        raise click.ClickException(_one_line(error)) from None
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

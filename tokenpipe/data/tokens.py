@@ -62,6 +62,9 @@ class TokenDataset(Dataset[Tensor]):
         if self._length is not None:
             return torch.full((len(self),), self._length)
         parts = [np.diff(self._shard(number)[1]) for number in range(len(self._manifest["shards"]))]
+        for number, lengths in enumerate(parts):
+            if (lengths < 0).any():
+                raise broken(shard_paths(self._folder, number)[1], "its offsets fall")
         return torch.from_numpy(np.concatenate([np.zeros(0, np.int64), *parts]))
 
     def __getstate__(self) -> dict[str, Any]:

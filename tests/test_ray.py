@@ -1,0 +1,108 @@
+"""On a real Ray cluster, which stays on 127.0.0.1."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+from corpus_files import TEXTS, contents, documents, whole_ids, write_cells, write_texts
+
+import tokenpipe as tp
+
+ray = pytest.importorskip("ray", reason="needs the extra `ray`")
+WORDS = tp.WordTokenizer.fit(TEXTS[:50])
+
+
+@pytest.fixture(scope="module")
+def address():
+    # Not pytest's folder, whose path is too long for Ray's sockets.
+    with TemporaryDirectory() as home, pytest.MonkeyPatch.context() as patch:
+        # Even with usage statistics off, Ray asks the clouds' metadata services where it is, unless it finds this file.
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        patch.setenv("HOME", home)
+        settings = {"num_cpus": 2, "num_gpus": 0, "object_store_memory": 200 << 20, "include_dashboard": False}
+        context = ray.init("local", _node_ip_address="127.0.0.1", _temp_dir=home, **settings)
+        try:
+            assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
+            yield context.address_info["gcs_address"]
+        finally:
+            ray.shutdown()
+
+
+@pytest.fixture
+def files(tmp_path):
+    paths = [tmp_path / name for name in ["a.jsonl", "b.parquet", "c.csv"]]
+    for path in paths:
+        write_texts(path)
+    return paths
+
+
+def test_the_cluster_writes_the_files_of_a_local_run(address, files, tmp_path):
+    options = {"field": "text", "shard_bytes": 4000}
+    tp.encode_files(WORDS, files, tmp_path / "here", **options)
+    dataset = tp.encode_files(WORDS, files, tmp_path / "there", ray=address, **options)
+    assert documents(dataset) == whole_ids(WORDS) * 3
+    assert contents(tmp_path / "there") == contents(tmp_path / "here")
+    assert ray.is_initialized()
+
+
+@pytest.mark.parametrize("family", [tp.WordTokenizer, tp.CaptionTokenizer, tp.CharTokenizer])
+def test_the_cluster_counts_the_same_vocabulary(address, files, family):
+    fitted = tp.fit_files(family, files, field="text", min_freq=16, ray=address)
+    assert list(fitted.vocab) == list(family.fit(TEXTS * 3, min_freq=16).vocab)
+
+
+def test_cells(address, tmp_path):
+    path = write_cells(tmp_path / "cells.h5ad")
+    tok = tp.fit_files(tp.GeneTokenizer, path, min_freq=150, ray=address)
+    assert list(tok.vocab) == list(tp.fit_files(tp.GeneTokenizer, path, min_freq=150).vocab)
+    for name, cluster in [("here", None), ("there", address)]:
+        tp.encode_files(tok, path, tmp_path / name, shard_bytes=40_000, ray=cluster)
+    assert contents(tmp_path / "there") == contents(tmp_path / "here")
+
+
+def test_a_worker_that_dies_in_the_middle_of_a_shard(address, files, tmp_path):
+    grave = tmp_path / "died"
+
+    class Mortal(tp.WordTokenizer):
+        def _ids(self, text):
+            if not grave.exists():
+                grave.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return super()._ids(text)
+
+    options = {"field": "text", "shard_bytes": 8000}
+    tp.encode_files(WORDS, files, tmp_path / "here", **options)
+    tp.encode_files(Mortal(WORDS.vocab), files, tmp_path / "there", ray=address, **options)
+    assert grave.exists()
+    assert contents(tmp_path / "there") == contents(tmp_path / "here")
+
+
+def test_bad_input_gives_the_error_of_a_local_run(address, tmp_path):
+    write_texts(tmp_path / "a.jsonl", [*TEXTS, None])
+    with pytest.raises(ValueError, match=r"^\S+a.jsonl, line 401: the text must be a string, not null[^\n]*$"):
+        tp.encode_files(WORDS, tmp_path / "a.jsonl", tmp_path / "out", field="text", shard_bytes=8000, ray=address)
+    with pytest.raises(ValueError, match="unfinished"):
+        tp.TokenDataset(tmp_path / "out")
+
+
+@pytest.mark.parametrize("batch_format", ["numpy", "pyarrow", "pandas"])
+def test_a_tokenizer_in_map_batches(address, batch_format):
+    dataset = ray.data.from_items([{"text": text, "id": 0} for text in TEXTS[:40]], override_num_blocks=2)
+    dataset.context.execution_options.preserve_order = True
+    rows = dataset.map_batches(WORDS, batch_size=4, batch_format=batch_format).take_all()
+    assert [row["input_ids"][row["attention_mask"]].tolist() for row in rows] == whole_ids(WORDS, TEXTS[:40])
+
+
+def test_the_command_connects_by_address_and_prints_only_its_result(address, files, tmp_path):
+    WORDS.save_pretrained(tmp_path / "tok")
+    command = ["encode", "tok", files[0].name, "--field", "text", "--out", "out", "--ray", address, "--json"]
+    done = subprocess.run([sys.executable, "-m", "tokenpipe", *command], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["documents"] == len(TEXTS)
+    assert documents(tp.TokenDataset(tmp_path / "out", tokenizer=WORDS)) == whole_ids(WORDS)
+    print(done.stderr)
