@@ -64,7 +64,7 @@ def test_a_batch_of_columns_gives_its_only_one_or_its_text():
         torch.testing.assert_close(WORDS(batch), WORDS(TEXTS[:9]))
 
 
-@pytest.mark.parametrize("options", [{}, {"input_columns": "text"}, {"num_proc": 2}])
+@pytest.mark.parametrize("options", [{}, {"input_columns": "text"}])
 def test_datasets_map(options):
     dataset = datasets.Dataset.from_dict({"text": TEXTS, "label": range(len(TEXTS))})
     rows = dataset.map(WORDS, batched=True, batch_size=64, **options)

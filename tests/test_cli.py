@@ -37,7 +37,7 @@ def run(command, code=0, **options):
 
 
 def result_of(command):
-    return json.loads(run(f"{command} --json"))
+    return json.loads(run(f"{command} --json").splitlines()[-1])  # warnings come first
 
 
 def test_help_has_examples_and_does_not_import_torch(python):

@@ -12,6 +12,7 @@ import pytest
 from corpus_files import TEXTS, contents, documents, whole_ids, write_cells, write_texts
 
 import tokenpipe as tp
+from tokenpipe.corpus import cluster
 
 ray = pytest.importorskip("ray", reason="needs the extra `ray`")
 WORDS = tp.WordTokenizer.fit(TEXTS[:50])
@@ -60,8 +61,8 @@ def test_cells(address, tmp_path):
     path = write_cells(tmp_path / "cells.h5ad")
     tok = tp.fit_files(tp.GeneTokenizer, path, min_freq=150, ray=address)
     assert list(tok.vocab) == list(tp.fit_files(tp.GeneTokenizer, path, min_freq=150).vocab)
-    for name, cluster in [("here", None), ("there", address)]:
-        tp.encode_files(tok, path, tmp_path / name, shard_bytes=40_000, ray=cluster)
+    for name, where in [("here", None), ("there", address)]:
+        tp.encode_files(tok, path, tmp_path / name, shard_bytes=40_000, ray=where)
     assert contents(tmp_path / "there") == contents(tmp_path / "here")
 
 
@@ -80,6 +81,12 @@ def test_a_worker_that_dies_in_the_middle_of_a_shard(address, files, tmp_path):
     tp.encode_files(Mortal(WORDS.vocab), files, tmp_path / "there", ray=address, **options)
     assert grave.exists()
     assert contents(tmp_path / "there") == contents(tmp_path / "here")
+
+
+def test_a_shard_that_kills_every_worker_ends_the_job(address, monkeypatch):
+    monkeypatch.setattr(cluster, "MOST_RETRIES", 0)
+    with pytest.raises(OSError, match="The Ray cluster at .* failed"):
+        list(cluster.map_unordered(address, os._exit, [1]))
 
 
 def test_bad_input_gives_the_error_of_a_local_run(address, tmp_path):
@@ -105,4 +112,3 @@ def test_the_command_connects_by_address_and_prints_only_its_result(address, fil
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["documents"] == len(TEXTS)
     assert documents(tp.TokenDataset(tmp_path / "out", tokenizer=WORDS)) == whole_ids(WORDS)
-    print(done.stderr)

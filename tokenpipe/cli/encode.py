@@ -1,5 +1,7 @@
 """tokenpipe encode"""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +35,9 @@ def encode(
     """
     if shard_bytes is not None:
         given["shard_bytes"] = shard_bytes
-    manifest = tp.encode_files(tp.from_pretrained(tokenizer, **options), out=out, progress=True, **given)._manifest
+    loaded = tp.from_pretrained(tokenizer, **options)
+    with redirect_stdout(sys.stderr):  # Ray prints its notices
+        manifest = tp.encode_files(loaded, out=out, progress=True, **given)._manifest
     result = {name: manifest[name] for name in ["documents", "tokens", "dtype", "fingerprint"]}
     if as_json:
         print_json({"out": str(out), "shards": len(manifest["shards"]), **result})

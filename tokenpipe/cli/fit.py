@@ -1,5 +1,7 @@
 """tokenpipe fit"""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +38,8 @@ def fit(kind: str, out: Path, vocab_size: int | None, options: dict[str, Any], a
         given[_SIZE_NAMES[kind]] = vocab_size
     from tokenpipe.tokenizers.pretrained import FAMILIES
 
-    tokenizer = tp.fit_files(FAMILIES[kind], progress=True, **given | options)
+    with redirect_stdout(sys.stderr):  # Ray prints its notices
+        tokenizer = tp.fit_files(FAMILIES[kind], progress=True, **given | options)
     tokenizer.save_pretrained(out)
     if as_json:
         print_json({"out": str(out), "kind": kind, "vocab_size": tokenizer.vocab_size})
