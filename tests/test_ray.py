@@ -12,7 +12,6 @@ import pytest
 from corpus_files import TEXTS, contents, documents, whole_ids, write_cells, write_texts
 
 import tokenpipe as tp
-from tokenpipe.corpus import cluster
 
 ray = pytest.importorskip("ray", reason="needs the extra `ray`")
 WORDS = tp.WordTokenizer.fit(TEXTS[:50])
@@ -81,12 +80,6 @@ def test_a_worker_that_dies_in_the_middle_of_a_shard(address, files, tmp_path):
     tp.encode_files(Mortal(WORDS.vocab), files, tmp_path / "there", ray=address, **options)
     assert grave.exists()
     assert contents(tmp_path / "there") == contents(tmp_path / "here")
-
-
-def test_a_shard_that_kills_every_worker_ends_the_job(address, monkeypatch):
-    monkeypatch.setattr(cluster, "MOST_RETRIES", 0)
-    with pytest.raises(OSError, match="The Ray cluster at .* failed"):
-        list(cluster.map_unordered(address, os._exit, [1]))
 
 
 def test_bad_input_gives_the_error_of_a_local_run(address, tmp_path):

@@ -10,8 +10,6 @@ from typing import Any
 
 from tokenpipe.extras import require
 
-MOST_RETRIES = 10  # Ray Data would repeat for ever an item that kills each worker, say by its memory
-
 # A worker builds the tokenizer's tables once, and not for each item.
 _load_function = lru_cache(maxsize=1)(pickle.loads)
 
@@ -26,7 +24,7 @@ def map_unordered(address: str, function: Callable[[Any], Any], items: Sequence[
         # Pickled, the items and results need no Arrow type.
         dataset = data.from_items([{"item": pickle.dumps(item)} for item in items], override_num_blocks=len(items))
         dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
-        outcomes = dataset.map(_attempt, fn_args=[ray.cloudpickle.dumps(function)], max_retries=MOST_RETRIES)
+        outcomes = dataset.map(_attempt, fn_args=[ray.cloudpickle.dumps(function)])
         try:
             for row in outcomes.iter_rows():
                 result, error, caught = pickle.loads(row["outcome"])

@@ -96,6 +96,8 @@ def _take_up(folder: Path, job: Job, shares: list[Share]) -> list[Share]:
     if token_files.holds_shards(folder):
         earlier = read_json(folder / UNFINISHED) if (folder / UNFINISHED).exists() else {}
         _refuse_another(folder, earlier, noted)
+        if not isinstance(earlier.get("plans"), list):
+            raise token_files.broken(folder / UNFINISHED, "it lists no shards")
         # A file may have been repaired since. The shards of the others still hold.
         for number, plan in enumerate(earlier["plans"]):
             if plans[number : number + 1] != [plan]:

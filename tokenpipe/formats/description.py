@@ -22,15 +22,20 @@ def to_json(description: Description) -> bytes:
 
 def from_plain(data: Any, source: object) -> Description:
     """The description in parsed JSON, which came from `source`."""
-    if not isinstance(data, dict) or data.get("format") != FORMAT or type(data.get("version")) is not int:
-        raise ValueError(f"{source} is not a tokenizer saved by tokenpipe.")
-    if not 1 <= data["version"] <= VERSION:
-        raise ValueError(
-            f"{source} has format version {data['version']}, and this tokenpipe reads up to {VERSION}. "
-            "Upgrade tokenpipe."
-        )
+    check_format(data, FORMAT, VERSION, source, "a tokenizer saved by tokenpipe")
     kinds: dict[str, Any] = {"family": str, "tokens": list, "default_index": int | None, "options": dict}
     for name, kind in kinds.items():
         if name not in data or not isinstance(data[name], kind):
             raise ValueError(f'{source} is damaged: its "{name}" is missing or of the wrong type.')
     return Description(**{name: data[name] for name in kinds})
+
+
+def check_format(data: Any, name: str, newest: int, source: object, what: str) -> None:
+    """Each of our JSON formats opens with its name and its version."""
+    if not isinstance(data, dict) or data.get("format") != name or type(data.get("version")) is not int:
+        raise ValueError(f"{source} is not {what}.")
+    if not 1 <= data["version"] <= newest:
+        raise ValueError(
+            f"{source} has format version {data['version']}, and this tokenpipe reads up to {newest}. "
+            "Upgrade tokenpipe."
+        )

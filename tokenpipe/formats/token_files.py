@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from tokenpipe.files import read_json, replacing
+from tokenpipe.formats.description import check_format
 
 FORMAT = "tokenpipe-tokens"
 VERSION = 1
@@ -98,13 +99,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     if not path.exists() and (folder / UNFINISHED).exists():
         raise ValueError(f"{folder} is unfinished. Run the command that began it again, and it will go on from there.")
     manifest = read_json(path)
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT or type(manifest.get("version")) is not int:
-        raise ValueError(f"{path} is not a manifest of token files.")
-    if not 1 <= manifest["version"] <= VERSION:
-        raise ValueError(
-            f"{path} has format version {manifest['version']}, and this tokenpipe reads up to {VERSION}. "
-            "Upgrade tokenpipe."
-        )
+    check_format(manifest, FORMAT, VERSION, path, "a manifest of token files")
     kinds = {"fingerprint": str, "vocab_size": int, "dtype": str, "documents": int, "tokens": int, "shards": list}
     for name, kind in kinds.items():
         if type(manifest.get(name)) is not kind:
