@@ -51,8 +51,8 @@ def batches(sizes):
 def test_new_strings_are_not_compiled_anew(wrapped):
     model = Model(wrapped(tp.WordTokenizer.fit(["a b c"])), 9)
     compiled = torch.compile(model, backend="aot_eager")
-    for number, texts in enumerate(batches([3] * 12)):
-        with torch.compiler.set_stance("default" if number < 4 else "fail_on_recompile"):
+    for number, texts in enumerate([["a", "b"], ["a b", "c"], ["c b a", "c"], *batches([2] * 9)]):
+        with torch.compiler.set_stance("default" if number < 3 else "fail_on_recompile"):
             torch.testing.assert_close(compiled(texts), model(texts))
 
 
@@ -94,10 +94,10 @@ def test_a_compiled_call_follows_its_tokenizer_and_raises_its_errors():
 def test_cells_compile():
     cells = tp.GeneTokenizer(["<pad>", "A", "B", "C"]).for_genes(["A", "B", "C"], expression="rank")
     counts = torch.tensor([[1.0, 0, 5], [0, 2, 0]])
-    sparse = counts.to_sparse_csr()
     torch.testing.assert_close(torch.compile(cells, backend="aot_eager", fullgraph=True)(counts), cells(counts))
     from_csr = torch.compile(cells.forward_csr, backend="aot_eager", fullgraph=True)
-    torch.testing.assert_close(from_csr(sparse.crow_indices(), sparse.col_indices(), sparse.values()), cells(counts))
+    csr = torch.tensor([0, 2, 3]), torch.tensor([0, 2, 1]), torch.tensor([1.0, 5, 2])
+    torch.testing.assert_close(from_csr(*csr), cells(counts))
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

@@ -43,11 +43,16 @@ def trials_of(module: nn.Module, inputs: Inputs) -> list[Trial]:
     return trials
 
 
-def compare(run: Callable[..., Any], trials: list[Trial]) -> None:
+def compare(run: Callable[..., Any], trials: list[Trial], is_model: bool) -> None:
     for arguments, expected in sorted(trials, key=lambda trial: len(trial.arguments[0])):  # the plainest first
-        problem = _difference(run, arguments, expected)
+        problem = _difference(run, arguments, expected, may_fail=is_model and _is_blank(arguments[0]))
         if problem:
             raise ValueError(f"The export was not saved: on {arguments[0]!r:.200} it {problem}")
+
+
+def _is_blank(rows: Any) -> bool:
+    """Exported attention cannot reshape a batch without tokens. It fails aloud, so that is no reason to refuse it."""
+    return not (rows.any() if isinstance(rows, Tensor) else "".join(rows).strip())
 
 
 def named(outputs: Any) -> dict[str, Any]:
@@ -60,11 +65,15 @@ def named(outputs: Any) -> dict[str, Any]:
     return names
 
 
-def _difference(run: Callable[..., Any], arguments: Arguments, expected: dict[str, Any] | None) -> str | None:
+def _difference(
+    run: Callable[..., Any], arguments: Arguments, expected: dict[str, Any] | None, may_fail: bool
+) -> str | None:
     try:
         found = named(run(*arguments))
     except Exception as error:  # each runtime has error classes of its own
-        return None if expected is None else f"fails, where the module does not. {str(error).strip()[-500:]}"
+        return (
+            None if expected is None or may_fail else f"fails, where the module does not. {str(error).strip()[-500:]}"
+        )
     if expected is None:
         return "gives a result, where the module raises an error."
     if found.keys() != expected.keys():

@@ -79,7 +79,7 @@ def _batches_for(tokenizer: Tokenizer) -> list[list[str]]:
     ids = list(tokenizer._spec.ordinary_ids().values())
     spread = ids[:: len(ids) // 12 + 1]
     known = [tokenizer.decode(row) for row in [spread[::2], spread[-1:], spread[1::3]]]
-    return [known, known[:1], [*known, *AWKWARD], *([text] for text in AWKWARD), []]
+    return [known, known[1:2] * 2, known[1:2], [*known, *AWKWARD], *([text] for text in AWKWARD), []]
 
 
 class Counts(Inputs):

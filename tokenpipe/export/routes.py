@@ -18,6 +18,7 @@ from tokenpipe.export.inputs import Inputs, inputs_of
 from tokenpipe.export.tracing import save, trace
 from tokenpipe.extras import require
 from tokenpipe.files import StrPath, replacing
+from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.cells import Cells
 
 # Writes the file, and returns a function that runs it on the module's own arguments.
@@ -57,7 +58,7 @@ def _export(module: nn.Module, path: StrPath, examples: Any, kind: str, write: W
             raise
         except Exception as error:  # each of PyTorch's exporters has error classes of its own
             raise ValueError(f"{type(module).__name__} cannot be exported as {kind}: {_reason(error)}") from error
-        compare(run, trials)
+        compare(run, trials, is_model=not isinstance(module, Tokenizer | Collator | Cells))
 
 
 def _write_torchscript(module: nn.Module, inputs: Inputs, example: Trial, path: Path) -> Callable[..., Any]:

@@ -86,9 +86,9 @@ def save(program: Any, file: IO[bytes]) -> None:
 
 
 def _allow_narrow_batches(graph: torch.fx.Graph) -> None:
-    """Take back what `traced_width` assumed."""
+    """Take back what `traced_width` assumed, and what PyTorch did: that no size is 0 or 1."""
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
-        if re.search(r"expression (u\d+ >= 2|2 <= u\d+) ", node.args[1]):
+        if re.search(r"expression (u\d+ >= 2|2 <= u\d+|Ne\(.*, [01]\)) on node", node.args[1]):
             graph.erase_node(node)
 
 
