@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import torch
-
 import tokenpipe as tp
 from benchmarks import corpora, peers
 from benchmarks.harness import Table, cores, race
@@ -27,12 +25,4 @@ def main() -> None:
             ("UDHR in German, Russian and Chinese", mixed, 256),
         ]:
             table.row(f"{label}, batch {size}", race(makers, *corpus, size))
-
-        scripted = torch.jit.script(tp.from_pretrained(path))
-        makers = {
-            "scripted, from bytes": lambda: lambda text: scripted.forward_bytes(text.values, text.offsets),
-            "tokenizers 0.23": makers["tokenizers 0.23"],
-        }
-        speeds = race(makers, *english, 256, inputs={"scripted, from bytes": tp.Ragged.from_texts})
-        Table("WordPiece in TorchScript").row("WikiText, batch 256", speeds)
     report_opening("bert-base-uncased", path)
