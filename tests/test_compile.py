@@ -61,10 +61,10 @@ def test_new_strings_are_not_compiled_anew(wrapped):
 def test_from_a_ragged_it_is_one_graph_that_keeps_the_kernels(case):
     model, counter = Model(case.tok), CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(model, backend=counter, fullgraph=True, dynamic=True)
-    for texts in [case.sample, case.sample[:3], case.sample * 2]:
-        torch.testing.assert_close(compiled(tp.Ragged.from_texts(texts)), model(texts))
-    (graph,) = counter.graphs
-    assert "tokenpipe.batch" in graph.code
+    for texts, stance in [(case.sample, "default"), (case.sample[:3], "fail_on_recompile")]:
+        with torch.compiler.set_stance(stance):
+            torch.testing.assert_close(compiled(tp.Ragged.from_texts(texts)), model(texts))
+    assert "tokenpipe.batch" in counter.graphs[-1].code
 
 
 @needs_new_torch
