@@ -15,7 +15,7 @@ from torch import nn
 
 import tokenpipe as tp
 
-pytestmark = pytest.mark.skipif(torch.__version__ < "2.11", reason="open sizes need a newer torch.export")
+pytestmark = pytest.mark.skipif(torch.__version__ < "2.13", reason="open sizes need a newer torch.export")
 
 LINES = ["the cat sat on the mat", "a dog", "the dog sat"]
 WORDS = tp.WordTokenizer.fit(LINES)

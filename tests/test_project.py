@@ -34,6 +34,8 @@ def test_the_examples_and_links_in_the_docs(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     for link in re.findall(r"\]\((?!http)([^)#]+)[^)]*\)", re.sub(r"```.*?```|`.*?`", "", text, flags=re.DOTALL)):
         assert (page.parent / link).exists(), link
+    if "tp.export.program" in text and torch.__version__ < "2.13":
+        pytest.skip("open sizes need a newer torch.export")
     # As a file, because TorchScript reads the source of what it compiles.
     program = tmp_path / f"{page.stem.replace('-', '_')}_examples.py"
     program.write_text("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), encoding="utf-8")

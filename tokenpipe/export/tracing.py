@@ -47,6 +47,8 @@ def plain(outputs: Any) -> Any:
 
 def trace(module: nn.Module, inputs: Inputs, example: Arguments, assertions: Assertions | None = None) -> Any:
     """The exported program. Given a list for its assertions, it makes none, and returns their conditions last."""
+    if torch.__version__ < "2.13":
+        raise ValueError(f"that needs PyTorch 2.13 or later, and this is {torch.__version__}.")
     tensors = inputs.tensors(*example)
     shapes = tuple({0: torch.export.Dim.DYNAMIC} for _ in tensors)
     with engine("torch"):
