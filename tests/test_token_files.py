@@ -142,6 +142,7 @@ def test_only_what_changes_ids_makes_another_tokenizer(folder):
             tp.TokenDataset(folder, tokenizer=tp.WordTokenizer.fit(TEXTS[:200], **other))
 
 
+@pytest.mark.filterwarnings("ignore:tokenizer.json cannot express")
 def test_fingerprints_survive_saving_and_releases(tmp_path):
     for number, case in enumerate(CASES):
         case.tok.save_pretrained(tmp_path / str(number))
