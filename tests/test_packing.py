@@ -137,3 +137,11 @@ def test_varlen(kind):
 def test_key_padding_refuses_packed_rows():
     with pytest.raises(ValueError, match="packed documents"):
         tp.masks.key_padding(BATCHES["packed"]())
+
+
+def test_a_mask_is_not_made_from_a_bare_tensor_or_from_another_mask():
+    batch = WORDS(LINES)
+    with pytest.raises(TypeError, match="whole batch"):
+        tp.masks.sdpa(batch["attention_mask"])
+    with pytest.raises(ValueError, match="rows x length"):
+        tp.masks.sdpa(batch | {"attention_mask": tp.masks.additive(batch)})

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tokenpipe.ops.indexing import extend, fails, offsets_of, positions
+from tokenpipe.ops.indexing import as_size, extend, fails, offsets_of, positions
 
 __all__ = ["additive", "flex", "key_padding", "sdpa", "transformer", "varlen"]
 
@@ -20,8 +20,9 @@ def key_padding(batch: dict[str, Tensor], decoder: bool = False) -> Tensor:
     For packed rows, or for a causal model with left padding, use `transformer`.
     """
     real, opens = _real_and_opening(batch, decoder)
-    if not decoder and "position_ids" in batch and fails(opens.sum(1) > 1):
-        raise ValueError("A key padding mask cannot keep packed documents apart. Use tp.masks.transformer instead.")
+    problem = "A key padding mask cannot keep packed documents apart. Use tp.masks.transformer instead."
+    if not decoder and "position_ids" in batch and fails(opens.sum(1) > 1, problem):
+        raise ValueError(problem)
     return ~(real | _first_of_empty_rows(real))
 
 
@@ -68,16 +69,20 @@ def varlen(batch: dict[str, Tensor], decoder: bool = False) -> tuple[Tensor, int
     real, opens = _real_and_opening(batch, decoder)
     starts = positions((opens | _first_of_empty_rows(real)).flatten())
     bounds = offsets_of(real.flatten())[extend(starts, 0, 1, real.numel())]
-    return bounds.int(), int(extend(bounds.diff(), 0, 1).max())
+    return bounds.int(), as_size(extend(bounds[1:] - bounds[:-1], 0, 1).max())
 
 
 def _real_and_opening(batch: dict[str, Tensor], decoder: bool) -> tuple[Tensor, Tensor]:
     """Which tokens are not padding, and which of those open a document."""
+    if isinstance(batch, Tensor):
+        raise TypeError('A mask is made from the whole batch, or from {"attention_mask": tensor}.')
     name = "decoder_attention_mask" if decoder else "attention_mask"
     has_positions = not decoder and "position_ids" in batch
     if name not in batch and not has_positions:
         raise ValueError(f"This batch has no {name}.")
     real = batch[name] != 0 if name in batch else torch.ones_like(batch["position_ids"], dtype=torch.bool)
+    if real.dim() != 2:
+        raise ValueError(f"The {name} must be rows x length, as a tokenizer gives it, not {list(real.shape)}.")
     opens = real.cumsum(1) == 1
     return real, real & ((opens | (batch["position_ids"] == 0)) if has_positions else opens)
 
