@@ -134,6 +134,18 @@ def test_keep_passes_fields_on():
         tp.CausalLM(WORDS, keep="labels")(rows)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("objective", [tp.CausalLM, tp.EdgePairs, tp.MaskedLM])
+def test_ids_that_have_their_special_tokens_are_warned_of(objective):
+    tok = tp.CharTokenizer.fit(LINES)
+    ids = tok.encode_batch(LINES)
+    for rows in [ids, ids.tolist(), [{"input_ids": row} for row in ids.tolist()]]:
+        with pytest.warns(UserWarning, match="add_special_tokens=False"):
+            objective(tok)(rows)
+    for rows in [tok.encode_batch(LINES, add_special_tokens=False), tok.encode_batch([]), [[], [5]], LINES]:
+        objective(tok)(rows)
+
+
 OBJECTIVES = {
     "causal": lambda tok: tp.CausalLM(tok, padding_side="left"),
     "concat": lambda tok: tp.CausalLM(tok, pack="concat", max_length=7),

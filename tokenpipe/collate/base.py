@@ -1,6 +1,7 @@
 """What the collators share: reading rows, and layout options that fall back on the tokenizer's."""
 
 import operator
+import warnings
 from collections.abc import Iterable
 from typing import Any, ClassVar, Optional, TypeVar
 
@@ -14,7 +15,7 @@ from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.batching import check_pairs
 from tokenpipe.tokenizers.device import deliver
 from tokenpipe.tokenizers.request import Request, override
-from tokenpipe.tokenizers.rows import as_rows, unzip
+from tokenpipe.tokenizers.rows import as_rows, holds_ids, read_ids, unzip
 
 Self = TypeVar("Self", bound="Collator")
 
@@ -91,7 +92,8 @@ class Collator(nn.Module):
 
     def _unzip(self, rows: list[str], pairs: Optional[list[str]]) -> tuple[list[str], Optional[list[str]]]:
         if not torch.jit.is_scripting():
-            return unzip(pick_field(rows, self.field), pairs)
+            rows, pairs = unzip(pick_field(rows, self.field), pairs)
+            _warn_if_wrapped(rows, self.tokenizer)
         return rows, pairs
 
     def _both(self, rows: list[str], pairs: Optional[list[str]]) -> tuple[list[str], list[str]]:
@@ -120,3 +122,18 @@ def check_tokenizer(collator: Collator, tokenizer: Tokenizer) -> Tokenizer:
     if not isinstance(tokenizer, Tokenizer):
         raise TypeError(f"{type(collator).__name__} takes a tokenpipe tokenizer, not {type(tokenizer).__name__}.")
     return tokenizer
+
+
+def _warn_if_wrapped(rows: Any, tokenizer: Tokenizer) -> None:
+    """Ids that were saved ahead of training usually have their special tokens, and would get them twice."""
+    opening, _, closing, _ = tokenizer._template
+    if not (opening or closing) or not holds_ids(rows) or not len(rows):
+        return
+    ids = read_ids(rows if isinstance(rows, Ragged) else rows[:1])
+    first = ids.values[: ids.offsets[1]].tolist()
+    if first[: len(opening)] == opening and first[len(first) - len(closing) :] == closing:
+        warnings.warn(
+            "These rows of ids have their special tokens already, and the collator adds them again. "
+            "Encode them with add_special_tokens=False.",
+            stacklevel=2,
+        )
