@@ -6,6 +6,7 @@ import random
 from itertools import islice
 
 import datasets
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -156,6 +157,10 @@ def test_what_a_stream_refuses(tmp_path):
         list(tp.TextStream(["a"], list, 1, steps_per_epoch=1, rank=1, world_size=2))
     with pytest.raises(FileNotFoundError):
         tp.TextStream([str(tmp_path / "missing.txt")], list, 1)
+    with pytest.raises(FileNotFoundError):
+        tp.TextStream([str(*write(tmp_path, 1)), "part1.tx"], list, 1)
+    with pytest.raises(TypeError, match="one column of a table"):
+        tp.TextStream(pd.DataFrame({"text": DOCUMENTS}), list, 1)
     with pytest.raises(ValueError, match="both rank and world_size"):
         tp.TextStream(DOCUMENTS, list, 1, rank=0)
 

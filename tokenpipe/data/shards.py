@@ -1,7 +1,7 @@
 """A reader's share of a corpus, and the order in which it reads that."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from random import Random
@@ -28,14 +28,23 @@ def parts_of(source: Any, field: Field) -> list[Part]:
     """One part a file, or one for anything else."""
     if isinstance(source, str | os.PathLike):
         source = [Path(source)]
-    if isinstance(source, list | tuple) and source and all(map(_names_a_file, source)):
+    if isinstance(source, list | tuple) and source and _are_paths(source):
         return [Part(read_texts(path, field)) for path in source]
     if field is not None:
         raise ValueError("field= picks the text in files. For rows that are dicts, give it to the collator.")
+    if hasattr(source, "columns"):  # iterating a table gives its columns' names
+        raise TypeError('Give a stream one column of a table, or its rows, as from table.to_dict("records").')
     reads = isinstance(source, Iterable) or hasattr(source, "__getitem__") or callable(source)
     if not reads or isinstance(source, bytes | Mapping):
         raise TypeError(f"A stream reads files, an iterable, or a function that gives one, not {source!r:.60}.")
     return [Part(source)]
+
+
+def _are_paths(items: Sequence[Any]) -> bool:
+    """A first file that exists settles it, so that one misspelled path does not turn them all into documents."""
+    first = items[0]
+    exists = isinstance(first, str | os.PathLike) and has_text_ending(Path(first)) and os.path.isfile(first)
+    return exists or all(map(_names_a_file, items))
 
 
 def _names_a_file(item: Any) -> bool:
