@@ -14,6 +14,7 @@ from families import CASES
 from torch import nn
 
 import tokenpipe as tp
+from tokenpipe.export.inputs import inputs_of
 
 pytestmark = pytest.mark.skipif(torch.__version__ < "2.11", reason="open sizes need a newer torch.export")
 
@@ -175,6 +176,50 @@ def test_cells(expression, suffix, tmp_path):
     torch.testing.assert_close(loaded(path)(*inputs), list(cells(counts).values()))
 
 
+def test_annotated_cells_from_rows_of_a_dataset(tmp_path):
+    import onnxruntime
+
+    tok = tp.GeneTokenizer(["<pad>", "A", "B"], annotation_tokens=["male"])
+    cells, path = tok.for_genes(["A", "B"], annotations={"sex": None}, prepend_annotations=False), tmp_path / "c.onnx"
+    row = {"gene_ids": ("A", "B"), "columns": np.array([0, 1]), "counts": np.array([1.0, 2]), "sex": "male"}
+    tp.export.onnx(cells, path, examples=[row])
+    inputs = {"indptr": [0, 2], "indices": [0, 1], "data": np.float32([1, 2]), "annotations": [[3]]}
+    ids, annotations = onnxruntime.InferenceSession(path).run(["input_ids", "output_annotations"], inputs)
+    assert (ids.tolist(), annotations.tolist()) == ([[2, 1]], [[3]])
+
+
+@pytest.mark.parametrize(
+    ("module", "examples", "texts"),
+    [
+        (tp.Classification(WORDS, ["no", "yes"]), [("a", "yes")], (["a"],)),
+        (tp.Classification(WORDS, 2), [("a", "dog", 1)], (["a"], ["dog"])),
+        (tp.CausalLM(WORDS, field="body"), [{"body": "a", "id": 1}], (["a"],)),
+        (tp.CausalLM(WORDS, field=("prompt", "completion")), None, None),
+    ],
+)
+def test_a_collators_examples_are_rows_as_it_takes_them(module, examples, texts):
+    inputs = inputs_of(module, examples)
+    assert inputs.examples == texts
+    assert ("pair_values" in inputs.dimensions) == (texts != (["a"],))
+
+
+class Unpadding(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tokenizer = WORDS
+
+    def forward(self, texts):
+        return tp.masks.varlen(self.tokenizer(texts))
+
+
+@pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
+def test_varlen_inside_a_model(suffix, tmp_path):
+    path = tmp_path / f"model{suffix}"
+    ROUTES[suffix](Unpadding(), path)
+    bounds, longest = loaded(path)(*tensors(LINES))
+    assert (bounds.tolist(), longest) == ([0, 6, 8, 11], 6)
+
+
 @pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
 def test_what_the_module_refuses_fails_in_the_file(suffix, tmp_path):
     path = tmp_path / f"tok{suffix}"
@@ -204,6 +249,17 @@ class Diverging(Counting):
         return self.tokenizer(texts)["input_ids"] + int(torch.jit.is_scripting())
 
 
+class Branching(Counting):
+    def forward(self, texts: list[str]) -> torch.Tensor:
+        ids = self.tokenizer(texts)["input_ids"]
+        return ids if ids.sum() > 9 else -ids
+
+
+class Broken(Counting):
+    def forward(self, texts: list[str]) -> torch.Tensor:
+        return self.tokenizer(texts)["input_ids"].view(0)
+
+
 @pytest.mark.parametrize(
     ("route", "module", "error", "message"),
     [
@@ -211,14 +267,18 @@ class Diverging(Counting):
         (tp.export.torchscript, Diverging(), ValueError, "not saved.*differs"),
         (tp.export.program, tp.EdgePairs(WORDS, pack="best_fit", max_length=4), ValueError, 'Use pack="concat"'),
         (tp.export.onnx, Counting(), ValueError, "hand its texts to a tokenizer"),
+        (tp.export.program, Branching(), ValueError, r"(?s)that the text decides.*if ids.sum\(\) > 9"),
+        (tp.export.torchscript, Broken(), ValueError, "Give examples="),
+        (tp.export.torchscript, tp.CausalLM(WORDS, keep="id"), ValueError, "no fields for keep="),
         (tp.export.onnx, nn.Linear(1, 1), TypeError, "holds no tokenpipe tokenizer"),
     ],
 )
-def test_a_refusal_gives_its_reason_and_leaves_the_old_file(route, module, error, message, tmp_path):
+def test_a_refusal_gives_its_reason_and_leaves_the_old_file(route, module, error, message, tmp_path, capsys):
     (tmp_path / "old").write_text("good")
     with pytest.raises(error, match=message):
         route(module, tmp_path / "old")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["good"]
+    assert capsys.readouterr().err == ""
 
 
 def test_a_pretrained_sentiment_model_gives_its_pipelines_predictions(tmp_path, run_elsewhere):

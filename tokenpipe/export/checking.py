@@ -37,10 +37,14 @@ def trials_of(module: nn.Module, inputs: Inputs) -> list[Trial]:
             f"This {type(module).__name__} draws random numbers, so no file can be checked against it. "
             "If it does so only in training, call its eval() first."
         )
-    trials.sort(key=lambda trial: trial.outputs is None or len(trial.arguments[0]) < 2)
-    if not trials or trials[0].outputs is None:
+    trials.sort(key=lambda trial: (not _has_substance(trial), len(trial.arguments[0]) < 2))
+    if not trials or not _has_substance(trials[0]):
         raise ValueError(f"Give examples=, a batch that the module accepts. It refused ours: {refusal}") from refusal
     return trials
+
+
+def _has_substance(trial: Trial) -> bool:
+    return trial.outputs is not None and not _is_blank(trial.arguments[0])
 
 
 def compare(run: Callable[..., Any], trials: list[Trial], is_model: bool) -> None:

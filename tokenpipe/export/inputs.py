@@ -6,13 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tokenpipe.collate import CTC, Seq2Seq
+from tokenpipe.collate import CTC, Classification, Seq2Seq
+from tokenpipe.collate.base import Collator
+from tokenpipe.collate.fields import pick_field
 from tokenpipe.ops.indexing import owners
 from tokenpipe.ops.ranking import from_dense
 from tokenpipe.ragged import Ragged
 from tokenpipe.tokenizers import Tokenizer, matrices
 from tokenpipe.tokenizers.cells import Cells
-from tokenpipe.tokenizers.rows import unzip
+from tokenpipe.tokenizers.rows import as_rows, unzip
 
 Arguments = tuple[Any, ...]
 
@@ -49,8 +51,11 @@ class Texts(Inputs):
     def __init__(self, tokenizers: list[Tokenizer], examples: Any, needs_pairs: bool) -> None:
         self.tokenizers, self.examples = tokenizers, None
         if examples is not None:
-            self.examples = tuple(list(texts) for texts in unzip(examples, None) if texts is not None)
-            self.tensors(*self.examples)  # refuses what is not strings
+            try:
+                self.examples = tuple(list(texts) for texts in unzip(examples, None) if texts is not None)
+                self.tensors(*self.examples)  # refuses what is not strings
+            except TypeError as error:
+                raise TypeError(f"examples= is one batch: a list of strings, or of tuples of two. {error}") from None
         self.dimensions = {"values": "bytes", "offsets": "bounds"}
         if needs_pairs or len(self.examples or ()) == 2:
             self.dimensions |= {"pair_values": "pair_bytes", "pair_offsets": "bounds"}
@@ -89,7 +94,10 @@ class Counts(Inputs):
         cells._bind()
         self.width, self.annotations, self.examples = cells._width, cells._annotation_count, None
         if examples is not None:
-            columns, counts = matrices.read_matrix(examples, self.width)
+            if matrices.holds_dataset_rows(examples):
+                columns, counts, _ = matrices.read_dataset_rows(examples, cells.gene_ids)
+            else:
+                columns, counts = matrices.read_matrix(examples, self.width)
             places = (owners(columns.offsets.long(), len(counts)), columns.values.long())
             matrix = torch.zeros(len(columns), self.width).index_put(places, counts.float(), accumulate=True)
             self.examples = self._annotated(matrix)
@@ -128,6 +136,22 @@ def inputs_of(module: nn.Module, examples: Any) -> Inputs:
     tokenizers = [part for part in module.modules() if isinstance(part, Tokenizer)]
     if not tokenizers:
         raise TypeError(f"This {type(module).__name__} holds no tokenpipe tokenizer. Make one its attribute.")
+    if isinstance(module, Collator):
+        return _rows_of(module, tokenizers, examples)
     parameters = inspect.signature(module.forward).parameters.values()
     required = [each for each in parameters if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD]
-    return Texts(tokenizers, examples, len(required) == 2 or isinstance(module, CTC | Seq2Seq))
+    return Texts(tokenizers, examples, len(required) == 2)
+
+
+def _rows_of(collator: Collator, tokenizers: list[Tokenizer], examples: Any) -> Texts:
+    """A collator's examples are rows as it takes them, of which the file takes the texts."""
+    if collator.keep:
+        raise ValueError(f"A file takes only texts, so it has no fields for keep={collator.keep}. Leave that out.")
+    if examples is not None:
+        rows = as_rows(examples)
+        if isinstance(collator, Classification):
+            collator(rows)  # refuses the second text of a pair in the place of a label
+            examples, _ = collator._split(rows, None)
+        else:
+            examples = pick_field(rows, collator.field)
+    return Texts(tokenizers, examples, isinstance(collator, CTC | Seq2Seq) or isinstance(collator.field, tuple | list))

@@ -62,6 +62,7 @@ def _enforce(graph: ir.Graph, problems: list[str]) -> None:
 
 def _label(graph: ir.Graph, inputs: Inputs, outputs: list[str]) -> None:
     """Name the inputs and outputs, and drop the exporter's notes, which hold paths of this computer."""
+    outputs = [f"output_{name}" if name in inputs.dimensions else name for name in outputs]
     for node in graph.all_nodes():
         node.metadata_props.clear()
         for value in node.outputs:

@@ -110,4 +110,8 @@ def _quietly() -> Iterator[None]:
 def _reason(error: BaseException) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
-    return str(error).strip()[:1000]
+    reason = str(error).strip()
+    if type(error).__name__ == "GuardOnDataDependentSymNode":  # its message is mostly about debugging PyTorch
+        _, _, place = reason.partition("The following call raised this error:")
+        reason = f"its Python code depends on a value or a size that the text decides. {reason.splitlines()[0]}{place}"
+    return reason[:1000]

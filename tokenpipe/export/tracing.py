@@ -1,9 +1,10 @@
 """Record a module's stock operations as a graph of tensors, whose sizes are all left open."""
 
+import io
 import operator
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from inspect import Parameter, Signature
 from typing import IO, Any
 
@@ -51,7 +52,7 @@ def trace(module: nn.Module, inputs: Inputs, example: Arguments, assertions: Ass
     shapes = tuple({0: torch.export.Dim.DYNAMIC} for _ in tensors)
     with engine("torch"):
         module(*example)  # builds the tables that only the definitions need
-        with open_sizes():
+        with open_sizes(), redirect_stderr(io.StringIO()):  # a failure prints the whole graph
             traced = _OnTensors(module, inputs, assertions)
             return torch.export.export(traced, tensors, dynamic_shapes=shapes, strict=False)
 
