@@ -209,15 +209,15 @@ class Unpadding(nn.Module):
         self.tokenizer = WORDS
 
     def forward(self, texts):
-        return tp.masks.varlen(self.tokenizer(texts))
+        return *tp.masks.varlen(self.tokenizer(texts)), None, self.tokenizer.vocab_size
 
 
 @pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
-def test_varlen_inside_a_model(suffix, tmp_path):
+def test_a_compiled_model_whose_outputs_are_not_all_tensors(suffix, tmp_path):
     path = tmp_path / f"model{suffix}"
-    ROUTES[suffix](Unpadding(), path)
-    bounds, longest = loaded(path)(*tensors(LINES))
-    assert (bounds.tolist(), longest) == ([0, 6, 8, 11], 6)
+    ROUTES[suffix](torch.compile(Unpadding(), backend="eager"), path)
+    bounds, longest, *_, size = loaded(path)(*tensors(LINES))
+    assert (bounds.tolist(), longest, size) == ([0, 6, 8, 11], 6, WORDS.vocab_size)
 
 
 @pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
@@ -255,6 +255,16 @@ class Branching(Counting):
         return ids if ids.sum() > 9 else -ids
 
 
+class Decoding(Counting):
+    def forward(self, texts: list[str]) -> list[str]:
+        return self.tokenizer.decode_batch(self.tokenizer(texts)["input_ids"])
+
+
+class Scaling(Counting):
+    def forward(self, texts: list[str], scale: float) -> torch.Tensor:
+        return self.tokenizer(texts)["input_ids"] * scale
+
+
 class Broken(Counting):
     def forward(self, texts: list[str]) -> torch.Tensor:
         return self.tokenizer(texts)["input_ids"].view(0)
@@ -270,6 +280,8 @@ class Broken(Counting):
         (tp.export.program, Branching(), ValueError, r"(?s)that the text decides.*if ids.sum\(\) > 9"),
         (tp.export.torchscript, Broken(), ValueError, "Give examples="),
         (tp.export.torchscript, tp.CausalLM(WORDS, keep="id"), ValueError, "no fields for keep="),
+        (tp.export.program, Decoding(), ValueError, "returns strings"),
+        (tp.export.program, Scaling(), TypeError, "'scale' a default"),
         (tp.export.onnx, nn.Linear(1, 1), TypeError, "holds no tokenpipe tokenizer"),
     ],
 )

@@ -140,6 +140,9 @@ def inputs_of(module: nn.Module, examples: Any) -> Inputs:
         return _rows_of(module, tokenizers, examples)
     parameters = inspect.signature(module.forward).parameters.values()
     required = [each for each in parameters if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD]
+    for number, each in enumerate(required[1:], 1):
+        if number > 1 or not (each.annotation is each.empty or "str" in str(each.annotation)):
+            raise TypeError(f"A file takes one list of texts, or two. Give forward's {each.name!r} a default.")
     return Texts(tokenizers, examples, len(required) == 2)
 
 

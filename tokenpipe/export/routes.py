@@ -49,6 +49,7 @@ def onnx(module: nn.Module, path: StrPath, *, examples: Any = None) -> None:
 
 
 def _export(module: nn.Module, path: StrPath, examples: Any, kind: str, write: Writer) -> None:
+    module = getattr(module, "_orig_mod", module)  # what torch.compile wrapped
     inputs = inputs_of(module, examples)
     with replacing(path) as temporary, _for_serving(module) as served:
         trials = trials_of(served, inputs)

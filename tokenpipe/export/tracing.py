@@ -27,9 +27,9 @@ class _OnTensors(nn.Module):
                 outputs = plain(module(*inputs.arguments(*tensors)))
             if assertions is None:
                 return outputs
-            return [leaf for leaf in pytree.tree_leaves(outputs) if leaf is not None], [
-                wrong for wrong, _ in assertions
-            ]
+            leaves = [leaf for leaf in pytree.tree_leaves(outputs) if leaf is not None]
+            results = [torch.tensor(leaf) if isinstance(leaf, int | float) else leaf for leaf in leaves]
+            return results, [wrong for wrong, _ in assertions]
 
         # An export names its inputs after the parameters.
         parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in inputs.dimensions]
@@ -51,7 +51,9 @@ def trace(module: nn.Module, inputs: Inputs, example: Arguments, assertions: Ass
     tensors = inputs.tensors(*example)
     shapes = tuple({0: torch.export.Dim.DYNAMIC} for _ in tensors)
     with engine("torch"):
-        module(*example)  # builds the tables that only the definitions need
+        outputs = module(*example)  # builds the tables that only the definitions need
+        if any(isinstance(leaf, str) for leaf in pytree.tree_leaves(plain(outputs))):
+            raise ValueError("it returns strings, which only TorchScript can. Return ids, and decode them outside.")
         with open_sizes(), redirect_stderr(io.StringIO()):  # a failure prints the whole graph
             traced = _OnTensors(module, inputs, assertions)
             return torch.export.export(traced, tensors, dynamic_shapes=shapes, strict=False)
