@@ -25,7 +25,8 @@ class EdgePairs(NextToken):
         tokenizer._opening_id(), tokenizer._closing_id()
 
     def _documents(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> tuple[Ragged, Ragged]:
-        ids, second = self._read(rows, pairs, device)
-        if second is not None:
+        texts, seconds = self._unzip(rows, pairs)
+        if seconds is not None:
             raise TypeError("EdgePairs takes one text a row. For prompts and completions, use CausalLM.")
+        ids = self.tokenizer._row_ids(texts, device)
         return shifted(ids, [self.tokenizer._opening_id()], self.tokenizer._closing_id(), self._document_layout())
