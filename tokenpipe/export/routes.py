@@ -49,6 +49,7 @@ def onnx(module: nn.Module, path: StrPath, *, examples: Any = None) -> None:
 
 
 def _export(module: nn.Module, path: StrPath, examples: Any, kind: str, write: Writer) -> None:
+    module = getattr(module, "_orig_mod", module)  # what torch.compile wrapped
     inputs = inputs_of(module, examples)
     with replacing(path) as temporary, _for_serving(module) as served:
         trials = trials_of(served, inputs)
@@ -110,4 +111,8 @@ def _quietly() -> Iterator[None]:
 def _reason(error: BaseException) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
-    return str(error).strip()[:1000]
+    reason = str(error).strip()
+    if type(error).__name__ == "GuardOnDataDependentSymNode":  # its message is mostly about debugging PyTorch
+        _, _, place = reason.partition("The following call raised this error:")
+        reason = f"its Python code depends on a value or a size that the text decides. {reason.splitlines()[0]}{place}"
+    return reason[:1000]
