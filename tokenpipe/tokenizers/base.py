@@ -21,6 +21,7 @@ from tokenpipe.ragged import Ragged
 from tokenpipe.tokenizers import batching
 from tokenpipe.tokenizers.alignment import Alignment, Spans, align, character_spans, describe_unknown
 from tokenpipe.tokenizers.device import CPU, deliver
+from tokenpipe.tokenizers.display import TokenDisplay, display_tokens
 from tokenpipe.tokenizers.options import check_names
 from tokenpipe.tokenizers.request import CALL_OPTIONS, Request, adds_keys, override
 from tokenpipe.tokenizers.rows import Text, holds_ids, one_row, read_ids, read_lengths, read_text, unzip
@@ -186,6 +187,10 @@ class Tokenizer(Described):
     def tokenize(self, text: Any) -> list[str]:
         """The tokens of one text, whole and with nothing added."""
         return self.vocab.lookup_tokens(self.encode(text, add_special_tokens=False, truncation="none", spaces=0))
+
+    def show(self, text: str | list[str]) -> TokenDisplay:
+        """The tokens of one text with their ids, uncut: in colour in a notebook, and as two lines if printed."""
+        return display_tokens(self, text)
 
     @torch.jit.export
     def decode(self, ids: Union[Tensor, list[int]], skip_special_tokens: bool = False, collapse: bool = False) -> str:

@@ -1,0 +1,82 @@
+"""What `tok.show(text)` returns: the tokens as coloured boxes in a notebook, and as two lines anywhere else."""
+
+from dataclasses import dataclass
+from html import escape
+from typing import TYPE_CHECKING, NamedTuple
+
+from tokenpipe.tokenizers.device import CPU
+from tokenpipe.tokenizers.rows import read_text
+
+if TYPE_CHECKING:
+    from tokenpipe.tokenizers.base import Tokenizer
+
+MOST_SHOWN = 1000  # a chromosome would stall the browser
+# Translucent, so that they suit light and dark themes alike.
+_ORDINARY = ["#4c9be855", "#5cb85c55", "#f0ad4e55", "#a078dc55"]
+_SPECIAL, _UNKNOWN = "#8883", "#e5393588"
+_BOX = "display:inline-block;margin:1px;padding:1px 4px;border-radius:4px;text-align:center;white-space:pre"
+
+
+class ShownToken(NamedTuple):
+    token: str
+    id: int
+    is_special: bool
+    unknown_text: str  # what an unknown token stands for
+
+    def label(self) -> str:
+        return _visible(f"{self.token}({self.unknown_text})" if self.unknown_text else self.token)
+
+
+@dataclass(frozen=True, repr=False)
+class TokenDisplay:
+    tokens: list[ShownToken]
+    left_out: int
+
+    def __repr__(self) -> str:
+        columns = [(token.label(), str(token.id)) for token in self.tokens]
+        lines = [" ".join(column[line].ljust(max(map(len, column))) for column in columns).rstrip() for line in (0, 1)]
+        return "\n".join(lines) + self._rest()
+
+    def _repr_html_(self) -> str:
+        boxes = "".join(
+            f'<span style="{_BOX};background:{_colour(token, position)}">'
+            f'{escape(token.label())}<br><small style="opacity:.7">{token.id}</small></span>'
+            for position, token in enumerate(self.tokens)
+        )
+        # The classes keep MathJax from reading the text between two dollar signs as a formula.
+        return f'<div class="tex2jax_ignore mathjax_ignore" style="font-family:monospace">{boxes}{self._rest()}</div>'
+
+    def _rest(self) -> str:
+        return f"\n... and {self.left_out:,} more" if self.left_out else ""
+
+
+def display_tokens(tokenizer: "Tokenizer", text: str | list[str]) -> TokenDisplay:
+    ids = tokenizer.encode(text, truncation="none", spaces=0)
+    shown, special = ids[:MOST_SHOWN], set(tokenizer._spec.special_ids.values())
+    unknown = _unknown_texts(tokenizer, text) if tokenizer.unk_id in shown else {}
+    tokens = [
+        ShownToken(tokenizer.vocab.lookup_token(token_id), token_id, token_id in special, unknown.get(position, ""))
+        for position, token_id in enumerate(shown)
+    ]
+    return TokenDisplay(tokens, len(ids) - len(shown))
+
+
+def _unknown_texts(tokenizer: "Tokenizer", text: str | list[str]) -> dict[int, str]:
+    """By position in the row."""
+    alignment = tokenizer._align(read_text([text], CPU))
+    first = len(tokenizer._template_for(tokenizer._request).opening)
+    rows = zip(*(part[:MOST_SHOWN].tolist() for part in alignment[:4]), strict=True)
+    return {
+        position: (text if isinstance(text, str) else text[word])[start:end]
+        for position, (token_id, start, end, word) in enumerate(rows, first)
+        if token_id == tokenizer.unk_id
+    }
+
+
+def _colour(token: ShownToken, position: int) -> str:
+    return _UNKNOWN if token.unknown_text else _SPECIAL if token.is_special else _ORDINARY[position % len(_ORDINARY)]
+
+
+def _visible(text: str) -> str:
+    """Control characters are spelled out: a terminal would obey them, and a browser hide them."""
+    return "".join("␣" if char == " " else char if char.isprintable() else ascii(char)[1:-1] for char in text)
