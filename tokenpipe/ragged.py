@@ -44,9 +44,11 @@ class Ragged:
         return self.offsets.size(0) - 1
 
     def lengths(self) -> Tensor:
+        """The number of values in each row."""
         return self.offsets[1:] - self.offsets[:-1]
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "Ragged":
+        """The same rows on `device`."""
         return Ragged(
             self.values.to(device, non_blocking=non_blocking),
             self.offsets.to(device, non_blocking=non_blocking),
@@ -54,10 +56,12 @@ class Ragged:
 
     @torch.jit.unused
     def pin_memory(self) -> "Ragged":
+        """The same rows in pinned memory. `DataLoader(pin_memory=True)` calls this."""
         return Ragged(self.values.pin_memory(), self.offsets.pin_memory())
 
     @torch.jit.unused
     def tolist(self) -> list[list[int]]:
+        """Each row as a list."""
         values = self.values.tolist()
         return [values[start:end] for start, end in pairwise(self.offsets.tolist())]
 

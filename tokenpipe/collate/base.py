@@ -80,6 +80,7 @@ class Collator(nn.Module):
         )
 
     def forward(self, rows: list[str], pairs: Optional[list[str]] = None) -> dict[str, Tensor]:
+        """The batch of these rows. Eager, they may also be tuples, dicts, lists of words, or ids."""
         device = self.tokenizer._device()
         if not torch.jit.is_scripting():
             rows = as_rows(rows)

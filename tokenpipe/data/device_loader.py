@@ -53,6 +53,7 @@ class DeviceLoader:
         return self._stateful().state_dict() if self._state is None else self._state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Have the next pass go on from where `state_dict` was taken."""
         self._state = None
         self._stateful().load_state_dict(state)
 
