@@ -29,7 +29,9 @@ def replacing(path: StrPath) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def _open_text(path: StrPath) -> IO[str]:
+def _open_text(path: StrPath, unpack: bool) -> IO[str]:
+    if not unpack:
+        return open(path, encoding="utf-8-sig")
     try:
         from xopen import xopen
     except ImportError:  # a checkout that was never installed, as for tools/gpu_check.py, still reads plain files
@@ -40,10 +42,13 @@ def _open_text(path: StrPath) -> IO[str]:
     return xopen(path, "rt", encoding="utf-8-sig", threads=0)
 
 
-def read_lines(path: StrPath) -> Iterator[str]:
-    """Stream a UTF-8 file, compressed or not, without its BOM. CRLF and CR come as `\\n`."""
+def read_lines(path: StrPath, unpack: bool = True) -> Iterator[str]:
+    """Stream a UTF-8 file, compressed or not, without its BOM. CRLF and CR come as `\\n`.
+
+    A tokenizer's files are read whole, and so without `unpack`: a kilobyte of bzip2 can hold a gigabyte.
+    """
     count = 0
-    with _open_text(path) as file:
+    with _open_text(path, unpack) as file:
         try:
             for line in file:
                 count += 1
@@ -57,9 +62,9 @@ def read_lines(path: StrPath) -> Iterator[str]:
             ) from error
 
 
-def read_json(path: StrPath) -> Any:
+def read_json(path: StrPath, unpack: bool = False) -> Any:
     """The value in a JSON file."""
-    return parse_json("".join(read_lines(path)), path)
+    return parse_json("".join(read_lines(path, unpack)), path)
 
 
 def parse_json(text: str, path: StrPath, first_line: int = 1) -> Any:
@@ -73,6 +78,8 @@ def parse_json(text: str, path: StrPath, first_line: int = 1) -> Any:
         problem += f", near {text[max(error.pos - 10, 0) : error.pos + 20]!r}" if text else ": it is empty"
         if error.msg == "Extra data" and error.lineno > 1:
             advice = "If each line is a record, name the file .jsonl."
+        elif text.strip() == "[":
+            advice = "If the file is one list, name it .json."
     except RecursionError:
         problem = "the value that starts here is nested too deeply"
     except ValueError:

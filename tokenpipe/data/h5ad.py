@@ -13,6 +13,7 @@ import numpy as np
 
 from tokenpipe.extras import require
 from tokenpipe.files import StrPath
+from tokenpipe.tokenizers.matrices import check_scipy
 
 BLOCK = 1 << 22  # entries of a CSC or dense matrix that are read at a time
 Rows = list[tuple[np.ndarray, np.ndarray]]  # the columns and counts of each
@@ -73,7 +74,7 @@ class H5adMatrix:
         """The cells of these numbers, which rise."""
         try:
             parts = [self._read_csc(rows)] if self._format == "csc" else self._read_by_rows(rows)
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise OSError(f"{self.path} is damaged ({error}). Fetch or write it again.") from None
         return [
             (part.indices[start:end], part.data[start:end])
@@ -88,9 +89,16 @@ class H5adMatrix:
 
     def _read_csc(self, rows: np.ndarray) -> Any:
         ends = self._matrix.group["indptr"][1:]
+        if (ends[1:] < ends[:-1]).any():
+            raise ValueError("its indptr falls")
         cuts = [0, *(np.flatnonzero(np.diff(ends // BLOCK)) + 1).tolist(), self.shape[1]]
-        blocks = [self._matrix[:, start:end][rows] for start, end in pairwise(cuts)]
+        blocks = [self._columns(start, end)[rows] for start, end in pairwise(cuts)]
         return self._sparse.hstack(blocks, "csc").tocsr()
+
+    def _columns(self, start: int, end: int) -> Any:
+        block = self._matrix[:, start:end]
+        check_scipy(block)
+        return block
 
     def _find(self, layer: str | None) -> str:
         places = {"X": None, "raw/X": "raw"} | {f"layers/{name}": name for name in self._file.get("layers", ())}

@@ -60,7 +60,7 @@ def _read_txt(path: Path, field: Field) -> Iterator[str]:
 
 
 def _read_json(path: Path, field: Field) -> Iterator[str]:
-    records = read_json(path)
+    records = read_json(path, unpack=True)
     if not isinstance(records, list):
         found = f"an object with the keys {listed(records)}" if isinstance(records, dict) else "one value"
         raise ValueError(f"{path} holds {found}. Save a list of strings or of records.")

@@ -36,7 +36,7 @@ def read_annotation_tokens(source: Any) -> Any:
     """The lines of a file. Anything else is the tokens already, perhaps as pandas holds them."""
     if not isinstance(source, str | os.PathLike):
         return source.tolist() if hasattr(source, "tolist") else source
-    return [token for line in read_lines(source) if (token := line.strip())]
+    return [token for line in read_lines(source, unpack=False) if (token := line.strip())]
 
 
 def read_medians(source: Any) -> dict[str, float] | None:

@@ -77,7 +77,7 @@ def refusing(source: object) -> Iterator[None]:
 
 
 def read_merges(path: StrPath) -> list[str]:
-    lines = [line.strip() for line in read_lines(path)]
+    lines = [line.strip() for line in read_lines(path, unpack=False)]
     if not lines:
         raise ValueError(f"{path} is empty. Fetch or write it again.")
     return [line for line in lines if line and not line.startswith("#version")]
@@ -92,7 +92,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
     model, config = read("config.json"), read("tokenizer_config.json")
     if (folder / "chat_template.jinja").is_file():
-        config["chat_template"] = "".join(read_lines(folder / "chat_template.jinja"))
+        config["chat_template"] = "".join(read_lines(folder / "chat_template.jinja", unpack=False))
     # As in transformers, the two older files count only where the config does not list the added tokens itself.
     if "added_tokens_decoder" not in config:
         config |= read("special_tokens_map.json") | {"added_tokens": read("added_tokens.json")}

@@ -175,7 +175,7 @@ def _template(step: dict[str, Any]) -> tuple[list[str], list[int]]:
     def items(pieces: list[dict[str, Any]]) -> list[tuple[str, int]]:
         return [
             (token, piece["type_id"])
-            for kind, piece in (next(iter(entry.items())) for entry in pieces)
+            for ((kind, piece),) in map(dict.items, pieces)
             for token in ([f"${piece['id']}"] if kind == "Sequence" else step["special_tokens"][piece["id"]]["tokens"])
         ]
 

@@ -10,6 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from tokenpipe.ops import expression, layout, ranking
 from tokenpipe.ops.indexing import arange_like, extend, fails, owners
 from tokenpipe.ops.layout import Layout, Template
+from tokenpipe.ops.text import check_form
 from tokenpipe.ragged import Ragged
 from tokenpipe.tokenizers import matrices
 from tokenpipe.tokenizers.annotations import Annotator
@@ -192,6 +193,7 @@ class Cells(nn.Module):
         return rows._replace(others={name: matrices.passed_on(values) for name, values in fields.items()} | rows.others)
 
     def _annotation_ids(self, given: Any, columns: Ragged) -> Tensor | None:
+        check_form(columns)
         return given if given is None or isinstance(given, Tensor) else self._annotator(given, len(columns))
 
     def _rows(

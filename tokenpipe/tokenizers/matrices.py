@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tokenpipe.ops.indexing import first_set, offsets_of
 from tokenpipe.ops.ranking import bad_entries, from_dense, holds_bad_entry, holds_fraction
-from tokenpipe.ops.text import checked
+from tokenpipe.ops.text import check_form, checked
 from tokenpipe.ops.tracing import is_traced
 from tokenpipe.ops.utf8 import row_of
 from tokenpipe.ragged import Ragged
@@ -48,6 +48,7 @@ def read_matrix(matrix: Any, width: int) -> tuple[Ragged, Tensor]:
     if isinstance(matrix, np.ndarray):
         return from_dense(_tensor(matrix, np.float32))
     if not isinstance(matrix, Tensor):
+        check_scipy(matrix)
         matrix = matrix.tocsr()
         columns, offsets = _tensor(matrix.indices, matrix.indices.dtype), _tensor(matrix.indptr, np.int64)
         return Ragged(columns, offsets), _tensor(_numbers(matrix.data), np.float32)
@@ -55,9 +56,39 @@ def read_matrix(matrix: Any, width: int) -> tuple[Ragged, Tensor]:
         return from_dense(matrix.detach().float())
     if matrix.layout == torch.sparse_csr:
         return Ragged(matrix.col_indices(), matrix.crow_indices()), matrix.values()
-    matrix = matrix.to_sparse_coo().coalesce()
+    _check_torch(matrix)
+    matrix = matrix.to_sparse_coo().float().coalesce()
     rows, columns = matrix.indices()
     return Ragged(columns, offsets_of(rows.bincount(minlength=matrix.size(0)))), matrix.values()
+
+
+def check_scipy(matrix: Any) -> None:
+    """SciPy makes a CSC matrix without reading its indices, and then trusts them: a wrong one ends the process."""
+    if getattr(matrix, "format", None) == "csc":
+        ends, rows = matrix.indptr, matrix.indices
+        if (ends[1:] < ends[:-1]).any() or (len(rows) and not 0 <= rows.min() <= rows.max() < matrix.shape[0]):
+            raise ValueError(
+                f"The CSC matrix is damaged: its indptr must never fall, and its indices be from 0 to "
+                f"{matrix.shape[0] - 1}."
+            )
+
+
+def _check_torch(matrix: Tensor) -> None:
+    """PyTorch trusts a sparse tensor likewise, unless it is asked to check."""
+    try:
+        if matrix.layout == torch.sparse_coo:
+            torch.sparse_coo_tensor(matrix._indices(), matrix._values(), matrix.shape, check_invariants=True)
+        else:
+            by_row = matrix.layout == torch.sparse_bsr
+            ends = matrix.crow_indices() if by_row else matrix.ccol_indices()
+            places = matrix.col_indices() if by_row else matrix.row_indices()
+            if (ends[1:] < ends[:-1]).any() or ends[-1] != len(places):  # or the check itself reads astray
+                raise ValueError("its offsets fall, or end elsewhere than its indices")
+            torch.sparse_compressed_tensor(
+                ends, places, matrix.values(), matrix.shape, layout=matrix.layout, check_invariants=True
+            )
+    except (RuntimeError, ValueError, TypeError, IndexError) as error:
+        raise ValueError(f"The sparse tensor is damaged ({error}). Make it again.") from None
 
 
 def check_column_names(table: Any, gene_ids: tuple[str, ...]) -> None:
@@ -127,6 +158,7 @@ def _read_row(row: Any, number: int, width: int) -> tuple[np.ndarray, np.ndarray
     try:
         row = row if isinstance(row, Tensor) or hasattr(row, "tocsr") else _numbers(row)
         cells, counts = read_matrix(row if row.ndim == 2 else row[None], width)
+        check_form(cells)
         if len(cells) != 1:
             raise ValueError(f"Expected one cell, not {len(cells)}.")
     except (TypeError, ValueError) as error:

@@ -18,12 +18,19 @@ from tokenpipe.tables.merges import token_bytes
 from tokenpipe.tokenizers.options import GUESS, Options
 from tokenpipe.vocab import Vocab
 
+MOST_UNUSED_IDS = 1 << 20  # each costs as much as a token, so a file of a few bytes could ask for gigabytes
+
 
 class Spec:
     def __init__(self, vocab: Vocab, options: Options) -> None:
         vocab._freeze()
         self.vocab = vocab
         self.tokens = vocab.get_itos()
+        if (unused := self.tokens.count(None)) > MOST_UNUSED_IDS:
+            raise ValueError(
+                f"The vocabulary leaves {unused:,} ids unused below its largest, {len(vocab) - 1:,}, "
+                f"and a tokenizer allows {MOST_UNUSED_IDS:,}. Number the tokens without such gaps."
+            )
         self.options: Any = replace(options, **self._guessed_roles(options))
         named = {role: getattr(self.options, f"{role}_token") for role in ROLES}
         self.role_ids = {

@@ -38,7 +38,7 @@ def write_vocab(tokens: TokensById, path: StrPath) -> None:
 
 
 def _read_txt(path: StrPath) -> list[str]:
-    text = "".join(read_lines(path)).rstrip("\n")
+    text = "".join(read_lines(path, unpack=False)).rstrip("\n")
     if not text:
         raise ValueError(f"{path} is empty. A vocabulary in a .txt file has one token on each line.")
     tokens = text.split("\n")  # not splitlines(): U+2028 and its kin can be tokens
@@ -50,6 +50,8 @@ def _read_txt(path: StrPath) -> list[str]:
         line = text.count("\n", 0, padded.start()) + 1
         message = f"{path}, line {line} ends with a space, which is kept as part of {tokens[line - 1]!r}."
         warnings.warn(message, stacklevel=4)
+    if len(tokens[-1]) > 1 and not tokens[-1].strip(" \t"):  # a single space is a usual character
+        warnings.warn(f"{path}, line {len(tokens)} holds only spaces. It takes an id, as a token.", stacklevel=4)
     if len(distinct) < len(tokens):
         warnings.warn(_describe_repeats(tokens, path), stacklevel=4)
     return tokens
