@@ -29,7 +29,7 @@ def test_the_fuzzer_finds_nothing():
     command = [sys.executable, FUZZER, "--cases", str(settings().max_examples * 5)]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count(" 0 kinds of finding") == 6
+    assert done.stdout.count(" 0 kinds of finding") == 7
     assert " 0 accepted" not in done.stdout
 
 
@@ -68,7 +68,6 @@ def test_the_files_of_a_tokenizer_are_not_decompressed(name, tmp_path):
         (tp.Vocab.load if name.startswith("vocab") else tp.from_pretrained)(path)
 
 
-@pytest.mark.xfail(strict=True, reason="`checked` subtracts the offsets")
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
 def test_offsets_whose_differences_wrap_round(dtype, engine):
     offsets = torch.tensor([0, torch.iinfo(dtype).max, -2, 2], dtype=dtype)

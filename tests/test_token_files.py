@@ -284,6 +284,10 @@ def test_damaged_shards(folder):
         documents(tp.TokenDataset(folder))
     with pytest.raises(ValueError, match="offsets fall"):
         tp.TokenDataset(folder).lengths()
+    offsets[3:5] = 2**63 - 1, -2  # no difference between them is negative
+    np.save(path, offsets)
+    with pytest.raises(ValueError, match="offsets fall"):
+        tp.TokenDataset(folder).lengths()
     path.unlink()
     with pytest.raises(FileNotFoundError):
         tp.TokenDataset(folder)

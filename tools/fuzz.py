@@ -198,6 +198,37 @@ def tokenpipe_json(random: Random, folder: Path) -> None:
     open_damaged({"tokenpipe.json": files["tokenpipe.json"]}, "tokenpipe.json", random, folder)
 
 
+@cache
+def encoded_files() -> dict[str, bytes]:
+    with tempfile.TemporaryDirectory() as folder:
+        text, out = Path(folder, "text.txt"), Path(folder, "tokens")
+        text.write_text("\n".join(TEXTS * 3), encoding="utf-8")
+        tp.encode_files(tokenizers()[0], text, out, shard_bytes=300)
+        files = {path.name: path.read_bytes() for path in sorted(out.iterdir())}
+    manifest = json.loads(files["manifest.json"]) | {"sources": []}  # they differ from run to run
+    return files | {"manifest.json": json.dumps(manifest).encode()}
+
+
+def damaged_array(data: bytes, random: Random) -> bytes:
+    if random.random() < 0.4:
+        return damaged_bytes(data, random)
+    stream = io.BytesIO()
+    np.save(stream, damaged_tensor(torch.from_numpy(np.load(io.BytesIO(data))), random).numpy())
+    return stream.getvalue()
+
+
+def token_files(random: Random, folder: Path) -> None:
+    files = encoded_files()
+    name = random.choice(["manifest.json", random.choice(list(files)), random.choice(list(files))])
+    damage = damaged_json if name.endswith(".json") else damaged_array
+    for file, content in (files | {name: damage(files[name], random)}).items():
+        (folder / file).write_bytes(content)
+    dataset = tp.TokenDataset(folder, length=random.choice([None, None, 7]))
+    lengths, rows = dataset.lengths().tolist(), list(dataset)
+    assert lengths == list(map(len, rows)), "the lengths are not those of the items"
+    tp.MaskedLM(tokenizers()[0])(rows)
+
+
 def texts_of(values: torch.Tensor, offsets: torch.Tensor) -> list[str] | None:
     """By plain Python. None if the tensors are not text."""
     if values.dtype != torch.uint8 or offsets.dtype not in (torch.int32, torch.int64):
@@ -282,7 +313,10 @@ def sparse_matrix(layout: str, parts: list[torch.Tensor], shape: tuple[int, ...]
 
 
 Target = Callable[[Random, Path], None]
-TARGETS = {target.__name__: target for target in [vocabulary, pickles, tokenizer_json, tokenpipe_json, ragged, csr]}
+TARGETS = {
+    target.__name__: target
+    for target in [vocabulary, pickles, tokenizer_json, tokenpipe_json, token_files, ragged, csr]
+}
 
 
 def run_case(target: Target, seed: int, case: int) -> None:

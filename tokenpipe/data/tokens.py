@@ -61,11 +61,13 @@ class TokenDataset(Dataset[Tensor]):
         """Of each item, without reading its ids. Add the collator's special tokens for a `TokenBudgetSampler`."""
         if self._length is not None:
             return torch.full((len(self),), self._length)
-        parts = [np.diff(self._shard(number)[1]) for number in range(len(self._manifest["shards"]))]
-        for number, lengths in enumerate(parts):
-            if (lengths < 0).any():
+        parts = [np.zeros(0, np.int64)]
+        for number in range(len(self._manifest["shards"])):
+            offsets = self._shard(number)[1]
+            if (offsets[1:] < offsets[:-1]).any():
                 raise broken(shard_paths(self._folder, number)[1], "its offsets fall")
-        return torch.from_numpy(np.concatenate([np.zeros(0, np.int64), *parts]))
+            parts.append(np.diff(offsets))
+        return torch.from_numpy(np.concatenate(parts))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_open": {}}

@@ -47,7 +47,8 @@ def checked(rows: Ragged) -> Ragged:
     check_form(rows)
     values, offsets = rows.values, rows.offsets
     problem = "The offsets of a Ragged must start at 0, never fall, and end at"
-    wrong = (offsets[0] != 0) | (offsets[-1] != values.size(0)) | (rows.lengths() < 0).any()
+    falls = (offsets[1:] < offsets[:-1]).any()  # their differences could wrap round
+    wrong = (offsets[0] != 0) | (offsets[-1] != values.size(0)) | falls
     if fails(wrong, f"{problem} the number of its values."):
         raise ValueError(f"{problem} its {values.size(0)} values.")
     return Ragged(values, offsets.to(values.device, torch.int64))

@@ -16,7 +16,7 @@ from tokenpipe.tokenizers import arrow
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.options import Options
-from tokenpipe.tokenizers.rows import Text, check_rows, read_text
+from tokenpipe.tokenizers.rows import Text, check_rows, read_text, refuse_columns
 from tokenpipe.vocab import Vocab
 
 Family = TypeVar("Family", bound=Tokenizer)
@@ -105,6 +105,7 @@ def read_in_chunks(texts: Iterable[Any]) -> Iterator[Text]:
 def chunks(texts: Iterable[Any]) -> Iterator[list[Any]]:
     if isinstance(texts, str | bytes | os.PathLike):
         raise TypeError("fit takes an iterable of texts. Pass [text] for one, or tp.read_texts(path) for a file.")
+    refuse_columns(texts)
     chunk, size = [], 0
     for text in (cell.as_py() for cell in texts) if arrow.is_column(texts) else texts:
         chunk.append(text)

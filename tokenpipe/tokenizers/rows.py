@@ -34,14 +34,25 @@ def as_rows(rows: Any) -> Any:
         return [rows]
     if arrow.is_column(rows):
         return arrow.rows_of(rows)
-    if isinstance(rows, bytes | Mapping) or not isinstance(rows, Iterable):
+    refuse_columns(rows)
+    if isinstance(rows, bytes) or not isinstance(rows, Iterable):
         raise TypeError(f"Expected a list of rows, not {type(rows).__name__}: {rows!r:.60}")
     return list(rows)
 
 
+def _has_columns(rows: Any) -> bool:
+    return isinstance(rows, Mapping) or arrow.is_table(rows) or type(rows).__name__ == "DataFrame"
+
+
+def refuse_columns(rows: Any) -> None:
+    """To iterate over a table gives the names of its columns, which would pass for texts."""
+    if _has_columns(rows):
+        raise TypeError(f"Expected a list of rows, not {type(rows).__name__}. Pass one column, as in table[name].")
+
+
 def text_column(rows: Any) -> Any:
     """Of a batch of columns, as Ray and `datasets` hand over, the only one or "text". Anything else stays."""
-    if not (isinstance(rows, Mapping) or arrow.is_table(rows) or type(rows).__name__ == "DataFrame"):
+    if not _has_columns(rows):
         return rows
     names = list(rows if isinstance(rows, Mapping) else getattr(rows, "column_names", None) or rows.columns)
     if len(names) != 1 and "text" not in names:
