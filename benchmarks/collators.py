@@ -14,9 +14,9 @@ import transformers
 
 import tokenpipe as tp
 from benchmarks import corpora
+from benchmarks.corpora import BERT, GPT2
 from benchmarks.harness import ROUNDS, Batch, Table, cores, peak_megabytes, race, ratio
 
-BERT, GPT2 = "google-bert/bert-base-uncased", "openai-community/gpt2"
 STREAM = """
 import sys, tokenpipe as tp
 collator = tp.CausalLM(tp.from_pretrained(sys.argv[1]), pack="best_fit", max_length=2048)

@@ -6,7 +6,6 @@ from tempfile import TemporaryDirectory
 
 import onnxruntime
 import torch
-from huggingface_hub import hf_hub_download
 
 import tokenpipe as tp
 from benchmarks import corpora, peers
@@ -40,8 +39,8 @@ def scripted_from_bytes(path: Path):
 def main() -> None:
     corpus = corpora.wikitext()
     families = {"words": (tp.WordTokenizer.fit(corpus[0]), contestants(corpus[0])["WordLevel"])}
-    for label, name in [("WordPiece", "google-bert/bert-base-uncased"), ("BPE", "openai-community/gpt2")]:
-        tok = tp.from_pretrained(path := hf_hub_download(name, "tokenizer.json"))
+    for label, name in [("WordPiece", corpora.BERT), ("BPE", corpora.GPT2)]:
+        tok = tp.from_pretrained(path := corpora.tokenizer_file(name))
         families[label] = tok, partial(peers.with_tokenizers_0, path, tok.pad_id)
 
     table, notes = Table("Exported"), []

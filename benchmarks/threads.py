@@ -5,8 +5,6 @@ import subprocess
 import sys
 from functools import partial
 
-from huggingface_hub import hf_hub_download
-
 import tokenpipe as tp
 from benchmarks import corpora, peers
 from benchmarks.bpe import PAD
@@ -19,7 +17,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    path = hf_hub_download("openai-community/gpt2", "tokenizer.json")
+    path = corpora.tokenizer_file(corpora.GPT2)
     makers = {
         "tokenpipe": partial(tp.from_pretrained, path),
         "gigatoken": partial(peers.with_gigatoken, path, PAD, parallel=True),
