@@ -90,6 +90,20 @@ def test_any_text(name, parse, rows):
     assert_same(*both(name, parse), rows)
 
 
+@pytest.mark.parametrize("lacking", ["", ":", "a"])
+def test_offsets_beside_bytes_that_are_dropped(lacking):
+    data, draw = content(SMOL), random.Random(0)
+    if lacking:  # a printable byte is narrower in the vocabulary's spelling than those that SmolLM2 lacks
+        tokens = [token for token in data["model"]["vocab"] if len(token) == 1 and token != lacking]
+        data["model"] |= {"vocab": {token: index for index, token in enumerate(tokens)}, "merges": []}
+        data["added_tokens"] = []
+    symbols = ["\U00040000", "\x04", "\x13", ":", "::", "-", "a", "é", "€", " "]
+    rows = ["".join(draw.choices(symbols, k=draw.randrange(8))) for _ in range(1000)]
+    tok, reference = both_from(data)
+    tok.pad_token = "z" if lacking else "<|endoftext|>"
+    assert_same(tok, reference, ["\U00040000::", *rows])
+
+
 @pytest.mark.parametrize("rules", RULES)
 def test_splitting_rules(rules):
     draw = random.Random(0)

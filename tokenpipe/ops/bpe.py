@@ -37,6 +37,7 @@ class BPE(stage.Stage):
         self.digits = Splitter(rules.digits) if rules.digits else None
         self.pattern = Pattern(rules.pattern)
         self.add_prefix_space, self.ignore_merges = rules.add_prefix_space, rules.ignore_merges
+        self.drops_bytes = bool((tables.byte_ids == merges.DROPPED).any())
 
     def __prepare_scriptable__(self) -> "BPE":
         """Build what only the definition needs, which would double the time to open a tokenizer."""
@@ -76,14 +77,13 @@ class BPE(stage.Stage):
         whole = self.lookup(chunks_at_each_byte(values), starts, ends - starts)
         hard = positions(whole == stage.UNKNOWN)
         owners, ranks, _ = expand((ends - starts)[hard])
-        data = values[starts[hard][owners] + ranks].long()
-
-        # A byte without a token may be dropped. Then its neighbours meet, and spans close up as the reference's do.
-        kept = positions(self.tables_beside(values)[0][data] != merges.DROPPED)
-        data, owners = data[kept], owners[kept]
-        opens = owners != extend(owners, 1, 0, -1)[:-1]
-        at = starts[hard][owners] + arange_like(data) - positions(opens)[opens.cumsum(0) - 1]
-        ids, firsts = self.merger(data, opens)
+        at = starts[hard][owners] + ranks
+        data, first_at, last_at = values[at].long(), at, at
+        if self.drops_bytes:  # then their neighbours meet
+            kept = self.tables_beside(values)[0][data] != merges.DROPPED
+            first, last = _closed_up(data, ranks, kept)
+            data, owners, first_at, last_at = data[kept], owners[kept], at[first], at[last]
+        ids, firsts = self.merger(data, owners != extend(owners, 1, 0, -1)[:-1])
 
         counts = sum_into(torch.ones_like(ids), hard[owners[firsts]], starts.size(0))
         words, ranks, token_offsets = expand(counts.clamp(min=1))
@@ -91,10 +91,22 @@ class BPE(stage.Stage):
         return stage.Tokens(
             ids=whole[words].scatter(0, slots, ids),
             offsets=token_offsets[offsets],
-            firsts=starts[words].scatter(0, slots, at[firsts]),
-            lasts=(ends[words] - 1).scatter(0, slots, at[extend(firsts, 0, 1, data.size(0))[1:] - 1]),
+            firsts=starts[words].scatter(0, slots, first_at[firsts]),
+            lasts=(ends[words] - 1).scatter(0, slots, last_at[extend(firsts, 0, 1, data.size(0))[1:] - 1]),
             opens_word=ranks == 0,
         )
+
+
+def _closed_up(data: Tensor, ranks: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
+    """The first and last byte that the reference takes each kept one for, as it slides them to their piece's start.
+
+    It measures in the vocabulary's spelling, where a byte that is not printable ASCII takes two.
+    """
+    widths = 1 + ((data <= 0x20) | (data >= 0x7F)).long()
+    covering, _, before = expand(widths)
+    dropped = offsets_of(widths * (~kept).long())[:-1]
+    places = (before[:-1] - dropped + dropped[arange_like(ranks) - ranks])[kept]
+    return covering[places], covering[places + widths[kept] - 1]
 
 
 def _with_prefix_space(text: Ragged) -> tuple[Ragged, Tensor]:
