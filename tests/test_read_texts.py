@@ -94,6 +94,28 @@ def test_a_title_is_skipped_with_a_warning(read, title):
         assert read("a.csv", title + "id,text\n1,a\n", "text") == ["a"]
 
 
+@pytest.mark.parametrize("title", ["Reviews,,", "Reviews", "reviews"])
+@pytest.mark.parametrize("separator", ",;")
+def test_a_title_that_spells_the_field_is_not_the_header(read, title, separator):
+    table = f"{title}\nid,reviews,stars\n1,the cat,5\n2,a cat,4\n".replace(",", separator)
+    with pytest.warns(UserWarning, match="header is on line 2"):
+        assert read("a.csv", table, "reviews") == ["the cat", "a cat"]
+
+
+def test_a_lone_column_may_spell_its_name_again(read):
+    assert read("a.csv", "text\na;text\nb\ntext\n", "text") == ["a;text", "b", "text"]
+
+
+@pytest.mark.parametrize("rows", ["1,a\n2,text\n", "1,Text\n"])
+def test_a_row_that_spells_a_missing_field_is_not_the_header(read, rows):
+    with pytest.raises(ValueError, match=r"look like rows.*\['id', 'body'\]"):
+        read("a.csv", f"id,body\n{rows}3,b\n", "text")
+
+
+def test_a_record_with_digits_for_a_name(read):
+    assert read("a.jsonl", '{"0": "a", "1": "b"}\n', 1) == ["b"]
+
+
 def test_an_exact_name_wins_over_another_case(read):
     assert read("a.csv", "Text,text\na,b\n", "text") == ["b"]
 

@@ -47,8 +47,9 @@ def read_table(path: Path, field: Field, ending: str) -> Iterator[str]:
 
 def _matches(names: list[str], field: Field) -> list[str]:
     """The names that are `field`; failing that, those that differ only in case or surrounding space."""
-    if not isinstance(field, str):
+    if field is None:
         return []
+    field = str(field)  # records have no columns to count, and on the command line a name may be digits
     exact = [name for name in names if name == field]
     return exact or [name for name in names if name.strip().casefold() == field.strip().casefold()]
 
@@ -71,20 +72,47 @@ def listed(names: Iterable[str]) -> str:
 
 
 def _find_header(head: list[str], field: str | None, path: Path, ending: str) -> tuple[str, int]:
-    """The separator ("," or ", ", say) of the first line that names `field`, and the lines above it."""
+    """The separator ("," or ", ", say) of the line that names `field`, and the number of lines above it."""
     separators = _SEPARATORS[ending]
-    for above, line in enumerate(head):
-        splits = {separator: _split(line, separator) for separator in separators}
-        naming = [separator for separator, cells in splits.items() if _matches(cells, field)]
-        if naming:
-            if any(title.strip(f"{separators} \n") for title in head[:above]):
-                message = f"{path}: the header is on line {above + 1}, so the lines above it are skipped."
-                warnings.warn(message, stacklevel=3)
-            separator = max(naming, key=lambda separator: len(splits[separator]))
-            is_spaced = separator != "\t" and 0 < line.count(separator) == line.count(f"{separator} ")
-            return f"{separator} " if is_spaced else separator, above
-    first = next((line for line in head if line.strip()), "")
-    return max(separators, key=first.count), 0  # so that the error lists the right names
+    naming = [(above, found) for above, line in enumerate(head) if (found := _naming(line, field, separators))]
+    if not naming:
+        first = next((line for line in head if line.strip()), "")
+        return max(separators, key=first.count), 0  # so that the error lists the right names
+    # A title may spell the field's name too. It stands alone on its line, above a header of several columns.
+    headers = ((above, found) for above, found in naming if _heads_columns(head[above:], found))
+    above, separator = naming[0] if _filled(head[naming[0][0]], naming[0][1]) > 1 else next(headers, naming[0])
+    line = head[above]
+    _refuse_rows_above(head[:above], line, separator, field, path)
+    if any(title.strip(f"{separators} \n") for title in head[:above]):
+        warnings.warn(f"{path}: the header is on line {above + 1}, so the lines above it are skipped.", stacklevel=3)
+    is_spaced = separator != "\t" and 0 < line.count(separator) == line.count(f"{separator} ")
+    return f"{separator} " if is_spaced else separator, above
+
+
+def _naming(line: str, field: Field, separators: str) -> str | None:
+    """The separator that cuts the most cells out of this line, with `field` among them."""
+    splits = {separator: cells for separator in separators if _matches(cells := _split(line, separator), field)}
+    return max(splits, key=lambda separator: len(splits[separator]), default=None)
+
+
+def _filled(line: str, separator: str) -> int:
+    return sum(bool(cell.strip()) for cell in _split(line, separator))
+
+
+def _heads_columns(lines: list[str], separator: str) -> bool:
+    header, *rows = (line for line in lines if line.strip())
+    return _filled(header, separator) > 1 and bool(rows) and separator in rows[0]
+
+
+def _refuse_rows_above(lines: list[str], header: str, separator: str, field: Field, path: Path) -> None:
+    """Where the field is missing, a row may happen to spell it. One full line above the exact name is a title."""
+    width = _filled(header, separator)
+    fewest = 2 if field in _split(header, separator) else 1
+    if width > 1 and len(lines) >= fewest and all(_filled(line, separator) == width for line in lines):
+        raise ValueError(
+            f"{path}, line {len(lines) + 1} names {field!r}, but the lines above it look like rows of the table. "
+            f"If it is the header, remove them. If not, pass field= one of {listed(_split(lines[0], separator))}."
+        )
 
 
 def _find_separator(head: list[str], column: int, path: Path, ending: str) -> str:
