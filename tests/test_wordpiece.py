@@ -10,8 +10,10 @@ from huggingface_hub import hf_hub_download
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import BERTS, TEXTS, assert_rows, assert_same, both, both_from, content, sweep
+from tokenizers import BertWordPieceTokenizer
 
 import tokenpipe as tp
+from tokenpipe.cli.language_model import python_reference
 
 PARTS = [
     *FRAGMENTS,
@@ -163,6 +165,21 @@ def test_fit():
     assert tok.tokenize("LOWER z") == ["lower", "[UNK]"]
     with pytest.raises(TypeError, match="Row 1 is NoneType"):
         tp.WordPieceTokenizer.fit(["a", None])
+
+
+def test_fit_gives_the_same_ids_every_time_and_the_trainers_tokens():
+    texts = python_reference()[:300]
+    first, *others = (list(tp.WordPieceTokenizer.fit(texts, 600, lowercase=True).vocab) for _ in range(4))
+    assert others == [first] * 3
+    reference = BertWordPieceTokenizer(lowercase=True)
+    reference.train_from_iterator(texts, 600, min_frequency=1, show_progress=False)
+    assert len(set(first) & set(reference.get_vocab())) > 580  # it breaks ties at random
+
+
+@pytest.mark.parametrize("family", [tp.WordPieceTokenizer, tp.BPETokenizer])
+def test_fit_warns_of_an_alphabet_that_is_over_the_size(family):
+    with pytest.warns(UserWarning, match="over vocab_size=8"):
+        assert family.fit(["abcdef"], 8).tokenize("abc") in (["a", "##b", "##c"], ["a", "b", "c"])
 
 
 def test_a_real_model_gives_the_same_logits():

@@ -1,6 +1,7 @@
 """What the pretrained families share: added tokens, a template, trimmed offsets, and training by `tokenizers`."""
 
 import json
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -118,8 +119,11 @@ class SubwordTokenizer(Tokenizer):
         data = tokenizer_json(self, self._components(self._spec))
         learner = tokenizers.Tokenizer.from_str(json.dumps(data))
         settings |= {"vocab_size": vocab_size, "min_frequency": min_freq, "show_progress": False}
-        trainer = getattr(tokenizers.trainers, trainer)(special_tokens=list(self.vocab), **settings)
-        learner.train_from_iterator(_checked_chunks(texts), trainer)
+        settings.setdefault("special_tokens", list(self.vocab))
+        learner.train_from_iterator(_checked_chunks(texts), getattr(tokenizers.trainers, trainer)(**settings))
+        if (size := learner.get_vocab_size()) > vocab_size:
+            message = f"The special tokens and the alphabet alone are {size:,} tokens, over vocab_size={vocab_size}."
+            warnings.warn(f"{message} They are all kept, and nothing longer is learnt.", stacklevel=3)
         return json.loads(learner.to_str())["model"]
 
 

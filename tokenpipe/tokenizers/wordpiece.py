@@ -1,6 +1,6 @@
 """BERT's tokenizer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,8 +62,11 @@ class WordPieceTokenizer(SubwordTokenizer):
         """`[PAD] [UNK] [CLS] [SEP] [MASK]`, the `specials`, and what `tokenizers` learns (extra `hf`)."""
         roles = {role: f"[{role.upper()}]" for role in ["pad", "unk", "cls", "sep", "mask"]}
         untrained = fitting.of_specials(cls, roles, specials, options)
-        prefix = untrained._spec.options.prefix
-        model = untrained._train(texts, "WordPieceTrainer", vocab_size, min_freq, continuing_subword_prefix=prefix)
+        prefix, words = untrained._spec.options.prefix, fitting.count_pieces(untrained, texts, 1)
+        # The trainer numbers the letters inside words in a random order, and breaks ties by id. So they go in first.
+        inner = sorted({prefix + letter for word in words for letter in word[1:]})
+        settings = {"continuing_subword_prefix": prefix, "special_tokens": [*untrained.vocab, *inner]}
+        model = untrained._train(_spelt_out(words), "WordPieceTrainer", vocab_size, min_freq, **settings)
         return fitting.trained(untrained, Vocab(model["vocab"]))
 
     def _build(self, spec: Spec) -> dict[str, Any]:
@@ -122,3 +125,10 @@ def _tidied(spellings: list[str]) -> list[str]:
     for old, new in _TIDYING.items():
         joined = joined.replace(old, new)
     return joined.split("\ud800") if spellings else []
+
+
+def _spelt_out(counts: dict[str, int]) -> Iterator[str]:
+    """Texts that hold each word so many times: the trainer takes no counts."""
+    for word, count in counts.items():
+        for done in range(0, count, 1000):
+            yield f"{word} " * min(count - done, 1000)
