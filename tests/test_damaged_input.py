@@ -75,6 +75,13 @@ def test_offsets_whose_differences_wrap_round(dtype, engine):
         tp.DNATokenizer().forward_bytes(torch.tensor([65, 67], dtype=torch.uint8), offsets)
 
 
+@pytest.mark.parametrize("collator", [tp.MaskedLM, tp.CausalLM, tp.Seq2Seq, tp.EdgePairs])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int64])
+def test_offsets_without_a_dimension(collator, dtype):
+    with pytest.raises(ValueError, match=r"rows \+ 1 entries"):
+        collator(tp.DNATokenizer())(tp.Ragged(torch.tensor([7], dtype=dtype), torch.tensor(1)))
+
+
 @pytest.mark.parametrize(("indptr", "rows"), [([0, 1, 2], [0, 10**9]), ([0, 1, 2], [-1, 0]), ([0, 10**9, 2], [0, 1])])
 def test_a_damaged_csc_matrix(indptr, rows, cells, tmp_path):
     with pytest.raises(ValueError, match="damaged"):

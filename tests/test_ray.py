@@ -98,6 +98,14 @@ def test_a_tokenizer_in_map_batches(address, batch_format):
     assert [row["input_ids"][row["attention_mask"]].tolist() for row in rows] == whole_ids(WORDS, TEXTS[:40])
 
 
+def test_map_batches_can_keep_a_label(address):
+    dataset = ray.data.from_items([{"text": text, "id": at} for at, text in enumerate(TEXTS[:8])])
+
+    rows = dataset.map_batches(lambda batch: {**batch, **WORDS(batch)}, batch_size=4).take_all()
+    ids = {row["id"]: row["input_ids"][row["attention_mask"]].tolist() for row in rows}
+    assert ids == dict(enumerate(whole_ids(WORDS, TEXTS[:8])))
+
+
 def test_the_command_connects_by_address_and_prints_only_its_result(address, files, tmp_path):
     WORDS.save_pretrained(tmp_path / "tok")
     command = ["encode", "tok", files[0].name, "--field", "text", "--out", "out", "--ray", address, "--json"]

@@ -289,5 +289,21 @@ def test_damaged_shards(folder):
     with pytest.raises(ValueError, match="offsets fall"):
         tp.TokenDataset(folder).lengths()
     path.unlink()
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(ValueError, match="it is missing"):
         tp.TokenDataset(folder)
+
+
+def test_fitting_genes_notices_scaled_values_and_numbers_for_ids(data):
+    with pytest.raises(ValueError, match="which is no count"):
+        tp.fit_files(tp.GeneTokenizer, data / "gene/10x_pbmc68k_reduced.h5ad")
+    with pytest.warns(UserWarning, match="just the numbers of the columns"):
+        tp.fit_files(tp.GeneTokenizer, data / "gene/mouse_val.h5ad")
+
+
+def test_a_finished_job_that_lost_a_shard_says_what_to_do(tmp_path):
+    (tmp_path / "a.txt").write_text("ACGT\n")
+    job = tp.DNATokenizer(), tmp_path / "a.txt", tmp_path / "tokens"
+    tp.encode_files(*job)
+    (tmp_path / "tokens/00000.ids.npy").unlink()
+    with pytest.raises(ValueError, match=r"it is missing.*encode into a new one"):
+        tp.encode_files(*job)

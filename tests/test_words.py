@@ -83,7 +83,7 @@ def test_offsets_are_in_characters_of_the_original():
 
 def test_basic_english_cases_from_torchtext(data, engine):
     cases = json.loads((data / "torchtext/expected.json").read_text(encoding="utf-8"))["basic_english"]
-    tok = tp.WordTokenizer.fit(cases, split="basic_english")
+    tok = tp.WordTokenizer.fit(list(cases), split="basic_english")
     assert {text: tok.tokenize(text) for text in cases} == cases
 
 

@@ -40,6 +40,8 @@ def fit(kind: str, out: Path, vocab_size: int | None, options: dict[str, Any], a
 
     with redirect_stdout(sys.stderr):  # Ray prints its notices
         tokenizer = tp.fit_files(FAMILIES[kind], progress=True, **given | options)
+    if not tokenizer._spec.ordinary_ids():
+        raise ValueError("Nothing was learnt, so nothing is saved: the files hold no text, or --min-freq is too high.")
     tokenizer.save_pretrained(out)
     if as_json:
         print_json({"out": str(out), "kind": kind, "vocab_size": tokenizer.vocab_size})

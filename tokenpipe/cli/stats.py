@@ -56,7 +56,8 @@ def _print_unknown(report: dict[str, Any]) -> None:
     if report["unknowns_examined"] < report["unknown"]:
         click.echo(f"The commonest among {report['unknowns_examined']:,} of them, from the first documents:")
     for unknown in report["commonest_unknowns"]:
-        click.echo(f"  {unknown['count']:>9,}  {visible(unknown['token'])}")
+        token = unknown["token"]
+        click.echo(f"  {unknown['count']:>9,}  {visible(repr(token) if token.isspace() else token)}")
 
 
 def _print_lengths(report: dict[str, Any]) -> None:

@@ -111,7 +111,7 @@ def _take_up(folder: Path, job: Job, shares: list[Share]) -> list[Share]:
 def _is_whole(folder: Path, number: int, dtype: str) -> bool:
     try:
         token_files.open_shard(folder, number, dtype)
-    except (FileNotFoundError, ValueError):
+    except ValueError:
         return False
     return True
 

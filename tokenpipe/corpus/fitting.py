@@ -1,5 +1,6 @@
 """Learn a vocabulary from files: each share is counted on its own, and the counts are added up."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from tokenpipe.ragged import Ragged
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.columns import unversioned
 from tokenpipe.tokenizers.fitting import Count, Countable, Family
-from tokenpipe.tokenizers.matrices import COLUMNS, COUNTS
+from tokenpipe.tokenizers.matrices import CELL_INDEX, COLUMNS, COUNTS, admit, read_dataset_rows
 from tokenpipe.tokenizers.rows import Text
 from tokenpipe.tokenizers.subword import SubwordTokenizer
 
@@ -40,8 +41,15 @@ def fit_files(
         raise TypeError(f"fit_files takes a tokenizer's class, such as tp.WordTokenizer, not {family!r:.60}.")
     if ray is not None and issubclass(family, SubwordTokenizer):
         raise ValueError(f"{family.__name__} is trained on one machine. Leave ray out, and fit on some of the files.")
-    corpus = _Corpus(shares_of(sources_of(files, family, field, layer, genes)), ray, progress)
-    return cast(Any, family).fit(corpus, **options)
+    sources = sources_of(files, family, field, layer, genes)
+    for source in sources:
+        if isinstance(source, CellFile) and all(gene == str(at) for at, gene in enumerate(source.dataset().gene_ids)):
+            warnings.warn(
+                f"{source.path}: the gene ids are just the numbers of the columns, which mean other genes in other "
+                "files. Name the column of var that holds them with genes=.",
+                stacklevel=2,
+            )
+    return cast(Any, family).fit(_Corpus(shares_of(sources), ray, progress), **options)
 
 
 @dataclass
@@ -89,9 +97,12 @@ def _decoded(rows: Ragged) -> list[str]:
 
 def _count_genes(source: Any, span: Span, tick: Tick) -> Counter[str]:
     numbers: dict[str, int] = {}
-    of_column = np.array([numbers.setdefault(unversioned(gene), len(numbers)) for gene in source.dataset().gene_ids])
+    gene_ids = source.dataset().gene_ids
+    of_column = np.array([numbers.setdefault(unversioned(gene), len(numbers)) for gene in gene_ids])
     cells = np.zeros(len(numbers), np.int64)
     for rows in source.batches(span):
+        columns, counts, fields = read_dataset_rows(rows, tuple(gene_ids))
+        admit(columns, counts, len(gene_ids), fields[CELL_INDEX])  # in scaled data, every cell has every gene
         for row in rows:
             cells[of_column[row[COLUMNS][row[COUNTS] != 0]]] += 1  # once, even for a gene with two columns
         tick(len(rows))

@@ -42,7 +42,7 @@ def read_source(source: StrPath, revision: str | None) -> Description:
     if path.is_file():
         if path.name == OWN_FILE:
             return from_plain(read_json(path), path)
-        if path.suffix == ".txt":
+        if path.suffix.lower() in (".txt", ".pkl", ".pickle", ".pt", ".pth"):
             raise ValueError(f"{path} is not a whole tokenizer. Pass its folder, or give it to a tokenizer's class.")
         return read_hugging_face(path.parent, path)
     standard = path / STANDARD_FILE if (path / STANDARD_FILE).is_file() else None

@@ -78,6 +78,8 @@ def open_shard(folder: Path, number: int, dtype: str) -> tuple[np.ndarray, np.nd
 def _mapped(path: Path, dtype: np.dtype) -> np.ndarray:
     try:
         array = np.lib.format.open_memmap(path, "r")
+    except FileNotFoundError:
+        raise broken(path, "it is missing") from None
     except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:
         raise broken(path, str(error)) from None
     if array.dtype != dtype or array.ndim != 1:

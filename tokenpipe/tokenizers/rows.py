@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenpipe.ops.text import admit, checked, pack
+from tokenpipe.ops.text import admit, check_form, checked, pack
 from tokenpipe.ragged import Ragged, check_text
 from tokenpipe.tokenizers import arrow
 
@@ -28,7 +28,10 @@ def one_row(text: Text, row: int) -> Text:
 
 def as_rows(rows: Any) -> Any:
     """A list or tuple of rows, or a Ragged. A bare string is one row."""
-    if isinstance(rows, (list, tuple, Ragged)):
+    if isinstance(rows, (list, tuple)):
+        return rows
+    if isinstance(rows, Ragged):
+        check_form(rows)
         return rows
     if isinstance(rows, str):
         return [rows]
@@ -59,7 +62,10 @@ def text_column(rows: Any) -> Any:
         raise ValueError(f'The batch has no column "text", only {names!r:.200}. Pass one of them, as in batch[name].')
     column = rows[names[0] if len(names) == 1 else "text"]
     if isinstance(column, str):
-        raise TypeError(f"Expected a list of rows or a batch of columns, not one record: {rows!r:.60}")
+        raise TypeError(
+            f"Expected a list of rows or a batch of columns, not one record: {rows!r:.60}. "
+            "With datasets.map, pass batched=True."
+        )
     return column
 
 
