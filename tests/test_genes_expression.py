@@ -380,3 +380,14 @@ def test_on_cuda(expression):
     ]:
         assert all(tensor.is_cuda for tensor in batch.values())
         assert lists(batch) == expected
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_every_byte_of_a_score_and_an_id_counts_in_the_order(shuffled, engine):
+    random, genes = np.random.default_rng(0), [f"G{number}" for number in range(70_000)]
+    ids = 1 + (random.permutation(len(genes)) if shuffled else np.arange(len(genes)))
+    values = np.r_[1, 1 + 2.0**-23, 1 + 2.0**-15, 1 + 2.0**-7, 1e-30, 1e30].astype(np.float32)
+    counts = random.choice(values, (1, len(genes)))
+    cells = tp.GeneTokenizer(["<pad>", *genes]).for_genes([genes[token_id - 1] for token_id in ids])
+    with pytest.warns(UserWarning, match="not whole numbers"):
+        assert cells(counts)["input_ids"][0].tolist() == ids[np.lexsort([ids, -counts[0]])].tolist()

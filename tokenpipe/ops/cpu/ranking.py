@@ -1,17 +1,16 @@
 """The kernels of `ops.ranking`.
 
-A gene's score and its id are packed into one integer, so that a plain sort orders by both. NumPy does the sorting,
-with vector instructions where there are any.
+A gene's score and its id are packed into one integer, so that a plain sort orders by both. It is a radix sort:
+NumPy's vector sort is several times slower on AMD's processors.
 """
-
-from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tokenpipe.ops.cpu import layout
-from tokenpipe.ops.cpu.jit import kernel
+from tokenpipe.ops.cpu.intrinsics import copy, fill
+from tokenpipe.ops.cpu.jit import inline, kernel
 from tokenpipe.ops.cpu.pipeline import load
 from tokenpipe.ops.cpu.rows import ArrayRagged, arrays
 from tokenpipe.ops.layout import Layout, Template
@@ -24,20 +23,18 @@ _ID_BITS = 32
 def rank(cells: Ragged, counts: Tensor, ids: Tensor, medians: Tensor, with_counts: bool) -> tuple[Ragged, Tensor]:
     columns, offsets = arrays(cells)
     total, sums = offsets.item(-1), np.zeros(len(medians), np.float64)
-    keys, bounds = np.empty(total + 1, np.int64), np.empty(len(offsets), np.int64)
+    ranked, bounds = np.empty(total, np.int32), np.empty(len(offsets), np.int64)
     matrix = columns, offsets, counts.contiguous().numpy(), ids.numpy()
-    _pack(*matrix, medians.numpy(), sums, keys, bounds)
-    for start, end in pairwise(bounds.tolist()):
-        keys[start:end].sort()
-    ranked = keys[: bounds[-1]].astype(np.int32)  # the low halves
-    ranked_counts = np.empty(len(ranked) * with_counts, np.float32)
+    keys, tally = np.empty((2, len(medians) + 1), np.int64), np.empty(256, np.uint32)
+    _rank(*matrix, medians.numpy(), sums, *keys, tally, ranked, bounds)
+    ranked_counts = np.empty(bounds[-1] * with_counts, np.float32)
     if with_counts:
         _collect(*matrix, sums, ranked, bounds, ranked_counts)
     return ArrayRagged(ranked, bounds), torch.from_numpy(ranked_counts)
 
 
 @kernel
-def _pack(
+def _rank(
     columns: np.ndarray,
     offsets: np.ndarray,
     counts: np.ndarray,
@@ -45,25 +42,52 @@ def _pack(
     medians: np.ndarray,
     sums: np.ndarray,
     keys: np.ndarray,
+    spare: np.ndarray,
+    tally: np.ndarray,
+    ranked: np.ndarray,
     bounds: np.ndarray,
 ) -> None:
     """`sums` is all zeros, before and after."""
-    end = bounds[0] = 0
+    bounds[0] = 0
     for row in range(len(offsets) - 1):
-        start = end
+        size = 0
         for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
             gene = ids[np.uint64(columns[entry])]
             if gene >= 0:
-                keys[np.uint64(end)] = gene
-                end += (sums[np.uint32(gene)] == 0) & (counts[entry] != 0)
+                keys[np.uint64(size)] = gene
+                size += (sums[np.uint32(gene)] == 0) & (counts[entry] != 0)
                 sums[np.uint32(gene)] += counts[entry]
-        for at in range(np.uint64(start), np.uint64(end)):
+        for at in range(np.uint64(size)):
             gene = np.uint32(keys[at])
-            # The bits of a positive float rise with it, so their negative falls.
+            # The bits of a positive float rise with it, so their complement falls.
             score = np.float32(np.float32(sums[gene]) / medians[gene])
-            keys[at] |= -np.int64(score.view(np.int32)) << _ID_BITS
+            keys[at] |= ~np.int64(score.view(np.int32)) << _ID_BITS
             sums[gene] = 0
-        bounds[row + 1] = end
+        _sort_into(ranked[bounds[row] :], keys[:size], spare[:size], tally)
+        bounds[row + 1] = bounds[row] + size
+
+
+@inline
+def _sort_into(ranked: np.ndarray, keys: np.ndarray, spare: np.ndarray, tally: np.ndarray) -> None:
+    """A byte at a time, but for those that all keys share, and the ids if they are in order already."""
+    varying, ids_rise = 0, True
+    for at in range(1, len(keys)):
+        varying |= keys[at] ^ keys[at - 1]
+        ids_rise &= bool(np.int32(keys[at]) > np.int32(keys[at - 1]))
+    for shift in range(_ID_BITS * ids_rise, 64, 8):
+        if (varying >> shift) & 255:
+            fill(tally, 0, len(tally), 0)
+            for at in range(len(keys)):
+                tally[(keys[at] >> shift) & 255] += 1
+            before = 0
+            for byte in range(len(tally)):
+                tally[byte], before = before, before + tally[byte]
+            for at in range(len(keys)):
+                byte = (keys[at] >> shift) & 255
+                spare[tally[byte]] = keys[at]
+                tally[byte] += 1
+            keys, spare = spare, keys
+    copy(ranked, 0, keys, 0, len(keys))  # the low halves
 
 
 @kernel
