@@ -1,7 +1,7 @@
 """A lexicon that can be asked for the longest string at a position."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,12 @@ from tokenpipe.tables.unicode import paged
 class Prefixes(NamedTuple):
     lexicon: Lexicon
     longest: np.ndarray  # paged, by first byte << 8 | second byte: the largest size worth trying
+    longest_by_four: np.ndarray  # by `slot_of_four`: the same for sizes from 4 on, where 255 stands for any
+
+
+def slot_of_four(opening: Any) -> Any:
+    """A hash of the first four bytes in a chunk."""
+    return (((opening & 0xFFFFFFFF) * 0x9E3779B1) >> 16) & 0xFFFF
 
 
 def build_prefixes(ids: Mapping[bytes, int]) -> Prefixes:
@@ -21,4 +27,6 @@ def build_prefixes(ids: Mapping[bytes, int]) -> Prefixes:
     longest = np.zeros((256, 256), np.int32)
     longest[openings[sizes == 1] & 255] = 1
     np.maximum.at(longest, (openings & 255, (openings >> 8) & 255), sizes)
-    return Prefixes(lexicon, paged(longest))
+    by_four = np.full(1 << 16, 3, np.uint8)
+    np.maximum.at(by_four, slot_of_four(openings), sizes.clip(max=255).astype(np.uint8))
+    return Prefixes(lexicon, paged(longest), by_four)

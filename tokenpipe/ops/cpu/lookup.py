@@ -7,9 +7,9 @@ from tokenpipe.ops.cpu.jit import inline
 from tokenpipe.ops.cpu.utf8 import continues, read_paged
 from tokenpipe.ops.stage import UNKNOWN
 from tokenpipe.tables.lexicon import BUCKET_SHIFT, Lexicon, mix
-from tokenpipe.tables.prefixes import Prefixes
+from tokenpipe.tables.prefixes import Prefixes, slot_of_four
 
-_mix = inline(mix)
+_mix, _slot_of_four = inline(mix), inline(slot_of_four)
 
 
 @inline
@@ -53,6 +53,9 @@ def find(lexicon: Lexicon, values: np.ndarray, start: int, size: int) -> int:
 def find_longest(prefixes: Prefixes, values: np.ndarray, start: int, room: int) -> tuple[int, int]:
     opening = load64(values, start)
     size = min(room, read_paged(prefixes.longest, ((opening & 255) << 8) | ((opening >> 8) & 255)))
+    if size > 3:
+        by_four = prefixes.longest_by_four[_slot_of_four(opening)]
+        size = min(size, by_four) if by_four < 255 else size
     while size > 0:
         if size == room or not continues(values, start + size):
             found = find(prefixes.lexicon, values, start, size)
