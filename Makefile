@@ -5,6 +5,8 @@ CONDA ?= micromamba
 BIN := .venv/bin
 OLDEST := .venv-oldest
 export TOKENPIPE_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
+# One thread for each worker, or they fight over the cores.
+pytest = OMP_NUM_THREADS=1 $(1)/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
 
 .PHONY: demo test lint bench gpu-check test-oldest
 
@@ -12,7 +14,7 @@ demo: .venv/.base
 	$(BIN)/tokenpipe demo $(FILE)
 
 test: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+	$(call pytest,$(BIN))
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -28,7 +30,7 @@ gpu-check:
 
 # The oldest versions that we support, with the real torchtext, which only conda-forge builds for them.
 test-oldest: $(OLDEST)/.test
-	$(OLDEST)/bin/python -m pytest $(ARGS)
+	$(call pytest,$(OLDEST)/bin)
 
 .venv/.base: setup.cfg
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
