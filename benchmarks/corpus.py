@@ -48,7 +48,7 @@ def main() -> None:
     with TemporaryDirectory() as temporary, cores(1):
         folder = Path(temporary)
         file, out = corpora.repeated(folder / "text.txt", 100), folder / "tokens"
-        table = Table("Token files from 100 MB of WikiText (the target is a ratio of 0.5)")
+        table = Table("Token files from 100 MB of WikiText")
         for name, tok in ({"Words": words} | tokenizers).items():
             table.row(name, speeds(tok, file, out))
 
