@@ -148,6 +148,8 @@ def test_stats_of_cells():
 
 @pytest.mark.parametrize("kind", ["torchscript", "pt2", "onnx"])
 def test_export(kind):
+    if kind != "torchscript" and torch.__version__ < "2.13":
+        pytest.skip("open sizes need a newer torch.export")
     path, text = result_of(f"export abc --format {kind} -o max_length=2")["out"], tp.Ragged.from_texts(["c b a"])
     if kind == "torchscript":
         ids = torch.jit.load(path)(["c b a"])["input_ids"]

@@ -167,13 +167,14 @@ def test_fit():
         tp.WordPieceTokenizer.fit(["a", None])
 
 
-def test_fit_gives_the_same_ids_every_time_and_the_trainers_tokens():
+def test_fit_gives_the_same_ids_every_time_and_rows_as_short_as_the_trainers():
     texts = python_reference()[:300]
-    first, *others = (list(tp.WordPieceTokenizer.fit(texts, 600, lowercase=True).vocab) for _ in range(4))
-    assert others == [first] * 3
-    reference = BertWordPieceTokenizer(lowercase=True)
+    tok, *others = (tp.WordPieceTokenizer.fit(texts, 600, lowercase=True) for _ in range(4))
+    assert [list(other.vocab) for other in others] == [list(tok.vocab)] * 3
+    reference = BertWordPieceTokenizer(lowercase=True)  # it breaks ties at random, so its tokens vary
     reference.train_from_iterator(texts, 600, min_frequency=1, show_progress=False)
-    assert len(set(first) & set(reference.get_vocab())) > 580  # it breaks ties at random
+    expected = sum(len(row.ids) for row in reference.encode_batch(texts, add_special_tokens=False))
+    assert len(tok.encode_batch(texts, add_special_tokens=False).values) == pytest.approx(expected, rel=0.02)
 
 
 @pytest.mark.parametrize("family", [tp.WordPieceTokenizer, tp.BPETokenizer])

@@ -14,7 +14,9 @@ import tokenpipe as tp
 def code_points_that_both_know():
     version = tuple(map(int, unicodedata.unidata_version.split(".")))
     data = unicodedata if version <= (15, 1, 0) else unicodedata.ucd_3_2_0
-    return [char for char in map(chr, range(0x110000)) if data.category(char) not in ("Cn", "Cs", "Co")]
+    changed = "\u1734" if version < (14, 0, 0) else ""  # case-ignorable until then
+    chars = (char for char in map(chr, range(0x110000)) if char != changed)
+    return [char for char in chars if data.category(char) not in ("Cn", "Cs", "Co")]
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,11 @@ def _describe(module: Any, with_last: bool, layout: Any, rest: Any, *watched: An
     return len(_calls) - 1, tuple(batch), json.dumps(form)
 
 
-@torch.library.custom_op("tokenpipe::batch", mutates_args=())
+# Spelt out, since torch 2.6 cannot infer it from `list[...]`.
+_SCHEMA = "(Tensor?[] tensors, SymInt rows, SymInt call, str form) -> Tensor[]"
+
+
+@torch.library.custom_op("tokenpipe::batch", mutates_args=(), schema=_SCHEMA)
 def _batch(tensors: list[Optional[Tensor]], rows: int, call: int, form: str) -> list[Tensor]:
     module, request = _calls[call]
     return list(module()._from_tensors(request, *tensors).values())  # type: ignore[union-attr]
