@@ -131,8 +131,14 @@ class Recurrent(nn.Module):
         return self.recurrent(self.embedding(self.pairs(texts)["input_ids"]))[0]
 
 
+class BothWays(Recurrent):
+    def __init__(self, tokenizer):
+        super().__init__(tokenizer)
+        self.recurrent = nn.GRU(8, 8, num_layers=2, bidirectional=True, batch_first=True)
+
+
 @pytest.mark.parametrize("suffix", ROUTES)
-@pytest.mark.parametrize("kind", [Classifier, Recurrent])
+@pytest.mark.parametrize("kind", [Classifier, Recurrent, BothWays])
 def test_one_model_class_serves_every_route(kind, suffix, tmp_path):
     model, path = kind(WORDS), tmp_path / f"model{suffix}"
     ROUTES[suffix](model.train(), path, examples=LINES)

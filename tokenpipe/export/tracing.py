@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
 from inspect import Parameter, Signature
 from typing import IO, Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses.fake_tensor import is_fake
 from torch.utils import _pytree as pytree
 
 from tokenpipe.export.inputs import Arguments, Inputs
@@ -71,8 +73,14 @@ def open_sizes() -> Iterator[None]:
         _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
         _patches.register_lstm_while_loop_decomposition(),
         _patches.register_gru_while_loop_decomposition(),
+        patch.object(_patches, "while_loop", _shapes_of_a_loop),
     ):
         yield
+
+
+def _shapes_of_a_loop(condition: Any, body: Any, carried: list[Tensor]) -> Any:
+    """The graph keeps a recurrent layer whole, and its loop only gives the shapes. torch 2.14 cannot trace that."""
+    return carried if any(map(is_fake, carried)) else torch.while_loop(condition, body, carried)
 
 
 def save(program: Any, file: IO[bytes]) -> None:
