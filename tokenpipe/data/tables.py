@@ -74,13 +74,14 @@ def listed(names: Iterable[str]) -> str:
 def _find_header(head: list[str], field: str | None, path: Path, ending: str) -> tuple[str, int]:
     """The separator ("," or ", ", say) of the line that names `field`, and the number of lines above it."""
     separators = _SEPARATORS[ending]
-    naming = [(above, found) for above, line in enumerate(head) if (found := _naming(line, field, separators))]
-    if not naming:
+    naming = ((above, found) for above, line in enumerate(head) if (found := _naming(line, field, separators)))
+    above, separator = next(naming, (0, ""))
+    if not separator:
         first = next((line for line in head if line.strip()), "")
         return max(separators, key=first.count), 0  # so that the error lists the right names
-    # A title may spell the field's name too. It stands alone on its line, above a header of several columns.
-    headers = ((above, found) for above, found in naming if _heads_columns(head[above:], found))
-    above, separator = naming[0] if _filled(head[naming[0][0]], naming[0][1]) > 1 else next(headers, naming[0])
+    if _filled(head[above], separator) <= 1:  # perhaps a title that spells the field's name, above the real header
+        headers = ((at, found) for at, found in naming if _heads_columns(head[at:], found))
+        above, separator = next(headers, (above, separator))
     line = head[above]
     _refuse_rows_above(head[:above], line, separator, field, path)
     if any(title.strip(f"{separators} \n") for title in head[:above]):
