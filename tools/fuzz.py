@@ -144,10 +144,15 @@ def use(tok: Any) -> None:
         tok.for_genes(GENES)(torch.arange(12).view(2, 6))
 
 
-def open_damaged(files: dict[str, bytes], name: str, random: Random, folder: Path) -> None:
-    damage = damaged_json if name.endswith(".json") else damaged_bytes
+def write_damaged(files: dict[str, bytes], name: str, random: Random, folder: Path) -> None:
+    """All the files, with the one of this name damaged."""
+    damage = {".json": damaged_json, ".npy": damaged_array}.get(Path(name).suffix, damaged_bytes)
     for file, content in (files | {name: damage(files[name], random)}).items():
         (folder / file).write_bytes(content)
+
+
+def open_damaged(files: dict[str, bytes], name: str, random: Random, folder: Path) -> None:
+    write_damaged(files, name, random, folder)
     # The limit on a batch is itself saved, so whoever distrusts a file sets their own.
     use(tp.from_pretrained(folder, max_batch_tokens=1 << 20))
 
@@ -155,9 +160,7 @@ def open_damaged(files: dict[str, bytes], name: str, random: Random, folder: Pat
 def vocabulary(random: Random, folder: Path) -> None:
     files = saved_files(random.randrange(len(tokenizers())))
     name = random.choice([name for name in files if name.startswith(("vocab", "merges"))])
-    for file, content in files.items():
-        damage = damaged_json if file.endswith(".json") else damaged_bytes
-        (folder / file).write_bytes(damage(content, random) if file == name else content)
+    write_damaged(files, name, random, folder)
     path = folder / (name if name.startswith("vocab") else "vocab.json")
     if "merges.txt" in files:
         use(tp.BPETokenizer(path, folder / "merges.txt"))
@@ -220,9 +223,7 @@ def damaged_array(data: bytes, random: Random) -> bytes:
 def token_files(random: Random, folder: Path) -> None:
     files = encoded_files()
     name = random.choice(["manifest.json", random.choice(list(files)), random.choice(list(files))])
-    damage = damaged_json if name.endswith(".json") else damaged_array
-    for file, content in (files | {name: damage(files[name], random)}).items():
-        (folder / file).write_bytes(content)
+    write_damaged(files, name, random, folder)
     dataset = tp.TokenDataset(folder, length=random.choice([None, None, 7]))
     lengths, rows = dataset.lengths().tolist(), list(dataset)
     assert lengths == list(map(len, rows)), "the lengths are not those of the items"
