@@ -9,6 +9,7 @@ from time import perf_counter
 import tokenpipe as tp
 from benchmarks import corpora
 from benchmarks.harness import ROUNDS, Table, batches, cores, peak_megabytes
+from tokenpipe.formats.token_files import read_manifest
 
 BATCH_SIZE = 256
 ENCODE = "import sys, tokenpipe as tp; tp.encode_files(tp.from_pretrained(sys.argv[1]), sys.argv[2], sys.argv[3])"
@@ -19,7 +20,8 @@ def speeds(tok: tp.Tokenizer, file: Path, out: Path) -> dict[str, list[float]]:
     megabytes, lines = file.stat().st_size / 1e6, list(tp.read_texts(file))
 
     def from_file(tok: tp.Tokenizer, _: list[list[str]]) -> int:
-        return int(tp.encode_files(tok, file, out)._manifest["tokens"])
+        tp.encode_files(tok, file, out)
+        return int(read_manifest(out)["tokens"])
 
     def from_memory(tok: tp.Tokenizer, work: list[list[str]]) -> int:
         return sum(len(tok.encode_batch(batch, add_special_tokens=False).values) for batch in work)

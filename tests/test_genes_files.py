@@ -16,7 +16,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 import tokenpipe as tp
 from tokenpipe.data import cells as cells_module
-from tokenpipe.data import h5ad
+from tokenpipe.readers import h5ad
 
 GENES = [f"G{number}" for number in range(12)]
 TOK = tp.GeneTokenizer.fit([GENES], annotation_tokens=["male", "female"])

@@ -19,6 +19,7 @@ LAYERS = [
     "data",
     "export",
     "collate",
+    "readers",
     "tokenizers",
     "formats",
     "ops",
@@ -27,6 +28,7 @@ LAYERS = [
     "ragged",
     "files",
     "extras",
+    "core",
 ]
 
 

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 import tokenpipe as tp
-from tokenpipe.corpus import lines
+from tokenpipe.readers import lines
 from tokenpipe.tokenizers.fingerprint import fingerprint
 
 WORDS = tp.WordTokenizer.fit(TEXTS[:200])

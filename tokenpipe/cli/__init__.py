@@ -13,9 +13,10 @@ from tokenpipe.cli.demo import demo
 from tokenpipe.cli.encode import encode
 from tokenpipe.cli.export import export
 from tokenpipe.cli.fit import fit
-from tokenpipe.cli.printing import examples, visible
+from tokenpipe.cli.printing import examples
 from tokenpipe.cli.show import show
 from tokenpipe.cli.stats import stats
+from tokenpipe.core.escapes import visible
 
 _FLAGS = {
     r"\b(field|genes)=(?=[ .])": r"--\1",

@@ -8,7 +8,8 @@ import click
 
 import tokenpipe as tp
 from tokenpipe.cli import parameters
-from tokenpipe.cli.printing import examples, print_json, visible
+from tokenpipe.cli.printing import examples, print_json
+from tokenpipe.core.escapes import visible
 
 
 @click.command(epilog=examples("decode tok 5 17 3", 'decode tok "[5, 17, 3]"', "decode tok < ids.txt"))

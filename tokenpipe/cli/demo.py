@@ -29,7 +29,7 @@ def demo(file: Path | None, field: str | None, steps: int, prompts: tuple[str, .
     from tqdm import tqdm
 
     from tokenpipe.cli import language_model
-    from tokenpipe.data import read_texts
+    from tokenpipe.readers import read_texts
 
     if not out.parent.is_dir():
         raise click.BadParameter(f"The folder {out.parent} does not exist.", param_hint="--out")

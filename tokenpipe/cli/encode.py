@@ -33,11 +33,14 @@ def encode(
 
     FILES are text, JSON, tables, Parquet, FASTA, FASTQ or .h5ad. If it is interrupted, run the same command again.
     """
+    from tokenpipe.formats.token_files import read_manifest
+
     if shard_bytes is not None:
         given["shard_bytes"] = shard_bytes
     loaded = tp.from_pretrained(tokenizer, **options)
     with redirect_stdout(sys.stderr):  # Ray prints its notices
-        manifest = tp.encode_files(loaded, out=out, progress=True, **given)._manifest
+        tp.encode_files(loaded, out=out, progress=True, **given)
+    manifest = read_manifest(out)
     result = {name: manifest[name] for name in ["documents", "tokens", "dtype", "fingerprint"]}
     if as_json:
         print_json({"out": str(out), "shards": len(manifest["shards"]), **result})

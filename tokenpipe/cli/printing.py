@@ -1,23 +1,10 @@
 """What the commands print with."""
 
 import json
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 import click
-
-_JOINERS = "\u200c\u200d"  # part of the spelling in Persian, Indic scripts and emoji
-
-
-def visible(text: str) -> str:
-    """With escapes in the place of all that could steer a terminal, or would not be seen."""
-    return "".join(
-        ascii(character)[1:-1]
-        if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp") and character not in _JOINERS
-        else character
-        for character in text
-    )
 
 
 def examples(*commands: str) -> str:

@@ -8,7 +8,8 @@ import click
 
 import tokenpipe as tp
 from tokenpipe.cli import parameters
-from tokenpipe.cli.printing import examples, print_json, visible
+from tokenpipe.cli.printing import examples, print_json
+from tokenpipe.core.escapes import visible
 
 _COLOURS = ["bright_cyan", "bright_yellow", "bright_green", "bright_magenta"]
 

@@ -6,7 +6,8 @@ import click
 
 import tokenpipe as tp
 from tokenpipe.cli import parameters
-from tokenpipe.cli.printing import examples, print_json, print_table, visible
+from tokenpipe.cli.printing import examples, print_json, print_table
+from tokenpipe.core.escapes import visible
 
 BAR_WIDTH = 40
 
@@ -28,11 +29,13 @@ def stats(
     tokenizer: str, max_lengths: tuple[int, ...], batch_size: int, options: dict[str, Any], as_json: bool, **given: Any
 ) -> None:
     """Report unknown tokens and lengths, and what cutting and padding would cost."""
-    from tokenpipe.corpus.shares import sources_of
     from tokenpipe.corpus.statistics import describe
+    from tokenpipe.readers.kinds import open_sources
+    from tokenpipe.readers.source import ReadOptions
 
     loaded = tp.from_pretrained(tokenizer, **options)
-    report = describe(loaded, sources_of(family=type(loaded), **given), max_lengths, batch_size, progress=True)
+    sources = open_sources(given.pop("files"), ReadOptions(**given), type(loaded))
+    report = describe(loaded, sources, max_lengths, batch_size, progress=True)
     if as_json:
         return print_json(report)
     click.echo(f"{report['documents']:,} documents, {report['tokens']:,} tokens")

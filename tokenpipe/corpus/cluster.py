@@ -1,4 +1,4 @@
-"""Run a function on each item with Ray Data, which schedules the work and repeats what a dead worker held."""
+"""Run a function on each item with Ray Data, which schedules the work and retries it if a worker dies."""
 
 import logging
 import pickle
@@ -38,7 +38,7 @@ def map_unordered(address: str, function: Callable[[Any], Any], items: Sequence[
 
 
 def _attempt(row: dict[str, bytes], function: bytes) -> dict[str, bytes]:
-    """Bad input travels back as a value, so that the caller gets the error of a local run and no remote traceback."""
+    """An error from bad input is returned as a value, so that the caller sees it as in a local run."""
     result, problem = None, None
     with warnings.catch_warnings(record=True) as caught:
         try:

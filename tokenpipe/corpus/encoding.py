@@ -1,4 +1,4 @@
-"""Write token files, one shard for each share of the input. A shard is whole or absent, so a job can be taken up."""
+"""Write token files, one shard for each share of the input. Shards are written atomically, so a job can resume."""
 
 import errno
 from collections.abc import Iterator
@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from tokenpipe.corpus.documents import ids_of
-from tokenpipe.corpus.shares import SHARE_BYTES, Files, Share, Tick, shares_of, sources_of, work_through
-from tokenpipe.corpus.sources import Source
+from tokenpipe.corpus.runner import map_shares
 from tokenpipe.data import TokenDataset
-from tokenpipe.data.tables import Field
 from tokenpipe.files import StrPath, read_json, remove_leftovers
 from tokenpipe.formats import token_files
 from tokenpipe.formats.token_files import MANIFEST, UNFINISHED, shard_paths
+from tokenpipe.readers.fields import Field
+from tokenpipe.readers.kinds import open_sources
+from tokenpipe.readers.paths import Paths
+from tokenpipe.readers.source import OnBatch, ReadOptions, Source
+from tokenpipe.readers.splitting import SHARE_BYTES, Share, split_by_size
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.fingerprint import fingerprint
 
@@ -24,7 +26,7 @@ Job = dict[str, Any]  # the part of the manifest that is known beforehand
 
 def encode_files(
     tokenizer: Tokenizer,
-    files: Files,
+    files: Paths,
     out: StrPath,
     *,
     field: Field = None,
@@ -41,7 +43,7 @@ def encode_files(
     """
     if not isinstance(tokenizer, Tokenizer):
         raise TypeError(f"encode_files takes a tokenpipe tokenizer, not {type(tokenizer).__name__}.")
-    folder, sources = Path(out).absolute(), sources_of(files, type(tokenizer), field, layer, genes)
+    folder, sources = Path(out).absolute(), open_sources(files, ReadOptions(field, layer, genes), type(tokenizer))
     job: Job = {
         "format": token_files.FORMAT,
         "version": token_files.VERSION,
@@ -51,15 +53,15 @@ def encode_files(
         "options": {"field": field, "layer": layer, "genes": genes, "shard_bytes": shard_bytes},
         "sources": list(map(_identity, sources)),
     }
-    shares = shares_of(sources, shard_bytes)
+    shares = split_by_size(sources, shard_bytes)
     if (folder / MANIFEST).exists():
-        _refuse_another(folder, token_files.read_manifest(folder), job)
+        _check_same_job(folder, token_files.read_manifest(folder), job)
     else:
         try:
-            missing = _take_up(folder, job, shares)
-            for _ in work_through(missing, partial(_write, tokenizer, folder, job["dtype"]), ray, progress):
+            missing = _start_or_resume(folder, job, shares)
+            for _ in map_shares(missing, partial(_write_shard, tokenizer, folder, job["dtype"]), ray, progress):
                 pass
-            _finish(folder, job, sources, len(shares))
+            _write_manifest(folder, job, sources, len(shares))
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 advice = "Make room and run the same again: the finished shards are kept."
@@ -75,7 +77,7 @@ def _identity(source: Source) -> dict[str, Any]:
     return {"path": str(source.path), "bytes": status.st_size, "modified_ns": status.st_mtime_ns}
 
 
-def _refuse_another(folder: Path, found: Any, job: Job) -> None:
+def _check_same_job(folder: Path, found: Any, job: Job) -> None:
     for key, value in job.items():
         if not isinstance(found, dict) or found.get(key) != value:
             what = {"fingerprint": "another tokenizer", "sources": "other or older files", "options": "other options"}
@@ -84,31 +86,31 @@ def _refuse_another(folder: Path, found: Any, job: Job) -> None:
             )
 
 
-def _take_up(folder: Path, job: Job, shares: list[Share]) -> list[Share]:
-    """Note the job in the folder, and return the shares that are left to do."""
+def _start_or_resume(folder: Path, job: Job, shares: list[Share]) -> list[Share]:
+    """Record the job in the folder, and return the shares that are left to do."""
     folder.mkdir(parents=True, exist_ok=True)
     identities = {source["path"]: source for source in job["sources"]}
     plans = [
-        [identities[str(source.path)] | {"start": span.start, "end": span.end} for source, span in share.spans]
+        [identities[str(span.source.path)] | {"start": span.start, "end": span.end} for span in share.spans]
         for share in shares
     ]
-    noted = job | {"sources": [source["path"] for source in job["sources"]]}
+    recorded = job | {"sources": [source["path"] for source in job["sources"]]}
     if token_files.holds_shards(folder):
         earlier = read_json(folder / UNFINISHED) if (folder / UNFINISHED).exists() else {}
-        _refuse_another(folder, earlier, noted)
+        _check_same_job(folder, earlier, recorded)
         if not isinstance(earlier.get("plans"), list):
             raise token_files.broken(folder / UNFINISHED, "it lists no shards")
-        # A file may have been repaired since. The shards of the others still hold.
+        # A file may have been repaired since. The shards of the other files are still valid.
         for number, plan in enumerate(earlier["plans"]):
             if plans[number : number + 1] != [plan]:
                 for path in reversed(shard_paths(folder, number)):
                     path.unlink(missing_ok=True)
     remove_leftovers(folder)
-    token_files.write_json(folder / UNFINISHED, noted | {"plans": plans})
-    return [share for share in shares if not _is_whole(folder, share.number, job["dtype"])]
+    token_files.write_json(folder / UNFINISHED, recorded | {"plans": plans})
+    return [share for share in shares if not _is_complete(folder, share.number, job["dtype"])]
 
 
-def _is_whole(folder: Path, number: int, dtype: str) -> bool:
+def _is_complete(folder: Path, number: int, dtype: str) -> bool:
     try:
         token_files.open_shard(folder, number, dtype)
     except ValueError:
@@ -116,19 +118,19 @@ def _is_whole(folder: Path, number: int, dtype: str) -> bool:
     return True
 
 
-def _write(tokenizer: Tokenizer, folder: Path, dtype: str, share: Share, tick: Tick) -> None:
+def _write_shard(tokenizer: Tokenizer, folder: Path, dtype: str, share: Share, on_batch: OnBatch) -> None:
     def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for source, span in share.spans:
-            for ids in ids_of(tokenizer, source, span):
+        for span in share.spans:
+            for ids in span.source.encode(span, tokenizer, tokenizer._ids):
                 yield ids.values.numpy(), ids.offsets.numpy()
-                tick(len(ids))
+                on_batch(len(ids))
 
     if not (folder / UNFINISHED).exists():
         raise OSError(f"{folder} is not the folder in which the job began. All machines must share it, at that path.")
     token_files.write_shard(folder, share.number, dtype, batches())
 
 
-def _finish(folder: Path, job: Job, sources: list[Source], count: int) -> None:
+def _write_manifest(folder: Path, job: Job, sources: list[Source], count: int) -> None:
     for source, identity in zip(sources, job["sources"], strict=True):
         if _identity(source) != identity:
             raise ValueError(f"{source.path} changed while it was being read. Run the same again once it is complete.")

@@ -1,25 +1,24 @@
-"""How a tokenizer suits a corpus: its unknown tokens and its lengths, in one pass and in flat memory."""
+"""How a tokenizer suits a corpus: its unknown tokens and its lengths, in one pass and in constant memory."""
 
 import copy
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import torch
 
-from tokenpipe.corpus.documents import cells_of, ids_of
-from tokenpipe.corpus.shares import Share, Tick, shares_of, work_through
-from tokenpipe.corpus.sources import CellFile, Source
+from tokenpipe.corpus.runner import map_shares
 from tokenpipe.ops import layout
 from tokenpipe.ragged import Ragged
+from tokenpipe.readers.source import OnBatch, Source
+from tokenpipe.readers.splitting import Share, split_by_size
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.request import override
 from tokenpipe.tokenizers.rows import Text
 
 COMMONEST = 10
-# To spell unknown tokens takes the definition, which is slow and needs far more memory than the text.
+# Finding the text of unknown tokens needs the torch engine, which is slow and uses far more memory than the text.
 SPELLED_BYTES = 8_000_000
 SPELLED_AT_ONCE = 1 << 20
 
@@ -28,24 +27,20 @@ def describe(
     tokenizer: Tokenizer, sources: list[Source], max_lengths: Sequence[int], batch_size: int, progress: bool
 ) -> dict[str, Any]:
     """Plain data. Lengths count the special tokens, as `max_length` does."""
-    survey = _Survey(tokenizer)
-    for _ in work_through(shares_of(sources), survey.add, None, progress):
+    collector = _Collector(tokenizer)
+    for _ in map_shares(split_by_size(sources), collector.add, None, progress):
         pass
     report = {
-        "documents": survey.lengths.total(),
-        "tokens": survey.tokens,
-        "unknown": survey.unknown,
-        "unknown_rate": survey.unknown / max(survey.tokens, 1),
-        "commonest_unknowns": [{"token": token, "count": n} for token, n in survey.spellings.most_common(COMMONEST)],
-        "unknowns_examined": survey.spellings.total(),
-        "genes": {
-            str(source.path): asdict(cells_of(tokenizer, source).report())
-            for source in sources
-            if isinstance(source, CellFile)
-        },
+        "documents": collector.lengths.total(),
+        "tokens": collector.tokens,
+        "unknown": collector.unknown,
+        "unknown_rate": collector.unknown / max(collector.tokens, 1),
+        "commonest_unknowns": [{"token": token, "count": n} for token, n in collector.spellings.most_common(COMMONEST)],
+        "unknowns_examined": collector.spellings.total(),
+        "genes": {str(source.path): found for source in sources if (found := source.report(tokenizer)) is not None},
     }
-    lengths, counts = np.array(sorted(survey.lengths.items()) or [(0, 0)], np.int64).T
-    limits = max_lengths or _telling_limits(tokenizer, lengths, counts)
+    lengths, counts = np.array(sorted(collector.lengths.items()) or [(0, 0)], np.int64).T
+    limits = max_lengths or _default_limits(tokenizer, lengths, counts)
     return report | {
         "lengths": _summary(lengths, counts),
         "histogram": _histogram(lengths, counts),
@@ -54,7 +49,7 @@ def describe(
     }
 
 
-class _Survey:
+class _Collector:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer, self.strict = tokenizer, copy.deepcopy(tokenizer)
         self.strict.on_unknown = "error"  # its encoder leaves unknown tokens negative
@@ -62,17 +57,16 @@ class _Survey:
         self.lengths, self.spellings = Counter[int](), Counter[str]()
         self.tokens = self.unknown = self.spelled_bytes = 0
 
-    def add(self, share: Share, tick: Tick) -> None:
-        for source, span in share.spans:
-            is_cells = isinstance(source, CellFile)
-            for ids in ids_of(self.tokenizer, source, span) if is_cells else source.map(self._ids, span):
+    def add(self, share: Share, on_batch: OnBatch) -> None:
+        for span in share.spans:
+            for ids in span.source.encode(span, self.tokenizer, self._ids):
                 self.tokens += len(ids.values)
                 if self.tokenizer.on_unknown == "drop":
                     ids = layout.drop_negative(ids)
                 rows = self.tokenizer._assemble(ids, None, self.request)
                 lengths, counts = np.unique(rows.lengths().numpy(), return_counts=True)
                 self.lengths.update(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
-                tick(len(ids))
+                on_batch(len(ids))
 
     def _ids(self, batch: Text) -> Ragged:
         text = batch.rows
@@ -103,13 +97,13 @@ class _Survey:
         return (data[first:end].decode()[:100] for first, end in zip(firsts.tolist(), ends.tolist(), strict=True))
 
 
-def _quantile(lengths: np.ndarray, counts: np.ndarray, share: float) -> int:
-    return int(lengths[counts.cumsum().searchsorted(share * counts.sum())])
+def _quantile(lengths: np.ndarray, counts: np.ndarray, fraction: float) -> int:
+    return int(lengths[counts.cumsum().searchsorted(fraction * counts.sum())])
 
 
 def _summary(lengths: np.ndarray, counts: np.ndarray) -> dict[str, float]:
-    shares = {"min": 0, "median": 0.5, "p90": 0.9, "p99": 0.99, "max": 1}
-    summary = {name: _quantile(lengths, counts, share) for name, share in shares.items()}
+    fractions = {"min": 0, "median": 0.5, "p90": 0.9, "p99": 0.99, "max": 1}
+    summary = {name: _quantile(lengths, counts, fraction) for name, fraction in fractions.items()}
     return {**summary, "mean": float(lengths @ counts / max(counts.sum(), 1))}
 
 
@@ -126,14 +120,14 @@ def _power_above(length: int) -> int:
     return max(length - 1, 0).bit_length()
 
 
-def _telling_limits(tokenizer: Tokenizer, lengths: np.ndarray, counts: np.ndarray) -> list[int]:
+def _default_limits(tokenizer: Tokenizer, lengths: np.ndarray, counts: np.ndarray) -> list[int]:
     """The tokenizer's own, and the powers of two that keep half, most and nearly all documents whole."""
-    limits = {2 ** _power_above(_quantile(lengths, counts, share)) for share in [0.5, 0.9, 0.99]}
+    limits = {2 ** _power_above(_quantile(lengths, counts, fraction)) for fraction in [0.5, 0.9, 0.99]}
     return sorted(limits | {tokenizer._request.layout.max_length or min(limits)})
 
 
 def _at_limit(lengths: np.ndarray, counts: np.ndarray, limit: int | None, batch_size: int) -> dict[str, Any]:
-    """Shares. Padding to the longest is the expected share in batches that are drawn at random."""
+    """Fractions. That for padding to the longest row is the expected value for batches drawn at random."""
     kept, chances = np.minimum(lengths, limit or lengths[-1]), counts / max(counts.sum(), 1)
     longest = kept @ np.diff(chances.cumsum() ** batch_size, prepend=0)
 

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import Dataset
 
-from tokenpipe.data.h5ad import H5adMatrix
 from tokenpipe.files import StrPath
-from tokenpipe.tokenizers.matrices import CELL_INDEX, COLUMNS, COUNTS, GENE_IDS, TAKEN_NAMES
+from tokenpipe.readers.h5ad import H5adMatrix, cell_row
+from tokenpipe.readers.paths import list_paths
+from tokenpipe.tokenizers.matrices import TAKEN_NAMES
 
 MOST_OPEN_FILES = 128
 
@@ -43,7 +44,7 @@ class CellDataset(Dataset[dict[str, Any]]):
             raise ValueError(f"A row or a batch has its own {taken[0]!r}. Rename that column of obs in the file.")
         self._files: list[_File] = []
         places: dict[tuple[str, int], int] = {}
-        for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        for path in list_paths(paths):
             if not isinstance(path, str | os.PathLike):
                 raise TypeError(f"CellDataset takes the paths of .h5ad files, not {type(path).__name__}.")
             matrix = H5adMatrix(path, layer)
@@ -82,7 +83,7 @@ class CellDataset(Dataset[dict[str, Any]]):
         rows = []
         for cell, at, (columns, counts) in zip(cells.tolist(), local, self._matrix(number).read(local), strict=True):
             columns = columns if file.columns is None else file.columns[columns]
-            row = {GENE_IDS: self.gene_ids, COLUMNS: columns, COUNTS: counts, CELL_INDEX: cell}
+            row = cell_row(self.gene_ids, columns, counts, cell)
             for name, (values, labels) in file.obs.items():
                 row[name] = values[at] if labels is None else labels[values[at]]
             rows.append(row)

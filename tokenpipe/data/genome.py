@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from tokenpipe.data.bed import Region, read_bed
-from tokenpipe.data.sequences import IndexedFasta
 from tokenpipe.files import StrPath
+from tokenpipe.readers.bed import Region, read_bed
+from tokenpipe.readers.indexed_fasta import IndexedFasta
 
 _BASES, _PARTNERS = "ACGTURYKMBVDH", "TGCAAYRMKVBHD"  # S, W and N are their own partners
 _COMPLEMENT = str.maketrans(_BASES + _BASES.lower(), _PARTNERS + _PARTNERS.lower())

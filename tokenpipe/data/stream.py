@@ -10,17 +10,19 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from tokenpipe.collate.next_token import NextToken
-from tokenpipe.data import pools, shards
+from tokenpipe.data import pools
+from tokenpipe.data.documents import read_documents, spans_of
 from tokenpipe.data.ranks import check_rank, group_rank
-from tokenpipe.data.tables import Field
 from tokenpipe.ops.layout import check_count
+from tokenpipe.readers.fields import Field
+from tokenpipe.readers.splitting import split_round_robin
 
 _VERSION = 1
 _MAX_WORKERS = 1024
 
 
-class _Place(NamedTuple):
-    """In a reader's endless sequence of passes. Packed, it is a row of the pool that begins at a token."""
+class _Position(NamedTuple):
+    """A position in a reader's endless sequence of passes. With packing: the token where a pool begins, and a row."""
 
     passes: int
     documents: int = 0
@@ -35,7 +37,7 @@ class _Reader(NamedTuple):
     workers: int
 
 
-_Rows = Iterator[tuple[Any, _Place]]  # each row, and the place after it
+_Rows = Iterator[tuple[Any, _Position]]  # each row, and the position after it
 
 
 class TextStream(IterableDataset[Any]):
@@ -69,10 +71,10 @@ class TextStream(IterableDataset[Any]):
         self.collator, self.batch_size = collator, check_count("batch_size", batch_size, 1)
         self.shuffle_buffer, self.drop_last = check_count("shuffle_buffer", shuffle_buffer, 0), drop_last
         self.steps_per_epoch = None if steps_per_epoch is None else check_count("steps_per_epoch", steps_per_epoch, 1)
-        self._parts, self._rank = shards.parts_of(source, field), check_rank(rank, world_size)
+        self._parts, self._rank = spans_of(source, field), check_rank(rank, world_size)
         self._used = False
         self._paused: tuple[tuple[Any, ...], _Rows] | None = None
-        # For each worker, its next epoch: the seed, the epoch, how many workers there were, and a _Place.
+        # For each worker, its next epoch: the seed, the epoch, how many workers there were, and a _Position.
         # In shared memory, since workers get copies of the dataset and may not outlive an epoch.
         self._next = torch.zeros(_MAX_WORKERS, 7, dtype=torch.int64, device="cpu").share_memory_()
         drawn = torch.randint(1 << 62, [], device="cpu") if seed is None else check_count("seed", seed, 0) % (1 << 63)
@@ -81,7 +83,7 @@ class TextStream(IterableDataset[Any]):
     def set_epoch(self, epoch: int) -> None:
         """Choose the next epoch. Without it, each follows the last."""
         epoch = check_count("epoch", epoch, 0)
-        self._next[self._next[:, 1] != epoch, 1:] = torch.tensor([epoch, 0, *_Place(epoch)])
+        self._next[self._next[:, 1] != epoch, 1:] = torch.tensor([epoch, 0, *_Position(epoch)])
 
     def __len__(self) -> int:
         if self.steps_per_epoch is None:
@@ -106,13 +108,13 @@ class TextStream(IterableDataset[Any]):
     def _packer(self) -> NextToken | None:
         return self.collator if isinstance(self.collator, NextToken) and self.collator.pack else None
 
-    def _rows(self, reader: _Reader, seed: int, place: _Place) -> _Rows:
+    def _rows(self, reader: _Reader, seed: int, position: _Position) -> _Rows:
         """To the end of the pass; or with `steps_per_epoch`, without end."""
-        yield from self._pass(reader, seed, place)
+        yield from self._pass(reader, seed, position)
         if self.steps_per_epoch is None:
             return
-        for number in count(place.passes + 1):
-            rows = self._pass(reader, seed, _Place(number))
+        for number in count(position.passes + 1):
+            rows = self._pass(reader, seed, _Position(number))
             if (first := next(rows, None)) is None:
                 raise ValueError(
                     f"Worker {reader.worker} of rank {reader.rank} has no documents to fill steps_per_epoch with. "
@@ -121,27 +123,27 @@ class TextStream(IterableDataset[Any]):
             yield first
             yield from rows
 
-    def _pass(self, reader: _Reader, seed: int, place: _Place) -> _Rows:
+    def _pass(self, reader: _Reader, seed: int, position: _Position) -> _Rows:
         if isinstance(self._parts[0].source, Iterator) and (self._used or get_worker_info() is not None):
             raise ValueError(
                 "An iterator can be read only once, and not by workers. Give TextStream a function that makes it."
             )
         self._used = True
-        parts = shards.share(shards.share(self._parts, *reader[:2]), *reader[2:])
-        documents = shards.documents(parts, self.shuffle_buffer, _random("order", seed, *reader, place.passes))
-        documents = islice(documents, place.documents, None)
+        spans = split_round_robin(split_round_robin(self._parts, *reader[:2]), *reader[2:])
+        documents = read_documents(spans, self.shuffle_buffer, _random("order", seed, *reader, position.passes))
+        documents = islice(documents, position.documents, None)
         packer = self._packer()
         if packer is None:
-            for number, document in enumerate(documents, place.documents + 1):
-                yield document, _Place(place.passes, number)
+            for number, document in enumerate(documents, position.documents + 1):
+                yield document, _Position(position.passes, number)
             return
-        taken = place.rows
-        for pool in pools.pools(packer, documents, place.documents, place.tokens):
+        taken = position.rows
+        for pool in pools.pools(packer, documents, position.documents, position.tokens):
             order = list(range(len(pool.rows["input_ids"])))
             if self.shuffle_buffer > 0:  # best fit sorts the rows by their longest document
-                _random("rows", seed, *reader, place.passes, pool.documents, pool.tokens).shuffle(order)
+                _random("rows", seed, *reader, position.passes, pool.documents, pool.tokens).shuffle(order)
             for number, row in enumerate(order[taken:], taken + 1):
-                yield (pool, row), _Place(place.passes, pool.documents, pool.tokens, number)
+                yield (pool, row), _Position(position.passes, pool.documents, pool.tokens, number)
             taken = 0
 
 
@@ -150,27 +152,27 @@ class _Epoch(Iterator[Any]):
 
     def __init__(self, stream: TextStream, reader: _Reader) -> None:
         self.stream, self.reader, self.step = stream, reader, 0
-        self.seed, self.epoch, workers, *place = stream._next[reader.worker].tolist()
-        self.place = _Place(*place) if workers == reader.workers else _Place(place[0])
+        self.seed, self.epoch, workers, *position = stream._next[reader.worker].tolist()
+        self.position = _Position(*position) if workers == reader.workers else _Position(position[0])
         self.rows: _Rows | None = None
 
     def __next__(self) -> Any:
         stream, reader = self.stream, self.reader
         steps = stream.steps_per_epoch
         if steps is not None and self.step >= len(range(reader.worker, steps, reader.workers)):
-            if self.rows is not None:  # the next epoch in this process need not read its way here again
+            if self.rows is not None:  # the next epoch in this process continues without reading from the start
                 stream._paused, self.rows = (self._signature(), self.rows), None
-            self._hand_over()
+            self._record_next_epoch()
             raise StopIteration
         if self.rows is None:
             paused, stream._paused = stream._paused, None
-            goes_on = paused is not None and paused[0] == self._signature()
-            self.rows = paused[1] if paused and goes_on else stream._rows(reader, self.seed, self.place)
+            continues = paused is not None and paused[0] == self._signature()
+            self.rows = paused[1] if paused and continues else stream._rows(reader, self.seed, self.position)
         taken = list(islice(self.rows, stream.batch_size))
         ended = len(taken) < (stream.batch_size if stream.drop_last else 1)
         if not ended:
-            self.place, self.step = taken[-1][1], self.step + 1
-        self._hand_over()
+            self.position, self.step = taken[-1][1], self.step + 1
+        self._record_next_epoch()
         if ended:
             raise StopIteration
         return self._batch([row for row, _ in taken])
@@ -184,14 +186,14 @@ class _Epoch(Iterator[Any]):
             return self.stream.collator(rows)
 
     def _signature(self) -> tuple[Any, ...]:
-        return os.getpid(), self.reader, self.seed, self.place
+        return os.getpid(), self.reader, self.seed, self.position
 
-    def _hand_over(self) -> None:
-        place = _Place(self.place.passes + 1) if self.stream.steps_per_epoch is None else self.place
-        self.stream._next.numpy()[self.reader.worker] = self.seed, self.epoch + 1, self.reader.workers, *place
+    def _record_next_epoch(self) -> None:
+        position = _Position(self.position.passes + 1) if self.stream.steps_per_epoch is None else self.position
+        self.stream._next.numpy()[self.reader.worker] = self.seed, self.epoch + 1, self.reader.workers, *position
 
     def _settings(self) -> dict[str, Any]:
-        """What a place depends on."""
+        """The settings that a saved position depends on."""
         packer = self.stream._packer()
         return self.reader._asdict() | {
             "files": len(self.stream._parts),
@@ -201,7 +203,7 @@ class _Epoch(Iterator[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         progress = {"version": _VERSION, "seed": self.seed, "epoch": self.epoch, "step": self.step}
-        return progress | self.place._asdict() | self._settings()
+        return progress | self.position._asdict() | self._settings()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state.get("version") != _VERSION:
@@ -213,8 +215,8 @@ class _Epoch(Iterator[Any]):
                     "Resume with the same settings, and give each rank its own state."
                 )
         self.seed, self.epoch, self.step = state["seed"], state["epoch"], state["step"]
-        self.place, self.rows = _Place(*(state[name] for name in _Place._fields)), None
-        self._hand_over()
+        self.position, self.rows = _Position(*(state[name] for name in _Position._fields)), None
+        self._record_next_epoch()
 
 
 def _random(*key: object) -> Random:

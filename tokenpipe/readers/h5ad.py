@@ -13,7 +13,7 @@ import numpy as np
 
 from tokenpipe.extras import require
 from tokenpipe.files import StrPath
-from tokenpipe.tokenizers.matrices import check_scipy
+from tokenpipe.tokenizers.matrices import CELL_INDEX, COLUMNS, COUNTS, GENE_IDS, check_scipy
 
 BLOCK = 1 << 22  # entries of a CSC or dense matrix that are read at a time
 Rows = list[tuple[np.ndarray, np.ndarray]]  # the columns and counts of each
@@ -23,7 +23,7 @@ class H5adMatrix:
     def __init__(self, path: StrPath, layer: str | None) -> None:
         self._io, self._sparse = require("anndata.io", "bio"), require("scipy.sparse", "bio")
         self.path = path
-        Path(path).open("rb").close()  # for Python's own errors, which are plainer than HDF5's
+        Path(path).open("rb").close()  # for Python's own errors, which are clearer than HDF5's
         try:
             self._file = require("h5py", "bio").File(path, "r")
         except OSError as error:
@@ -57,8 +57,8 @@ class H5adMatrix:
         kind = (column.cat.categories if hasattr(column, "cat") else column).dtype
         if kind.kind in "biuf":
             dtype = getattr(kind, "numpy_dtype", kind)  # pandas has types of its own for numbers that may be missing
-            has_gaps = kind.kind != "f" and column.isna().any()
-            return column.astype(np.float64 if has_gaps else dtype).to_numpy(), None
+            has_missing = kind.kind != "f" and column.isna().any()
+            return column.astype(np.float64 if has_missing else dtype).to_numpy(), None
         codes, labels = column.factorize()
         return codes.astype(np.int32), [*labels, None]  # a missing one has the code -1
 
@@ -71,7 +71,7 @@ class H5adMatrix:
             )
 
     def read(self, rows: np.ndarray) -> Rows:
-        """The cells of these numbers, which rise."""
+        """The cells with these row numbers, which must be in ascending order."""
         try:
             parts = [self._read_csc(rows)] if self._format == "csc" else self._read_by_rows(rows)
         except (OSError, ValueError) as error:
@@ -101,15 +101,15 @@ class H5adMatrix:
         return block
 
     def _find(self, layer: str | None) -> str:
-        places = {"X": None, "raw/X": "raw"} | {f"layers/{name}": name for name in self._file.get("layers", ())}
-        present = {name: place for place, name in places.items() if place in self._file and self._holds_matrix(place)}
+        keys = {"X": None, "raw/X": "raw"} | {f"layers/{name}": name for name in self._file.get("layers", ())}
+        present = {name: key for key, name in keys.items() if key in self._file and self._holds_matrix(key)}
         if layer not in present:
             choices = ", ".join(f"layer={name!r}" for name in present) or "nothing: it holds no matrix"
             raise ValueError(f"{self.path} has no {'X' if layer is None else repr(layer)}. Choose from {choices}.")
         return present[layer]
 
-    def _holds_matrix(self, place: str) -> bool:
-        return self._file[place].attrs.get("encoding-type") != "null"
+    def _holds_matrix(self, key: str) -> bool:
+        return self._file[key].attrs.get("encoding-type") != "null"
 
     def _column(self, table: str, name: str) -> Any:
         group = self._file[table]
@@ -119,6 +119,11 @@ class H5adMatrix:
         if "categories" in group[name].attrs:  # anndata 0.7 kept the labels apart, and reads them only with the table
             return self._io.read_elem(group)[name]
         return require("pandas", "bio").Series(self._io.read_elem(group[name]))
+
+
+def cell_row(gene_ids: tuple[str, ...], columns: np.ndarray, counts: np.ndarray, index: int) -> dict[str, Any]:
+    """One cell, in the form that a gene tokenizer takes as a row of a batch."""
+    return {GENE_IDS: gene_ids, COLUMNS: columns, COUNTS: counts, CELL_INDEX: index}
 
 
 def _as_slice(rows: np.ndarray) -> np.ndarray | slice:

@@ -13,7 +13,7 @@ _START_HEADINGS = ("start", "chromstart")
 
 
 class Region(NamedTuple):
-    """A stretch of a sequence, counted from 0 and without its end. "." is no strand."""
+    """A range of a sequence, counted from 0, with the end excluded. "." means no strand."""
 
     name: str
     start: int
@@ -27,16 +27,16 @@ def read_bed(path: StrPath, lengths: Mapping[str, int]) -> Iterator[Region]:
         text = line.strip(f"{_SEPARATORS}\n")
         if not text or text.isspace() or text.lstrip('"').startswith("#"):
             continue
-        place = f"{path}, line {number}"
+        location = f"{path}, line {number}"
         if not (cells := _cells(line.strip())):
             if text.split()[0] in ("track", "browser"):
                 continue
             raise ValueError(
-                f"{place}: {text[:40]!r} is not a name, a start and an end in whole numbers. "
+                f"{location}: {text[:40]!r} is not a name, a start and an end in whole numbers. "
                 "Write them in plain digits or, if the line is a title, put '#' before it."
             )
         if cells[1].isdecimal():  # otherwise it is the header
-            yield _region(cells, lengths, place)
+            yield _region(cells, lengths, location)
 
 
 def _cells(line: str) -> list[str]:
@@ -52,25 +52,25 @@ def _cells(line: str) -> list[str]:
     return []
 
 
-def _region(cells: list[str], lengths: Mapping[str, int], place: str) -> Region:
+def _region(cells: list[str], lengths: Mapping[str, int], location: str) -> Region:
     name, start, end = cells[0], int(cells[1]), int(cells[2])
     strand = cells[5] if len(cells) > 5 else "."
     if name not in lengths:
         nearest = difflib.get_close_matches(name, list(lengths), cutoff=0)
         raise ValueError(
-            f"{place}: the genome has no sequence {name!r}; its nearest names are {nearest}. "
+            f"{location}: the genome has no sequence {name!r}; its nearest names are {nearest}. "
             "Use the genome's names, or remove the line."
         )
     if start > end:
-        raise ValueError(f"{place}: the start, {start}, is after the end, {end}. Put the smaller first.")
+        raise ValueError(f"{location}: the start, {start}, is after the end, {end}. Put the smaller first.")
     if end > lengths[name]:
         raise ValueError(
-            f"{place}: the region ends at {end}, but {name} has {lengths[name]} bases. "
+            f"{location}: the region ends at {end}, but {name} has {lengths[name]} bases. "
             "Check that both files are of the same assembly, or clip the region."
         )
     if strand not in _STRANDS:
         raise ValueError(
-            f"{place}: the sixth column is the strand, '+', '-' or '.', not {strand!r}. "
+            f"{location}: the sixth column is the strand, '+', '-' or '.', not {strand!r}. "
             "If the file has no strands, keep only its first three columns."
         )
     return Region(name, start, end, _STRANDS[strand])

@@ -8,8 +8,10 @@ from itertools import chain, islice
 from pathlib import Path
 
 from tokenpipe.files import read_lines
+from tokenpipe.readers.fields import Field, choose_field, format_names, matching_names
+from tokenpipe.readers.paths import ending_of
+from tokenpipe.readers.source import TextSource
 
-Field = str | int | None
 Row = tuple[int, list[str]]  # the line where it starts, and its cells
 
 _SEPARATORS = {".csv": ",;\t|", ".tsv": "\t,;|"}  # the usual one first
@@ -17,16 +19,23 @@ _HEAD_LINES = 20  # how far down a table's header may be
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
 
-def read_table(path: Path, field: Field, ending: str) -> Iterator[str]:
+class TableFile(TextSource):
+    accepted_options = ("field",)
+
+    def __iter__(self) -> Iterator[str]:
+        return _read_column(self.path, self.options.field, ending_of(self.path))
+
+
+def _read_column(path: Path, field: Field, ending: str) -> Iterator[str]:
     """The cells of one column. `ending` is ".csv" or ".tsv"."""
     csv.field_size_limit(2**31 - 1)  # the default refuses a document of 128 KiB
     lines = read_lines(path)
     head = list(islice(lines, _HEAD_LINES))
     if isinstance(field, int):
-        separator, titles = _find_separator(head, field, path, ending), 0
+        separator, skipped = _find_separator(head, field, path, ending), 0
     else:
-        separator, titles = _find_header(head, field, path, ending)
-    rows = _even_rows(chain(head[titles:], lines), separator, path, ending, titles + 1)
+        separator, skipped = _find_header(head, field, path, ending)
+    rows = _checked_rows(chain(head[skipped:], lines), separator, path, ending, skipped + 1)
     if (first := next(rows, None)) is None:
         return
     line, cells = first
@@ -45,79 +54,53 @@ def read_table(path: Path, field: Field, ending: str) -> Iterator[str]:
         yield cells[column]
 
 
-def _matches(names: list[str], field: Field) -> list[str]:
-    """The names that are `field`; failing that, those that differ only in case or surrounding space."""
-    if field is None:
-        return []
-    field = str(field)  # records have no columns to count, and on the command line a name may be digits
-    exact = [name for name in names if name == field]
-    return exact or [name for name in names if name.strip().casefold() == field.strip().casefold()]
-
-
-def choose_field(names: list[str], field: Field, place: str, advice: str = "") -> str:
-    """The one name that `field` means, among a header's or a record's."""
-    match _matches(names, field):
-        case [name]:
-            return name
-        case []:
-            problem = "say which field holds the text" if field is None else f"there is no field {field!r}"
-            raise ValueError(f"{place}: {problem}. Pass field= one of {listed(names)}.{advice}")
-        case several:
-            raise ValueError(f"{place}: {field!r} could be any of {listed(several)}. Rename all but one.")
-
-
-def listed(names: Iterable[str]) -> str:
-    """Names as an error message shows them."""
-    return str([name if len(name) <= 60 else f"{name[:60]}..." for name in names])
-
-
 def _find_header(head: list[str], field: str | None, path: Path, ending: str) -> tuple[str, int]:
     """The separator ("," or ", ", say) of the line that names `field`, and the number of lines above it."""
     separators = _SEPARATORS[ending]
-    naming = ((above, found) for above, line in enumerate(head) if (found := _naming(line, field, separators)))
-    above, separator = next(naming, (0, ""))
+    candidates = ((at, found) for at, line in enumerate(head) if (found := _header_separator(line, field, separators)))
+    above, separator = next(candidates, (0, ""))
     if not separator:
         first = next((line for line in head if line.strip()), "")
         return max(separators, key=first.count), 0  # so that the error lists the right names
-    if _filled(head[above], separator) <= 1:  # perhaps a title that spells the field's name, above the real header
-        headers = ((at, found) for at, found in naming if _heads_columns(head[at:], found))
+    if _count_filled(head[above], separator) <= 1:  # perhaps a title that equals the field's name
+        headers = ((at, found) for at, found in candidates if _starts_with_header(head[at:], found))
         above, separator = next(headers, (above, separator))
     line = head[above]
-    _refuse_rows_above(head[:above], line, separator, field, path)
+    _check_lines_above(head[:above], line, separator, field, path)
     if any(title.strip(f"{separators} \n") for title in head[:above]):
         warnings.warn(f"{path}: the header is on line {above + 1}, so the lines above it are skipped.", stacklevel=3)
     is_spaced = separator != "\t" and 0 < line.count(separator) == line.count(f"{separator} ")
     return f"{separator} " if is_spaced else separator, above
 
 
-def _naming(line: str, field: Field, separators: str) -> str | None:
-    """The separator that cuts the most cells out of this line, with `field` among them."""
-    splits = {separator: cells for separator in separators if _matches(cells := _split(line, separator), field)}
+def _header_separator(line: str, field: Field, separators: str) -> str | None:
+    """The separator that splits this line into the most cells, with `field` among them."""
+    splits = {separator: cells for separator in separators if matching_names(cells := _split(line, separator), field)}
     return max(splits, key=lambda separator: len(splits[separator]), default=None)
 
 
-def _filled(line: str, separator: str) -> int:
+def _count_filled(line: str, separator: str) -> int:
     return sum(bool(cell.strip()) for cell in _split(line, separator))
 
 
-def _heads_columns(lines: list[str], separator: str) -> bool:
+def _starts_with_header(lines: list[str], separator: str) -> bool:
     header, *rows = (line for line in lines if line.strip())
-    return _filled(header, separator) > 1 and bool(rows) and separator in rows[0]
+    return _count_filled(header, separator) > 1 and bool(rows) and separator in rows[0]
 
 
-def _refuse_rows_above(lines: list[str], header: str, separator: str, field: Field, path: Path) -> None:
-    """Where the field is missing, a row may happen to spell it. One full line above the exact name is a title."""
-    width = _filled(header, separator)
+def _check_lines_above(lines: list[str], header: str, separator: str, field: Field, path: Path) -> None:
+    """If the header lacks the field, a data row may match it by chance. One line above an exact match is a title."""
+    width = _count_filled(header, separator)
     fewest = 2 if field in _split(header, separator) else 1
-    if width > 1 and len(lines) >= fewest and all(_filled(line, separator) == width for line in lines):
+    if width > 1 and len(lines) >= fewest and all(_count_filled(line, separator) == width for line in lines):
         raise ValueError(
             f"{path}, line {len(lines) + 1} names {field!r}, but the lines above it look like rows of the table. "
-            f"If it is the header, remove them. If not, pass field= one of {listed(_split(lines[0], separator))}."
+            f"If it is the header, remove them. If not, pass field= one of {format_names(_split(lines[0], separator))}."
         )
 
 
 def _find_separator(head: list[str], column: int, path: Path, ending: str) -> str:
-    """With no header to go by: the first separator that cuts the opening lines evenly."""
+    """For a table without a header: the first separator that gives the first lines the same number of cells."""
     separators = _SEPARATORS[ending]
     usual = separators[0]
     lines = [line for line in head if line.strip()]
@@ -138,7 +121,7 @@ def _split(line: str, separator: str) -> list[str]:
     return next(csv.reader([line.replace("\0", " ")], delimiter=separator, skipinitialspace=True))
 
 
-def _even_rows(lines: Iterable[str], separator: str, path: Path, ending: str, first_line: int) -> Iterator[Row]:
+def _checked_rows(lines: Iterable[str], separator: str, path: Path, ending: str, first_line: int) -> Iterator[Row]:
     """The rows that are not blank. Each must be as wide as the first, or its text may have been cut."""
     if separator == "\t" and ending == ".tsv":
         rows = _tsv_rows(lines, first_line)

@@ -1,0 +1,91 @@
+"""An .h5ad file as a source of cells: how it is split, encoded and counted for a gene tokenizer."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tokenpipe.ragged import Ragged
+from tokenpipe.readers.h5ad import H5adMatrix, cell_row
+from tokenpipe.readers.source import EncodeText, OnBatch, Source, Span
+from tokenpipe.tokenizers import GeneTokenizer, Tokenizer
+from tokenpipe.tokenizers.cells import Cells
+from tokenpipe.tokenizers.columns import unversioned
+from tokenpipe.tokenizers.fitting import Count
+from tokenpipe.tokenizers.matrices import CELL_INDEX, COLUMNS, COUNTS, admit, read_dataset_rows
+
+CELLS_PER_BATCH = 256
+
+
+class CellFile(Source):
+    """Its spans are ranges of cells, and its batches are lists of rows like those of a `CellDataset`."""
+
+    accepted_options = ("layer", "genes")
+
+    def spans(self, size: int) -> list[Span]:
+        matrix, _ = self._open()
+        matrix.warn_if_slow()
+        count, total = matrix.shape[0], self.path.stat().st_size
+        bounds = [*range(0, count, max(count * size // total, 1)), count]
+        return [Span(self, start, end=end, size=total * (end - start) // count) for start, end in pairwise(bounds)]
+
+    def batches(self, span: Span) -> Iterator[list[dict[str, Any]]]:
+        matrix, gene_ids = self._open()
+        end = span.end or 0
+        for start in range(span.start, end, CELLS_PER_BATCH):
+            cells = np.arange(start, min(start + CELLS_PER_BATCH, end))
+            rows = enumerate(matrix.read(cells), start)
+            yield [cell_row(gene_ids, columns, counts, cell) for cell, (columns, counts) in rows]
+
+    def check_family(self, family: type) -> None:
+        if not issubclass(family, GeneTokenizer):
+            raise ValueError(f"{self.path} holds cells, which take a gene tokenizer, not a {family.__name__}.")
+
+    def encode(self, span: Span, tokenizer: Tokenizer, encode_text: EncodeText) -> Iterator[Ragged]:
+        cells = self._ranker(tokenizer)
+        return self._encode_batches(span, lambda rows: cells._unpadded(rows).ids)
+
+    def warn_before_fit(self) -> None:
+        _, gene_ids = self._open()
+        if all(gene == str(column) for column, gene in enumerate(gene_ids)):
+            warnings.warn(
+                f"{self.path}: the gene ids are just the numbers of the columns, which mean other genes in other "
+                "files. Name the column of var that holds them with genes=.",
+                stacklevel=3,
+            )
+
+    def count(self, span: Span, count_text: Count, on_batch: OnBatch) -> Counter[str]:
+        """For each gene, the number of cells that express it."""
+        _, gene_ids = self._open()
+        numbers: dict[str, int] = {}
+        gene_of_column = np.array([numbers.setdefault(unversioned(gene), len(numbers)) for gene in gene_ids])
+        cells = np.zeros(len(numbers), np.int64)
+        for rows in self.batches(span):
+            columns, counts, fields = read_dataset_rows(rows, gene_ids)
+            admit(columns, counts, len(gene_ids), fields[CELL_INDEX])  # in scaled data, every cell has every gene
+            for row in rows:
+                cells[gene_of_column[row[COLUMNS][row[COUNTS] != 0]]] += 1  # once, even for a gene with two columns
+            on_batch(len(rows))
+        return Counter(dict(zip(numbers, cells.tolist(), strict=True)))
+
+    def report(self, tokenizer: Tokenizer) -> dict[str, Any]:
+        """How well the file's genes match the vocabulary."""
+        return asdict(self._ranker(tokenizer).report())
+
+    def _open(self) -> tuple[H5adMatrix, tuple[str, ...]]:
+        """The matrix, and the gene id of each of its columns."""
+        matrix = H5adMatrix(self.path, self.options.layer)
+        return matrix, tuple(matrix.gene_ids(self.options.genes))
+
+    def _ranker(self, tokenizer: Any) -> Cells:
+        """The module that ranks all of a cell's genes, and does nothing else."""
+        _, gene_ids = self._open()
+        plain = {"add_special_tokens": False, "truncation": "none", "annotations": {}, "sample_genes": False}
+        try:
+            return tokenizer.for_genes(gene_ids, **plain).eval()
+        except ValueError as error:
+            raise ValueError(f"{self.path}: {error}") from None

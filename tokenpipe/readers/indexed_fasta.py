@@ -1,0 +1,119 @@
+"""A FASTA file, read by position through pyfaidx."""
+
+import hashlib
+import os
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from tokenpipe.extras import require
+from tokenpipe.files import StrPath, replacing
+from tokenpipe.readers.sequences import NOT_A_RESIDUE, read_sequences
+
+_CHECK_BASES = 1 << 20  # how many bases are read at a time to check a new index
+
+
+class IndexedFasta:
+    """A FASTA file, read by position. Each process that uses it opens the file for itself."""
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = Path(path).absolute()
+        self._file, self._pid = _open_indexed(self.path), os.getpid()
+        self.lengths = _lengths(self._file)
+
+    def fetch(self, name: str, start: int, end: int) -> str:
+        """The bases from `start` up to `end`, counting from 0."""
+        if self._pid != os.getpid():  # a forked handle shares its position with the parent's
+            file = _open_indexed(self.path)
+            if _lengths(file) != self.lengths:
+                raise self._changed_error()
+            self._file, self._pid = file, os.getpid()
+        bases = self._file.from_file(name, start + 1, end)
+        if len(bases) != end - start:
+            raise self._changed_error()
+        return bases
+
+    def _changed_error(self) -> ValueError:
+        return ValueError(f"{self.path} has changed since it was opened. Make the dataset again.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_file": None, "_pid": 0}
+
+
+def _lengths(file: Any) -> dict[str, int]:
+    return {name: entry.rlen for name, entry in file.index.items()}
+
+
+def _open_indexed(path: Path) -> Any:
+    fai = _index_path(path)
+    gzi, copy = fai.with_suffix(".gzi"), fai.with_suffix(".fa")
+    if not fai.exists():
+        fai.parent.mkdir(parents=True, exist_ok=True)
+        if not _write_index(path, fai, gzi):
+            _write_unwrapped(path, copy)
+            if not _write_index(copy, fai, gzi):
+                raise ValueError(f"{path} holds no bases. Pass a FASTA file with a sequence in it.")
+    return require("pyfaidx", "bio").Faidx(copy if copy.exists() else path, fai, gzi_indexname=gzi)
+
+
+def _index_path(path: Path) -> Path:
+    """In the user's cache, since genomes are often in read-only folders. The name changes when the file does."""
+    status = path.stat()
+    version = (path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / "tokenpipe" / "genomes" / f"{hashlib.sha256(repr(version).encode()).hexdigest()[:32]}.fai"
+
+
+class _IrregularLines(Exception):
+    """The lines of a FASTA file are not laid out so that an index can find a base."""
+
+
+def _write_index(path: Path, fai: Path, gzi: Path) -> bool:
+    """Whether the file could be indexed. The index is written atomically, since several ranks may race here."""
+    pyfaidx = require("pyfaidx", "bio")
+    try:
+        with replacing(fai) as new_fai, replacing(gzi) as new_gzi:
+            with pyfaidx.Faidx(path, new_fai, gzi_indexname=new_gzi) as file:
+                _check_layout(file)
+            new_gzi.touch()  # only bgzip needs one
+            for index in new_fai, new_gzi:  # pyfaidx rewrites an index that is older than its file
+                os.utime(index, (path.stat().st_mtime + 1,) * 2)
+    except (pyfaidx.FastaIndexingError, _IrregularLines):
+        return False
+    except (pyfaidx.UnsupportedCompressionFormat, UnicodeDecodeError):
+        raise ValueError(
+            f"{path} cannot be read by position: it is neither plain UTF-8 text nor a bgzip file named .gz "
+            "or .bgz. Decompress it (gunzip, say) and, to keep it small, compress it again with bgzip."
+        ) from None
+    except Exception as error:  # pyfaidx and Bio.bgzf raise many kinds
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise ValueError(
+            f"{path} cannot be indexed ({error}). Give each sequence a name of its own or, "
+            "if the file is damaged or cut short, fetch it again."
+        ) from error
+    return True
+
+
+def _check_layout(file: Any) -> None:
+    """Read it all through the index. pyfaidx compares lines by their bytes, and takes spaces for bases."""
+    filled = {name: entry for name, entry in file.index.items() if entry.rlen}
+    if not filled:
+        raise _IrregularLines
+    for name, entry in filled.items():
+        last_line = (entry.rlen - 1) // entry.lenc * entry.lenc
+        for start, end in pairwise(sorted({*range(0, entry.rlen, _CHECK_BASES), last_line, entry.rlen})):
+            bases = file.from_file(name, start + 1, end)
+            if len(bases) != end - start or NOT_A_RESIDUE.search(bases):
+                raise _IrregularLines
+
+
+def _write_unwrapped(path: Path, copy: Path) -> None:
+    with replacing(copy) as new_copy, new_copy.open("w", encoding="utf-8") as file:
+        names = set()
+        for name, sequence in read_sequences(path):
+            if not name or name in names:
+                problem = f"two sequences are named {name!r}" if name else "a sequence has no name"
+                raise ValueError(f"{path}: {problem}. Give each sequence a name of its own.")
+            names.add(name)
+            file.writelines((f">{name}\n", sequence, "\n" if sequence else ""))

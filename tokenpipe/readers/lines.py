@@ -1,0 +1,117 @@
+"""Files with one document a line. A span is read as blocks of bytes, with the same lines that `read_lines` gives."""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from tokenpipe.files import damaged, not_utf8, read_lines
+from tokenpipe.ops.cpu.rows import SLACK, ArrayRagged
+from tokenpipe.readers.source import Span, TextSource
+from tokenpipe.tokenizers.rows import Text
+
+BLOCK_SIZE = 1 << 19
+
+
+class LineFile(TextSource):
+    def __iter__(self) -> Iterator[str]:
+        if self.options.field is not None:
+            raise ValueError(f"{self.path} is plain lines and has no field {self.options.field!r}. Leave field out.")
+        return (line.removesuffix("\n") for line in read_lines(self.path))
+
+    def spans(self, size: int) -> list[Span]:
+        if not _is_uncompressed(self.path):
+            return super().spans(size)
+        return [Span(self, start, end=end, size=end - start) for start, end in pairwise(_split_points(self.path, size))]
+
+    def batches(self, span: Span) -> Iterator[Text]:
+        line = 1
+        for block in read_blocks(self.path, span.start, span.end):
+            try:
+                batch, count = self._parse(block, line)
+            except ValueError:
+                line += self._lines_before(span)
+                try:
+                    batch, count = self._parse(block, line)  # fails again, now with the line's number in the file
+                except UnicodeDecodeError as error:
+                    raise not_utf8(self.path, line + block.count(b"\n", 0, error.start)) from None
+            yield batch
+            line += count
+
+    def locate(self, span: Span, row: int) -> str:
+        return f"line {self._lines_before(span) + row + 1}"
+
+    def _parse(self, block: bytes, first_line: int) -> tuple[Text, int]:
+        """The block's documents, and its number of lines."""
+        text = _lines_as_text(block)
+        return text, len(text.rows)
+
+    def _lines_before(self, span: Span) -> int:
+        """This reads the file up to the span, so it is only for error messages."""
+        return sum(block.count(b"\n") for block in read_blocks(self.path, 0, span.start))
+
+
+def _open_decompressed(path: Path) -> IO[bytes]:
+    from xopen import xopen  # imported on use, so that a checkout that was never installed still reads plain files
+
+    return xopen(path, "rb", threads=0)
+
+
+def _is_uncompressed(path: Path) -> bool:
+    """Compression is detected from the file's first bytes as well as from its name."""
+    with _open_decompressed(path) as file, path.open("rb") as raw:
+        return type(file) is type(raw) and type(getattr(file, "raw", None)) is type(raw.raw)
+
+
+def _split_points(path: Path, step: int) -> list[int]:
+    """Starts of lines about `step` bytes apart in an uncompressed file, with 0 first and the file's size last."""
+    size, cuts = path.stat().st_size, [0]
+    with path.open("rb") as file:
+        while file.seek(cuts[-1] + step - 1) < size:
+            while (line := file.readline(BLOCK_SIZE)) and not line.endswith(b"\n"):
+                pass
+            cuts.append(file.tell())
+    return cuts if cuts[-1] == size else [*cuts, size]
+
+
+def read_blocks(path: Path, start: int, end: int | None) -> Iterator[bytes]:
+    """Whole lines, each ending in `\\n`. They are not yet known to be UTF-8."""
+    pending: list[bytes] = []
+    for data in _read_bytes(path, start, end):
+        cut = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1  # a last CR may be half of a CRLF
+        if cut:
+            yield _normalize_newlines(b"".join([*pending, memoryview(data)[:cut]]))
+            pending.clear()
+        pending.append(data[cut:])
+    if rest := _normalize_newlines(b"".join(pending)):
+        yield rest if rest.endswith(b"\n") else rest + b"\n"
+
+
+def _lines_as_text(block: bytes) -> Text:
+    """May raise UnicodeDecodeError. The general validation of text is skipped: its copies would double the time."""
+    if not block.isascii():
+        block.decode()
+    ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+    offsets = np.concatenate([[0], ends - np.arange(len(ends))])
+    values = bytearray().join([block.replace(b"\n", b""), bytes(SLACK)])
+    return Text(ArrayRagged(np.frombuffer(values, np.uint8), offsets))
+
+
+def _read_bytes(path: Path, start: int, end: int | None) -> Iterator[bytes]:
+    at = start
+    with _open_decompressed(path) if end is None else path.open("rb") as file:
+        try:
+            if start:
+                file.seek(start)
+            while data := file.read(BLOCK_SIZE if end is None else min(BLOCK_SIZE, end - at)):
+                yield data if at else data.removeprefix(BOM_UTF8)
+                at += len(data)
+        except Exception as error:  # every decompressor has error classes of its own
+            raise damaged(path, f"byte {at}", error) from error
+
+
+def _normalize_newlines(block: bytes) -> bytes:
+    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block

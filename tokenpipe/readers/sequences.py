@@ -1,0 +1,108 @@
+"""FASTA and FASTQ files, streamed through Biopython."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from tokenpipe.extras import require
+from tokenpipe.files import StrPath, read_lines
+from tokenpipe.readers.source import TextSource
+
+Record = tuple[str, str]  # a name and a sequence
+
+_COMMENT_MARKS = ("#", ";")
+NOT_A_RESIDUE = re.compile(r"[^A-Za-z0-9*.?~=-]")  # the signs are stops, gaps and alignment marks
+
+
+def read_sequences(path: StrPath) -> Iterable[Record]:
+    """The (name, sequence) records of a FASTA or FASTQ file, read as you iterate, and afresh on every pass.
+
+    A name is the first word of its header. The content tells the format and the compression.
+    """
+    path = Path(path)
+    path.stat()  # a mistyped name or a missing extra fails here, not later in a worker
+    require("Bio", "bio")
+    return _Sequences(path)
+
+
+@dataclass(frozen=True)
+class _Sequences:
+    path: Path
+
+    def __iter__(self) -> Iterator[Record]:
+        for header, sequence in _parse(self.path):
+            name = header.split(maxsplit=1)[0] if header else ""
+            if invalid := NOT_A_RESIDUE.search(sequence):
+                raise ValueError(
+                    f"{self.path}: the sequence {name[:60]!r} holds {invalid[0]!r} at position "
+                    f"{invalid.start()}, which is not a base. Remove it, or start a new line if it is a header."
+                )
+            yield name, sequence
+
+
+class SequenceFile(TextSource):
+    """Its documents are the sequences, without their names."""
+
+    def __iter__(self) -> Iterator[str]:
+        return (sequence for _, sequence in read_sequences(self.path))
+
+
+def _parse(path: Path) -> Iterator[Record]:
+    lines = read_lines(path)
+    for number, line in enumerate(lines, 1):
+        if line.startswith(">"):
+            uncommented = (text for text in chain([line], lines) if not text.startswith(_COMMENT_MARKS))
+            return require("Bio.SeqIO.FastaIO", "bio").SimpleFastaParser(uncommented)
+        if line.startswith("@"):
+            return _Fastq(chain([line], lines), path, number).records()
+        if line.strip() and not line.startswith(_COMMENT_MARKS):
+            raise ValueError(
+                f"{path}, line {number}: {line.rstrip()[:40]!r} is not a FASTA header ('>name') or a FASTQ "
+                "header ('@name'). Add the header or, if the line is a title, put '#' before it."
+            )
+    return iter(())
+
+
+class _Fastq:
+    """The file that Biopython's parser sees: its lines are counted, and its '+' lines are bare.
+
+    The parser refuses a '+' line whose comment is not the read's header, and some tools write those.
+    """
+
+    def __init__(self, lines: Iterable[str], path: Path, first_line: int) -> None:
+        self._path = path
+        self._line = first_line
+        self._before_plus = True  # after it, a line that starts with '+' holds qualities
+        self._lines = self._tracked(lines)
+
+    def records(self) -> Iterator[Record]:
+        start = self._line
+        try:
+            for header, sequence, _ in require("Bio.SeqIO.QualityIO", "bio").FastqGeneralIterator(self):
+                yield header, sequence
+                start, self._before_plus = self._line, True  # the parser has just read the next header
+        except ValueError as error:
+            if str(error).startswith(str(self._path)):  # from read_lines, and complete
+                raise
+            raise ValueError(
+                f"{self._path}, line {start}: the FASTQ record that starts here is damaged or cut short "
+                f"({str(error).rstrip('.')}). Repair the record, or fetch the file again."
+            ) from None
+
+    def _tracked(self, lines: Iterable[str]) -> Iterator[str]:
+        for number, line in enumerate(lines, self._line):
+            self._line = number
+            if self._before_plus and line[0] == "+":
+                line, self._before_plus = "+\n", False
+            yield line
+
+    def __iter__(self) -> Iterator[str]:
+        return self._lines
+
+    def readline(self) -> str:
+        return next(self._lines, "")
+
+    def read(self, size: int) -> str:
+        return ""  # only called with 0, to tell text from bytes

@@ -1,0 +1,129 @@
+"""What a kind of file must offer (`Source`), and a part of one that is read on its own (`Span`)."""
+
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from tokenpipe.ragged import Ragged
+from tokenpipe.readers.fields import Field
+from tokenpipe.tokenizers import Tokenizer
+from tokenpipe.tokenizers.fitting import Count, read_in_chunks
+from tokenpipe.tokenizers.rows import Text
+
+EncodeText = Callable[[Text], Ragged]
+OnBatch = Callable[[int], None]  # called after each batch with its number of documents, to show progress
+
+
+class ReadOptions(NamedTuple):
+    """How the user wants files to be read. Each kind of file accepts some of these."""
+
+    field: Field = None
+    layer: str | None = None
+    genes: str | None = None
+
+
+class Span(NamedTuple):
+    """A part of a source that any process can read on its own.
+
+    Without an `end`, it is every `step`th document from document `start` on, which suits any iterable.
+    With an `end`, it is a range in the file's own units: bytes, row groups or cells.
+    """
+
+    # Pickled streams hold the first three by position, so keep their order.
+    source: Any  # a `Source`; in a stream, any iterable, or a function that returns one
+    start: int = 0
+    step: int = 1
+    end: int | None = None
+    size: int = 0  # in bytes, roughly; 0 if it was not measured
+
+
+@dataclass(frozen=True)
+class Source(ABC):
+    """A file of documents. It holds no open handle, so it can be sent to another process."""
+
+    path: Path
+    options: ReadOptions
+    accepted_options: ClassVar[tuple[str, ...]] = ()
+
+    def spans(self, size: int) -> list[Span]:
+        """The whole file, in spans of about `size` bytes if it can be split."""
+        return [Span(self, size=self.path.stat().st_size)]
+
+    def locate(self, span: Span, row: int) -> str:
+        """Where a span's document is in the file, for an error message."""
+        return f"document {row} (counting from 0)"
+
+    @abstractmethod
+    def batches(self, span: Span) -> Iterator[Any]:
+        """The documents of one of its `spans`, a batch at a time."""
+
+    @abstractmethod
+    def check_family(self, family: type) -> None:
+        """Raise a ValueError if this class of tokenizer cannot take the documents."""
+
+    @abstractmethod
+    def encode(self, span: Span, tokenizer: Tokenizer, encode_text: EncodeText) -> Iterator[Ragged]:
+        """The ids of each batch, without truncation or special tokens. Text goes through `encode_text`."""
+
+    @abstractmethod
+    def warn_before_fit(self) -> None:
+        """Warn if a vocabulary that is learned from this file would be misleading."""
+
+    @abstractmethod
+    def count(self, span: Span, count_text: Count, on_batch: OnBatch) -> Counter[str]:
+        """How often each token occurs, for a vocabulary. Text goes through `count_text`."""
+
+    @abstractmethod
+    def report(self, tokenizer: Tokenizer) -> dict[str, Any] | None:
+        """What the file adds to the statistics of a corpus, as plain data, if anything."""
+
+    def _encode_batches(self, span: Span, encode: Callable[[Any], Ragged]) -> Iterator[Ragged]:
+        """An error about a row of a batch is rewritten to name that row's position in the file."""
+        done = 0
+        for batch in self.batches(span):
+            try:
+                ids = encode(batch)
+            except ValueError as error:
+                row = re.match(r"Row (\d+)(.*)", str(error), re.DOTALL)
+                problem = f", {self.locate(span, done + int(row[1]))}{row[2]}" if row else f": {error}"
+                raise ValueError(f"{self.path}{problem}") from None
+            yield ids
+            done += len(ids)
+
+
+class TextSource(Source):
+    """A file whose documents are strings. A subclass needs only `__iter__`.
+
+    If the file can be split, it also overrides `spans`, `batches` and `locate`.
+    """
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[str]:
+        """All documents, from the start of the file."""
+
+    def batches(self, span: Span) -> Iterator[Text]:
+        return read_in_chunks(self)
+
+    def check_family(self, family: type) -> None:
+        pass
+
+    def encode(self, span: Span, tokenizer: Tokenizer, encode_text: EncodeText) -> Iterator[Ragged]:
+        return self._encode_batches(span, encode_text)
+
+    def warn_before_fit(self) -> None:
+        pass
+
+    def count(self, span: Span, count_text: Count, on_batch: OnBatch) -> Counter[str]:
+        def batches() -> Iterator[Text]:
+            for text in self.batches(span):
+                yield text
+                on_batch(len(text.rows))
+
+        return count_text(batches())
+
+    def report(self, tokenizer: Tokenizer) -> dict[str, Any] | None:
+        return None

@@ -1,0 +1,44 @@
+"""Divide sources among workers. The result depends only on the arguments, so every process computes the same."""
+
+from typing import NamedTuple
+
+from tokenpipe.ops.layout import check_count
+from tokenpipe.readers.source import Source, Span
+
+SHARE_BYTES = 64_000_000
+
+
+class Share(NamedTuple):
+    """One unit of work: spans that follow each other in the corpus."""
+
+    number: int
+    spans: list[Span]
+
+    @property
+    def size(self) -> int:
+        return sum(span.size for span in self.spans)
+
+
+def split_by_size(sources: list[Source], size: int = SHARE_BYTES) -> list[Share]:
+    """Shares of about `size` bytes, for any number of workers. Large files are split, and small ones are grouped."""
+    size = check_count("shard_bytes", size, 1)
+    shares: list[Share] = []
+    remaining = -1
+    for source in sources:
+        for span in source.spans(size):
+            if span.size > remaining:
+                shares.append(Share(len(shares), []))
+                remaining = size
+            shares[-1].spans.append(span)
+            remaining -= span.size
+    return shares
+
+
+def split_round_robin(spans: list[Span], index: int, count: int) -> list[Span]:
+    """What worker `index` of `count` reads of these spans, which have no `end`. Their sizes need not be known.
+
+    All workers get the same number of whole spans. Of the spans left over, each takes every `count`th document.
+    """
+    whole = len(spans) - len(spans) % count
+    strided = [Span(span.source, span.start + index * span.step, span.step * count) for span in spans[whole:]]
+    return spans[index:whole:count] + strided
