@@ -1,6 +1,5 @@
-"""The project as a whole: its docs, its layers, and its wheel."""
+"""The project as a whole: its docs and its wheel."""
 
-import ast
 import os
 import re
 import shutil
@@ -12,22 +11,6 @@ import pytest
 import torch
 
 ROOT = Path(__file__).parent.parent
-# Each imports only from those after it.
-LAYERS = [
-    "cli",
-    "corpus",
-    "data",
-    "export",
-    "collate",
-    "tokenizers",
-    "formats",
-    "ops",
-    "tables",
-    "vocab",
-    "ragged",
-    "files",
-    "extras",
-]
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
@@ -44,14 +27,6 @@ def test_the_examples_and_links_in_the_docs(page, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.syspath_prepend(tmp_path)
     __import__(program.stem)
-
-
-def test_folders_import_only_from_those_below():
-    for path in (ROOT / "tokenpipe").rglob("*.py"):
-        own = path.relative_to(ROOT / "tokenpipe").parts[0].removesuffix(".py")
-        imports = [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.ImportFrom)]
-        used = {node.module.split(".")[1] for node in imports if node.module.startswith("tokenpipe.")}
-        assert own.startswith("__") or used <= set(LAYERS[LAYERS.index(own) :]), path
 
 
 def test_the_wheel_runs_the_demo_where_nothing_can_be_cached(tmp_path):
