@@ -2,6 +2,7 @@
 
 import platform
 import random
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,8 @@ def test_code_for_other_processors(python, features):
             rows = [*case.sample, "a.," * 100]
             assert case.tok.encode_batch(rows).tolist() == list(map(case.row, rows))
     """
-    python(program, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=features, PYTHONPATH=str(Path(__file__).parent))
+    tests = Path(__file__).parent
+    python(program, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=features, PYTHONPATH=f"{tests}:{tests.parent}")
 
 
 def test_bounds_are_checked_in_this_suite():
@@ -34,8 +36,8 @@ def test_bounds_are_checked_in_this_suite():
         split(whitespace(), np.zeros(63, np.uint8), np.array([0, 63]))
 
 
-@pytest.mark.parametrize(("count", "size"), [(300_000, 1), (30_000, 40)])
-def test_a_memo_that_fills_up_changes_no_id(count, size):
+@pytest.mark.parametrize(("count", "size"), [(300_000, 1), (30_000, 40)], ids=["remembered", "too_long_to_remember"])
+def test_more_words_than_the_memo_holds_change_no_id(count, size):
     words = [f"{number:x}" * size for number in range(count)]
     tok = tp.WordTokenizer(["<unk>", *words[::2]])
     ids = tok.vocab.get_stoi()
@@ -43,8 +45,25 @@ def test_a_memo_that_fills_up_changes_no_id(count, size):
     assert tok.encode(" ".join(text)) == [ids.get(word, 0) for word in text]
 
 
+def test_an_arena_that_fills_up_changes_no_id():
+    """WordPiece remembers long pieces. Here each byte is a token, so a piece takes as much of the arena as it can."""
+    from tokenpipe.ops.cpu.memo import ARENA, LONGEST, MOST_ENTRIES, SHORT
+
+    draw, digits = random.Random(0), "0123456789abcdef"
+    words = [draw.randbytes(LONGEST).hex()[: draw.randint(SHORT + 1, LONGEST)] for _ in range(10_000)]
+    assert sum(map(len, words)) > ARENA
+    assert len(words) < MOST_ENTRIES // 2  # so the slots do not run out first
+    tok = tp.WordPieceTokenizer(["[UNK]", *digits, *(f"##{digit}" for digit in digits)], max_word_length=LONGEST)
+    # Each word is recalled at once, and comes again after the memo has been emptied.
+    rows = [f"{word} {word}" for word in words] + words
+    ids = [[1 + int(word[0], 16), *(17 + int(digit, 16) for digit in word[1:])] for word in words]
+    assert tok.encode_batch(rows, add_special_tokens=False).tolist() == [row * 2 for row in ids] + ids
+
+
 @on_triton_too
-def test_equal_hashes_are_not_a_match(engine):
+@pytest.mark.parametrize("family", [tp.WordTokenizer, tp.WordPieceTokenizer])
+def test_equal_hashes_are_not_a_match(family, engine):
+    """Both prove a match in the lexicon. On Numba, WordPiece asks the memo first, which has a proof of its own."""
     from tokenpipe.tables.lexicon import mix
 
     def hash_of(word):
@@ -52,5 +71,6 @@ def test_equal_hashes_are_not_a_match(engine):
 
     word, impostor = "sixteenletterses", "goguzdonDBAhBULG"
     assert hash_of(word) == hash_of(impostor)
-    assert tp.WordTokenizer(["<unk>", word]).encode(f"{word} {impostor} {word}") == [1, 0, 1]
-    assert tp.WordTokenizer(["<unk>", word, impostor]).encode(f"{impostor} {word}") == [2, 1]
+    make = partial(family, unk_token="<unk>", add_bos=False, add_eos=False)
+    assert make(["<unk>", word]).encode(f"{word} {impostor} {word}") == [1, 0, 1]
+    assert make(["<unk>", word, impostor]).encode(f"{impostor} {word}") == [2, 1]
