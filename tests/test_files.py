@@ -70,7 +70,7 @@ def test_a_bad_byte_far_into_a_file_is_named_with_its_line(tmp_path, ending):
         list(read_lines(tmp_path / "a.txt"))
 
 
-@pytest.mark.parametrize("content", [gzip.compress(b"a line\n" * 100)[:-10], b"never compressed"])
+@pytest.mark.parametrize("content", [gzip.compress(b"a line\n" * 100, mtime=0)[:-10], b"never compressed"])
 def test_damaged_compression_is_named(tmp_path, content):
     (tmp_path / "a.txt.gz").write_bytes(content)
     with pytest.raises(ValueError, match=r"a\.txt\.gz is damaged"):
