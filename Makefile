@@ -5,16 +5,22 @@ CONDA ?= micromamba
 BIN := .venv/bin
 OLDEST := .venv-oldest
 export TOKENPIPE_TEST_DATA ?= $(abspath $(wildcard ../shared/data))
-# One thread for each worker, or they fight over the cores.
-pytest = OMP_NUM_THREADS=1 $(1)/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+# One thread for each worker, or they fight over the cores. With worksteal, neighbouring tests share a worker
+# and the tokenizers that it has opened, and an idle worker takes over half of another's queue.
+pytest = OMP_NUM_THREADS=1 $(1)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(2) $(ARGS)
 
-.PHONY: demo test lint bench gpu-check test-oldest
+.PHONY: demo test test-full lint bench gpu-check test-oldest
 
 demo: .venv/.base
 	$(BIN)/tokenpipe demo $(FILE)
 
+# Every feature once.
 test: .venv/.dev
-	$(call pytest,$(BIN))
+	$(call pytest,$(BIN),-m "not full")
+
+# The rest: sweeps, most exports, notebooks, Ray, the wheel and the C++ build.
+test-full: .venv/.dev
+	$(call pytest,$(BIN),-m full)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -25,6 +26,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # The imported libraries hold millions of objects, which each full collection would visit, also in forked workers.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ from huggingface_hub import hf_hub_download
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import GPT2, ROBERTA, SMOL, TEXTS, assert_rows, assert_same, both, both_from, content, sweep
+from tiers import full_except
 
 import tokenpipe as tp
 
@@ -63,6 +64,7 @@ def every_pair_merges(rules):
     return both_from(data)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", MODELS)
 def test_real_text_and_source_code(name, data):
     lines = [line for file in TEXTS for line in (data / "text" / file).read_text(encoding="utf-8").split("\n")]
@@ -71,6 +73,7 @@ def test_real_text_and_source_code(name, data):
     assert_same(*both(name), sources)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", [GPT2, SMOL, "llama_3"])
 def test_every_code_point(name):
     tok, reference = both(name) if name in MODELS else every_pair_merges(name)
@@ -83,14 +86,14 @@ def test_every_code_point(name):
     assert_same(tok, reference, sweep("x'_ _._")[:216])
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", full_except(MODELS, GPT2))
 @pytest.mark.parametrize("parse", [False, True])
 @given(st.lists(TEXT, max_size=4) | st.lists(st.tuples(TEXT, TEXT), max_size=3))
 def test_any_text(name, parse, rows):
     assert_same(*both(name, parse), rows)
 
 
-@pytest.mark.parametrize("lacking", ["", ":", "a"])
+@pytest.mark.parametrize("lacking", full_except(["", ":", "a"], ":"))
 def test_offsets_beside_bytes_that_are_dropped(lacking):
     data, draw = content(SMOL), random.Random(0)
     if lacking:  # a printable byte is narrower in the vocabulary's spelling than those that SmolLM2 lacks
@@ -104,7 +107,7 @@ def test_offsets_beside_bytes_that_are_dropped(lacking):
     assert_same(tok, reference, ["\U00040000::", *rows])
 
 
-@pytest.mark.parametrize("rules", RULES)
+@pytest.mark.parametrize("rules", full_except(RULES, "llama_3"))
 def test_splitting_rules(rules):
     draw = random.Random(0)
     rows = ["".join(draw.choices([*SYMBOLS, "<|endoftext|>"], k=draw.randrange(12))) for _ in range(10_000)]
@@ -113,7 +116,7 @@ def test_splitting_rules(rules):
     assert torch.equal(torch.jit.script(tok)(rows[:500])["input_ids"], tok(rows[:500])["input_ids"])
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", full_except(range(24), 0, 1))
 def test_merges_in_any_order(seed):
     """Few letters give long chains of merges, and shuffled ones undo each other's turn."""
     draw, tokens, merges = random.Random(seed), ["a", "b", "c"], []
@@ -138,6 +141,7 @@ def test_merges_in_any_order(seed):
             assert_rows(rows, tok.encode_batch(rows).tolist(), [row.ids for row in reference.encode_batch(rows)])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", [GPT2, SMOL])
 def test_hard_input(name):
     draw, size = random.Random(0), 30_000
@@ -172,6 +176,7 @@ def test_gpt2_pads_with_eos_and_takes_its_spelling_as_text():
     )
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", [GPT2, SMOL])
 def test_the_text_of_every_token(name):
     """A new memo already holds these."""
@@ -217,7 +222,7 @@ def test_vocab_and_merges_files(tmp_path):
         tp.BPETokenizer(vocab, ["a b", "a zzzq"])
 
 
-@pytest.mark.parametrize("name", [GPT2, ROBERTA])
+@pytest.mark.parametrize("name", full_except([GPT2, ROBERTA], ROBERTA))
 def test_an_older_folder(name, tmp_path):
     for file in ["vocab.json", "merges.txt", "config.json"]:
         (tmp_path / file).symlink_to(hf_hub_download(name, file))
@@ -241,6 +246,7 @@ def test_fit():
     assert tok.decode(tok.encode("日本語\0")) == "日本語\0"
 
 
+@pytest.mark.full
 def test_a_real_model_gives_the_same_logits_and_continuation():
     name, rows = "distilbert/distilgpt2", ["The capital of France is", "Hi", "def f(x):\n    return"]
     model, tok = transformers.AutoModelForCausalLM.from_pretrained(name), tp.from_pretrained(name, padding_side="left")

@@ -16,6 +16,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 from corpus_files import TEXTS, documents, whole_ids, write_cells, write_texts
+from tiers import full_except
 
 import tokenpipe as tp
 from tokenpipe.cli import main
@@ -146,7 +147,7 @@ def test_stats_of_cells():
     assert [report["unknown"] for report in result_of("stats tok cells.h5ad")["genes"].values()] == [["G18", "G19"]]
 
 
-@pytest.mark.parametrize("kind", ["torchscript", "pt2", "onnx"])
+@pytest.mark.parametrize("kind", full_except(["torchscript", "pt2", "onnx"], "torchscript"))
 def test_export(kind):
     if kind != "torchscript" and torch.__version__ < "2.13":
         pytest.skip("open sizes need a newer torch.export")

@@ -8,6 +8,7 @@ import shutil
 import pytest
 import torch
 from families import CASES
+from tiers import full_except
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 
@@ -57,7 +58,7 @@ def test_new_strings_are_not_compiled_anew(wrapped):
 
 
 @needs_new_torch
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", full_except(CASES, "wordpiece"), ids=lambda case: case.name)
 def test_from_a_ragged_it_is_one_graph_that_keeps_the_kernels(case):
     model, counter = Model(case.tok), CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(model, backend=counter, fullgraph=True, dynamic=True)
@@ -67,6 +68,7 @@ def test_from_a_ragged_it_is_one_graph_that_keeps_the_kernels(case):
     assert "tokenpipe.batch" in counter.graphs[-1].code
 
 
+@pytest.mark.full
 @needs_new_torch
 @pytest.mark.skipif(shutil.which("c++") is None, reason="Inductor needs a C++ compiler")
 def test_attention_trains_under_inductor():

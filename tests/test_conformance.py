@@ -13,10 +13,13 @@ from engines import DEVICE, INTERPRETED, assert_equal, needs_triton, on_triton
 from families import CASES, texts
 from hypothesis import given
 from hypothesis import strategies as st
+from tiers import full_except
 
 import tokenpipe as tp
 
-pytestmark = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+# One case of each family is quick. TorchScript takes seconds to optimize a method, on its first two calls.
+QUICK = ["parsed_specials", "captions", "characters", "dna", "kmers", "wordpiece", "bpe_gpt2", "genes"]
+pytestmark = pytest.mark.parametrize("case", full_except(CASES, *QUICK), ids=lambda case: case.name)
 
 REPEATED = ["a", " ", "a ", "é", ".", "Σ'", "[", "日", "<x>", "AN", "1"]
 
@@ -71,6 +74,7 @@ def drawn_rows(case, count):
     return ["".join(draw.choices(parts, k=draw.randrange(16))) for _ in range(count if INTERPRETED else 20 * count)]
 
 
+@pytest.mark.full
 @needs_triton
 def test_triton_ids_equal_the_oracle(case):
     rows = [*case.sample, *drawn_rows(case, 100), *(unit * (20 if INTERPRETED else 700) for unit in REPEATED), ""]
@@ -82,6 +86,7 @@ def test_triton_ids_equal_the_oracle(case):
     assert batch["attention_mask"].tolist() == oracles.pad([[True] * len(row) for row in expected], False)
 
 
+@pytest.mark.full
 @needs_triton
 @pytest.mark.parametrize(("truncation", "side"), [("left", "right"), ("right", "left")])
 def test_triton_lays_out_pairs_of_bytes_as_the_definition_does(case, truncation, side):
@@ -96,6 +101,7 @@ def test_triton_lays_out_pairs_of_bytes_as_the_definition_does(case, truncation,
     assert all(tensor.is_contiguous() and tensor.device.type == DEVICE for tensor in batch.values())
 
 
+@pytest.mark.full
 @needs_triton
 def test_triton_takes_empty_input(case):
     assert on_triton(case.tok, [])["input_ids"].shape == (0, 0)
@@ -120,6 +126,7 @@ def test_empty_input_is_not_bad_input(case):
     assert case.tok.decode_batch([]) == []
 
 
+@pytest.mark.full
 def test_pathological_repeats(case):
     rows = [unit * 700 for unit in REPEATED]
     assert on_every_route(case, rows)["input_ids"].tolist() == oracles.pad(list(map(case.row, rows)), case.tok.pad_id)
@@ -153,11 +160,11 @@ def test_every_copy_keeps_ids_and_options(case, tmp_path):
         assert other(case.sample)["input_ids"].dtype == torch.int32
 
 
+@pytest.mark.full
 def test_a_scripted_file_needs_only_torch(case, tmp_path):
-    # That it also loads in a process without tokenpipe is shown once, in test_where_it_runs.py.
+    # Every case's file is run in test_where_it_runs.py, in a process without tokenpipe.
     case.scripted.save(str(tmp_path / "tok.pt"))
     loaded = torch.jit.load(tmp_path / "tok.pt")
-    assert lists(loaded(case.sample)) == lists(case.tok(case.sample))
     assert all(name.startswith(("aten::", "prim::")) for name in torch.jit.export_opnames(loaded))
 
 

@@ -25,6 +25,7 @@ def cells():
     return tp.GeneTokenizer.fit(["A", "B"]).for_genes(["A", "B"])
 
 
+@pytest.mark.full
 def test_the_fuzzer_finds_nothing():
     command = [sys.executable, FUZZER, "--cases", str(settings().max_examples * 5)]
     done = subprocess.run(command, capture_output=True, text=True)

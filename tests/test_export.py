@@ -11,6 +11,7 @@ import pytest
 import torch
 import transformers
 from families import CASES
+from tiers import full_except
 from torch import nn
 
 import tokenpipe as tp
@@ -93,7 +94,7 @@ def tensors(*sides):
 
 
 @pytest.mark.parametrize("suffix", ROUTES)
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", full_except(FAMILIES, "dna"))
 def test_every_family_runs_without_tokenpipe(name, suffix, tmp_path, run_elsewhere):
     (case,) = [case for case in CASES if case.name == name]
     path = tmp_path / f"tok{suffix}"
@@ -137,6 +138,7 @@ class BothWays(Recurrent):
         self.recurrent = nn.GRU(8, 8, num_layers=2, bidirectional=True, batch_first=True)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("suffix", ROUTES)
 @pytest.mark.parametrize("kind", [Classifier, Recurrent, BothWays])
 def test_one_model_class_serves_every_route(kind, suffix, tmp_path):
@@ -160,6 +162,7 @@ MODULES = {
 }
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
 @pytest.mark.parametrize("name", MODULES)
 def test_collators_and_pairs(name, suffix, tmp_path):
@@ -169,8 +172,8 @@ def test_collators_and_pairs(name, suffix, tmp_path):
     torch.testing.assert_close(loaded(path)(*tensors(*sides)), list(module(*sides).values()))
 
 
-@pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
-@pytest.mark.parametrize("expression", [None, "rank", "bins", "normalized"])
+@pytest.mark.parametrize("suffix", full_except([".pt2", ".onnx"], ".pt2"))
+@pytest.mark.parametrize("expression", full_except([None, "rank", "bins", "normalized"], None))
 def test_cells(expression, suffix, tmp_path):
     genes = [f"G{number}" for number in range(3000)]
     tok = tp.GeneTokenizer(["<pad>", "<cls>", "<mask>", *genes], medians=dict.fromkeys(genes[::2], 2), max_length=500)
@@ -182,6 +185,7 @@ def test_cells(expression, suffix, tmp_path):
     torch.testing.assert_close(loaded(path)(*inputs), list(cells(counts).values()))
 
 
+@pytest.mark.full
 def test_annotated_cells_from_rows_of_a_dataset(tmp_path):
     import onnxruntime
 
@@ -218,6 +222,7 @@ class Unpadding(nn.Module):
         return *tp.masks.varlen(self.tokenizer(texts)), None, self.tokenizer.vocab_size
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
 def test_a_compiled_model_whose_outputs_are_not_all_tensors(suffix, tmp_path):
     path = tmp_path / f"model{suffix}"
@@ -226,6 +231,7 @@ def test_a_compiled_model_whose_outputs_are_not_all_tensors(suffix, tmp_path):
     assert (bounds.tolist(), longest, size) == ([0, 6, 8, 11], 6, WORDS.vocab_size)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
 def test_what_the_module_refuses_fails_in_the_file(suffix, tmp_path):
     path = tmp_path / f"tok{suffix}"
@@ -299,6 +305,7 @@ def test_a_refusal_gives_its_reason_and_leaves_the_old_file(route, module, error
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.full
 def test_a_pretrained_sentiment_model_gives_its_pipelines_predictions(tmp_path, run_elsewhere):
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     pipeline = transformers.pipeline("text-classification", name, device="cpu")
@@ -321,6 +328,7 @@ def test_a_pretrained_sentiment_model_gives_its_pipelines_predictions(tmp_path, 
         assert scores.tolist() == pytest.approx([each["score"] for each in expected], abs=1e-4)
 
 
+@pytest.mark.full
 @pytest.mark.skipif(shutil.which("c++") is None, reason="needs a C++ compiler")
 def test_the_cpp_example_as_the_docs_build_it(tmp_path):
     docs = Path(__file__).parent.parent / "docs"

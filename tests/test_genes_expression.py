@@ -16,6 +16,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from tiers import full_except
 
 import tokenpipe as tp
 
@@ -68,7 +69,7 @@ def bound(missing_median, **options):
     return cells, torch.jit.script(cells), medians
 
 
-@pytest.mark.parametrize("expression", [None, "rank", "bins", "normalized"])
+@pytest.mark.parametrize("expression", full_except([None, "rank", "bins", "normalized"], "bins"))
 @pytest.mark.parametrize(
     ("missing_median", "max_length", "side", "zeros"),
     [(None, None, "right", False), ("drop", 9, "left", False), ("keep", 30, "right", True)],

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 import torch
 from scipy import io, sparse
+from tiers import full_except
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 import tokenpipe as tp
@@ -120,7 +121,7 @@ def test_the_labels_of_anndata_0_7(tmp_path):
         assert [row["sex"] for row in tp.CellDataset(path, obs="sex")] == ["male", "female"]
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", full_except(["fork", "spawn"], "fork"))
 def test_workers(context, tmp_path):
     path = write(tmp_path / "a.h5ad", sparse.csr_matrix(COUNTS), obs={"sex": ["male", "female"] * 15})
     dataset = tp.CellDataset(path, obs=["sex"])

@@ -284,7 +284,9 @@ def test_a_copy_works_from_another_folder(fasta, monkeypatch):
     assert list(copy.deepcopy(windows)) == WINDOWS
 
 
-@pytest.mark.parametrize(("method", "pack"), [("fork", str), ("fork", bgzip), ("spawn", bgzip)])
+@pytest.mark.parametrize(
+    ("method", "pack"), [("fork", str), ("fork", bgzip), pytest.param("spawn", bgzip, marks=pytest.mark.full)]
+)
 def test_workers_after_use_in_the_parent(fasta, method, pack):
     bases = random_genome(fasta, 300_000)
     windows = GenomeWindows(pack(fasta), 100)

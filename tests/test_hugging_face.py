@@ -10,6 +10,7 @@ from families import BYTE_TOKENS, CASES, MERGES, WORDPIECES, texts
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import BERTS, GPT2, ROBERTA, SMOL, both, content, standard_file
+from tiers import full_except
 
 import tokenpipe as tp
 
@@ -52,7 +53,7 @@ def test_there_and_back(saved, tmp_path):
         assert back.encode_batch(case.sample).tolist() == expected
 
 
-@pytest.mark.parametrize("name", [BERTS[0], GPT2, ROBERTA, SMOL])
+@pytest.mark.parametrize("name", full_except([BERTS[0], GPT2, ROBERTA, SMOL], BERTS[0]))
 def test_pretrained_tokenizers_there_and_back(name, tmp_path):
     original = transformers.AutoTokenizer.from_pretrained(name)
     tok = tp.from_transformers(original, parse_special_tokens=True)

@@ -12,6 +12,7 @@ from engines import on_triton_too
 import tokenpipe as tp
 
 
+@pytest.mark.full
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for older x86 processors")
 @pytest.mark.parametrize("features", ["+avx2,+bmi", ""], ids=["avx2", "portable"])
 def test_code_for_other_processors(python, features):

@@ -10,6 +10,7 @@ import transformers
 from models import LINES
 from reference import BERTS, ROBERTA
 from scipy import sparse
+from tiers import full_except
 from torch.utils.data import DataLoader
 
 import tokenpipe as tp
@@ -53,7 +54,9 @@ def test_special_tokens_are_never_chosen_and_each_row_has_a_label(engine):
     assert chosen(tp.MaskedLM(tok, 0.0)(rows)).sum(1).tolist() == [1, 0, 1]
 
 
-@pytest.mark.parametrize("options", [{}, {"span": 3}, {"whole_words": True}, {"whole_words": True, "span": 2}])
+@pytest.mark.parametrize(
+    "options", full_except([{}, {"span": 3}, {"whole_words": True}, {"whole_words": True, "span": 2}], {})
+)
 def test_a_seed_gives_the_same_masks_however_it_runs(options):
     collator = tp.MaskedLM(tp.from_pretrained(BERTS[0]), **options)
 

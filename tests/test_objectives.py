@@ -9,6 +9,7 @@ import transformers
 from families import CASES
 from models import LINES, WORDS, language_model
 from reference import BERTS, GPT2
+from tiers import full_except
 from torch import nn
 
 import tokenpipe as tp
@@ -157,7 +158,9 @@ OBJECTIVES = {
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
-@pytest.mark.parametrize("name", ["words", "characters", "dna", "overlapping_kmers", "wordpiece", "bpe_gpt2"])
+@pytest.mark.parametrize(
+    "name", full_except(["words", "characters", "dna", "overlapping_kmers", "wordpiece", "bpe_gpt2"], "characters")
+)
 def test_every_family_gives_the_same_however_it_runs(name, objective):
     (case,) = [case for case in CASES if case.name == name]
     collator = OBJECTIVES[objective](case.tok).eval()

@@ -29,6 +29,7 @@ def test_the_examples_and_links_in_the_docs(page, tmp_path, monkeypatch):
     __import__(program.stem)
 
 
+@pytest.mark.full
 def test_the_wheel_runs_the_demo_where_nothing_can_be_cached(tmp_path):
     def run(*arguments, **environment):
         command = [sys.executable, "-m", *map(str, arguments)]

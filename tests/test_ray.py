@@ -13,6 +13,8 @@ from corpus_files import TEXTS, contents, documents, whole_ids, write_cells, wri
 
 import tokenpipe as tp
 
+pytestmark = pytest.mark.full
+
 ray = pytest.importorskip("ray", reason="needs the extra `ray`")
 WORDS = tp.WordTokenizer.fit(TEXTS[:50])
 

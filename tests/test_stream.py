@@ -11,6 +11,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from tiers import full_except
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -95,7 +96,7 @@ def test_best_fit_over_a_stream_loses_no_token():
 
 @pytest.mark.parametrize("steps", [None, 13])
 @pytest.mark.parametrize("options", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}], ids=str)
-@pytest.mark.parametrize("name", COLLATORS)
+@pytest.mark.parametrize("name", full_except(COLLATORS, "masked"))
 def test_it_resumes_with_the_batches_of_an_unbroken_run(tmp_path, name, options, steps):
     paths = write(tmp_path, 3)
 

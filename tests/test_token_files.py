@@ -16,6 +16,7 @@ from corpus_files import COUNTS, ENDINGS, GENES, TEXTS, contents, documents, who
 from families import CASES
 from hypothesis import given
 from hypothesis import strategies as st
+from tiers import full_except
 from torch.utils.data import DataLoader
 
 import tokenpipe as tp
@@ -169,7 +170,7 @@ tp.encode_files(tok, ["a.txt", "b.txt.gz"], "out", shard_bytes=2000)
 """
 
 
-@pytest.mark.parametrize("how", ["kill", "full"])
+@pytest.mark.parametrize("how", full_except(["kill", "full"], "kill"))
 def test_the_same_call_finishes_an_interrupted_job(how, text_file, tmp_path):
     files, out = [text_file, tmp_path / "b.txt.gz"], tmp_path / "out"
     write_texts(files[1], TEXTS * 10)

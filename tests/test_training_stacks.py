@@ -35,6 +35,7 @@ def test_torchdata_nodes(method):
     torch.testing.assert_close(batches, [collator(LINES[:3]), collator(LINES[3:])])
 
 
+@pytest.mark.full
 def test_two_ranks_with_uneven_shards(tmp_path):
     lines = [f"line {number}" for number in range(14)]
     (tmp_path / "long.txt").write_text("\n".join(lines[:11]))

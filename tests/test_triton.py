@@ -15,6 +15,7 @@ import tokenizers
 import torch
 from engines import DEVICE, INTERPRETED, assert_equal, moved, needs_interpreter, needs_triton, on_triton
 from families import BYTE_TOKENS, CASES, CORPUS, MERGES, WORDPIECES
+from tiers import full_except
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader
 
@@ -36,6 +37,7 @@ def assert_as_defined(tok, rows):
     assert_equal(on_triton(tok, rows), expected)
 
 
+@pytest.mark.full
 @needs_triton
 def test_every_kernel_compiles_for_sm_90(python, tmp_path):
     tests = Path(__file__).parent
@@ -63,6 +65,7 @@ def test_the_engine_refuses_a_device_that_it_cannot_run_on():
         moved(WORDS, "meta")(["a"])
 
 
+@pytest.mark.full
 @needs_triton
 @pytest.mark.parametrize(
     "options",
@@ -84,6 +87,7 @@ def test_splitting_rules(options):
     assert_as_defined(tok, drawn(parts, 600, 10))
 
 
+@pytest.mark.full
 @needs_triton
 @pytest.mark.parametrize("seed", range(2))
 def test_merges_in_any_order(seed):
@@ -100,6 +104,7 @@ def test_merges_in_any_order(seed):
     assert_as_defined(tok, rows + tokens[-20:])
 
 
+@pytest.mark.full
 @needs_triton
 @pytest.mark.parametrize("family", ["wordpiece", "bpe"])
 def test_added_tokens(family):
@@ -122,6 +127,7 @@ def test_the_limit_on_a_word_is_in_characters():
     assert_as_defined(tok, [letter * size for letter in "xé" for size in [4, 5, 6, 11]] + ["xxxz", "cathe"])
 
 
+@pytest.mark.full
 @needs_triton
 @pytest.mark.parametrize("name", ["wordpiece", "bpe_gpt2"])
 def test_programs_take_turns_at_the_pieces(name, monkeypatch):
@@ -129,6 +135,7 @@ def test_programs_take_turns_at_the_pieces(name, monkeypatch):
     assert_as_defined(next(case.tok for case in CASES if case.name == name), drawn(["ca", "t", "x", " ", " "], 40, 30))
 
 
+@pytest.mark.full
 @needs_triton
 @pytest.mark.parametrize("name", [corpora.BERT, corpora.GPT2])
 def test_pretrained_ids_equal_those_of_tokenizers(name):
@@ -170,13 +177,14 @@ def waits(call, *arguments, **options):
 
 
 @needs_triton
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", full_except(CASES, "words"), ids=lambda case: case.name)
 def test_a_fixed_width_needs_no_wait_and_any_other_needs_one(case):
     tok, text = moved(case.tok), tp.Ragged.from_texts(["a ACGT", ""]).to(DEVICE)
     assert waits(tok, text, **FIXED) == 0
     assert waits(tok, text) == 1
 
 
+@pytest.mark.full
 @needs_triton
 def test_options_add_no_wait_at_a_fixed_width_and_one_at_most_otherwise():
     tok, rows = moved(tp.CharTokenizer.fit(["ab"], on_unknown="error")), ["ab", ""]
@@ -191,6 +199,7 @@ def test_options_add_no_wait_at_a_fixed_width_and_one_at_most_otherwise():
         assert 1 <= waits(tp.EdgePairs(tok), first) <= 2
 
 
+@pytest.mark.full
 @needs_triton
 @pytest.mark.parametrize(
     ("make", "texts", "waitless"),
@@ -270,6 +279,7 @@ def test_a_call_that_does_not_wait_asserts(offsets):
         on_triton(WORDS, text, **FIXED)
 
 
+@pytest.mark.full
 @needs_triton
 @needs_interpreter  # on a GPU, the benchmark itself is run
 def test_the_gpu_benchmark_runs_at_a_tiny_scale(capsys):

@@ -2,6 +2,7 @@ import pytest
 import safetensors.torch
 import torch
 from families import CASES
+from tiers import full_except
 from torch import nn
 from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import IterableWrapper
@@ -42,7 +43,7 @@ def test_in_a_datapipe():
 
 
 @pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=needs_cuda)])
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", full_except(["fork", "spawn"], "fork"))
 def test_workers_stay_on_the_cpu_and_say_so_once(python, device, context):
     printed = python(f"""
         import warnings, tokenpipe as tp
@@ -76,6 +77,7 @@ def test_kernels_are_loaded_before_a_fork_and_threads_survive_it(python):
     """)
 
 
+@pytest.mark.full
 def test_scripted_files_load_without_tokenpipe(python, tmp_path):
     jobs = [(case.scripted, case.tok, case.sample) for case in CASES]
     jobs += [(torch.jit.script(module), module, LINES) for module in [tp.EdgePairs(TOK), Model(TOK)]]

@@ -10,6 +10,7 @@ from huggingface_hub import hf_hub_download
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import BERTS, TEXTS, assert_rows, assert_same, both, both_from, content, sweep
+from tiers import full_except
 from tokenizers import BertWordPieceTokenizer
 
 import tokenpipe as tp
@@ -33,12 +34,14 @@ TEXT = st.lists(st.sampled_from(PARTS) | st.just(" ") | st.characters(exclude_ca
 )
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", BERTS)
 def test_real_text(name, data):
     lines = [line for file in TEXTS for line in (data / "text" / file).read_text(encoding="utf-8").split("\n")]
     assert_same(*both(name), lines)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", BERTS)
 def test_every_code_point(name):
     tok, reference = both(name)
@@ -50,6 +53,7 @@ def test_every_code_point(name):
     assert_same(tok, reference, rows[:256])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("steps", ["clean_text", "handle_chinese_chars", "strip_accents", "lowercase"])
 def test_each_step_of_the_normalizer_on_every_code_point(steps):
     """Ids would hide a wrong character behind [UNK]."""
@@ -60,7 +64,7 @@ def test_each_step_of_the_normalizer_on_every_code_point(steps):
     assert_rows([""], [tok._encoder.normalize(text)], [reference.normalizer.normalize_str(text)])
 
 
-@pytest.mark.parametrize("name", BERTS)
+@pytest.mark.parametrize("name", full_except(BERTS, BERTS[0]))
 @pytest.mark.parametrize("parse", [False, True])
 @given(st.lists(TEXT, max_size=4))
 def test_any_text(name, parse, rows):
@@ -183,6 +187,7 @@ def test_fit_warns_of_an_alphabet_that_is_over_the_size(family):
         assert family.fit(["abcdef"], 8).tokenize("abc") in (["a", "##b", "##c"], ["a", "b", "c"])
 
 
+@pytest.mark.full
 def test_a_real_model_gives_the_same_logits():
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     model = transformers.AutoModelForSequenceClassification.from_pretrained(name)

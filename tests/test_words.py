@@ -7,6 +7,7 @@ import oracles
 import pytest
 import torch
 from engines import on_triton_too
+from tiers import full_except
 
 import tokenpipe as tp
 
@@ -19,6 +20,7 @@ def code_points_that_both_know():
     return [char for char in chars if data.category(char) not in ("Cn", "Cs", "Co")]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("family", "options", "split"),
     [
@@ -99,7 +101,7 @@ def test_against_the_real_torchtext(data):
     assert tp.WordTokenizer(vocab, split="basic_english").encode_batch(lines).tolist() == list(map(vocab, words))
 
 
-@pytest.mark.parametrize("name", ["wikitext2.test.txt", "tinyshakespeare.txt", "udhr.tsv"])
+@pytest.mark.parametrize("name", full_except(["wikitext2.test.txt", "tinyshakespeare.txt", "udhr.tsv"], "udhr.tsv"))
 def test_real_text(data, name, engine):
     lines = (data / "text" / name).read_text(encoding="utf-8").split("\n")
     tok = tp.WordTokenizer.fit(lines, min_freq=2, lowercase=True)
