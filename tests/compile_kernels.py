@@ -13,7 +13,7 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
 
 import tokenpipe as tp
-from tokenpipe.ops.cuda import jit
+from tokenpipe.engines.triton import jit
 
 HOPPER = GPUTarget("cuda", 90, 32)
 compiled = set()
@@ -47,7 +47,7 @@ with tp.engine("triton"):
     tp.MaskedLM(characters, **fixed)(text)
 
 # A kernel takes BLOCK or LANES and returns nothing.
-modules = [module for name, module in sys.modules.items() if name.startswith("tokenpipe.ops.cuda.")]
+modules = [module for name, module in sys.modules.items() if name.startswith("tokenpipe.engines.triton.")]
 functions = {value for module in modules for value in vars(module).values() if isinstance(value, triton.JITFunction)}
 kernels = {f for f in functions if {"BLOCK", "LANES"} & set(f.arg_names) and f.signature.return_annotation is None}
 assert kernels == compiled, kernels ^ compiled

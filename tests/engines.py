@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tokenpipe as tp
-from tokenpipe.ops.engine import kernels
+from tokenpipe.engines.choice import choose_engine
 
 INTERPRETED = os.environ["TRITON_INTERPRET"] == "1"
 DEVICE = "cpu" if INTERPRETED else "cuda"
@@ -16,7 +16,7 @@ DEVICE = "cpu" if INTERPRETED else "cuda"
 def _why_not_triton():
     try:
         with tp.engine("triton"):
-            kernels([])
+            choose_engine()
     except RuntimeError as error:
         if "needs Triton" not in str(error):
             raise

@@ -7,7 +7,7 @@ from families import CASES, CORPUS
 from torch.utils.data import DataLoader
 
 import tokenpipe as tp
-from tokenpipe.ops.transfer import upload
+from tokenpipe.core.transfer import upload
 
 pytestmark = [needs_gpu, needs_triton]
 

@@ -16,8 +16,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from tiers import full_except
 
 import tokenpipe as tp
+from tokenpipe.layout.batch import assemble, assemble_values
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some counts are not whole", "ignore:Sparse .* tensor support")
 
@@ -68,7 +70,7 @@ def bound(missing_median, **options):
     return cells, torch.jit.script(cells), medians
 
 
-@pytest.mark.parametrize("expression", [None, "rank", "bins", "normalized"])
+@pytest.mark.parametrize("expression", full_except([None, "rank", "bins", "normalized"], "bins"))
 @pytest.mark.parametrize(
     ("missing_median", "max_length", "side", "zeros"),
     [(None, None, "right", False), ("drop", 9, "left", False), ("keep", 30, "right", True)],
@@ -207,9 +209,10 @@ def test_annotations_go_in_front_or_by_themselves(tmp_path):
 
 def test_the_rows_before_padding(engine):
     options = {"annotations": {"sex": None}, "expression": "rank", "max_length": 5, "padding_side": "left"}
-    rows = TOK.for_genes(GENES[:3], **options)._unpadded([[1, 2, 3], [0, 0, 0]], {"sex": ["male", "female"]})
-    assert rows.ids.tolist() == [[2, MALE, 6, 5, 3], [2, FEMALE, 3]]
-    assert rows.expression.tolist() == [0, 0, 1, -1, 0, 0, 0, 0]
+    encoder = TOK.for_genes(GENES[:3], **options).row_encoder
+    rows = encoder.read([[1, 2, 3], [0, 0, 0]], {"sex": ["male", "female"]}, False)
+    assert assemble(rows).tolist() == [[2, MALE, 6, 5, 3], [2, FEMALE, 3]]
+    assert assemble_values(rows, *rows.per_token).tolist() == [0, 0, 1, -1, 0, 0, 0, 0]
 
 
 def test_a_label_spelled_like_a_gene_does_not_drop_its_column():

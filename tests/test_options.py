@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tokenpipe as tp
-from tokenpipe.ops.utf8 import to_string
+from tokenpipe.core.utf8 import to_string
 
 TOK = tp.WordTokenizer.fit(["a b c"])
 
@@ -175,7 +175,7 @@ def test_a_forced_engine_runs_or_raises():
     with pytest.raises(ValueError, match="no engine 'rust'"), tp.engine("rust"):
         pass
     with pytest.raises(RuntimeError, match="cannot run on meta"), tp.engine("numba"):
-        TOK._encoder.encode(tp.Ragged.from_texts(["a"]).to("meta"))
+        TOK(tp.Ragged.from_texts(["a"]).to("meta"))
 
 
 def test_a_token_that_loses_its_role_stays_special(tmp_path):

@@ -13,6 +13,8 @@ from corpus_files import TEXTS, contents, documents, whole_ids, write_cells, wri
 
 import tokenpipe as tp
 
+pytestmark = pytest.mark.full
+
 ray = pytest.importorskip("ray", reason="needs the extra `ray`")
 WORDS = tp.WordTokenizer.fit(TEXTS[:50])
 
@@ -69,11 +71,17 @@ def test_a_worker_that_dies_in_the_middle_of_a_shard(address, files, tmp_path):
     grave = tmp_path / "died"
 
     class Mortal(tp.WordTokenizer):
-        def _ids(self, text):
-            if not grave.exists():
-                grave.touch()
-                os.kill(os.getpid(), signal.SIGKILL)
-            return super()._ids(text)
+        def __setstate__(self, state):
+            super().__setstate__(state)
+            ids = self.row_encoder.ids
+
+            def ids_or_death(text):
+                if not grave.exists():
+                    grave.touch()
+                    os.kill(os.getpid(), signal.SIGKILL)
+                return ids(text)
+
+            self.row_encoder.ids = ids_or_death
 
     options = {"field": "text", "shard_bytes": 8000}
     tp.encode_files(WORDS, files, tmp_path / "here", **options)

@@ -1,14 +1,18 @@
 """What was saved with a release opens, and gives the results that it gave then."""
 
+import io
 import json
 import pickle
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 import released_calls as calls
 import torch
+from corpus_files import write_cells
 
 import tokenpipe as tp
+from tokenpipe import moved
 
 FAMILIES = ["word", "caption", "char", "dna", "kmer", "wordpiece", "bpe", "gene"]
 MODULES = ["edge_pairs", "causal_lm", "masked_lm", "masked_kmers", "seq2seq", "ctc", "classification"]
@@ -64,3 +68,35 @@ def test_a_state_resumes(release, name):
     iterator = iter(calls.resumable({family: tp.from_pretrained(release / family) for family in FAMILIES})[name])
     iterator.load_state_dict(expected(release, name)["state"])
     assert calls.rest_of(iterator) == expected(release, name)["rest"] != []
+
+
+def classes_named(value):
+    found = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            found.add((module, name))
+            return super().find_class(module, name)
+
+    Recorder(io.BytesIO(pickle.dumps(value))).load()
+    return {name.partition(".")[0] for module, name in found if module.startswith("tokenpipe")}
+
+
+def test_a_new_pickle_names_only_public_classes(release, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "a.txt").write_text("a cat")
+    (tmp_path / "a.fa").write_text(">a\nACGT\n")
+    toks = {family: tp.from_pretrained(release / family) for family in FAMILIES}
+    saved = [
+        *[toks, calls.modules(toks), calls.resumable(toks), toks["word"].vocab, toks["word"].encode_batch(["a"])],
+        *[tp.TextStream(tmp_path / "a.txt", toks["word"], 1), tp.TokenDataset(release / "word.tokens")],
+        *[tp.read_sequences(tmp_path / "a.fa"), tp.GenomeWindows(tmp_path / "a.fa", 2)],
+        tp.CellDataset(write_cells(tmp_path / "cells.h5ad")),
+    ]
+    assert {"MaskedLM", "GenomeWindows"} < classes_named(saved) <= {*tp.__all__, "Cells"}
+
+
+def test_old_import_paths(release):
+    for old, new in moved.MOVED.items():
+        module, _, name = f"tokenpipe.{old}".rpartition(".")
+        assert getattr(import_module(module), name).__name__ == (new or "Discarded").rpartition(".")[2]

@@ -16,6 +16,7 @@ from corpus_files import COUNTS, ENDINGS, GENES, TEXTS, contents, documents, who
 from families import CASES
 from hypothesis import given
 from hypothesis import strategies as st
+from tiers import full_except
 from torch.utils.data import DataLoader
 
 import tokenpipe as tp
@@ -153,15 +154,14 @@ def test_fingerprints_survive_saving_and_releases(tmp_path):
 INTERRUPTED = """
 import os, resource, signal, sys, tokenpipe as tp
 tok = tp.from_pretrained("tok")
-class Mortal(tp.WordTokenizer):
-    batches = 0
-    def _ids(self, text):
-        Mortal.batches += 1
-        if Mortal.batches == 3:
-            os.kill(os.getpid(), signal.SIGKILL)
-        return super()._ids(text)
+ids, batches = tok.row_encoder.ids, []
+def ids_or_death(text):
+    batches.append(text)
+    if len(batches) == 3:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return ids(text)
 if sys.argv[1] == "kill":
-    tok = Mortal(tok.vocab)
+    tok.row_encoder.ids = ids_or_death
 else:  # the system refuses to write past this size, as on a full disk
     tok("load the kernels")
     resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
@@ -169,7 +169,7 @@ tp.encode_files(tok, ["a.txt", "b.txt.gz"], "out", shard_bytes=2000)
 """
 
 
-@pytest.mark.parametrize("how", ["kill", "full"])
+@pytest.mark.parametrize("how", full_except(["kill", "full"], "kill"))
 def test_the_same_call_finishes_an_interrupted_job(how, text_file, tmp_path):
     files, out = [text_file, tmp_path / "b.txt.gz"], tmp_path / "out"
     write_texts(files[1], TEXTS * 10)

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tokenpipe.vocab import Vocab, as_vocab, build_vocab_from_iterator
+from tokenpipe.vocab import Vocab, as_vocab, build_vocab_from_iterator, freeze
 
 
 @pytest.fixture(scope="module")
@@ -133,7 +133,7 @@ def test_a_copy_keeps_the_default_and_shares_nothing(duplicate):
 )
 def test_a_frozen_vocab_changes_only_through_a_copy(change):
     vocab = Vocab(["a"])
-    vocab._freeze()
+    freeze(vocab)
     for frozen in vocab, pickle.loads(pickle.dumps(vocab)):
         with pytest.raises(ValueError, match=r"tp\.Vocab\(tok\.vocab\)"):
             change(frozen)

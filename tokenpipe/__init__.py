@@ -3,9 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from tokenpipe import moved  # noqa: F401 (it registers the old import paths)
+
 if TYPE_CHECKING:
     from tokenpipe import export
+    from tokenpipe.cells import GeneTokenizer
     from tokenpipe.collate import CTC, CausalLM, Classification, EdgePairs, MaskedLM, Seq2Seq, masks
+    from tokenpipe.core.ragged import Ragged
     from tokenpipe.corpus import encode_files, fit_files
     from tokenpipe.data import (
         CellDataset,
@@ -18,20 +22,17 @@ if TYPE_CHECKING:
         read_sequences,
         read_texts,
     )
-    from tokenpipe.ops.engine import engine
-    from tokenpipe.ragged import Ragged
+    from tokenpipe.engines.choice import engine
+    from tokenpipe.pretrained import from_pretrained, from_transformers
     from tokenpipe.tokenizers import (
         BPETokenizer,
         CaptionTokenizer,
         CharTokenizer,
         DNATokenizer,
-        GeneTokenizer,
         KmerTokenizer,
         Tokenizer,
         WordPieceTokenizer,
         WordTokenizer,
-        from_pretrained,
-        from_transformers,
     )
     from tokenpipe.vocab import Vocab, build_vocab_from_iterator
 else:
@@ -41,13 +42,22 @@ else:
         if name == "export":
             return import_module("tokenpipe.export")
         if name in __all__:
-            for home in ["tokenizers", "ragged", "vocab", "ops.engine", "collate", "data", "corpus"]:
-                if hasattr(module := import_module(f"tokenpipe.{home}"), name):
+            for home in [
+                "tokenizers",
+                "core.ragged",
+                "vocab",
+                "engines.choice",
+                "pretrained",
+                "collate",
+                "data",
+                "corpus",
+            ]:
+                if name in vars(module := import_module(f"tokenpipe.{home}")):
                     return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module 'tokenpipe' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__} - {"TYPE_CHECKING", "import_module"})
+        return sorted({*globals(), *__all__} - {"TYPE_CHECKING", "import_module", "moved"})
 
 
 __all__ = [

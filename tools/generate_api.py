@@ -15,10 +15,11 @@ from typing import Any
 from torch import nn
 
 import tokenpipe as tp
-from tokenpipe.tokenizers.cells import Cells
+from tokenpipe.cells.cells import Cells
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/api.md"
 RETURNED = {"Cells": Cells}  # users call these, but never name them
+INTERNAL = {"check_form", "current_encoder", "output_device"}  # other folders call these, but users need not
 WIDTH = 110
 HEAD = """# API reference
 
@@ -81,7 +82,8 @@ def members(cls: type, told_elsewhere: set[type]) -> dict[str, Any]:
     return {
         name: member
         for name, member in found.items()
-        if not (name.startswith("_") or name in hooks) and (inspect.isroutine(member) or isinstance(member, property))
+        if not (name.startswith("_") or name in hooks | INTERNAL)
+        and (inspect.isroutine(member) or isinstance(member, property))
     }
 
 

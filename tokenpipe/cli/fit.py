@@ -36,11 +36,11 @@ def fit(kind: str, out: Path, vocab_size: int | None, options: dict[str, Any], a
         if kind not in _SIZE_NAMES:
             raise click.UsageError(f"--kind {kind} takes no --vocab-size. Use --min-freq.")
         given[_SIZE_NAMES[kind]] = vocab_size
-    from tokenpipe.tokenizers.pretrained import FAMILIES
+    from tokenpipe.pretrained import FAMILIES
 
     with redirect_stdout(sys.stderr):  # Ray prints its notices
         tokenizer = tp.fit_files(FAMILIES[kind], progress=True, **given | options)
-    if not tokenizer._spec.ordinary_ids():
+    if not tokenizer.row_encoder.spec.vocabulary.ordinary_ids():
         raise ValueError("Nothing was learnt, so nothing is saved: the files hold no text, or --min-freq is too high.")
     tokenizer.save_pretrained(out)
     if as_json:

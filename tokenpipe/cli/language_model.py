@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, RandomSampler
 
 from tokenpipe.collate import EdgePairs
-from tokenpipe.files import replacing
+from tokenpipe.core.files import replacing
 from tokenpipe.tokenizers import WordTokenizer
 
 WIDTH = 128

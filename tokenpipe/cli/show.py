@@ -34,13 +34,17 @@ def show(tokenizer: str, text: str | None, options: dict[str, Any], as_json: boo
 def _summary(tokenizer: Any) -> dict[str, Any]:
     from tokenpipe.tokenizers.fingerprint import fingerprint
 
-    spec = tokenizer._spec
+    spec = tokenizer.row_encoder.spec
     return {
         "kind": tokenizer.family,
         "vocab_size": tokenizer.vocab_size,
-        "roles": {role: {"token": spec.tokens[at], "id": at} for role, at in spec.role_ids.items() if at is not None},
+        "roles": {
+            role: {"token": spec.vocab.lookup_token(at), "id": at}
+            for role, at in spec.role_ids.items()
+            if at is not None
+        },
         "on_unknown": tokenizer.on_unknown,
-        "first_tokens": list(spec.ordinary_ids())[:12],
+        "first_tokens": list(spec.vocabulary.ordinary_ids())[:12],
         "fingerprint": fingerprint(tokenizer),
     }
 

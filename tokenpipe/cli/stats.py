@@ -46,7 +46,7 @@ def stats(
 
 
 def _print_genes(reports: dict[str, dict[str, Any]]) -> None:
-    from tokenpipe.tokenizers.columns import MatchReport
+    from tokenpipe.cells.columns import MatchReport
 
     for path, report in reports.items():
         click.echo(f"\n{visible(path)}")

@@ -1,6 +1,6 @@
 """Collators: modules that turn rows into a batch with what to learn from it. One objective a file."""
 
-from tokenpipe.collate import masks
+from tokenpipe.collate import masked_cells, masks  # noqa: F401 (`MaskedLM` finds its subclass for cells)
 from tokenpipe.collate.causal_lm import CausalLM
 from tokenpipe.collate.classification import Classification
 from tokenpipe.collate.ctc import CTC

@@ -1,7 +1,6 @@
 """What the collators share: reading rows, and layout options that fall back on the tokenizer's."""
 
 import operator
-import warnings
 from collections.abc import Iterable
 from typing import Any, ClassVar, Optional, TypeVar
 
@@ -9,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from tokenpipe.collate.fields import pick_field, with_kept
-from tokenpipe.ops.layout import check_count
-from tokenpipe.ragged import Ragged
-from tokenpipe.tokenizers import Tokenizer
-from tokenpipe.tokenizers.batching import check_pairs
+from tokenpipe.core.checks import check_count
+from tokenpipe.layout.batch import Rows
+from tokenpipe.layout.layout import Layout, with_overrides
+from tokenpipe.layout.options import Overrides, overrides
+from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import deliver
-from tokenpipe.tokenizers.request import Request, override
-from tokenpipe.tokenizers.rows import as_rows, holds_ids, read_ids, unzip
+from tokenpipe.tokenizers.rows import as_rows, unzip
 
 Self = TypeVar("Self", bound="Collator")
 
@@ -26,7 +25,13 @@ class Collator(nn.Module):
     An option left at None is the tokenizer's.
     """
 
+    input_kind = "text"
     __jit_ignored_attributes__: ClassVar[list[str]] = ["field", "keep"]
+
+    def __new__(cls: type[Self], tokenizer: Any = None, *arguments: Any, **options: Any) -> Self:
+        """A scripted class has one `forward`. So for rows that are not text, an objective has a subclass."""
+        kind = getattr(tokenizer, "input_kind", cls.input_kind)
+        return object.__new__(next((each for each in [cls, *cls.__subclasses__()] if each.input_kind == kind), cls))
 
     def __init__(
         self,
@@ -54,7 +59,7 @@ class Collator(nn.Module):
         self.padding_side = padding_side
         self.truncation = truncation
         self.dtype = dtype
-        self._request()  # a wrong option fails here, not in a worker
+        self._layout()  # a wrong option fails here, not in a worker
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
@@ -67,22 +72,24 @@ class Collator(nn.Module):
         self.training = mode  # and not the tokenizer's, which others may share
         return self
 
-    def _request(self) -> Request:
-        tokenizer = self.tokenizer
-        return override(
-            tokenizer._request,
-            tokenizer.vocab_size,
+    def _overrides(self) -> Overrides:
+        return overrides(
             self.max_length,
             self.padding,
             self.pad_to_multiple_of,
             self.padding_side,
             self.truncation,
             self.dtype,
+            return_offsets=False,
         )
+
+    def _layout(self) -> Layout:
+        """For checks at the start. A batch takes the layout that comes with its rows."""
+        return with_overrides(self.tokenizer.row_encoder.layout, self._overrides())
 
     def forward(self, rows: list[str], pairs: Optional[list[str]] = None) -> dict[str, Tensor]:
         """The batch of these rows. Eager, they may also be tuples, dicts, lists of words, or ids."""
-        device = self.tokenizer._device()
+        device = self.tokenizer.output_device()
         if not torch.jit.is_scripting():
             rows = as_rows(rows)
             return with_kept(deliver(self._collate(rows, pairs, device), device), rows, self.keep, device)
@@ -94,7 +101,6 @@ class Collator(nn.Module):
     def _unzip(self, rows: list[str], pairs: Optional[list[str]]) -> tuple[list[str], Optional[list[str]]]:
         if not torch.jit.is_scripting():
             rows, pairs = unzip(pick_field(rows, self.field), pairs)
-            _warn_if_wrapped(rows, self.tokenizer)
         return rows, pairs
 
     def _both(self, rows: list[str], pairs: Optional[list[str]]) -> tuple[list[str], list[str]]:
@@ -106,17 +112,16 @@ class Collator(nn.Module):
             raise TypeError("Each row must be a pair: a tuple of two texts, or a dict with field=(first, second).")
         return firsts, firsts
 
-    def _read(
-        self, rows: list[str], pairs: Optional[list[str]], device: torch.device
-    ) -> tuple[Ragged, Optional[Ragged]]:
-        """The tokens of each row, and of its second text if it has one: whole, and with nothing added."""
+    def _read(self, rows: list[str], pairs: Optional[list[str]], device: torch.device) -> Rows:
         firsts, seconds = self._unzip(rows, pairs)
-        first = self.tokenizer._row_ids(firsts, device)
-        if seconds is None:
-            return first, None
-        second = self.tokenizer._row_ids(seconds, device)
-        check_pairs(first, second)
-        return first, second
+        return self.tokenizer.row_encoder.read(firsts, seconds, self._overrides(), device, True)
+
+    def _texts_of(self, rows: Any) -> Any:
+        """Of these rows, what a file that is exported from this collator would take."""
+        return pick_field(rows, self.field)
+
+    def _needs_pairs(self) -> bool:
+        return isinstance(self.field, tuple | list)
 
 
 def check_tokenizer(collator: Collator, tokenizer: Tokenizer) -> Tokenizer:
@@ -125,16 +130,8 @@ def check_tokenizer(collator: Collator, tokenizer: Tokenizer) -> Tokenizer:
     return tokenizer
 
 
-def _warn_if_wrapped(rows: Any, tokenizer: Tokenizer) -> None:
-    """Ids that were saved ahead of training usually have their special tokens, and would get them twice."""
-    opening, _, closing, _ = tokenizer._template
-    if not (opening or closing) or not holds_ids(rows) or not len(rows):
-        return
-    ids = read_ids(rows if isinstance(rows, Ragged) else rows[:1])
-    first = ids.values[: ids.offsets[1]].tolist()
-    if first[: len(opening)] == opening and first[len(first) - len(closing) :] == closing:
-        warnings.warn(
-            "These rows of ids have their special tokens already, and the collator adds them again. "
-            "Encode them with add_special_tokens=False.",
-            stacklevel=2,
-        )
+def exported_texts(collator: Collator, examples: Any) -> tuple[Any, bool]:
+    """For an export: the texts in a batch of example rows, if there is one, and whether each row is a pair."""
+    if collator.keep:
+        raise ValueError(f"A file takes only texts, so it has no fields for keep={collator.keep}. Leave that out.")
+    return None if examples is None else collator._texts_of(as_rows(examples)), collator._needs_pairs()

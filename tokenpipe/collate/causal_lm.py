@@ -5,11 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tokenpipe.collate.next_token import NextToken
-from tokenpipe.ops.indexing import fails, first_set
-from tokenpipe.ops.layout import Template, wrap
-from tokenpipe.ragged import Ragged
-from tokenpipe.tokenizers import Tokenizer
+from tokenpipe.collate.next_token import Documents, NextToken
+from tokenpipe.core.indexing import fails, first_set
+from tokenpipe.layout.layout import Layout, closing_id, own_opening
+from tokenpipe.layout.rows import rows_like
+from tokenpipe.layout.template import Template, around, opening_of, wrap
+from tokenpipe.tokenizers.base import Tokenizer
 
 
 class CausalLM(NextToken):
@@ -30,44 +31,50 @@ class CausalLM(NextToken):
         if pack is None and not return_attention_mask:
             raise ValueError("Only a packed batch can do without its attention_mask.")
         self.return_attention_mask = return_attention_mask
-        self._template()
+        _template(self._layout(), False)
 
-    def _template(self) -> Template:
-        opening = self.tokenizer._own_opening()
-        closing = [self.tokenizer._closing_id()] if self.tokenizer.add_eos else opening[:0]
-        return Template(opening, opening[:0], closing, False)
+    @staticmethod
+    def _templates(layout: Layout) -> tuple[Template, Template] | None:
+        needs_more = layout.options.padding_side == "left" or layout.options.max_length == 1
+        return None if needs_more else (_template(layout, False), _template(layout, False))
 
-    def _documents(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> tuple[Ragged, Ragged]:
-        first, second = self._read(rows, pairs, device)
-        template, layout = self._template(), self._document_layout()
-        inputs = wrap(first, second, template, layout)
+    def _documents(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> Documents:
+        first, second, layout, _, _ = self._read(rows, pairs, device)
+        template, options = _template(layout, second is not None), self._document_options(layout)
+        inputs = wrap(first, second, template, options)
         if second is None:
-            max_length = layout.max_length
-            if max_length is not None and max_length == 1 and layout.truncation != "none":
+            max_length = options.max_length
+            if max_length is not None and max_length == 1 and options.truncation != "none":
                 raise ValueError("max_length=1 leaves nothing to learn: a row's first token is never predicted.")
-            return inputs, inputs
+            return Documents(inputs, inputs, layout)
 
-        prompts = Ragged(torch.full_like(first.values, self.ignore_index, dtype=torch.int64), first.offsets)
-        ignored = [self.ignore_index] * len(template.opening)
-        labels = wrap(prompts, second, Template(ignored, template.middle, template.closing, False), layout)
-        whole = first.lengths() + second.lengths() + len(template.opening) + len(template.closing)
-        if layout.truncation == "left":
-            lost = (inputs.lengths() < whole) & (inputs.lengths() < 2)
+        prompts = rows_like(first, torch.full_like(first.values, self.ignore_index, dtype=torch.int64), first.offsets)
+        opening = len(opening_of(template))
+        unlearnt = Template([self.ignore_index] * opening + template.items[opening:], False)
+        labels = wrap(prompts, second, unlearnt, options)
+        is_cut = inputs.lengths() < first.lengths() + second.lengths() + len(template.items) - 2
+        if options.truncation == "left":
+            lost = is_cut & (inputs.lengths() < 2)
         else:
-            lost = (inputs.lengths() < whole) & (inputs.lengths() <= (first.lengths() + len(ignored)).clamp(min=1))
+            lost = is_cut & (inputs.lengths() <= (first.lengths() + opening).clamp(min=1))
         if fails(lost, "A row has nothing to learn within max_length."):
             row = first_set(lost)
             raise ValueError(
-                f"Row {row} has nothing to learn within max_length={layout.max_length}: its prompt alone has "
+                f"Row {row} has nothing to learn within max_length={options.max_length}: its prompt alone has "
                 f'{int(first.lengths()[row])} tokens. Raise max_length, or cut prompts with truncation="left".'
             )
-        return inputs, labels
+        return Documents(inputs, labels, layout)
 
-    def _finished(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        if self.pack is None and self._request().layout.padding_side == "left":
+    def _finished(self, batch: dict[str, Tensor], layout: Layout) -> dict[str, Tensor]:
+        if self.pack is None and layout.options.padding_side == "left":
             batch["position_ids"] = (batch["attention_mask"].cumsum(1) - 1).clamp(min=0)
         if "position_ids" in batch:  # a first token would be predicted from padding, or from another document
             batch["labels"].masked_fill_(batch["position_ids"] == 0, self.ignore_index)
         if not self.return_attention_mask:
             batch.pop("attention_mask")
         return batch
+
+
+def _template(layout: Layout, paired: bool) -> Template:
+    opening = own_opening(layout)
+    return around(opening, [closing_id(layout.special)] if layout.templates.add_eos else opening[:0], paired, False)

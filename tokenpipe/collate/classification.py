@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Hashable, Sequence, Set
+from itertools import accumulate
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,12 +11,14 @@ from torch import Tensor
 
 from tokenpipe.collate.base import Collator
 from tokenpipe.collate.fields import are_records, column, pick_field, with_kept
-from tokenpipe.ops.indexing import extend, owners
-from tokenpipe.ops.layout import check_count
-from tokenpipe.ragged import Ragged
-from tokenpipe.tokenizers import Tokenizer, batching
+from tokenpipe.core.checks import check_count
+from tokenpipe.core.indexing import extend, row_indices
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.layout.batch import PerToken, to_batch
+from tokenpipe.layout.options import overrides
+from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import deliver
-from tokenpipe.tokenizers.rows import as_rows, read_text
+from tokenpipe.tokenizers.rows import as_rows
 
 
 class Classification(Collator):
@@ -50,7 +53,7 @@ class Classification(Collator):
         self, rows: list[str], pairs: list[str] | None = None, labels: list[str] | None = None
     ) -> dict[str, Tensor]:
         """The labels may also come as a list of their own. Rows without any give a batch without."""
-        device = self.tokenizer._device()
+        device = self.tokenizer.output_device()
         if not torch.jit.is_scripting():
             rows = as_rows(rows)
             batch = self._labelled(*self._split(rows, labels), pairs, device)
@@ -63,8 +66,11 @@ class Classification(Collator):
         return deliver(batch, device)
 
     def _collate(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> dict[str, Tensor]:
-        first, second = self._read(rows, pairs, device)
-        return self.tokenizer._batch_of(first, second, self._request())
+        return to_batch(self._read(rows, pairs, device))
+
+    def _texts_of(self, rows: Any) -> Any:
+        self(rows)  # refuses the second text of a pair in the place of a label
+        return self._split(rows, None)[0]
 
     def _index(self, label: str, row: int) -> int:
         if not torch.jit.is_scripting():  # noqa: SIM102
@@ -100,15 +106,15 @@ class Classification(Collator):
         return [row[0] if len(row) == 2 else row[:2] for row in rows], [row[-1] for row in rows]
 
     def _labelled(self, texts: Any, labels: Any, pairs: Any, device: torch.device) -> dict[str, Tensor]:
-        batch = self._collate(texts, pairs, device)
         if labels is not None and len(labels) > 0 and np.ndim(labels[0]) > 0:
-            batch["labels"] = self._word_labels(texts, labels, pairs, device)
-        elif labels is not None:
+            return self._with_word_labels(texts, labels, pairs, device)
+        batch = self._collate(texts, pairs, device)
+        if labels is not None:
             indices = [self._index(label, row) for row, label in enumerate(labels)]
             batch["labels"] = torch.tensor(indices, dtype=torch.int64)
         return batch
 
-    def _word_labels(self, texts: Any, labels: Any, pairs: Any, device: torch.device) -> Tensor:
+    def _with_word_labels(self, texts: Any, labels: Any, pairs: Any, device: torch.device) -> dict[str, Tensor]:
         if pairs is not None or isinstance(texts, Ragged):
             raise TypeError("A list of labels goes with one list of words.")
         for row, (words, names) in enumerate(zip(texts, labels, strict=True)):
@@ -116,15 +122,14 @@ class Classification(Collator):
                 raise TypeError(f"Row {row} must be a list of words with a list of labels, one for each word.")
             if len(words) != len(names):
                 raise ValueError(f"Row {row} has {len(words)} words but {len(names)} labels.")
-        tokenizer, request, text = self.tokenizer, self._request(), read_text(texts, device)
         indices = [self._index(label, row) for row, names in enumerate(labels) for label in names]
-        tokens = tokenizer._align(text)
-        assert text.groups is not None
-        words = tokens.words + text.groups[owners(tokens.offsets, len(tokens.words))]
-        of_token = torch.tensor(indices, dtype=torch.int64, device=words.device)[words]
-        first_only = Ragged(of_token.where(words != extend(words, 1, 0, -1)[:-1], self.ignore_index), tokens.offsets)
-        template = tokenizer._template_for(request)
-        return batching.lay_out(first_only, None, template, self.ignore_index, request, torch.int64)
+        given = overrides(*self._overrides()[:6], return_offsets=True)
+        rows = self.tokenizer.row_encoder.read(texts, None, given, device, False)
+        word_ids = next(each.values for each in rows.per_token if each.key == "word_ids")
+        row_starts = word_ids.new_tensor(list(accumulate(map(len, texts), initial=0)))
+        words = word_ids + row_starts[row_indices(rows.first.offsets, len(word_ids))]
+        first_only = words.new_tensor(indices)[words].where(words != extend(words, 1, 0, -1)[:-1], self.ignore_index)
+        return to_batch(rows._replace(per_token=[PerToken("labels", first_only, self.ignore_index)]))
 
 
 def _check_count(rows: int, labels: int) -> None:

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from tokenpipe.collate.base import Collator
-from tokenpipe.ops.indexing import fails, first_set
-from tokenpipe.ops.layout import Layout, check_count, pad
-from tokenpipe.ops.utf8 import row_of
-from tokenpipe.tokenizers import Tokenizer
-from tokenpipe.tokenizers.batching import check_pairs
-from tokenpipe.tokenizers.request import override
-from tokenpipe.tokenizers.spec import need
+from tokenpipe.core.checks import check_count
+from tokenpipe.core.indexing import fails, first_set
+from tokenpipe.core.utf8 import row_of
+from tokenpipe.layout.batch import assemble, padded_ids, plain_rows
+from tokenpipe.layout.layout import need, with_overrides
+from tokenpipe.layout.options import CallOptions, overrides
+from tokenpipe.layout.padding import pad
+from tokenpipe.tables import token_kinds
+from tokenpipe.tokenizers.base import Tokenizer
 
 
 class CTC(Collator):
@@ -40,7 +42,7 @@ class CTC(Collator):
         # To cut an input but not its target would teach a model to make text up.
         options["truncation"] = options.get("truncation") or "error"
         super().__init__(tokenizer, padding_side="right", **options)
-        spaces = (tokenizer._request.spaces or 2) if spaces is None else spaces
+        spaces = (self._layout().options.spaces or 2) if spaces is None else spaces
         need(tokenizer.blank_id, "blank", "CTC")
         choices = spaces if isinstance(spaces, Collection) else [spaces]
         weights = choices if isinstance(choices, Mapping) else dict.fromkeys(choices, 1.0)
@@ -50,17 +52,19 @@ class CTC(Collator):
         self.weights = list(map(float, weights.values()))
 
     def _collate(self, rows: list[str], pairs: Optional[list[str]], device: torch.device) -> dict[str, Tensor]:
-        tokenizer = self.tokenizer
         firsts, seconds = self._both(rows, pairs)
-        noisy, clean = tokenizer._row_ids(firsts, device), tokenizer._row_ids(seconds, device)
-        check_pairs(noisy, clean)
-        request = override(self._request(), tokenizer.vocab_size, spaces=self._draw_spaces())
-        inputs = tokenizer._assemble(noisy, None, request)
-        whole = Layout(None, "longest", None, "right", "none", torch.int64, request.layout.max_batch_tokens)
+        encoder = self.tokenizer.row_encoder
+        noisy, clean, layout, _, _ = encoder.read(firsts, seconds, self._overrides(), device, True)
+        assert clean is not None
+        layout = with_overrides(layout, overrides(spaces=self._draw_spaces()))
+        inputs = assemble(plain_rows(noisy, None, layout))
+        most = layout.options.max_batch_tokens
+        whole = CallOptions(None, "longest", None, "right", "none", torch.int64, most, False, 0, False, False, None)
         targets, real = pad(clean, whole, self.ignore_index, torch.int64)
 
-        unknown = tokenizer.unk_id
-        special = tokenizer._decoder.is_special(clean.values) & (clean.values != (-1 if unknown is None else unknown))
+        unknown = layout.special.unk
+        special = encoder.token_kinds(clean)[0][clean.values.long()] == token_kinds.SPECIAL
+        special = special & (clean.values != (-1 if unknown is None else unknown))
         if fails(special, "A clean text has a special token."):
             raise ValueError(f"Row {row_of(first_set(special), clean.offsets)} has a special token in its clean text.")
 
@@ -71,11 +75,15 @@ class CTC(Collator):
             row = first_set(short)
             raise ValueError(
                 f"Row {row} cannot be aligned: its target needs {int(needed[row])} positions, and its input has "
-                f"{int(inputs.lengths()[row])}. Raise spaces (it was {request.spaces}) or max_length, or drop the row."
+                f"{int(inputs.lengths()[row])}. Raise spaces (it was {layout.options.spaces}) or max_length, or drop "
+                "the row."
             )
-        batch = tokenizer._pad(inputs, request)
+        batch = padded_ids(inputs, layout)
         batch.update({"targets": targets, "input_lengths": inputs.lengths(), "target_lengths": clean.lengths()})
         return batch
+
+    def _needs_pairs(self) -> bool:
+        return True
 
     def _draw_spaces(self) -> int:
         if not self.training or len(self.spaces) == 1:

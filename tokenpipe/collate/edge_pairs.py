@@ -4,9 +4,10 @@ from typing import Any
 
 import torch
 
-from tokenpipe.collate.next_token import NextToken, shifted
-from tokenpipe.ragged import Ragged
-from tokenpipe.tokenizers import Tokenizer
+from tokenpipe.collate.next_token import Documents, NextToken, shifted
+from tokenpipe.layout.layout import Layout, closing_id, opening_id
+from tokenpipe.layout.template import Template, wrap
+from tokenpipe.tokenizers.base import Tokenizer
 
 
 class EdgePairs(NextToken):
@@ -22,11 +23,19 @@ class EdgePairs(NextToken):
 
     def __init__(self, tokenizer: Tokenizer, *, pack: str | None = None, **options: Any) -> None:
         super().__init__(tokenizer, "targets", pack, **options)
-        tokenizer._opening_id(), tokenizer._closing_id()
+        _templates(self._layout())
 
-    def _documents(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> tuple[Ragged, Ragged]:
-        texts, seconds = self._unzip(rows, pairs)
-        if seconds is not None:
+    @staticmethod
+    def _templates(layout: Layout) -> tuple[Template, Template]:
+        return _templates(layout)
+
+    def _documents(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> Documents:
+        ids, second, layout, _, _ = self._read(rows, pairs, device)
+        if second is not None:
             raise TypeError("EdgePairs takes one text a row. For prompts and completions, use CausalLM.")
-        ids = self.tokenizer._row_ids(texts, device)
-        return shifted(ids, [self.tokenizer._opening_id()], self.tokenizer._closing_id(), self._document_layout())
+        (inputs, targets), options = _templates(layout), self._document_options(layout)
+        return Documents(wrap(ids, None, inputs, options), wrap(ids, None, targets, options), layout)
+
+
+def _templates(layout: Layout) -> tuple[Template, Template]:
+    return shifted([opening_id(layout.special)], closing_id(layout.special))

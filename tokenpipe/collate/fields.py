@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenpipe.ragged import Ragged
+from tokenpipe.core.ragged import Ragged
 
 
 def are_records(rows: Any) -> bool:

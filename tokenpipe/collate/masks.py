@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tokenpipe.ops.indexing import as_size, extend, fails, offsets_of, positions
+from tokenpipe.core.indexing import as_size, extend, fails, offsets_of, positions
 
 __all__ = ["additive", "flex", "key_padding", "sdpa", "transformer", "varlen"]
 

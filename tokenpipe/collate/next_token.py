@@ -1,16 +1,28 @@
 """What the objectives that predict the next token share: padding or packing their documents."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from tokenpipe.collate.base import Collator
-from tokenpipe.ops import packing
-from tokenpipe.ops.layout import Layout, Template, check_choice, pad, wrap
-from tokenpipe.ragged import Ragged
-from tokenpipe.tokenizers import Tokenizer
-from tokenpipe.tokenizers.request import override
+from tokenpipe.core.checks import check_choice
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.layout import packing
+from tokenpipe.layout.batch import Matrices, Matrix, input_ids, padded_ids
+from tokenpipe.layout.layout import Layout, with_overrides
+from tokenpipe.layout.options import CallOptions, override, overrides
+from tokenpipe.layout.padding import pad
+from tokenpipe.layout.rows import rows_like
+from tokenpipe.layout.template import Template, around
+from tokenpipe.tokenizers.base import Tokenizer
+from tokenpipe.tokenizers.device import CPU
+
+
+class Documents(NamedTuple):
+    inputs: Ragged
+    answers: Ragged  # what goes under the collator's `key`
+    layout: Layout
 
 
 class NextToken(Collator):
@@ -21,55 +33,76 @@ class NextToken(Collator):
         self.key, self.pack = key, pack
         if pack is not None:
             check_choice("pack", pack, ["concat", "best_fit"])
-            self._packed_length()
+            packed_length(self._layout())
             if self.keep:
                 raise ValueError("A packed row holds many documents, so keep= has no one row to take a field from.")
 
-    def _documents(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> tuple[Ragged, Ragged]:
-        """The inputs of each document, and what goes under `key`, in `_document_layout`."""
+    def _documents(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> Documents:
+        """Each is truncated by `_document_options`."""
         raise NotImplementedError
 
-    def _document_layout(self) -> Layout:
-        request = self._request()
+    @staticmethod
+    def _templates(layout: Layout) -> tuple[Template, Template] | None:
+        """Those of a single text's inputs and answers, if a padded batch is nothing but these."""
+        raise NotImplementedError
+
+    def _document_options(self, layout: Layout) -> CallOptions:
         if self.pack is None or self.truncation is not None:
-            return request.layout
-        return override(request, self.tokenizer.vocab_size, truncation="none").layout
+            return layout.options
+        return override(layout.options, overrides(truncation="none"))
 
-    def _padded(self, inputs: Ragged, answers: Ragged) -> dict[str, Tensor]:
-        request = self._request()
-        batch = self.tokenizer._pad(inputs, request)
-        batch[self.key] = pad(answers, request.layout, self.ignore_index, torch.int64)[0]
+    def _padded(self, documents: Documents) -> dict[str, Tensor]:
+        inputs, answers, layout = documents
+        batch = padded_ids(inputs, layout)
+        batch[self.key] = pad(answers, layout.options, self.ignore_index, torch.int64)[0]
         return batch
 
-    def _packed(self, inputs: Ragged, answers: Ragged) -> dict[str, Tensor]:
-        tokenizer, length = self.tokenizer, self._packed_length()
-        plan = packing.concatenate(inputs, length) if self.pack == "concat" else packing.best_fit(inputs, length)
-        request = override(self._request(), tokenizer.vocab_size, padding="max_length", padding_side="right")
-        batch = tokenizer._pad(Ragged(inputs.values[plan.sources], plan.offsets), request)
-        packed = Ragged(answers.values[plan.sources], plan.offsets)
-        batch[self.key] = pad(packed, request.layout, self.ignore_index, torch.int64)[0]
-        batch["position_ids"] = pad(Ragged(plan.ranks, plan.offsets), request.layout, 0, torch.int64)[0]
+    def _packed(self, documents: Documents) -> dict[str, Tensor]:
+        inputs, answers, layout = documents
+        length = packed_length(layout)
+        sources, ranks, offsets = (
+            packing.concatenate(inputs, length) if self.pack == "concat" else packing.best_fit(inputs, length)
+        )
+        layout = with_overrides(layout, overrides(padding="max_length", padding_side="right"))
+        packed_inputs = rows_like(inputs, inputs.values[sources], offsets)
+        batch = self._padded(Documents(packed_inputs, rows_like(inputs, answers.values[sources], offsets), layout))
+        batch["position_ids"] = pad(rows_like(inputs, ranks, offsets), layout.options, 0, torch.int64)[0]
         return batch
 
-    def _packed_length(self) -> int:
-        length = self._request().layout.max_length
-        if length is None:
-            raise ValueError("pack= needs a max_length: the length of the rows to fill.")
-        return length
-
-    def _finished(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The last touch to a padded or packed batch."""
+    def _finished(self, batch: dict[str, Tensor], layout: Layout) -> dict[str, Tensor]:
+        """The last change to a padded or packed batch."""
         return batch
+
+    def _batch(self, documents: Documents) -> dict[str, Tensor]:
+        batch = self._padded(documents) if self.pack is None else self._packed(documents)
+        return self._finished(batch, documents.layout)
 
     def _collate(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> dict[str, Tensor]:
-        inputs, answers = self._documents(rows, pairs, device)
-        return self._finished(self._padded(inputs, answers) if self.pack is None else self._packed(inputs, answers))
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if self.pack is None and pairs is None and type(rows) is list and device is CPU:
+                settings = self._templates, self.key, self.ignore_index
+                batch = self.tokenizer.row_encoder.fused(self._overrides(), _matrices, *settings)(rows)
+                if batch is not None:
+                    return batch
+        return self._batch(self._documents(rows, pairs, device))
 
 
-def shifted(ids: Ragged, opening: list[int], closing: int, layout: Layout) -> tuple[Ragged, Ragged]:
-    """Inputs, and at each position the token that follows. A row that is cut ends with its true next token."""
-    nothing: list[int] = []
-    return (
-        wrap(ids, None, Template(opening, nothing, nothing, False), layout),
-        wrap(ids, None, Template(opening[1:], nothing, [closing], False), layout),
+def _matrices(layout: Layout, templates_of: Any, key: str, ignore_index: int) -> Matrices | None:
+    templates = templates_of(layout)
+    if templates is None:
+        return None
+    return Matrices(
+        layout.options, [input_ids(layout, templates[0]), Matrix(key, templates[1], ignore_index, torch.int64)]
     )
+
+
+def packed_length(layout: Layout) -> int:
+    length = layout.options.max_length
+    if length is None:
+        raise ValueError("pack= needs a max_length: the length of the rows to fill.")
+    return length
+
+
+def shifted(opening: list[int], closing: int) -> tuple[Template, Template]:
+    """For inputs, and for the token that follows each. A row that is cut ends with its true next token."""
+    return around(opening, opening[:0], False, False), around(opening[1:], [closing], False, False)

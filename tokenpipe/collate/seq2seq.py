@@ -7,10 +7,14 @@ from torch import Tensor
 
 from tokenpipe.collate.base import Collator, check_tokenizer
 from tokenpipe.collate.next_token import shifted
-from tokenpipe.ops.layout import check_count, pad
-from tokenpipe.tokenizers import Tokenizer
-from tokenpipe.tokenizers.batching import check_pairs
-from tokenpipe.tokenizers.request import override
+from tokenpipe.core.checks import check_count
+from tokenpipe.layout.batch import padded_ids, to_batch
+from tokenpipe.layout.layout import Layout, closing_id, opening_id, own_opening
+from tokenpipe.layout.options import overrides
+from tokenpipe.layout.padding import wrap_and_pad
+from tokenpipe.layout.rows import check_pairs
+from tokenpipe.layout.template import wrap
+from tokenpipe.tokenizers.base import Tokenizer
 
 
 class Seq2Seq(Collator):
@@ -41,33 +45,36 @@ class Seq2Seq(Collator):
         self.decoder_start_id = (
             None if decoder_start_id is None else check_count("decoder_start_id", decoder_start_id, 0)
         )
-        self._decoder_opening(), self.target_tokenizer._closing_id()
+        layout = self.target_tokenizer.row_encoder.layout
+        self._decoder_opening(layout), closing_id(layout.special)
 
-    def _decoder_opening(self) -> list[int]:
+    def _decoder_opening(self, layout: Layout) -> list[int]:
         start = self.decoder_start_id
-        if start is None:
-            return [self.target_tokenizer._opening_id()]
-        return [start] + self.target_tokenizer._own_opening()  # noqa: RUF005
+        return [opening_id(layout.special)] if start is None else [start] + own_opening(layout)  # noqa: RUF005
+
+    def _needs_pairs(self) -> bool:
+        return True
 
     def _collate(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> dict[str, Tensor]:
-        source, target, request = self.tokenizer, self.target_tokenizer, self._request()
         sources, targets = self._both(rows, pairs)
-        source_ids, target_ids = source._row_ids(sources, device), target._row_ids(targets, device)
-        check_pairs(source_ids, target_ids)
-        batch = source._batch_of(source_ids, None, request)
-
-        request = override(
-            target._request,
-            target.vocab_size,
+        for_targets = overrides(
             self.max_target_length,
             self.padding,
             self.pad_to_multiple_of,
             "right",
             self.truncation,
             self.dtype,
+            return_offsets=False,
         )
-        inputs, labels = shifted(target_ids, self._decoder_opening(), target._closing_id(), request.layout)
-        decoder = target._pad(inputs, request)
+        source_tokenizer, target_tokenizer = self.tokenizer, self.target_tokenizer
+        source_encoder, target_encoder = source_tokenizer.row_encoder, target_tokenizer.row_encoder
+        source = source_encoder.read(sources, None, self._overrides(), device, True)
+        ids, _, layout, _, _ = target_encoder.read(targets, None, for_targets, device, True)
+        check_pairs(source.first, ids)
+
+        batch = to_batch(source)
+        inputs, labels = shifted(self._decoder_opening(layout), closing_id(layout.special))
+        decoder = padded_ids(wrap(ids, None, inputs, layout.options), layout)
         batch["decoder_input_ids"], batch["decoder_attention_mask"] = decoder["input_ids"], decoder["attention_mask"]
-        batch["labels"] = pad(labels, request.layout, self.ignore_index, torch.int64)[0]
+        batch["labels"] = wrap_and_pad(ids, None, labels, layout.options, self.ignore_index, torch.int64)[0]
         return batch

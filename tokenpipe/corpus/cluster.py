@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-from tokenpipe.extras import require
+from tokenpipe.core.extras import require
 
 # A worker builds the tokenizer's tables once, and not for each item.
 _load_function = lru_cache(maxsize=1)(pickle.loads)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tokenpipe.core.files import StrPath, read_json, remove_leftovers
 from tokenpipe.corpus.runner import map_shares
 from tokenpipe.data import TokenDataset
-from tokenpipe.files import StrPath, read_json, remove_leftovers
 from tokenpipe.formats import token_files
 from tokenpipe.formats.token_files import MANIFEST, UNFINISHED, shard_paths
 from tokenpipe.readers.fields import Field
@@ -121,7 +121,7 @@ def _is_complete(folder: Path, number: int, dtype: str) -> bool:
 def _write_shard(tokenizer: Tokenizer, folder: Path, dtype: str, share: Share, on_batch: OnBatch) -> None:
     def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for span in share.spans:
-            for ids in span.source.encode(span, tokenizer, tokenizer._ids):
+            for ids in span.source.encode(span, tokenizer, tokenizer.row_encoder.ids):
                 yield ids.values.numpy(), ids.offsets.numpy()
                 on_batch(len(ids))
 

@@ -7,16 +7,16 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, cast
 
+from tokenpipe.core.ragged import Ragged
 from tokenpipe.corpus.runner import map_shares
-from tokenpipe.ragged import Ragged
 from tokenpipe.readers.fields import Field
 from tokenpipe.readers.kinds import open_sources
 from tokenpipe.readers.paths import Paths
 from tokenpipe.readers.source import OnBatch, ReadOptions
 from tokenpipe.readers.splitting import Share, split_by_size
 from tokenpipe.tokenizers import Tokenizer
+from tokenpipe.tokenizers.families.subword import SubwordTokenizer
 from tokenpipe.tokenizers.fitting import Count, Countable, Family
-from tokenpipe.tokenizers.subword import SubwordTokenizer
 
 
 def fit_files(

@@ -8,13 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from tokenpipe.core.ragged import Ragged
 from tokenpipe.corpus.runner import map_shares
-from tokenpipe.ops import layout
-from tokenpipe.ragged import Ragged
+from tokenpipe.engines.choice import choose_engine
+from tokenpipe.engines.plan import compiled
+from tokenpipe.layout.batch import assemble, plain_rows
+from tokenpipe.layout.layout import with_overrides
+from tokenpipe.layout.options import overrides
+from tokenpipe.layout.rows import drop_negative
 from tokenpipe.readers.source import OnBatch, Source
 from tokenpipe.readers.splitting import Share, split_by_size
 from tokenpipe.tokenizers import Tokenizer
-from tokenpipe.tokenizers.request import override
 from tokenpipe.tokenizers.rows import Text
 
 COMMONEST = 10
@@ -51,9 +55,10 @@ def describe(
 
 class _Collector:
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self.tokenizer, self.strict = tokenizer, copy.deepcopy(tokenizer)
-        self.strict.on_unknown = "error"  # its encoder leaves unknown tokens negative
-        self.request = override(tokenizer._request, tokenizer.vocab_size, truncation="none")
+        strict = copy.deepcopy(tokenizer)
+        strict.on_unknown = "error"  # its pipeline leaves unknown tokens negative
+        self.tokenizer, self.pipeline = tokenizer, strict.row_encoder.pipeline
+        self.layout = with_overrides(tokenizer.row_encoder.layout, overrides(truncation="none"))
         self.lengths, self.spellings = Counter[int](), Counter[str]()
         self.tokens = self.unknown = self.spelled_bytes = 0
 
@@ -62,15 +67,15 @@ class _Collector:
             for ids in span.source.encode(span, self.tokenizer, self._ids):
                 self.tokens += len(ids.values)
                 if self.tokenizer.on_unknown == "drop":
-                    ids = layout.drop_negative(ids)
-                rows = self.tokenizer._assemble(ids, None, self.request)
+                    ids = drop_negative(ids)
+                rows = assemble(plain_rows(ids, None, self.layout))
                 lengths, counts = np.unique(rows.lengths().numpy(), return_counts=True)
                 self.lengths.update(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
                 on_batch(len(ids))
 
     def _ids(self, batch: Text) -> Ragged:
         text = batch.rows
-        ids = self.strict._encoder.encode(text)
+        ids = compiled(choose_engine(text), self.pipeline)(text)
         unknown = np.flatnonzero(ids.values.numpy() < 0)
         self.unknown += len(unknown)
         if len(unknown) and self.spelled_bytes < SPELLED_BYTES:
@@ -86,7 +91,7 @@ class _Collector:
             if (room := room - (end - start)) <= 0:
                 break
         sample = Ragged.from_texts(texts)
-        data, tokens = sample.values.numpy().tobytes(), self.strict._encoder(sample)
+        data, tokens = sample.values.numpy().tobytes(), self.pipeline(sample, True)
         self.spelled_bytes += len(data)
         unknown = tokens.ids < 0
         if room < 0:  # the last token may have been cut in two
@@ -123,7 +128,7 @@ def _power_above(length: int) -> int:
 def _default_limits(tokenizer: Tokenizer, lengths: np.ndarray, counts: np.ndarray) -> list[int]:
     """The tokenizer's own, and the powers of two that keep half, most and nearly all documents whole."""
     limits = {2 ** _power_above(_quantile(lengths, counts, fraction)) for fraction in [0.5, 0.9, 0.99]}
-    return sorted(limits | {tokenizer._request.layout.max_length or min(limits)})
+    return sorted(limits | {tokenizer.row_encoder.layout.options.max_length or min(limits)})
 
 
 def _at_limit(lengths: np.ndarray, counts: np.ndarray, limit: int | None, batch_size: int) -> dict[str, Any]:

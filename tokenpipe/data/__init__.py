@@ -1,9 +1,9 @@
 """Datasets, samplers, streams and `DeviceLoader`. `read_texts` and `read_sequences` can be imported from here too."""
 
+from tokenpipe.cells.medians import gene_medians
 from tokenpipe.data.cells import CellDataset
 from tokenpipe.data.device_loader import DeviceLoader
 from tokenpipe.data.genome import GenomeWindows
-from tokenpipe.data.medians import gene_medians
 from tokenpipe.data.sampler import TokenBudgetSampler
 from tokenpipe.data.stream import TextStream
 from tokenpipe.data.tokens import TokenDataset

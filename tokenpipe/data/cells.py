@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import Dataset
 
-from tokenpipe.files import StrPath
+from tokenpipe.cells.matrices import TAKEN_NAMES
+from tokenpipe.core.files import StrPath
 from tokenpipe.readers.h5ad import H5adMatrix, cell_row
 from tokenpipe.readers.paths import list_paths
-from tokenpipe.tokenizers.matrices import TAKEN_NAMES
 
 MOST_OPEN_FILES = 128
 
@@ -76,7 +76,10 @@ class CellDataset(Dataset[dict[str, Any]]):
         return [dict(rows[place]) for place in order]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_open": {}}
+        return vars(self) | {"_open": {}, "_files": list(map(tuple, self._files))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _files=[_File(*file) for file in state["_files"]])
 
     def _read(self, number: int, cells: np.ndarray) -> list[dict[str, Any]]:
         file, local = self._files[number], cells - self._offsets[number]

@@ -7,8 +7,8 @@ from typing import Any, TypeVar, cast
 
 import torch
 
-from tokenpipe.ops.transfer import upload
-from tokenpipe.ragged import Ragged
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.transfer import upload
 
 T = TypeVar("T")
 

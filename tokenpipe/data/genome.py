@@ -7,13 +7,15 @@ run by binary search: memory grows with the regions and the gaps in them, not wi
 import operator
 import warnings
 from collections.abc import Iterator
-from numbers import Integral, Real
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from tokenpipe.files import StrPath
+from tokenpipe.core.checks import check_count
+from tokenpipe.core.files import StrPath
 from tokenpipe.readers.bed import Region, read_bed
 from tokenpipe.readers.indexed_fasta import IndexedFasta
 
@@ -41,8 +43,8 @@ class GenomeWindows(Dataset[str]):
         *,
         max_n: float = 1.0,
     ) -> None:
-        self.length = _positive("length", length)
-        self.stride = self.length if stride is None else _positive("stride", stride)
+        self.length = check_count("length", length, 1)
+        self.stride = self.length if stride is None else check_count("stride", stride, 1)
         self.reverse_complement = _fraction("reverse_complement", reverse_complement)
         self.max_n = _fraction("max_n", max_n)
         self._genome = IndexedFasta(fasta)
@@ -74,6 +76,13 @@ class GenomeWindows(Dataset[str]):
         """A window's (name, start, end), counted as in BED; its strand follows if the BED has strands."""
         name, start, end, strand = self._window(index)
         return (name, start, end, strand) if self._is_stranded else (name, start, end)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_genome": (self._genome.path, self._genome.lengths)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        genome = state["_genome"]  # the first release pickled the object itself
+        vars(self).update(state, _genome=IndexedFasta(*genome) if isinstance(genome, tuple) else genome)
 
     def _window(self, index: int) -> Region:
         index = operator.index(index)
@@ -128,14 +137,6 @@ class GenomeWindows(Dataset[str]):
             edges = np.flatnonzero(np.diff(inside / self.length <= self.max_n, prepend=False, append=False))
             for first, stop in edges.reshape(-1, 2):
                 yield some[first], stop - first
-
-
-def _positive(name: str, value: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} is a whole number of bases, not {value!r}.")
-    if value < 1:
-        raise ValueError(f"{name} must be at least 1, not {value}.")
-    return int(value)
 
 
 def _fraction(name: str, value: float) -> float:

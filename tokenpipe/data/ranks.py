@@ -2,7 +2,7 @@
 
 import torch.distributed as dist
 
-from tokenpipe.ops.layout import check_count
+from tokenpipe.core.checks import check_count
 
 
 def check_rank(rank: int | None, world_size: int | None) -> tuple[int, int] | None:

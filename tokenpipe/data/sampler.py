@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 from torch.utils.data import Sampler
 
+from tokenpipe.core.checks import check_count
 from tokenpipe.data.ranks import check_rank, group_rank
-from tokenpipe.ops.layout import check_count
 from tokenpipe.tokenizers.rows import read_lengths
 
 _VERSION = 1

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
+from tokenpipe.collate import pools
 from tokenpipe.collate.next_token import NextToken
-from tokenpipe.data import pools
+from tokenpipe.core.checks import check_count
 from tokenpipe.data.documents import read_documents, spans_of
 from tokenpipe.data.ranks import check_rank, group_rank
-from tokenpipe.ops.layout import check_count
 from tokenpipe.readers.fields import Field
+from tokenpipe.readers.source import Span
 from tokenpipe.readers.splitting import split_round_robin
 
 _VERSION = 1
@@ -99,14 +100,15 @@ class TextStream(IterableDataset[Any]):
         return _Epoch(self, _Reader(*(self._rank or group_rank() or (0, 1)), *worker))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_rank": self._rank or group_rank(), "_paused": None}  # a spawned worker has no group
+        rank = self._rank or group_rank()  # a spawned worker has no group
+        return vars(self) | {"_rank": rank, "_paused": None, "_parts": list(map(tuple, self._parts))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(state, _parts=[Span(*part) for part in state["_parts"]])
         self._next.share_memory_()
 
     def _packer(self) -> NextToken | None:
-        return self.collator if isinstance(self.collator, NextToken) and self.collator.pack else None
+        return pools.packer_of(self.collator)
 
     def _rows(self, reader: _Reader, seed: int, position: _Position) -> _Rows:
         """To the end of the pass; or with `steps_per_epoch`, without end."""
@@ -198,7 +200,7 @@ class _Epoch(Iterator[Any]):
         return self.reader._asdict() | {
             "files": len(self.stream._parts),
             "shuffle_buffer": self.stream.shuffle_buffer,
-            "pack": packer and f"{packer.pack} {packer._packed_length()}",
+            "pack": packer and pools.packing_of(packer),
         }
 
     def state_dict(self) -> dict[str, Any]:

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from tokenpipe.files import StrPath
+from tokenpipe.core.checks import check_count
+from tokenpipe.core.files import StrPath
 from tokenpipe.formats.token_files import broken, open_shard, read_manifest, shard_paths
-from tokenpipe.ops.layout import check_count
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.fingerprint import fingerprint
 

@@ -9,11 +9,11 @@ import torch
 from onnxscript import ir
 from torch import nn
 
+from tokenpipe.core.tracing import Assertions
 from tokenpipe.export.checking import Trial
 from tokenpipe.export.inputs import Inputs
 from tokenpipe.export.onnx_operators import OPSET, TRANSLATIONS
 from tokenpipe.export.tracing import open_sizes, trace
-from tokenpipe.ops.tracing import Assertions
 
 
 def write(module: nn.Module, inputs: Inputs, example: Trial, path: Path) -> Callable[..., Any]:

@@ -12,14 +12,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from tokenpipe.collate.base import Collator
+from tokenpipe.core.extras import require
+from tokenpipe.core.files import StrPath, replacing
 from tokenpipe.export.checking import Trial, compare, trials_of
-from tokenpipe.export.inputs import Inputs, inputs_of
+from tokenpipe.export.inputs import Inputs
+from tokenpipe.export.signatures import inputs_of
 from tokenpipe.export.tracing import save, trace
-from tokenpipe.extras import require
-from tokenpipe.files import StrPath, replacing
-from tokenpipe.tokenizers import Tokenizer
-from tokenpipe.tokenizers.cells import Cells
 
 # Writes the file, and returns a function that runs it on the module's own arguments.
 Writer = Callable[[nn.Module, Inputs, Trial, Path], Callable[..., Any]]
@@ -59,7 +57,12 @@ def _export(module: nn.Module, path: StrPath, examples: Any, kind: str, write: W
             raise
         except Exception as error:  # each of PyTorch's exporters has error classes of its own
             raise ValueError(f"{type(module).__name__} cannot be exported as {kind}: {_reason(error)}") from error
-        compare(run, trials, is_model=not isinstance(module, Tokenizer | Collator | Cells))
+        compare(run, trials, is_model=_is_model(module))
+
+
+def _is_model(module: nn.Module) -> bool:
+    """As opposed to a tokenizer or a collator."""
+    return not hasattr(module, "input_kind")
 
 
 def _write_torchscript(module: nn.Module, inputs: Inputs, example: Trial, path: Path) -> Callable[..., Any]:
@@ -89,7 +92,7 @@ def _for_serving(module: nn.Module) -> Iterator[nn.Module]:
     modes = [(part, part.training) for part in module.modules()]
     try:
         with torch.no_grad(), _quietly():
-            yield module if isinstance(module, Collator | Cells) else module.eval()
+            yield module.eval() if _is_model(module) else module
     finally:
         for part, training in modes:
             part.training = training

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils import _pytree as pytree
 
+from tokenpipe.core.tracing import Assertions, collecting
+from tokenpipe.engines.choice import engine
 from tokenpipe.export.inputs import Arguments, Inputs
-from tokenpipe.ops.engine import engine
-from tokenpipe.ops.tracing import Assertions, collecting
 
 
 class _OnTensors(nn.Module):

@@ -3,22 +3,24 @@
 import errno
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
-from tokenpipe.files import StrPath, read_json, replacing
+from tokenpipe.core.files import StrPath, read_json, replacing
 from tokenpipe.formats.description import Description, from_plain
-from tokenpipe.formats.genes import ANNOTATION_FILE, read_gene_files
-from tokenpipe.formats.hugging_face import OWN_KEY, read_config, read_hugging_face, refusing
+from tokenpipe.formats.hugging_face import read_config, read_hugging_face, refusing
 from tokenpipe.formats.tokenizer_json import with_added_tokens
+
+FolderReader = Callable[[Path, dict[str, Any]], Description]  # takes the folder and its config
 
 OWN_FILE = "tokenpipe.json"
 STANDARD_FILE = "tokenizer.json"
 _SOMETIMES_WRITTEN = ["vocab.txt", "merges.txt", "chat_template.jinja"]
 _OTHER_FILES = [
     *["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "config.json"],
-    *["vocab.json", ANNOTATION_FILE, *_SOMETIMES_WRITTEN],
+    *["vocab.json", "annotation_tokens.txt", *_SOMETIMES_WRITTEN],
 ]
 
 
@@ -34,8 +36,11 @@ def write_folder(files: Mapping[str, bytes], folder: StrPath) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def read_source(source: StrPath, revision: str | None) -> Description:
-    """From a folder, a file in one, or the name of a model on the Hugging Face hub."""
+def read_source(source: StrPath, revision: str | None, readers: Mapping[str, FolderReader]) -> Description:
+    """From a folder, a file in one, or the name of a model on the Hugging Face hub.
+
+    `readers` open the folders without a tokenizer.json whose config names one of these classes.
+    """
     path = Path(source)
     if not path.exists():
         path = _download(source, revision)
@@ -47,23 +52,13 @@ def read_source(source: StrPath, revision: str | None) -> Description:
         return read_hugging_face(path.parent, path)
     standard = path / STANDARD_FILE if (path / STANDARD_FILE).is_file() else None
     if not (path / OWN_FILE).is_file():
-        if not standard and (config := read_config(path)).get("tokenizer_class") == "GeneTokenizer":
-            return read_gene_files(path, config)
+        if not standard and (config := read_config(path)).get("tokenizer_class") in readers:
+            return readers[config["tokenizer_class"]](path, config)
         return read_hugging_face(path, standard)
     description = from_plain(read_json(path / OWN_FILE), path / OWN_FILE)
     if standard and not _has_the_tokens(standard, description):
         message = f"{standard} no longer has the vocabulary in {OWN_FILE}, which is used. To use it, pass that file."
         warnings.warn(message, stacklevel=3)
-    return description
-
-
-def read_gene_folder(folder: Path) -> Description:
-    """Like `read_source`, but a bare vocabulary is one of genes."""
-    if not (folder / OWN_FILE).is_file() and OWN_KEY not in (config := read_config(folder)):
-        return read_gene_files(folder, config)
-    description = read_source(folder, None)
-    if description.family != "gene":
-        raise ValueError(f"{folder} holds a {description.family} tokenizer. Open it with tp.from_pretrained.")
     return description
 
 

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tokenpipe.files import StrPath, read_json, read_lines
+from tokenpipe.core.files import StrPath, read_json, read_lines
 from tokenpipe.formats.description import Description, from_plain
 from tokenpipe.formats.roles import usual_token
-from tokenpipe.formats.tokenizer_json import FIRST, SECOND, Unsupported, read_tokenizer_json, with_added_tokens
+from tokenpipe.formats.steps import Unsupported
+from tokenpipe.formats.tokenizer_json import FIRST, SECOND, read_tokenizer_json, with_added_tokens
 from tokenpipe.tables.merges import byte_alphabet
 from tokenpipe.vocab import Vocab
 

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from tokenpipe.files import read_json, replacing
+from tokenpipe.core.files import read_json, replacing
 from tokenpipe.formats.description import check_format
 
 FORMAT = "tokenpipe-tokens"

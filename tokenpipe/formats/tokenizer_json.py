@@ -3,16 +3,12 @@
 from typing import Any
 
 from tokenpipe.formats.description import Description
+from tokenpipe.formats.steps import Unsupported, flattened
 from tokenpipe.tables.patterns import EXPRESSIONS
 from tokenpipe.vocab import Vocab
 
 ADDED_FLAGS = ["special", "lstrip", "rstrip", "single_word", "normalized"]
 FIRST, SECOND = "$A", "$B"
-
-
-class Unsupported(ValueError):
-    def __init__(self, what: str) -> None:
-        super().__init__(f"it uses {what}, which tokenpipe does not implement. Its ids could only be approximated.")
 
 
 def read_tokenizer_json(data: dict[str, Any]) -> Description:
@@ -59,7 +55,7 @@ def _check_ids(data: dict[str, Any], tokens: list[str | None], added: list[dict[
     appended = [entry["content"] for entry in added if not entry["in_model"]]
     # It counts added tokens on from the size of the model, and takes a post-processor's ids as they are.
     uses: list[tuple[Any, ...]] = [("added_tokens", token, token_id) for token_id, token in enumerate(appended, size)]
-    for step in _steps(data.get("post_processor")):
+    for step in flattened(data.get("post_processor")):
         pairs = [step[role] for role in ["cls", "sep"] if role in step]
         for entry in step.get("special_tokens", {}).values():
             pairs += zip(entry["tokens"], entry["ids"], strict=True)
@@ -72,18 +68,9 @@ def _check_ids(data: dict[str, Any], tokens: list[str | None], added: list[dict[
             )
 
 
-def _steps(component: dict[str, Any] | None) -> list[dict[str, Any]]:
-    if component is None:
-        return []
-    if component["type"] != "Sequence":
-        return [component]
-    (parts,) = (value for value in component.values() if isinstance(value, list))
-    return [step for part in parts for step in _steps(part)]
-
-
 def _only(data: dict[str, Any], part: str, *allowed: list[str]) -> list[dict[str, Any]]:
     """The steps of a part, whose types must be one of the allowed lists."""
-    steps = _steps(data.get(part))
+    steps = flattened(data.get(part))
     kinds = [step["type"] for step in steps]
     if kinds not in allowed:
         raise Unsupported(f"the {part} {' + '.join(kinds) or 'null'} with a {model_kind(data['model'])} model")
@@ -153,7 +140,7 @@ def _pattern_name(split: dict[str, Any]) -> str:
 
 
 def _post_processing(processor: dict[str, Any] | None) -> dict[str, Any]:
-    steps = _steps(processor)
+    steps = flattened(processor)
     templates = [_template(step) for step in steps if step["type"] != "ByteLevel"]
     trimming = [step for step in steps if step.get("trim_offsets")]
     if len(templates) > 1 or len(trimming) > 1:

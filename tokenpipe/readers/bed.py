@@ -5,7 +5,7 @@ import difflib
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from tokenpipe.files import StrPath, read_lines
+from tokenpipe.core.files import StrPath, read_lines
 
 _SEPARATORS = "\t ,;|"  # the format's two, then those that spreadsheets write
 _STRANDS = {"+": "+", "-": "-", ".": ".", "*": ".", "": "."}

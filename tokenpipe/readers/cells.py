@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tokenpipe.ragged import Ragged
+from tokenpipe.cells import GeneTokenizer
+from tokenpipe.cells.cells import Cells
+from tokenpipe.cells.columns import unversioned
+from tokenpipe.cells.matrices import CELL_INDEX, COLUMNS, COUNTS, read_dataset_rows, validate_cells
+from tokenpipe.core.ragged import Ragged
 from tokenpipe.readers.h5ad import H5adMatrix, cell_row
 from tokenpipe.readers.source import EncodeText, OnBatch, Source, Span
-from tokenpipe.tokenizers import GeneTokenizer, Tokenizer
-from tokenpipe.tokenizers.cells import Cells
-from tokenpipe.tokenizers.columns import unversioned
+from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.fitting import Count
-from tokenpipe.tokenizers.matrices import CELL_INDEX, COLUMNS, COUNTS, admit, read_dataset_rows
 
 CELLS_PER_BATCH = 256
 
@@ -47,7 +48,7 @@ class CellFile(Source):
 
     def encode(self, span: Span, tokenizer: Tokenizer, encode_text: EncodeText) -> Iterator[Ragged]:
         cells = self._ranker(tokenizer)
-        return self._encode_batches(span, lambda rows: cells._unpadded(rows).ids)
+        return self._encode_batches(span, lambda rows: cells.row_encoder.read(rows, None, False).first)
 
     def warn_before_fit(self) -> None:
         _, gene_ids = self._open()
@@ -66,7 +67,8 @@ class CellFile(Source):
         cells = np.zeros(len(numbers), np.int64)
         for rows in self.batches(span):
             columns, counts, fields = read_dataset_rows(rows, gene_ids)
-            admit(columns, counts, len(gene_ids), fields[CELL_INDEX])  # in scaled data, every cell has every gene
+            # In scaled data, every cell has every gene.
+            validate_cells(columns, counts, len(gene_ids), fields[CELL_INDEX])
             for row in rows:
                 cells[gene_of_column[row[COLUMNS][row[COUNTS] != 0]]] += 1  # once, even for a gene with two columns
             on_batch(len(rows))

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tokenpipe.extras import require
-from tokenpipe.files import StrPath
-from tokenpipe.tokenizers.matrices import CELL_INDEX, COLUMNS, COUNTS, GENE_IDS, check_scipy
+from tokenpipe.cells.matrices import CELL_INDEX, COLUMNS, COUNTS, GENE_IDS, check_scipy
+from tokenpipe.core.extras import require
+from tokenpipe.core.files import StrPath
 
 BLOCK = 1 << 22  # entries of a CSC or dense matrix that are read at a time
 Rows = list[tuple[np.ndarray, np.ndarray]]  # the columns and counts of each

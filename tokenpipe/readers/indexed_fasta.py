@@ -6,8 +6,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from tokenpipe.extras import require
-from tokenpipe.files import StrPath, replacing
+from tokenpipe.core.extras import require
+from tokenpipe.core.files import StrPath, replacing
 from tokenpipe.readers.sequences import NOT_A_RESIDUE, read_sequences
 
 _CHECK_BASES = 1 << 20  # how many bases are read at a time to check a new index
@@ -16,10 +16,12 @@ _CHECK_BASES = 1 << 20  # how many bases are read at a time to check a new index
 class IndexedFasta:
     """A FASTA file, read by position. Each process that uses it opens the file for itself."""
 
-    def __init__(self, path: StrPath) -> None:
+    def __init__(self, path: StrPath, lengths: dict[str, int] | None = None) -> None:
+        """Given the `lengths` that its sequences must have, the file is opened only on first use."""
         self.path = Path(path).absolute()
-        self._file, self._pid = _open_indexed(self.path), os.getpid()
-        self.lengths = _lengths(self._file)
+        self._file: Any
+        self._file, self._pid = (_open_indexed(self.path), os.getpid()) if lengths is None else (None, 0)
+        self.lengths = lengths or _lengths(self._file)
 
     def fetch(self, name: str, start: int, end: int) -> str:
         """The bases from `start` up to `end`, counting from 0."""
@@ -35,9 +37,6 @@ class IndexedFasta:
 
     def _changed_error(self) -> ValueError:
         return ValueError(f"{self.path} has changed since it was opened. Make the dataset again.")
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_file": None, "_pid": 0}
 
 
 def _lengths(file: Any) -> dict[str, int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from tokenpipe.files import parse_json, read_json, read_lines
+from tokenpipe.core.files import parse_json, read_json, read_lines
 from tokenpipe.readers.fields import Field, choose_field, format_names
 from tokenpipe.readers.lines import LineFile, read_blocks
 from tokenpipe.readers.source import Span, TextSource

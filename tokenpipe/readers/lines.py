@@ -8,8 +8,8 @@ from typing import IO
 
 import numpy as np
 
-from tokenpipe.files import damaged, not_utf8, read_lines
-from tokenpipe.ops.cpu.rows import SLACK, ArrayRagged
+from tokenpipe.core.files import damaged, not_utf8, read_lines
+from tokenpipe.engines.numba.rows import SLACK, ArrayRagged
 from tokenpipe.readers.source import Span, TextSource
 from tokenpipe.tokenizers.rows import Text
 

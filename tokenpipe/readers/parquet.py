@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tokenpipe.extras import require
-from tokenpipe.files import damaged
+from tokenpipe.core.extras import require
+from tokenpipe.core.files import damaged
 from tokenpipe.readers.fields import Field, choose_field
 from tokenpipe.readers.source import Span, TextSource
 from tokenpipe.tokenizers.arrow import holds_strings, rows_of

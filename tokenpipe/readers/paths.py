@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from tokenpipe.files import StrPath
+from tokenpipe.core.files import StrPath
 
 Paths = StrPath | Iterable[StrPath]
 COMPRESSIONS = (".gz", ".bgz", ".bz2", ".xz", ".zst")

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
-from tokenpipe.extras import require
-from tokenpipe.files import StrPath, read_lines
+from tokenpipe.core.extras import require
+from tokenpipe.core.files import StrPath, read_lines
 from tokenpipe.readers.source import TextSource
 
 Record = tuple[str, str]  # a name and a sequence
@@ -30,6 +31,9 @@ def read_sequences(path: StrPath) -> Iterable[Record]:
 @dataclass(frozen=True)
 class _Sequences:
     path: Path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return read_sequences, (self.path,)
 
     def __iter__(self) -> Iterator[Record]:
         for header, sequence in _parse(self.path):

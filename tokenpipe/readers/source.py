@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from tokenpipe.ragged import Ragged
+from tokenpipe.core.ragged import Ragged
 from tokenpipe.readers.fields import Field
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.fitting import Count, read_in_chunks

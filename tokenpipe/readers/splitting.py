@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tokenpipe.ops.layout import check_count
+from tokenpipe.core.checks import check_count
 from tokenpipe.readers.source import Source, Span
 
 SHARE_BYTES = 64_000_000

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from tokenpipe.files import read_lines
+from tokenpipe.core.files import read_lines
 from tokenpipe.readers.fields import Field, choose_field, format_names, matching_names
 from tokenpipe.readers.paths import ending_of
 from tokenpipe.readers.source import TextSource

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from tokenpipe.files import StrPath
+from tokenpipe.core.files import StrPath
 from tokenpipe.readers.fields import Field, check_field
 from tokenpipe.readers.kinds import TEXT_KINDS, has_text_ending
 from tokenpipe.readers.paths import COMPRESSIONS, ending_of
@@ -38,3 +39,6 @@ class _Texts:
 
     def __iter__(self) -> Iterator[str]:
         return iter(TEXT_KINDS[ending_of(self.path)](self.path, ReadOptions(self.field)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return read_texts, (self.path, self.field)

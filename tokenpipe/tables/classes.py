@@ -39,11 +39,6 @@ def _classes(gaps: np.ndarray, more_gaps: str = "", solos: str = "") -> Classes:
 
 
 @cache
-def unsplit() -> Classes:
-    return _classes(np.zeros(unicode.CODE_POINTS, bool))
-
-
-@cache
 def whitespace() -> Classes:
     return _classes(unicode.members("python", "space"))
 

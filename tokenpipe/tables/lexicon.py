@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from tokenpipe.ragged import join_bytes
+from tokenpipe.core.ragged import join_bytes
 
 BUCKET_SHIFT = 38
 DEEPEST_BUCKET = 16

@@ -1,4 +1,4 @@
-"""Strings that are cut out of a text wherever they stand, such as special tokens."""
+"""Strings that are matched wherever they stand in a text, such as added tokens."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -8,8 +8,6 @@ import numpy as np
 
 from tokenpipe.tables import unicode
 from tokenpipe.tables.prefixes import Prefixes, build_prefixes
-
-NO_TOKEN = -2  # as an id: the literal only separates its neighbours
 
 # A literal's flags, named as in `tokenizers`.
 LSTRIP = 1  # it takes the whitespace before it
@@ -23,7 +21,7 @@ WORD = 2
 
 class Literal(NamedTuple):
     text: str
-    id: int
+    id: int  # NO_TOKEN if it only separates its neighbours
     flags: int = 0
 
 

@@ -99,8 +99,8 @@ def reach_of_byte_pairs(spellings: Sequence[bytes]) -> np.ndarray:
     """By first byte << 8 | second byte, the size of the longest token that has them side by side, or 0."""
     data = np.frombuffer(b"".join(spellings), np.uint8).astype(np.int64)
     sizes = np.fromiter(map(len, spellings), np.int64, len(spellings))
-    owners = np.repeat(np.arange(len(sizes)), sizes)
-    inside = owners[:-1] == owners[1:]
+    tokens = np.repeat(np.arange(len(sizes)), sizes)
+    inside = tokens[:-1] == tokens[1:]
     reach = np.zeros(1 << 16, np.int32)
-    np.maximum.at(reach, ((data[:-1] << 8) | data[1:])[inside], sizes[owners[1:][inside]].astype(np.int32))
+    np.maximum.at(reach, ((data[:-1] << 8) | data[1:])[inside], sizes[tokens[1:][inside]].astype(np.int32))
     return reach

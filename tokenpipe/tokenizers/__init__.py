@@ -1,27 +1,26 @@
 """The base class, and one family a file."""
 
+from functools import partial
+
+from tokenpipe.moved import moved_name
 from tokenpipe.tokenizers import datapipes  # noqa: F401 (registers itself)
 from tokenpipe.tokenizers.base import Tokenizer
-from tokenpipe.tokenizers.bpe import BPETokenizer
-from tokenpipe.tokenizers.caption import CaptionTokenizer
-from tokenpipe.tokenizers.char import CharTokenizer
-from tokenpipe.tokenizers.dna import DNATokenizer
-from tokenpipe.tokenizers.gene import GeneTokenizer
-from tokenpipe.tokenizers.kmer import KmerTokenizer
-from tokenpipe.tokenizers.pretrained import from_pretrained, from_transformers
-from tokenpipe.tokenizers.word import WordTokenizer
-from tokenpipe.tokenizers.wordpiece import WordPieceTokenizer
+from tokenpipe.tokenizers.families.bpe import BPETokenizer
+from tokenpipe.tokenizers.families.caption import CaptionTokenizer
+from tokenpipe.tokenizers.families.char import CharTokenizer
+from tokenpipe.tokenizers.families.dna import DNATokenizer
+from tokenpipe.tokenizers.families.kmer import KmerTokenizer
+from tokenpipe.tokenizers.families.word import WordTokenizer
+from tokenpipe.tokenizers.families.wordpiece import WordPieceTokenizer
 
+__getattr__ = partial(moved_name, __name__)
 __all__ = [
     "BPETokenizer",
     "CaptionTokenizer",
     "CharTokenizer",
     "DNATokenizer",
-    "GeneTokenizer",
     "KmerTokenizer",
     "Tokenizer",
     "WordPieceTokenizer",
     "WordTokenizer",
-    "from_pretrained",
-    "from_transformers",
 ]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tokenpipe.ragged import Ragged
+from tokenpipe.core.ragged import Ragged
 
 
 def is_column(rows: Any) -> bool:

@@ -11,10 +11,10 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
-from tokenpipe.ops.layout import Layout
-from tokenpipe.tokenizers.request import Request
+from tokenpipe.layout.batch import to_batch
+from tokenpipe.layout.options import OVERRIDABLE, Overrides
 
-_calls: list[tuple[weakref.ref[Any], Request]] = []  # an operation takes no module, so it takes a place in this list
+_calls: list[tuple[weakref.ref[Any], str, dict[str, Any]]] = []  # an operation takes no module, only a place in here
 
 
 @torch.compiler.disable
@@ -23,42 +23,46 @@ def outside_graph(method: Callable[..., dict[str, Tensor]], *arguments: Any, **o
     return method(*arguments, **options)
 
 
-def in_graph(module: Any, tokenizer: Any, request: Request, rows: int, *tensors: Tensor | None) -> dict[str, Tensor]:
-    """`module._from_tensors(request, *tensors)`, which gives so many rows."""
-    watched = tokenizer._spec, tokenizer._marker.device, module.training  # if one changes, it is compiled anew
-    options = (*request.layout,), (*request[1:],)  # the compiler cannot hand over named tuples
-    call, keys, form = _describe(module, tensors[-1] is not None, *options, *watched)
+def in_graph(
+    module: Any, tokenizer: Any, method: str, given: Overrides, rows: int, *tensors: Tensor | None
+) -> dict[str, Tensor]:
+    """Call the module's `method` on the tensors, with these options. Its batch has `rows` rows."""
+    watched = tokenizer.row_encoder.spec, tokenizer._marker.device, module.training  # a change compiles it anew
+    call, keys, form = _describe(module, method, given, tensors[-1] is not None, *watched)
     inputs = [None if tensor is None else tensor.detach() for tensor in tensors]
     return dict(zip(keys, _batch(inputs, rows, call, form), strict=True))
 
 
 @torch.compiler.assume_constant_result
-def _describe(module: Any, with_last: bool, layout: Any, rest: Any, *watched: Any) -> tuple[int, tuple[str, ...], str]:
+def _describe(
+    module: Any, method: str, given: Overrides, with_last: bool, *watched: Any
+) -> tuple[int, tuple[str, ...], str]:
     """The call's number, and the keys and the form of its batches, as one empty row shows them."""
-    request = Request(Layout(*layout), *rest)
-    batch = module._empty_row(request, with_last)
-    is_fixed = request.layout.padding == "max_length" and request.layout.truncation != "none"
+    rows = module.current_encoder().empty_row(given, with_last)
+    batch, options = to_batch(rows), rows.layout.options
+    is_fixed = options.padding == "max_length" and options.truncation != "none"
     form = {
-        "device": str(batch["input_ids"].device),
+        "device": str(module.output_device()),
         "least_width": batch["input_ids"].size(1),
         "dtypes": [str(tensor.dtype).removeprefix("torch.") for tensor in batch.values()],
         "shapes": [
-            tensor.shape[1:] if is_fixed or key == "annotations" else [None, *tensor.shape[2:]]
+            tensor.shape[1:] if is_fixed or key in rows.per_row else [None, *tensor.shape[2:]]
             for key, tensor in batch.items()
         ],
     }
-    _calls.append((weakref.ref(module), request))
+    named = {name: value for name, value in zip(OVERRIDABLE, given, strict=True) if value is not None}
+    _calls.append((weakref.ref(module), method, named))
     return len(_calls) - 1, tuple(batch), json.dumps(form)
 
 
-# Spelt out, since torch 2.6 cannot infer it from `list[...]`.
+# Written out, since torch 2.6 cannot infer it from `list[...]`.
 _SCHEMA = "(Tensor?[] tensors, SymInt rows, SymInt call, str form) -> Tensor[]"
 
 
 @torch.library.custom_op("tokenpipe::batch", mutates_args=(), schema=_SCHEMA)
 def _batch(tensors: list[Optional[Tensor]], rows: int, call: int, form: str) -> list[Tensor]:
-    module, request = _calls[call]
-    return list(module()._from_tensors(request, *tensors).values())  # type: ignore[union-attr]
+    module, method, options = _calls[call]
+    return list(getattr(module(), method)(*tensors, **options).values())
 
 
 @_batch.register_fake

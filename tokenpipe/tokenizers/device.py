@@ -20,7 +20,7 @@ class DeviceModule(nn.Module):
         self._left_behind: str | None = None  # the device, while a spawned process has the marker on its CPU
         self._warned = False
 
-    def _device(self) -> torch.device:
+    def output_device(self) -> torch.device:
         if not torch.jit.is_scripting():
             marker: Any = self._buffers["_marker"]
             return CPU if marker.is_cpu and self._left_behind is None else self._device_if_allowed()
@@ -64,4 +64,4 @@ def deliver(batch: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]
     if not torch.jit.is_scripting():  # noqa: SIM102
         if device is CPU and batch["input_ids"].is_cpu:
             return batch
-    return {name: tensor.to(device) for name, tensor in batch.items()}
+    return {name: value.to(device) if isinstance(value, Tensor) else value for name, value in batch.items()}

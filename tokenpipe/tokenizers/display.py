@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from tokenpipe.core.escapes import visible
+from tokenpipe.layout.batch import assemble
+from tokenpipe.layout.layout import template_of
+from tokenpipe.layout.options import overrides
+from tokenpipe.layout.template import opening_of
 from tokenpipe.tokenizers.device import CPU
-from tokenpipe.tokenizers.rows import read_text
-
-if TYPE_CHECKING:
-    from tokenpipe.tokenizers.base import Tokenizer
+from tokenpipe.tokenizers.rows import read_text, unzip
+from tokenpipe.tokenizers.text_encoder import TextEncoder
 
 MOST_SHOWN = 1000  # a chromosome would stall the browser
 # Translucent, so that they suit light and dark themes alike.
@@ -24,7 +27,7 @@ class ShownToken(NamedTuple):
     unknown_text: str  # what an unknown token stands for
 
     def label(self) -> str:
-        return _visible(f"{self.token}({self.unknown_text})" if self.unknown_text else self.token)
+        return visible(f"{self.token}({self.unknown_text})" if self.unknown_text else self.token, strict=True)
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,33 +53,29 @@ class TokenDisplay:
         return f"\n... and {self.left_out:,} more" if self.left_out else ""
 
 
-def display_tokens(tokenizer: "Tokenizer", text: str | list[str]) -> TokenDisplay:
-    ids = tokenizer.encode(text, truncation="none", spaces=0)
-    shown, special = ids[:MOST_SHOWN], set(tokenizer._spec.special_ids.values())
-    unknown = _unknown_texts(tokenizer, text) if tokenizer.unk_id in shown else {}
+def display_tokens(encoder: TextEncoder, text: str | list[str]) -> TokenDisplay:
+    uncut = overrides(truncation="none", spaces=0, return_offsets=False)
+    ids = assemble(encoder.read(*unzip([text], None), uncut, CPU, False)).values.tolist()
+    shown, special = ids[:MOST_SHOWN], set(encoder.spec.vocabulary.special_ids.values())
+    unknown = _unknown_texts(encoder, text) if encoder.layout.special.unk in shown else {}
     tokens = [
-        ShownToken(tokenizer.vocab.lookup_token(token_id), token_id, token_id in special, unknown.get(position, ""))
+        ShownToken(encoder.spec.vocab.lookup_token(token_id), token_id, token_id in special, unknown.get(position, ""))
         for position, token_id in enumerate(shown)
     ]
     return TokenDisplay(tokens, len(ids) - len(shown))
 
 
-def _unknown_texts(tokenizer: "Tokenizer", text: str | list[str]) -> dict[int, str]:
+def _unknown_texts(encoder: TextEncoder, text: str | list[str]) -> dict[int, str]:
     """By position in the row."""
-    alignment = tokenizer._align(read_text([text], CPU))
-    first = len(tokenizer._template_for(tokenizer._request).opening)
+    alignment = encoder.align(read_text([text], CPU))
+    first = len(opening_of(template_of(encoder.layout, False)))
     rows = zip(*(part[:MOST_SHOWN].tolist() for part in alignment[:4]), strict=True)
     return {
         position: (text if isinstance(text, str) else text[word])[start:end]
         for position, (token_id, start, end, word) in enumerate(rows, first)
-        if token_id == tokenizer.unk_id
+        if token_id == encoder.layout.special.unk
     }
 
 
 def _colour(token: ShownToken, position: int) -> str:
     return _UNKNOWN if token.unknown_text else _SPECIAL if token.is_special else _ORDINARY[position % len(_ORDINARY)]
-
-
-def _visible(text: str) -> str:
-    """Control characters are spelled out: a terminal would obey them, and a browser hide them."""
-    return "".join("␣" if char == " " else char if char.isprintable() else ascii(char)[1:-1] for char in text)

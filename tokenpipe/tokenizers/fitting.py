@@ -9,9 +9,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tokenpipe.core.checks import check_count
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.engines.choice import choose_engine
+from tokenpipe.engines.plan import compiled
 from tokenpipe.formats.roles import ROLES
-from tokenpipe.ops.layout import check_count
-from tokenpipe.ops.utf8 import to_string
+from tokenpipe.stages.models.spelling import spelled_pieces, spelled_text
 from tokenpipe.tokenizers import arrow
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import CPU
@@ -43,9 +46,10 @@ def with_named_tokens(tokens: Iterable[str], options: dict[str, Any]) -> list[st
 def trained(untrained: Family, tokens: Iterable[str], **learnt: Any) -> Family:
     """`untrained`, with this vocabulary. A repeated token counts where it comes first."""
     vocab = Vocab(list(dict.fromkeys(tokens)))
-    unknown = untrained._spec.options.unk_token
+    options = untrained.row_encoder.spec.options
+    unknown = options.unk_token
     vocab.set_default_index(None if unknown is None else vocab[unknown])
-    untrained._configure(vocab, vars(untrained._spec.options) | learnt)
+    untrained._configure(vocab, options.updated(learnt))
     return untrained
 
 
@@ -73,17 +77,24 @@ def _tally(texts: Iterable[Any], count: Count) -> Counter[str]:
 def _pieces(untrained: Tokenizer, texts: Iterable[Text]) -> Counter[str]:
     counts: Counter[bytes] = Counter()
     for text in texts:
-        counts.update(untrained._encoder_for(text).pieces(text.rows))
+        counts.update(spelled_pieces(_spelled(untrained, text)))
     return Counter({piece.decode(): count for piece, count in counts.items()})
 
 
 def _characters(untrained: Tokenizer, texts: Iterable[Text]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for text in texts:
-        prepared = to_string(untrained._encoder.prepare(text.rows).values)
+        prepared = spelled_text(_spelled(untrained, text))
         found = np.bincount(np.frombuffer(prepared.encode("utf-32-le"), "<u4"))
         counts.update({chr(code): int(found[code]) for code in found.nonzero()[0]})
     return counts
+
+
+def _spelled(untrained: Tokenizer, text: Text) -> Ragged:
+    tables = untrained.row_encoder.tables
+    return compiled(choose_engine(text.rows), tables.spelling if text.groups is None else tables.word_spelling)(
+        text.rows
+    )
 
 
 def frequent(counts: Mapping[Key, int], min_freq: int) -> dict[Key, int]:

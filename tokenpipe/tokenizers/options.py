@@ -1,47 +1,33 @@
 """The options that every family takes. A family with more extends the class."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass, fields
-from difflib import get_close_matches
-from typing import Any, Optional, TypeVar
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields, make_dataclass, replace
+from typing import Any, ClassVar, Optional, TypeVar
 
 import numpy as np
 import torch
 
-from tokenpipe.ops.layout import Layout, check_choice, check_count, check_layout
-from tokenpipe.tokenizers.request import Request
+from tokenpipe.core.checks import check_choice, check_count, check_names
+from tokenpipe.layout.options import CallOptions
+from tokenpipe.stages.pipeline import Steps
+from tokenpipe.stages.vocabulary import AddedToken
+from tokenpipe.vocab import Vocab
 
 GUESS: Any = ...  # for a role: look for it in the vocabulary, by its usual spellings
 SomeOptions = TypeVar("SomeOptions", bound="Options")
 
-
-@dataclass(frozen=True)
-class AddedToken:
-    """A string that is one token wherever it stands. All but the last field are as in `tokenizers`."""
-
-    content: str
-    special: bool = False
-    lstrip: bool = False
-    rstrip: bool = False
-    single_word: bool = False
-    normalized: bool = True
-    in_model: bool = True  # False if it was appended to a trained vocabulary, and so is no piece of other words
+_CallOptions: Any = make_dataclass(
+    "CallOptions",
+    [(name, kind, CallOptions._field_defaults[name]) for name, kind in CallOptions.__annotations__.items()],
+    frozen=True,
+)
 
 
 @dataclass(frozen=True)
-class Options:
-    max_length: int | None = None
-    padding: str = "longest"
-    pad_to_multiple_of: int | None = None
-    padding_side: str = "right"
-    truncation: str = "right"
-    dtype: torch.dtype = torch.int64
-    max_batch_tokens: int = 1 << 28
-    add_special_tokens: bool = True
-    spaces: int = 0
-    return_offsets: bool = False
-    return_special_tokens_mask: bool = False
-    return_token_type_ids: bool | None = None
+class Options(_CallOptions):
+    """A family overrides `steps`. The four methods after it are for families whose special tokens are unusual."""
+
+    same_ids: ClassVar[Sequence[str]] = ()  # the family's own options that change no document's ids
 
     add_bos: bool = True
     add_eos: bool = True
@@ -59,12 +45,9 @@ class Options:
     blank_token: str | None = None
     specials: Sequence[str] = ()  # special tokens without a role
 
-    @classmethod
-    def of(cls: type[SomeOptions], given: dict[str, Any]) -> SomeOptions:
-        """Options from a caller's arguments, or from the plain data of `to_plain`."""
-        kinds = {field.name: field.type for field in fields(cls)}
-        check_names(given, kinds)
-        return cls(**{name: _checked(name, value, kinds[name]) for name, value in given.items()})
+    def steps(self, spec: Any) -> Steps:
+        """`spec` is the `Spec` of these options, which knows the vocabulary and the ids of the roles."""
+        raise NotImplementedError
 
     def added(self) -> Sequence[AddedToken]:
         return ()
@@ -77,14 +60,29 @@ class Options:
         """How a special token is found in a text, unless `added` says."""
         return AddedToken(token, normalized=False)
 
+    def extended(self, vocab: Vocab) -> Vocab:
+        """The vocabulary with the tokens that these options append to it."""
+        return vocab
+
+    @classmethod
+    def of(cls: type[SomeOptions], given: dict[str, Any]) -> SomeOptions:
+        """Options from a caller's arguments, or from the plain data of `to_plain`."""
+        return cls(**cls.parse(given))
+
+    @classmethod
+    def parse(cls, given: dict[str, Any]) -> dict[str, Any]:
+        kinds = {field.name: field.type for field in fields(cls)}
+        check_names(given, kinds)
+        return {name: _checked(name, value, kinds[name]) for name, value in given.items()}
+
+    def updated(self: SomeOptions, changes: dict[str, Any]) -> SomeOptions:
+        """Only the changes are checked: the others may be long lists."""
+        merged = changed(dict(vars(self)), changes)
+        return replace(self, **self.parse({name: merged[name] for name in [*changes, "specials"]}))
+
     def to_plain(self) -> dict[str, Any]:
         plain = vars(self) | {"dtype": str(self.dtype).removeprefix("torch.")}
         return plain | {"added_tokens": list(map(asdict, self.added()))} if self.added() else plain
-
-    def request(self, vocab_size: int) -> Request:
-        layout = Layout(*(getattr(self, name) for name in Layout._fields))
-        check_layout(layout, vocab_size)
-        return Request(layout, *(getattr(self, name) for name in Request._fields[1:]))
 
     def __post_init__(self) -> None:
         check_count("spaces", self.spaces, 0)
@@ -93,13 +91,6 @@ class Options:
                 check_count(name, getattr(self, name), 1)
         if self.on_unknown is not None:
             check_choice("on_unknown", self.on_unknown, ["unk", "error", "drop"])
-
-
-def check_names(given: Iterable[str], known: Collection[str]) -> None:
-    for name in given:
-        if name not in known:
-            hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, known, 1))
-            raise TypeError(f"There is no option {name!r} here.{hint}")
 
 
 def changed(options: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -131,5 +122,9 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
             )
         raise TypeError(f"{name} must be a list, not {value!r:.60}.")
     if not isinstance(value, kind) or (isinstance(value, bool) and kind in (int, Optional[int])):
-        raise TypeError(f"{name} must be {getattr(kind, '__name__', kind)}, not {value!r:.60}.")
+        raise TypeError(f"{name} must be {_spelled(kind)}, not {value!r:.60}.")
     return value
+
+
+def _spelled(kind: Any) -> str:
+    return " | ".join("None" if part is type(None) else part.__name__ for part in getattr(kind, "__args__", [kind]))

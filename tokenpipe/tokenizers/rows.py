@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenpipe.ops.text import admit, check_form, checked, pack
-from tokenpipe.ragged import Ragged, check_text
+from tokenpipe.core.checks import check_text
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.validation import validate_offsets
+from tokenpipe.engines.choice import choose_engine
 from tokenpipe.tokenizers import arrow
 
 
@@ -28,10 +30,7 @@ def one_row(text: Text, row: int) -> Text:
 
 def as_rows(rows: Any) -> Any:
     """A list or tuple of rows, or a Ragged. A bare string is one row."""
-    if isinstance(rows, (list, tuple)):
-        return rows
-    if isinstance(rows, Ragged):
-        check_form(rows)
+    if isinstance(rows, (list, tuple, Ragged)):
         return rows
     if isinstance(rows, str):
         return [rows]
@@ -55,7 +54,7 @@ def refuse_columns(rows: Any) -> None:
 
 def text_column(rows: Any) -> Any:
     """Of a batch of columns, as Ray and `datasets` hand over, the only one or "text". Anything else stays."""
-    if not _has_columns(rows):
+    if type(rows) is list or not _has_columns(rows):
         return rows
     names = list(rows if isinstance(rows, Mapping) else getattr(rows, "column_names", None) or rows.columns)
     if len(names) != 1 and "text" not in names:
@@ -85,13 +84,14 @@ def unzip(rows: Any, pairs: Any) -> tuple[Any, Any]:
     return [row[0] for row in rows], [row[1] for row in rows]
 
 
-def read_text(rows: Any, device: torch.device) -> Text:
+def read_text(rows: Any, device: torch.device, engine: Any = None) -> Text:
+    engine = engine or choose_engine(rows)
     if isinstance(rows, Ragged):
-        return Text(admit(rows, device))
+        return Text(engine.validate_text(rows, device))
     if not rows or not isinstance(rows[0], list):
-        return Text(pack(rows, device))
+        return Text(engine.pack(rows, device))
     try:
-        words = pack(list(chain.from_iterable(map(list.__iter__, rows))), device)
+        words = engine.pack(list(chain.from_iterable(map(list.__iter__, rows))), device)
     except (TypeError, ValueError):
         check_rows(rows)
         raise
@@ -120,7 +120,7 @@ def holds_ids(rows: Any) -> bool:
 def read_ids(rows: Any) -> Ragged:
     """Rows of int64 ids, from a Ragged, a matrix, or lists, arrays or tensors of integers."""
     if isinstance(rows, Ragged):
-        rows = checked(rows)
+        rows = validate_offsets(rows)
         return Ragged(torch.from_numpy(_id_array(rows.values, "The Ragged")), rows.offsets.cpu())
     rows = rows.cpu() if isinstance(rows, Tensor) else rows
     arrays = [_id_array(row, f"Row {number}") for number, row in enumerate(as_rows(rows))]

@@ -1,6 +1,7 @@
 """A module that is built from a description, and saves itself as one: folder, checkpoint and pickle."""
 
 import inspect
+import threading
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -8,105 +9,105 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tokenpipe.files import parse_json
+from tokenpipe.core.files import parse_json
 from tokenpipe.formats.description import Description, from_plain, to_json
 from tokenpipe.tokenizers.device import DeviceModule
-from tokenpipe.tokenizers.options import GUESS, Options, changed
+from tokenpipe.tokenizers.options import GUESS, Options
 from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.tokenizers.tables import Tables
+from tokenpipe.tokenizers.text_encoder import TextEncoder
 from tokenpipe.vocab import Vocab, VocabLike, as_vocab
 
 _LONG_OPTIONS = ("merges", "added_tokens", "medians", "annotation_tokens")  # `repr` gives only their size
+_setting = threading.Lock()  # or of two options that are set at once, one could be lost
 
 
-class Described(DeviceModule):
-    """Each option is an attribute, and to set one rebuilds the tables."""
+class SerializableModule(DeviceModule):
+    """Each option is an attribute. To set one replaces the `row_encoder`, which holds all that follows from them."""
 
     family: ClassVar[str]
     options_class: ClassVar[type[Options]] = Options
     __jit_ignored_attributes__: ClassVar[list[str]] = [
-        "vocab",
-        "_spec",
-        "_built",
-        "_cache",
-        "specials",
-        "added_tokens",
-        "merges",
-        "template",
-        "template_types",
+        *["vocab", "_derived", "_saved"],
+        *["specials", "added_tokens", "merges", "template", "template_types"],
     ]
 
     if TYPE_CHECKING:  # TorchScript reads the annotations that exist at run time, and knows none of these types
         vocab: Vocab
-        _spec: Spec
-        _built: list[str]  # the attributes that derive from the description
-        _cache: dict[Any, Any]  # and what does so on demand
+        row_encoder: TextEncoder
+        _derived: list[str]  # the attributes that follow from the description
+        _saved: tuple[Spec | None, bytes]
 
     def __init__(self, vocab: VocabLike, **options: Any) -> None:
         super().__init__()
-        self._configure(as_vocab(vocab), options)
+        self._configure(as_vocab(vocab), self.options_class.of(options))
 
-    def _build(self, spec: Spec) -> dict[str, Any]:
-        """The attributes that derive from the description. Must not change `self`."""
-        raise NotImplementedError
+    def _attributes(self, encoder: TextEncoder) -> dict[str, Any]:
+        """Those that follow from the description, besides the options."""
+        role_ids = {f"{role}_id": token_id for role, token_id in encoder.layout.special._asdict().items()}
+        vocabulary = encoder.spec.vocabulary
+        return role_ids | {
+            "vocab": vocabulary.vocab,
+            "vocab_size": len(vocabulary.vocab),
+            "on_unknown": vocabulary.on_unknown,
+        }
 
-    def _configure(self, vocab: Vocab, options: dict[str, Any]) -> None:
-        spec = Spec(vocab, self.options_class.of(options))
-        built = vars(spec.options) | self._build(spec) | {"vocab": vocab, "_spec": spec, "_cache": {}}
-        built["__annotations__"] = _inherited_annotations(type(self))
+    def _configure(self, vocab: Vocab, options: Options) -> None:
+        old = vars(self)["row_encoder"].tables if "row_encoder" in vars(self) else None
+        spec = Spec(options.extended(vocab), options, old and old.vocabulary)
+        encoder = TextEncoder(spec, old if old and old.serve(spec) else Tables(spec))
+        derived = vars(spec.options) | self._attributes(encoder) | {"row_encoder": encoder, "_saved": (None, b"")}
+        derived["__annotations__"] = _inherited_annotations(type(self))
         # Only now, so that a failure changes nothing. Children go in twice: `_modules` is slow to reach.
-        for name in built.keys() & self._modules.keys():
-            del self._modules[name]
-        vars(self).update(built, _built=list(built))
-        self._modules.update(
-            {name: part.train(self.training) for name, part in built.items() if isinstance(part, nn.Module)}
-        )
+        children = {name: part.train(self.training) for name, part in derived.items() if isinstance(part, nn.Module)}
+        self._modules.update(children)
+        vars(self).update(derived, _derived=list(derived))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "_spec" in vars(self) and name in vars(self._spec.options):
-            self._configure(self.vocab, changed(vars(self._spec.options), {name: value}))
-        elif name in vars(self).get("_built", ()) and not name.startswith("_"):
+        if "row_encoder" in vars(self) and name in vars(self.row_encoder.spec.options):
+            with _setting:
+                self._configure(self.vocab, self.row_encoder.spec.options.updated({name: value}))
+        elif name in vars(self).get("_derived", ()) and not name.startswith("_"):
             raise AttributeError(f"{name} follows from the vocabulary and the options. Set an option instead.")
         else:
             super().__setattr__(name, value)
-
-    def _describe(self) -> Description:
-        spec = self._spec
-        return Description(self.family, spec.tokens, spec.vocab.get_default_index(), spec.options.to_plain())
 
     def _restore(self, saved: bytes, source: str) -> None:
         description = from_plain(parse_json(saved.decode(errors="replace"), source), source)
         if description.family != self.family:
             raise ValueError(f"{source} holds a {description.family} tokenizer, not a {type(self).__name__}.")
-        self._configure(vocab_of(description), description.options)
+        self._configure(vocab_of(description), self.options_class.of(description.options))
 
-    def _saved(self) -> bytes:
-        if "saved" not in self._cache:
-            self._cache["saved"] = to_json(self._describe())
-        return self._cache["saved"]
+    def _as_json(self) -> bytes:
+        spec, (saved_spec, saved) = self.row_encoder.spec, self._saved
+        if saved_spec is not spec:
+            saved = to_json(description_of(self.family, spec))
+            self._saved = spec, saved
+        return saved
 
     def get_extra_state(self) -> Tensor:
-        return torch.from_numpy(np.frombuffer(self._saved(), np.uint8).copy())
+        return torch.from_numpy(np.frombuffer(self._as_json(), np.uint8).copy())
 
     def set_extra_state(self, state: Tensor) -> None:
-        # Averaging checkpoints leaves floats that are a hair off.
+        # Averaging checkpoints leaves floats that are slightly off.
         saved = state.cpu().double().round().to(torch.uint8).numpy().tobytes()
-        if saved != self._saved():
+        if saved != self._as_json():
             self._restore(saved, "The checkpoint's tokenizer state")
         self._leave_meta(state.device)
 
     def __getstate__(self) -> dict[str, Any]:
-        def without_built(attributes: dict[str, Any]) -> dict[str, Any]:
-            return {name: value for name, value in attributes.items() if name not in [*self._built, "_built"]}
+        def without_derived(attributes: dict[str, Any]) -> dict[str, Any]:
+            return {name: value for name, value in attributes.items() if name not in [*self._derived, "_derived"]}
 
-        state = without_built(super().__getstate__())
-        return state | {"_modules": without_built(self._modules), "description": self._saved()}
+        state = without_derived(super().__getstate__())
+        return state | {"_modules": without_derived(self._modules), "description": self._as_json()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({name: value for name, value in state.items() if name != "description"})
         self._restore(state["description"], "The pickled tokenizer")
 
     def __repr__(self) -> str:
-        options = self._spec.options
+        options = self.row_encoder.spec.options
         changed = [
             f", {field.name}={f'<{len(value)}>' if field.name in _LONG_OPTIONS else repr(value)[:60]}"
             for field in fields(options)
@@ -117,8 +118,12 @@ class Described(DeviceModule):
 
 def _inherited_annotations(cls: type) -> dict[str, Any]:
     """TorchScript would read only those of the nearest class that has any."""
-    classes = reversed(cls.__mro__[: cls.__mro__.index(Described)])
+    classes = reversed(cls.__mro__[: cls.__mro__.index(SerializableModule)])
     return {name: kind for base in classes for name, kind in inspect.get_annotations(base).items()}
+
+
+def description_of(family: str, spec: Spec) -> Description:
+    return Description(family, spec.vocabulary.tokens, spec.vocab.get_default_index(), spec.options.to_plain())
 
 
 def vocab_of(description: Description) -> Vocab:

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from tokenpipe.files import StrPath
+from tokenpipe.core.files import StrPath
 
 _OLD_TORCH_MAGIC = 0x1950A86A20F9469CFC6C
 _MAX_SCALAR_BYTES = 1024  # a pickle can reuse one payload any number of times

@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from tokenpipe.files import StrPath, read_json, read_lines, replacing
+from tokenpipe.core.files import StrPath, read_json, read_lines, replacing
 from tokenpipe.vocab.pickles import StandIn, read_pickle
 from tokenpipe.vocab.tokens import TokensById
 

@@ -1,9 +1,10 @@
 """Turn a list or a mapping into the one form that a Vocab keeps: checked tokens, listed by id."""
 
-import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
+
+from tokenpipe.core.checks import check_integer
 
 MAX_ID = 2**24  # the list by id is dense, so one wild id would otherwise cost gigabytes
 
@@ -44,23 +45,13 @@ def checked_token(token: Any, index: int) -> str:
     return str.__str__(token)  # NumPy's strings and string enums are subclasses
 
 
-def checked_integer(value: Any, name: str) -> int:
-    """`value` as a plain int; NumPy's and torch's integers serve, bools and floats do not."""
-    try:
-        if not isinstance(value, bool):
-            return operator.index(value)
-    except TypeError:
-        pass
-    raise TypeError(f"{name} must be an integer, not {type(value).__name__}.")
-
-
 def _place(ids: Mapping[Any, Any]) -> TokensById:
     tokens: TokensById = []
     for token, index in ids.items():
         if not isinstance(token, str):
             raise TypeError(f"A vocabulary maps token -> id: its keys are strings, not {type(token).__name__}.")
         if type(index) is not int:
-            index = checked_integer(index, f"The id of {token!r}")
+            index = check_integer(f"The id of {token!r}", index)
         if not 0 <= index <= MAX_ID:
             raise ValueError(f"The id of {token!r} is {index}, but ids run from 0 to {MAX_ID:,}.")
         if index == len(tokens):

@@ -6,9 +6,10 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, SupportsIndex
 
-from tokenpipe.files import StrPath
+from tokenpipe.core.checks import check_integer
+from tokenpipe.core.files import StrPath
 from tokenpipe.vocab.storage import read_vocab, write_vocab
-from tokenpipe.vocab.tokens import TokensById, checked_integer, checked_token, tokens_by_id
+from tokenpipe.vocab.tokens import TokensById, checked_token, tokens_by_id
 
 
 class VocabError(ValueError, RuntimeError):
@@ -78,7 +79,7 @@ class Vocab:
 
     def lookup_token(self, index: SupportsIndex) -> str:
         """The token that has this id."""
-        index = checked_integer(index, "An id")
+        index = check_integer("An id", index)
         if not 0 <= index < len(self):
             raise VocabError(f"Id {index} is out of range for a vocabulary of size {len(self)}.")
         token = self._tokens[index]
@@ -105,7 +106,7 @@ class Vocab:
     def set_default_index(self, index: int | None) -> None:
         """Map unknown tokens to `index`. As in torchtext, it need not be a token's id."""
         self._require_unfrozen()
-        self._default_index = None if index is None else checked_integer(index, "The default index")
+        self._default_index = None if index is None else check_integer("The default index", index)
 
     def append_token(self, token: str) -> None:
         """Give a new token the id `len(self)`."""
@@ -115,7 +116,7 @@ class Vocab:
 
     def insert_token(self, token: str, index: int) -> None:
         """Give a new token this id, and move later tokens up by one. The default index stays as it is."""
-        index = checked_integer(index, "An id")
+        index = check_integer("An id", index)
         token = self._checked_new_token(token, index)
         if not 0 <= index <= len(self):
             raise VocabError(f"Cannot insert {token!r} at {index}: choose an id from 0 to {len(self)}.")
@@ -139,10 +140,6 @@ class Vocab:
         self._default_index = state["default_index"]
         self._frozen = state["frozen"]
 
-    def _freeze(self) -> None:
-        """Refuse all further changes. A tokenizer calls this once it has built its tables."""
-        self._frozen = True
-
     def _require_unfrozen(self) -> None:
         if self._frozen:
             raise VocabError(
@@ -163,6 +160,11 @@ class Vocab:
 
 
 VocabLike = Vocab | Iterable[str | None] | Mapping[str, int] | StrPath
+
+
+def freeze(vocab: Vocab) -> None:
+    """Refuse all further changes, since a tokenizer's tables are built from it."""
+    vocab._frozen = True
 
 
 def as_vocab(source: VocabLike) -> Vocab:

@@ -1,0 +1,135 @@
+"""The kernels of `cells.ranking`.
+
+A gene's score and its id are packed into one integer, so that a plain sort orders by both. It is a radix sort:
+NumPy's vector sort is several times slower on AMD's processors.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tokenpipe.cells import ranking
+from tokenpipe.core.dispatch import kernel_of
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.engines.numba.intrinsics import copy, fill
+from tokenpipe.engines.numba.jit import inline, kernel
+from tokenpipe.engines.numba.rows import ArrayRagged, arrays
+
+_ID_BITS = 32
+
+
+@kernel_of(ranking.rank, ArrayRagged)
+def rank(cells: Ragged, counts: Tensor, ids: Tensor, medians: Tensor, with_counts: bool) -> tuple[Ragged, Tensor]:
+    columns, offsets = arrays(cells)
+    total, sums = offsets.item(-1), np.zeros(len(medians), np.float64)
+    ranked, bounds = np.empty(total, np.int32), np.empty(len(offsets), np.int64)
+    matrix = columns, offsets, counts.contiguous().numpy(), ids.numpy()
+    keys, tally = np.empty((2, len(medians) + 1), np.int64), np.empty(256, np.uint32)
+    _rank(*matrix, medians.numpy(), sums, *keys, tally, ranked, bounds)
+    ranked_counts = np.empty(bounds[-1] * with_counts, np.float32)
+    if with_counts:
+        _collect(*matrix, sums, ranked, bounds, ranked_counts)
+    return ArrayRagged(ranked, bounds), torch.from_numpy(ranked_counts)
+
+
+@kernel
+def _rank(
+    columns: np.ndarray,
+    offsets: np.ndarray,
+    counts: np.ndarray,
+    ids: np.ndarray,
+    medians: np.ndarray,
+    sums: np.ndarray,
+    keys: np.ndarray,
+    spare: np.ndarray,
+    tally: np.ndarray,
+    ranked: np.ndarray,
+    bounds: np.ndarray,
+) -> None:
+    """`sums` is all zeros, before and after."""
+    bounds[0] = 0
+    for row in range(len(offsets) - 1):
+        size = 0
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            gene = ids[np.uint64(columns[entry])]
+            if gene >= 0:
+                keys[np.uint64(size)] = gene
+                size += (sums[np.uint32(gene)] == 0) & (counts[entry] != 0)
+                sums[np.uint32(gene)] += counts[entry]
+        for at in range(np.uint64(size)):
+            gene = np.uint32(keys[at])
+            # The bits of a positive float rise with it, so their complement falls.
+            score = np.float32(np.float32(sums[gene]) / medians[gene])
+            keys[at] |= ~np.int64(score.view(np.int32)) << _ID_BITS
+            sums[gene] = 0
+        _sort_into(ranked[bounds[row] :], keys[:size], spare[:size], tally)
+        bounds[row + 1] = bounds[row] + size
+
+
+@inline
+def _sort_into(ranked: np.ndarray, keys: np.ndarray, spare: np.ndarray, tally: np.ndarray) -> None:
+    """A byte at a time, but for those that all keys share, and the ids if they are in order already."""
+    varying, ids_rise = 0, True
+    for at in range(1, len(keys)):
+        varying |= keys[at] ^ keys[at - 1]
+        ids_rise &= bool(np.int32(keys[at]) > np.int32(keys[at - 1]))
+    for shift in range(_ID_BITS * ids_rise, 64, 8):
+        if (varying >> shift) & 255:
+            fill(tally, 0, len(tally), 0)
+            for at in range(len(keys)):
+                tally[(keys[at] >> shift) & 255] += 1
+            before = 0
+            for byte in range(len(tally)):
+                tally[byte], before = before, before + tally[byte]
+            for at in range(len(keys)):
+                byte = (keys[at] >> shift) & 255
+                spare[tally[byte]] = keys[at]
+                tally[byte] += 1
+            keys, spare = spare, keys
+    copy(ranked, 0, keys, 0, len(keys))  # the low halves
+
+
+@kernel
+def _collect(
+    columns: np.ndarray,
+    offsets: np.ndarray,
+    counts: np.ndarray,
+    ids: np.ndarray,
+    sums: np.ndarray,
+    ranked: np.ndarray,
+    bounds: np.ndarray,
+    ranked_counts: np.ndarray,
+) -> None:
+    for row in range(len(offsets) - 1):
+        for entry in range(offsets[row], offsets[row + 1]):
+            if ids[columns[entry]] >= 0:
+                sums[ids[columns[entry]]] += counts[entry]
+        for at in range(bounds[row], bounds[row + 1]):
+            ranked_counts[at] = sums[ranked[at]]
+            sums[ranked[at]] = 0
+
+
+@kernel_of(ranking.holds_bad_entry, ArrayRagged)
+def holds_bad_entry(cells: Ragged, counts: Tensor, columns: int) -> bool:
+    return _holds_bad_entry(arrays(cells)[0], counts.contiguous().numpy(), columns)
+
+
+@kernel
+def _holds_bad_entry(indices: np.ndarray, counts: np.ndarray, columns: int) -> bool:
+    fine = True
+    for at in range(len(counts)):
+        fine &= (indices[at] >= 0) & (indices[at] < columns) & (counts[at] >= 0) & (counts[at] < np.float32(np.inf))
+    return not fine
+
+
+@kernel_of(ranking.holds_fraction, ArrayRagged)
+def holds_fraction(cells: Ragged, counts: Tensor) -> bool:
+    return _holds_fraction(counts.contiguous().numpy())
+
+
+@kernel
+def _holds_fraction(counts: np.ndarray) -> bool:
+    found = False
+    for at in range(len(counts)):
+        found |= counts[at] != np.floor(counts[at])
+    return found

@@ -1,0 +1,119 @@
+"""Index arithmetic on ragged rows, in operations that script and export."""
+
+import torch
+from torch import Tensor
+
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.tracing import assert_not, is_traced, traced_size
+
+
+def row_count(rows: Ragged) -> int:
+    return rows.offsets.size(0) - 1 if is_traced() else len(rows)  # `len` would make it a constant of the export
+
+
+def positions(mask: Tensor) -> Tensor:
+    return mask.nonzero()[:, 0]
+
+
+def arange_like(values: Tensor) -> Tensor:
+    return torch.arange(values.size(0), device=values.device)
+
+
+def extend(values: Tensor, before: int, after: int, value: int = 0) -> Tensor:
+    """`values` with `value` put so many times before and after it."""
+    return torch.cat([values.new_full([before], value), values, values.new_full([after], value)])
+
+
+def offsets_of(counts: Tensor) -> Tensor:
+    """Where each run begins, and the last one ends. Of a mask: how many are set before each position."""
+    return extend(counts.cumsum(0), 1, 0)
+
+
+def as_size(count: Tensor) -> int:
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if is_traced():
+            return traced_size(count)
+    return int(count.item())
+
+
+def row_indices(offsets: Tensor, total: int) -> Tensor:
+    """For each of the `total` values, the row that it is in."""
+    ends = offsets[1:]
+    return ends.new_zeros([total + 1]).scatter_add(0, ends, torch.ones_like(ends))[:-1].cumsum(0)
+
+
+def expand(counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Give item i `counts[i]` slots. Returns each slot's item and its rank there, and the offsets."""
+    offsets = offsets_of(counts)
+    items = row_indices(offsets, as_size(offsets[-1]))
+    return items, arange_like(items) - offsets[items], offsets
+
+
+def marks(at: Tensor, size: int) -> Tensor:
+    """A mask of `size` that is set at the given positions."""
+    return at.new_zeros([size], dtype=torch.bool).scatter(0, at, torch.ones_like(at, dtype=torch.bool))
+
+
+def keep(rows: Ragged, mask: Tensor) -> Ragged:
+    """The rows with only the values where `mask` is set."""
+    return Ragged(rows.values[mask], offsets_of(mask)[rows.offsets])
+
+
+def merge_at(first: Tensor, first_at: Tensor, second: Tensor, second_at: Tensor) -> Tensor:
+    """One tensor with the values of both, each at its given position."""
+    values = torch.cat([first, second])
+    return values.scatter(0, torch.cat([first_at, second_at]), values)
+
+
+def sum_into(values: Tensor, slots: Tensor, size: int) -> Tensor:
+    return values.new_zeros([size]).scatter_add(0, slots, values)
+
+
+def max_into(values: Tensor, slots: Tensor, size: int, floor: int) -> Tensor:
+    return values.new_full([size], floor).scatter_reduce(0, slots, values, "amax")
+
+
+def min_into(values: Tensor, slots: Tensor, size: int, ceiling: int) -> Tensor:
+    return values.new_full([size], ceiling).scatter_reduce(0, slots, values, "amin")
+
+
+def run_bounds(inside: Tensor, breaks: Tensor) -> tuple[Tensor, Tensor]:
+    """For each position, the start and end of its run. A run ends where `inside` changes or `breaks` is set."""
+    opens = breaks | (inside.long() != extend(inside.long(), 1, 0, -1)[:-1])
+    bounds = extend(positions(opens), 0, 1, inside.size(0))
+    runs = opens.cumsum(0)
+    return bounds[runs - 1], bounds[runs]
+
+
+def reachable(following: Tensor, reached: Tensor) -> Tensor:
+    """Mark all that the `reached` nodes lead to. Each leads to a later one, or to `len(following)`: nowhere."""
+    following, reached = extend(following, 0, 1, following.size(0)), extend(reached, 0, 1)
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if is_traced():
+            return torch.while_loop(_leads_on, _double, (following, reached))[1][:-1]
+    while bool(_leads_on(following, reached)):
+        following, reached = _double(following, reached)
+    return reached[:-1]
+
+
+def _leads_on(following: Tensor, reached: Tensor) -> Tensor:
+    return (reached & (following != following[-1])).any()
+
+
+def _double(following: Tensor, reached: Tensor) -> tuple[Tensor, Tensor]:
+    """Take one step, and make all steps twice as long."""
+    targets = torch.where(reached, following, following[-1])
+    return following[following], reached.scatter(0, targets, torch.ones_like(reached))
+
+
+def fails(wrong: Tensor, problem: str = "A value is out of range.") -> bool:
+    """Whether any is set: the question that comes before an error. An export says no, and asserts it."""
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if is_traced():
+            assert_not(wrong.any(), problem)
+            return False
+    return bool(wrong.any())
+
+
+def first_set(mask: Tensor) -> int:
+    return int(positions(mask)[0])

@@ -1,0 +1,26 @@
+"""The `torch` engine, which runs the definitions. Every engine offers these four functions, and may offer `fuse`."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.validation import validate_text
+from tokenpipe.stages.pipeline import Pipeline
+
+__all__ = ["adopt", "compile_pipeline", "pack", "validate_text"]
+
+
+def pack(texts: Sequence[str], device: torch.device) -> Ragged:
+    """The strings' bytes, as the engine's own kind of rows. `validate_text` does the same for bytes from outside."""
+    return Ragged.from_texts(list(texts)).to(device)
+
+
+def adopt(rows: Ragged) -> Ragged:
+    """Sound rows of numbers as the engine's own kind, so that its kernels lay them out."""
+    return rows
+
+
+def compile_pipeline(pipeline: Pipeline) -> Callable[[Ragged], Ragged]:
+    """A function from the engine's rows of text to its rows of ids."""
+    return lambda text: Ragged(*pipeline(text, False)[:2])

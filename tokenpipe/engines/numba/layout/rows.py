@@ -1,0 +1,44 @@
+"""The kernels of `layout.rows`."""
+
+import numpy as np
+from torch import Tensor
+
+from tokenpipe.core.dispatch import kernel_of
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.engines.numba.jit import kernel
+from tokenpipe.engines.numba.rows import ArrayRagged, adopt
+from tokenpipe.layout.rows import holds_negative, interleave, rows_like
+
+
+@kernel_of(rows_like, ArrayRagged)
+def _rows_like(_: Ragged, values: Tensor, offsets: Tensor) -> Ragged:
+    return adopt(Ragged(values, offsets))
+
+
+@kernel_of(holds_negative, ArrayRagged)
+def _holds_negative(rows: ArrayRagged) -> bool:
+    return any_negative(*rows.arrays)
+
+
+@kernel
+def any_negative(values: np.ndarray, offsets: np.ndarray) -> bool:
+    found = False
+    for index in range(offsets[-1]):
+        found |= values[index] < 0
+    return found
+
+
+@kernel_of(interleave, ArrayRagged)
+def _interleave(rows: ArrayRagged, value: int, count: int) -> Ragged:
+    values, offsets = rows.arrays
+    new_offsets = offsets * (count + 1) + np.arange(len(offsets)) * count
+    result = np.full(new_offsets[-1], value, np.promote_types(values.dtype, np.int32))
+    _spread(values, offsets, count, result)
+    return ArrayRagged(result, new_offsets)
+
+
+@kernel
+def _spread(values: np.ndarray, offsets: np.ndarray, count: int, result: np.ndarray) -> None:
+    for row in range(len(offsets) - 1):
+        for index in range(offsets[row], offsets[row + 1]):
+            result[index * (count + 1) + (row + 1) * count] = values[index]

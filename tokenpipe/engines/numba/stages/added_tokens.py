@@ -1,0 +1,94 @@
+"""The kernel of `stages.added_tokens`."""
+
+from typing import Any
+
+import numpy as np
+
+from tokenpipe.core.ids import ROW, UNKNOWN
+from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block, translate
+from tokenpipe.engines.numba.intrinsics import copy, count_bits, low_bits, lowest_bit
+from tokenpipe.engines.numba.jit import inline, stage_kernel
+from tokenpipe.engines.numba.lookup import find_longest
+from tokenpipe.engines.numba.rows import SLACK
+from tokenpipe.engines.numba.scratch import take
+from tokenpipe.engines.numba.segments import Segments, span, text_size
+from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged
+from tokenpipe.tables.literals import LSTRIP, RSTRIP, SINGLE_WORD, SPACE, WORD, LiteralSet
+
+
+@inline
+def _candidates(opens: np.ndarray, values: np.ndarray, at: int, end: int) -> int:
+    return equal(translate(opens, load_block(values, at)), 1) & low_bits(end - at)
+
+
+@stage_kernel
+def match(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
+    literals, values, old = tables[0], segments.values, segments.anchors
+    most = 0
+    for base in range(0, text_size(segments), BLOCK):
+        most += count_bits(_candidates(literals.opens, values, base, text_size(segments)))
+    if most == 0:
+        return segments
+
+    rest = take(scratch, text_size(segments) + SLACK, np.uint8)
+    bounds = take(scratch, len(segments.starts) + most, np.uint32)
+    anchors, settled = take(scratch, len(old) + most, np.int64), take(scratch, len(old) + most, np.int32)
+    size = found = passed = bounds[0] = 0
+    for segment in range(len(segments.starts)):
+        while passed < len(old) and old[passed] == segment:
+            anchors[passed + found] = segment + found
+            settled[passed + found] = segments.settled[passed] if len(segments.settled) else ROW
+            passed += 1
+        if segment == len(segments.ends):
+            break
+        first, end = span(segments, segment)
+        kept_from, flags = first, 0
+        while True:
+            start, stop, number = _next_literal(literals, values, first, kept_from, end)
+            while flags & RSTRIP and kept_from < start and _kind_at(literals, values, kept_from) == SPACE:
+                kept_from += read_character(values, kept_from)[1]
+            flags = 0 if number == UNKNOWN else literals.flags[number]
+            while flags & LSTRIP and start > kept_from and _kind_before(literals, values, start) == SPACE:
+                start = previous_character(values, start)
+            copy(rest, size, values, kept_from, start - kept_from)
+            size = bounds[segment + found + 1] = size + start - kept_from
+            if number == UNKNOWN:
+                break
+            anchors[passed + found], settled[passed + found] = segment + found + 1, literals.ids[number]
+            kept_from, found = stop, found + 1
+    if found == 0:
+        return segments
+    bounds, count = bounds[: len(segments.starts) + found], len(old) + found
+    return Segments(rest, bounds, bounds[1:], anchors[:count], settled[:count])
+
+
+@inline
+def _next_literal(literals: LiteralSet, values: np.ndarray, first: int, at: int, end: int) -> tuple[int, int, int]:
+    """The span and number of the first literal from `at` on, or the segment's end and UNKNOWN."""
+    while at < end:
+        skipped = lowest_bit(_candidates(literals.opens, values, at, end))
+        at += skipped
+        if skipped == BLOCK:
+            continue
+        number, size = find_longest(literals.prefixes, values, at, end - at)
+        stop = at + max(size, 1)
+        if number != UNKNOWN and not (
+            literals.flags[number] & SINGLE_WORD
+            and (
+                (at > first and _kind_before(literals, values, at) == WORD)
+                or (stop < end and _kind_at(literals, values, stop) == WORD)
+            )
+        ):
+            return at, stop, number
+        at = stop
+    return end, end, UNKNOWN
+
+
+@inline
+def _kind_at(literals: LiteralSet, values: np.ndarray, at: int) -> int:
+    return read_paged(literals.neighbours, read_character(values, at)[0])
+
+
+@inline
+def _kind_before(literals: LiteralSet, values: np.ndarray, at: int) -> int:
+    return _kind_at(literals, values, previous_character(values, at))

@@ -1,0 +1,100 @@
+"""For each stage, its kernel and the tables that this takes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tokenpipe.engines.numba import segments
+from tokenpipe.engines.numba.jit import Kernel
+from tokenpipe.engines.numba.memo import likely_pieces
+from tokenpipe.engines.numba.rows import Arrays
+from tokenpipe.engines.numba.stages import (
+    added_tokens,
+    bpe,
+    byte_level,
+    character_map,
+    characters,
+    classes,
+    identifiers,
+    pattern,
+    spelling,
+    word_level,
+    wordpiece,
+)
+from tokenpipe.stages.added_tokens import AddedTokenMatcher
+from tokenpipe.stages.models.bpe import BytePairs
+from tokenpipe.stages.models.characters import CharacterLookup
+from tokenpipe.stages.models.identifiers import PiecesOrWhole
+from tokenpipe.stages.models.kmers import KmerLookup
+from tokenpipe.stages.models.spelling import Spelling
+from tokenpipe.stages.models.word_level import WordLookup
+from tokenpipe.stages.models.wordpiece import LongestPieces
+from tokenpipe.stages.normalizers.character_map import CharacterMap
+from tokenpipe.stages.pre_tokenizers.byte_level import PrefixSpace
+from tokenpipe.stages.pre_tokenizers.classes import ClassSplitter
+from tokenpipe.stages.pre_tokenizers.pattern import Pattern
+from tokenpipe.stages.segments import CloseGaps
+from tokenpipe.tables.lexicon import build_lexicon
+from tokenpipe.tables.patterns import pattern_classes
+
+
+class Binding(NamedTuple):
+    kernel: Kernel
+    tables: Any = 0
+    likely: Arrays | None = None  # for a model with a memo: the pieces to fill that with. It gets (tables, memo)
+    dtype: type = np.int32  # of a model's ids
+
+
+def _word_lookup(model: WordLookup) -> Binding:
+    lexicon = model.lookup.lexicon
+    return Binding(word_level.tokenize_words, (lexicon, model.unknown_id), likely_pieces(lexicon))
+
+
+def _piece_tables(model: LongestPieces) -> wordpiece.Model:
+    return model.first.prefixes, model.later.prefixes, model.most_characters, model.unknown_id
+
+
+def _longest_pieces(model: LongestPieces) -> Binding:
+    return Binding(wordpiece.tokenize_wordpieces, _piece_tables(model), likely_pieces(model.first.prefixes.lexicon))
+
+
+def _pieces_or_whole(model: PiecesOrWhole) -> Binding:
+    tables = (model.lookup.lexicon, model.unknown_id), _piece_tables(model.pieces)
+    return Binding(identifiers.tokenize_identifiers, tables, likely_pieces(model.lookup.lexicon))
+
+
+def _byte_pairs(model: BytePairs) -> Binding:
+    whole = build_lexicon(model.whole)
+    tables = model.merges, whole if model.ignore_merges else build_lexicon({})
+    return Binding(bpe.tokenize_bpe, tables, likely_pieces(whole))
+
+
+def _character_lookup(model: CharacterLookup) -> Binding:
+    # A byte for each id, where that is enough: a long sequence is bound by memory.
+    return Binding(
+        characters.tokenize_characters, model.alphabet, None, np.int8 if model.vocab_size <= 128 else np.int32
+    )
+
+
+def _kmer_lookup(model: KmerLookup) -> Binding:
+    if model.overlapping:
+        return Binding(characters.tokenize_overlapping_kmers, (model.kmers, model.k, model.unknown_id))
+    return Binding(characters.tokenize_kmers, (model.kmers, model.k, model.characters.alphabet.of_code))
+
+
+KERNELS: dict[type, Callable[[Any], Binding]] = {
+    AddedTokenMatcher: lambda stage: Binding(added_tokens.match, stage.literals),
+    CloseGaps: lambda stage: Binding(segments.close_gaps),
+    CharacterMap: lambda stage: Binding(character_map.normalize, stage.charmap),
+    PrefixSpace: lambda stage: Binding(byte_level.add_prefix_space),
+    ClassSplitter: lambda stage: Binding(classes.split, stage.classes),
+    Pattern: lambda stage: Binding(pattern.split, (pattern_classes(), stage.most_digits)),
+    Spelling: lambda stage: Binding(spelling.spell),
+    WordLookup: _word_lookup,
+    LongestPieces: _longest_pieces,
+    PiecesOrWhole: _pieces_or_whole,
+    BytePairs: _byte_pairs,
+    CharacterLookup: _character_lookup,
+    KmerLookup: _kmer_lookup,
+}

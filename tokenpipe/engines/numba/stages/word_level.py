@@ -1,0 +1,29 @@
+"""The kernel of `stages.models.word_level`."""
+
+from typing import Any
+
+import numpy as np
+
+from tokenpipe.core.ids import UNKNOWN
+from tokenpipe.engines.numba.jit import inline, stage_kernel
+from tokenpipe.engines.numba.lookup import find
+from tokenpipe.engines.numba.memo import SHORT, tokenize_pieces
+from tokenpipe.engines.numba.segments import Segments
+from tokenpipe.tables.lexicon import Lexicon
+
+Model = tuple[Lexicon, int]
+
+
+@stage_kernel
+def tokenize_words(tables: Any, segments: Segments, scratch: np.ndarray, ids: np.ndarray, bounds: np.ndarray) -> None:
+    model, memo = tables[0]
+    # For a long word, the memo would be no quicker than the lexicon.
+    tokenize_pieces(tokenize_piece, model, SHORT, memo, segments, ids, bounds)
+
+
+@inline
+def tokenize_piece(model: Model, values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int) -> int:
+    lexicon, unknown_id = model
+    found = find(lexicon, values, start, size)
+    ids[at] = unknown_id if found == UNKNOWN else found
+    return 1

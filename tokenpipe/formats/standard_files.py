@@ -1,0 +1,157 @@
+"""A tokenizer as the Hugging Face ecosystem expects it: tokenizer.json, its config, and the vocabulary files."""
+
+import json
+import warnings
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+from tokenpipe.core.extras import require
+from tokenpipe.formats import steps as written
+from tokenpipe.formats.description import FORMAT, VERSION, Description
+from tokenpipe.formats.hugging_face import OWN_KEY, ROLE_KEYS, fingerprint
+from tokenpipe.formats.tokenizer_json import ADDED_FLAGS
+from tokenpipe.stages.pipeline import Steps
+from tokenpipe.stages.vocabulary import Vocabulary
+from tokenpipe.vocab.storage import as_txt
+
+
+class Contents(NamedTuple):
+    """All of a tokenizer that these files are written from."""
+
+    description: Description
+    steps: Steps
+    vocabulary: Vocabulary
+
+
+def standard_files(contents: Contents) -> dict[str, bytes]:
+    data, config = _standard_form(contents)
+    roles = {key: config[key] for key in [*ROLE_KEYS, "additional_special_tokens"] if config.get(key)}
+    plain = {"tokenizer.json": data, "tokenizer_config.json": config, "special_tokens_map.json": roles}
+    plain["vocab.json"] = contents.vocabulary.vocab.get_stoi()
+    texts = {name: json.dumps(content, ensure_ascii=False, indent=2) + "\n" for name, content in plain.items()}
+    with suppress(ValueError):  # it cannot hold every vocabulary
+        texts["vocab.txt"] = as_txt(contents.vocabulary.tokens, "vocab.txt")
+    if "merges" in data["model"]:
+        texts["merges.txt"] = "".join(f"{line}\n" for line in ["#version: 0.2", *data["model"]["merges"]])
+    if "chat_template" in config:  # an older one in this file would win over the config's
+        texts["chat_template.jinja"] = config["chat_template"]
+    return {name: text.encode() for name, text in texts.items()}
+
+
+def as_transformers(contents: Contents) -> Any:
+    transformers, tokenizers = require("transformers", "hf"), require("tokenizers", "hf")
+    data, config = _standard_form(contents)
+    del config["tokenizer_class"], config["added_tokens_decoder"]
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizers.Tokenizer.from_str(json.dumps(data)), **config
+    )
+
+
+def _standard_form(contents: Contents) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The contents of tokenizer.json and tokenizer_config.json. Warns of what they cannot express."""
+    (data, losses), options = tokenizer_json(contents), contents.description.options
+    lost = {
+        f"spaces={options['spaces']}": options["spaces"] > 0,
+        'on_unknown="drop"': contents.vocabulary.on_unknown == "drop" and data["model"]["type"] != "BPE",
+        'truncation="error"': options["truncation"] == "error" and options["max_length"] is not None,
+    }
+    if losses := [*losses, *(name for name, applies in lost.items() if applies)]:
+        warnings.warn(
+            f"tokenizer.json cannot express {', or '.join(losses)}. Hugging Face's libraries will differ there; "
+            "tokenpipe keeps it.",
+            stacklevel=4,
+        )
+    return data, _config(contents, data)
+
+
+def tokenizer_json(contents: Contents) -> tuple[dict[str, Any], list[str]]:
+    """Also returns what the steps that it holds do differently from ours."""
+    (*_, options), steps, vocabulary = contents
+    parts = defaultdict(list)
+    for step in [*steps.normalizers, *steps.pre_tokenizers, steps.model, *steps.decoders]:
+        for part, component in written.write_step(step, vocabulary):
+            parts[part].append(component)
+    (model,), vocab = parts[written.MODEL], vocabulary.vocab.get_stoi()
+
+    added = sorted(vocabulary.added_tokens, key=lambda token: vocab[token.content])
+    if model["type"] == "WordLevel":  # they would be decoded in their normalized spelling
+        added = [replace(token, normalized=False) for token in added]
+    entries = [
+        {"id": vocab[token.content]} | {key: asdict(token)[key] for key in ["content", *ADDED_FLAGS]} for token in added
+    ]
+    appended = [token.content for token in added if not token.in_model]
+    # Its readers count added tokens on from the size of the model's vocabulary, whatever id the file gives.
+    if [vocab[token] for token in appended] == list(range(len(vocab) - len(appended), len(vocab))):
+        for token in appended:
+            del vocab[token]
+    template = written.write_template(steps.template, vocabulary, options["add_special_tokens"])
+    data = {
+        "version": "1.0",
+        "truncation": _truncation(options),
+        "padding": _padding(options, vocabulary),
+        "added_tokens": entries,
+        "normalizer": written.sequence(parts[written.NORMALIZER], "normalizers"),
+        "pre_tokenizer": written.sequence(parts[written.PRE_TOKENIZER], "pretokenizers"),
+        "post_processor": written.sequence([*written.write_trimming(steps.trim_offsets), template], "processors"),
+        "decoder": written.sequence(parts[written.DECODER], "decoders"),
+        "model": model | {"vocab": vocab},
+    }
+    return data, parts[written.LOSS]
+
+
+def _truncation(options: dict[str, Any]) -> dict[str, Any] | None:
+    if options["max_length"] is None or options["truncation"] not in ("left", "right"):
+        return None
+    side = options["truncation"].title()
+    return {"direction": side, "max_length": options["max_length"], "strategy": "LongestFirst", "stride": 0}
+
+
+def _pad_token(options: dict[str, Any]) -> str | None:
+    return options["eos_token"] if options["pad_token"] is None else options["pad_token"]
+
+
+def _padding(options: dict[str, Any], vocabulary: Vocabulary) -> dict[str, Any] | None:
+    token, to_longest = _pad_token(options), options["padding"] == "longest"
+    if token is None or (to_longest and options["pad_to_multiple_of"] is None):
+        return None
+    return {
+        "strategy": "BatchLongest" if to_longest else {"Fixed": options["max_length"]},
+        "direction": options["padding_side"].title(),
+        "pad_to_multiple_of": options["pad_to_multiple_of"],
+        "pad_id": vocabulary.vocab[token],
+        "pad_type_id": 0,
+        "pad_token": token,
+    }
+
+
+def _config(contents: Contents, data: dict[str, Any]) -> dict[str, Any]:
+    (family, _, default_index, options), steps, vocabulary = contents
+    roles = {key: options[key] for key in ROLE_KEYS} | {"pad_token": _pad_token(options)}
+    asked = options["return_token_type_ids"]
+    typed = steps.template.types_pairs if asked is None else asked
+    special = [token.content for token in vocabulary.added_tokens if token.special]
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",  # or a config.json beside it would choose another
+        **roles,
+        "additional_special_tokens": [token for token in special if token not in roles.values()],
+        "added_tokens_decoder": {
+            str(token["id"]): {key: token[key] for key in ["content", *ADDED_FLAGS]} for token in data["added_tokens"]
+        },
+        "model_input_names": ["input_ids", *["token_type_ids"] * typed, "attention_mask"],
+        "padding_side": options["padding_side"],
+        "truncation_side": "left" if options["truncation"] == "left" else "right",
+        "clean_up_tokenization_spaces": False,
+    }
+    carried = {
+        "model_max_length": options["max_length"] or options.get("model_max_length"),
+        "chat_template": options.get("chat_template"),
+    }
+    config |= {key: value for key, value in carried.items() if value is not None}
+    if data["model"]["type"].lower() != family:
+        config[OWN_KEY] = {
+            **{"format": FORMAT, "version": VERSION, "family": family, "options": options},
+            **{"default_index": default_index, "components": fingerprint(data)},
+        }
+    return config

@@ -1,0 +1,176 @@
+"""Steps in the terms of tokenizer.json. Each kind of step is read and written here, once.
+
+Most steps have the fields of their JSON form, and need only a name in a table. One of our own is written as the
+standard steps that equal it.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+
+from tokenpipe.core.ids import FIRST, SECOND
+from tokenpipe.stages.decoders.steps import ByteLevelDecoder, Fuse, WordPieceDecoder
+from tokenpipe.stages.models.bpe import BPE
+from tokenpipe.stages.models.characters import Characters
+from tokenpipe.stages.models.identifiers import Identifiers
+from tokenpipe.stages.models.kmers import Kmers
+from tokenpipe.stages.models.word_level import WordLevel
+from tokenpipe.stages.models.wordpiece import WordPiece
+from tokenpipe.stages.normalizers.character_map import BertNormalizer, PythonLowercase
+from tokenpipe.stages.pipeline import Item, TemplateProcessing
+from tokenpipe.stages.pre_tokenizers.byte_level import ByteLevel
+from tokenpipe.stages.pre_tokenizers.classes import BertPreTokenizer, Digits, SplitWords
+from tokenpipe.stages.pre_tokenizers.split import Split
+from tokenpipe.stages.vocabulary import Vocabulary
+from tokenpipe.tables import unicode
+from tokenpipe.tables.classes import SOLO, WORD
+
+Component = dict[str, Any]
+Written = Iterator[tuple[str, Any]]  # a part of tokenizer.json, and a component for it; or LOSS and what is lost
+
+NORMALIZER, PRE_TOKENIZER, MODEL, DECODER, LOSS = "normalizer", "pre_tokenizer", "model", "decoder", "loss"
+NO_UNKNOWN_TOKEN = "<no unknown token>"  # to name a token that does not exist makes an unknown one an error
+EACH_CHARACTER = r"[\s\S]"
+
+KINDS: dict[str, dict[str, Any]] = {
+    NORMALIZER: {"BertNormalizer": BertNormalizer},
+    PRE_TOKENIZER: {"BertPreTokenizer": BertPreTokenizer, "ByteLevel": ByteLevel, "Digits": Digits, "Split": Split},
+    DECODER: {"ByteLevel": ByteLevelDecoder, "Fuse": Fuse, "WordPiece": WordPieceDecoder},
+}
+_NAMES = {kind: (part, name) for part, kinds in KINDS.items() for name, kind in kinds.items()}
+_BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
+
+
+class Unsupported(ValueError):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"it uses {what}, which tokenpipe does not implement. Its ids could only be approximated.")
+
+
+def flattened(component: Component | None) -> list[Component]:
+    """A component's steps, with each Sequence opened."""
+    if component is None:
+        return []
+    if component["type"] != "Sequence":
+        return [component]
+    (parts,) = (value for value in component.values() if isinstance(value, list))
+    return [step for part in parts for step in flattened(part)]
+
+
+def sequence(steps: Sequence[Component], key: str) -> Component | None:
+    return None if not steps else steps[0] if len(steps) == 1 else {"type": "Sequence", key: list(steps)}
+
+
+def read_step(part: str, component: Component) -> Any:
+    kind = KINDS[part].get(component["type"])
+    if kind is None:
+        raise Unsupported(f"the {part} {component['type']}")
+    return kind(**{field.name: component[field.name] for field in fields(kind) if field.name in component})
+
+
+@singledispatch
+def write_step(step: Any, vocabulary: Vocabulary) -> Written:
+    part, name = _NAMES[type(step)]
+    yield part, (_BYTE_LEVEL if name == "ByteLevel" else {"type": name}) | vars(step)
+
+
+@write_step.register
+def _(step: PythonLowercase, vocabulary: Vocabulary) -> Written:
+    # The standard Lowercase has no rule for a final sigma.
+    cased, ignorable = r"[\p{Cased}&&\P{Case_Ignorable}]", r"\p{Case_Ignorable}*+"
+    final_sigma = {"Regex": rf"{cased}{ignorable}\KΣ(?!{ignorable}{cased})"}
+    yield NORMALIZER, {"type": "Replace", "pattern": final_sigma, "content": "ς"}
+    yield NORMALIZER, {"type": "Lowercase"}
+    yield from _replacing(dict.fromkeys(step.without, ""))
+
+
+@write_step.register
+def _(step: SplitWords, vocabulary: Vocabulary) -> Written:
+    # Special tokens that count in any case get their own spelling back, and are then looked up like any word.
+    specials = [token.content for token in vocabulary.matched_tokens if token.normalized and not token.single_word]
+    specials.sort(key=len, reverse=True)
+    yield from _replacing({token.lower(): token for token in specials})
+    # The ranges are written out, since `\w` and `\s` mean other things to other libraries.
+    classes = unicode.unpaged(step.classes.of_code)
+    choices = [*map(re.escape, specials), _one_of(classes == SOLO), _one_of(classes == WORD) + "+"]
+    yield _find_all("|".join(filter(None, choices)))
+
+
+@write_step.register
+def _(model: WordLevel, vocabulary: Vocabulary) -> Written:
+    yield MODEL, {"type": "WordLevel", "unk_token": _unknown_token(vocabulary)}
+
+
+@write_step.register
+def _(model: WordPiece, vocabulary: Vocabulary) -> Written:
+    yield MODEL, {"type": "WordPiece", "unk_token": _unknown_token(vocabulary)} | vars(model)
+    if isinstance(model, Identifiers):
+        yield LOSS, "that an unknown gene is never split into pieces"
+
+
+@write_step.register
+def _(model: BPE, vocabulary: Vocabulary) -> Written:
+    drops = vocabulary.on_unknown == "drop" or not model.meets_unknown(vocabulary)
+    unknown = None if drops else _unknown_token(vocabulary)
+    yield MODEL, {"type": "BPE", "unk_token": unknown, "ignore_merges": model.ignore_merges, "merges": [*model.merges]}
+
+
+@write_step.register
+def _(model: Characters, vocabulary: Vocabulary) -> Written:
+    yield from _replacing(model.aliases)
+    yield _find_all(EACH_CHARACTER)
+    yield from write_step(WordLevel(), vocabulary)
+
+
+@write_step.register
+def _(model: Kmers, vocabulary: Vocabulary) -> Written:
+    yield from _replacing(model.characters.aliases)
+    yield _find_all(r"[^ \t-\r]+" if model.overlapping else f"[ACGT]{{{model.k}}}|{EACH_CHARACTER}")
+    yield from write_step(WordLevel(), vocabulary)
+    if model.overlapping:
+        yield LOSS, "stride=1 (it takes only k-mers that are already split by spaces)"
+
+
+def write_trimming(trim_offsets: str | None) -> list[Component]:
+    return [_BYTE_LEVEL | {"add_prefix_space": trim_offsets == "keep_prefix", "trim_offsets": True}] * bool(
+        trim_offsets
+    )
+
+
+def write_template(template: TemplateProcessing, vocabulary: Vocabulary, adds: bool) -> Component:
+    tokens = {item: vocabulary.tokens[item] for item, _ in [*template.single, *template.pair] if item >= 0 and adds}
+    pieces = {item: ("SpecialToken", token) for item, token in tokens.items()}
+    pieces |= {FIRST: ("Sequence", "A"), SECOND: ("Sequence", "B")}
+
+    def written(items: Sequence[Item]) -> list[Component]:
+        return [{pieces[item][0]: {"id": pieces[item][1], "type_id": kind}} for item, kind in items if item in pieces]
+
+    return {
+        "type": "TemplateProcessing",
+        "single": written(template.single),
+        "pair": written(template.pair),
+        "special_tokens": {token: {"id": token, "ids": [item], "tokens": [token]} for item, token in tokens.items()},
+    }
+
+
+def _unknown_token(vocabulary: Vocabulary) -> str:
+    return NO_UNKNOWN_TOKEN if vocabulary.unknown_token is None else vocabulary.unknown_token
+
+
+def _replacing(replacements: Mapping[str, str]) -> Written:
+    for old, new in replacements.items():
+        yield NORMALIZER, {"type": "Replace", "pattern": {"String": old}, "content": new}
+
+
+def _find_all(expression: str) -> tuple[str, Component]:
+    return PRE_TOKENIZER, {"type": "Split", "pattern": {"Regex": expression}, "behavior": "Removed", "invert": True}
+
+
+def _one_of(members: np.ndarray) -> str:
+    members[0xD800:0xE000] = False
+    bounds = np.flatnonzero(np.diff(members, prepend=False, append=False)).reshape(-1, 2)
+    ranges = "".join(rf"\x{{{start:x}}}-\x{{{end - 1:x}}}" for start, end in bounds)
+    return ranges and f"[{ranges}]"

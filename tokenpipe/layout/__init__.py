@@ -1,0 +1,1 @@
+"""From rows of ids to a batch: call options, templates, truncation, padding, packing and masking."""

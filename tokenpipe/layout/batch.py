@@ -1,0 +1,161 @@
+"""From the rows of any row encoder to a batch. What goes with the ids takes the same steps, so it lines up."""
+
+from typing import NamedTuple, Optional
+
+import torch
+from torch import Tensor
+
+from tokenpipe.core.indexing import arange_like, row_count
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.layout.layout import Layout, need, template_of
+from tokenpipe.layout.options import CallOptions
+from tokenpipe.layout.padding import pad, pad_like, wrap_and_pad
+from tokenpipe.layout.rows import filled, holds_more, interleave, rows_like
+from tokenpipe.layout.template import Template, adding, is_text, wrap
+
+
+class PerToken(NamedTuple):
+    """A value for each token of `Rows.first`, followed by one for each of `Rows.second`."""
+
+    key: str
+    values: Tensor
+    fill: int  # for added tokens and padding
+
+
+class Rows(NamedTuple):
+    """What a row encoder makes of its input: ids with nothing added, and how to lay them out."""
+
+    first: Ragged
+    second: Optional[Ragged]
+    layout: Layout
+    per_token: list[PerToken]
+    per_row: dict[str, Tensor]  # in eager calls, a value may also be a list
+
+
+class Matrix(NamedTuple):
+    key: str
+    template: Template
+    fill: int
+    dtype: torch.dtype
+
+
+class Matrices(NamedTuple):
+    """A batch of single texts, where it is nothing but their ids in some templates, and `attention_mask`."""
+
+    options: CallOptions
+    each: list[Matrix]
+
+
+def input_ids(layout: Layout, template: Template) -> Matrix:
+    return Matrix("input_ids", template, need(layout.special.pad, "pad", "A batch"), layout.options.dtype)
+
+
+def batch_matrices(layout: Layout) -> Optional[Matrices]:
+    """What `to_batch` makes of single texts, unless the options ask for more."""
+    options = layout.options
+    if options.spaces or options.return_offsets or options.return_special_tokens_mask or options.return_token_type_ids:
+        return None
+    return Matrices(options, [input_ids(layout, template_of(layout, False))])
+
+
+def unpadded_matrix(layout: Layout) -> Optional[Matrices]:
+    """What `assemble` makes of one text."""
+    options = layout.options._replace(padding="longest", pad_to_multiple_of=None)
+    matrix = Matrix("input_ids", template_of(layout, False), 0, torch.int64)
+    return None if options.spaces else Matrices(options, [matrix])
+
+
+def plain_rows(first: Ragged, second: Optional[Ragged], layout: Layout) -> Rows:
+    per_token: list[PerToken] = []
+    per_row: dict[str, Tensor] = {}
+    return Rows(first, second, layout, per_token, per_row)
+
+
+def to_batch(rows: Rows) -> dict[str, Tensor]:
+    first, second, layout = rows.first, rows.second, rows.layout
+    options = layout.options
+    if options.spaces > 0:
+        first, second = _spaced(first, second, layout, need(layout.special.blank, "blank", "spaces="))
+    template, pad_id = template_of(layout, second is not None), need(layout.special.pad, "pad", "A batch")
+    ids, mask = wrap_and_pad(first, second, template, options, pad_id, options.dtype)
+    return complete({"input_ids": ids, "attention_mask": mask}, rows)
+
+
+def assemble(rows: Rows) -> Ragged:
+    """The ids as they stand in a batch, before padding."""
+    layout = rows.layout
+    blank = need(layout.special.blank, "blank", "spaces=") if layout.options.spaces > 0 else 0
+    return _assemble(rows.first, rows.second, template_of(layout, rows.second is not None), blank, layout)
+
+
+def assemble_values(rows: Rows, per_token: PerToken) -> Tensor:
+    """The values in the order of `assemble(rows).values`."""
+    first, second, layout, values = rows.first, rows.second, rows.layout, per_token.values
+    first = rows_like(first, arange_like(first.values) + 1, first.offsets)
+    if second is not None:
+        second = rows_like(second, arange_like(second.values) + first.values.size(0) + 1, second.offsets)
+    numbers = _assemble(first, second, adding(template_of(layout, second is not None), 0), 0, layout).values
+    filler = values.new_full([1] + list(values.shape[1:]), per_token.fill)  # noqa: RUF005
+    return torch.cat([filler, values])[numbers.to(values.device, torch.int64)]
+
+
+def padded_ids(assembled: Ragged, layout: Layout) -> dict[str, Tensor]:
+    options = layout.options
+    ids, mask = pad(assembled, options, need(layout.special.pad, "pad", "A batch"), options.dtype)
+    return {"input_ids": ids, "attention_mask": mask}
+
+
+def complete(batch: dict[str, Tensor], rows: Rows) -> dict[str, Tensor]:
+    """Add to `input_ids` and `attention_mask` all the other keys that the rows have or the options ask for."""
+    layout = rows.layout
+    typed = layout.options.return_token_type_ids
+    if (layout.templates.types_pairs and rows.second is not None) if typed is None else typed:
+        batch["token_type_ids"] = _token_type_ids(rows)
+    if layout.options.return_special_tokens_mask:
+        batch["special_tokens_mask"] = _special_tokens_mask(rows)
+    for per_token in rows.per_token:
+        batch[per_token.key] = pad_like(assemble_values(rows, per_token), batch["attention_mask"], per_token.fill)
+    batch.update(rows.per_row)
+    return batch
+
+
+def _assemble(first: Ragged, second: Optional[Ragged], template: Template, blank: int, layout: Layout) -> Ragged:
+    if layout.options.spaces > 0:
+        first, second = _spaced(first, second, layout, blank)
+    return wrap(first, second, template, layout.options)
+
+
+def _spaced(first: Ragged, second: Optional[Ragged], layout: Layout, blank: int) -> tuple[Ragged, Optional[Ragged]]:
+    spaces = layout.options.spaces
+    most = layout.options.max_batch_tokens // (spaces + 1) - row_count(first) * (1 if second is None else 2)
+    if holds_more(first, second, most):
+        raise ValueError(f"With spaces={spaces}, these rows are over max_batch_tokens before they are cut.")
+    return interleave(first, blank, spaces), None if second is None else interleave(second, blank, spaces)
+
+
+def _token_type_ids(rows: Rows) -> Tensor:
+    second, layout, options = rows.second, rows.layout, rows.layout.options
+    template = layout.templates.single if second is None else layout.templates.pair
+    types = layout.templates.single_types if second is None else layout.templates.pair_types
+    items: list[int] = []
+    of_text = [0, 0]
+    for item, type_id in zip(template.items, types):  # noqa: B905
+        if is_text(item):
+            of_text[item % 2] = type_id  # FIRST is even
+        if is_text(item) or options.add_special_tokens:
+            items.append(item if is_text(item) else type_id)
+    first = _constant(rows.first, of_text[0], options.spaces)
+    second = None if second is None else _constant(second, of_text[1], options.spaces)
+    return wrap_and_pad(first, second, Template(items, True), options, 0, options.dtype)[0]
+
+
+def _constant(rows: Ragged, value: int, spaces: int) -> Ragged:
+    return interleave(filled(rows, value), value, spaces) if spaces > 0 else filled(rows, value)
+
+
+def _special_tokens_mask(rows: Rows) -> Tensor:
+    """True on what the tokenizer added, padding included."""
+    second, layout = rows.second, rows.layout
+    template = adding(template_of(layout, second is not None), 1)
+    added = _assemble(filled(rows.first, 0), None if second is None else filled(second, 0), template, 1, layout)
+    return pad(added, layout.options, 1, torch.bool)[0]

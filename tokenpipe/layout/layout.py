@@ -1,0 +1,92 @@
+"""All that a batch depends on besides its rows: the options, the templates and the special ids."""
+
+from typing import NamedTuple, Optional
+
+from tokenpipe.core import ids
+from tokenpipe.layout.options import CallOptions, Overrides, check_options, override
+from tokenpipe.layout.template import Template, around, opening_of
+
+
+class SpecialIds(NamedTuple):
+    pad: Optional[int]
+    unk: Optional[int]
+    bos: Optional[int]
+    eos: Optional[int]
+    cls: Optional[int]
+    sep: Optional[int]
+    mask: Optional[int]
+    edge: Optional[int]
+    blank: Optional[int]
+
+
+class Templates(NamedTuple):
+    """An item is UNKNOWN where the family needs a token that the vocabulary lacks."""
+
+    single: Template
+    pair: Template
+    single_types: list[int]  # the type id of each item
+    pair_types: list[int]
+    types_pairs: bool  # whether pairs get token_type_ids unasked
+    add_eos: bool  # whether an objective closes a document
+
+
+class Layout(NamedTuple):
+    options: CallOptions
+    templates: Templates
+    special: SpecialIds
+    vocab_size: int
+
+
+def with_overrides(layout: Layout, given: Overrides) -> Layout:
+    options = override(layout.options, given)
+    check_options(options, layout.vocab_size)
+    return Layout(options, layout.templates, layout.special, layout.vocab_size)
+
+
+def template_of(layout: Layout, paired: bool) -> Template:
+    if not layout.options.add_special_tokens:
+        nothing: list[int] = []
+        return around(nothing, nothing, paired, True)
+    template = layout.templates.pair if paired else layout.templates.single
+    if ids.UNKNOWN in template.items:
+        own_opening(layout)
+        raise ValueError(lacks("eos", "Unless add_eos=False, a row"))
+    return template
+
+
+def own_opening(layout: Layout) -> list[int]:
+    """What a row of the tokenizer's own batch opens with."""
+    opening = opening_of(layout.templates.single)
+    if ids.UNKNOWN in opening:
+        raise ValueError(lacks("bos", "Unless add_bos=False, a row"))
+    return opening
+
+
+def opening_id(special: SpecialIds) -> int:
+    """For an objective that cannot do without one."""
+    return need(_first_id([special.edge, special.bos, special.cls]), "edge", "Opening a row")
+
+
+def closing_id(special: SpecialIds) -> int:
+    return need(_first_id([special.edge, special.eos, special.sep]), "edge", "Closing a row")
+
+
+def need(token_id: Optional[int], role: str, purpose: str) -> int:
+    """The id of a role, which must exist."""
+    if token_id is None:
+        raise ValueError(lacks(role, purpose))
+    return token_id
+
+
+def lacks(role: str, purpose: str) -> str:
+    return (
+        f'{purpose} needs a token for the role "{role}", and this tokenizer has none. '
+        f'Name one of its vocabulary with {role}_token="...".'
+    )
+
+
+def _first_id(candidates: list[Optional[int]]) -> Optional[int]:
+    for token_id in candidates:
+        if token_id is not None:
+            return token_id
+    return None

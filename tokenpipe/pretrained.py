@@ -1,0 +1,75 @@
+"""Opening a saved tokenizer, or one of transformers', whatever its family."""
+
+import json
+from typing import Any
+
+from tokenpipe.cells import GeneTokenizer
+from tokenpipe.cells.files import read_gene_files
+from tokenpipe.core.checks import check_names
+from tokenpipe.core.files import StrPath
+from tokenpipe.formats.description import Description
+from tokenpipe.formats.folder import read_source
+from tokenpipe.formats.hugging_face import OWN_KEY, ROLE_KEYS, from_hugging_face, prefix_space_changes, refusing
+from tokenpipe.tokenizers import (
+    BPETokenizer,
+    CaptionTokenizer,
+    CharTokenizer,
+    DNATokenizer,
+    KmerTokenizer,
+    WordPieceTokenizer,
+    WordTokenizer,
+)
+from tokenpipe.tokenizers.base import Tokenizer
+from tokenpipe.tokenizers.options import changed
+from tokenpipe.tokenizers.saving import vocab_of
+
+_CLASSES: list[type[Tokenizer]] = [
+    WordTokenizer,
+    CaptionTokenizer,
+    CharTokenizer,
+    DNATokenizer,
+    KmerTokenizer,
+    WordPieceTokenizer,
+    BPETokenizer,
+    GeneTokenizer,
+]
+FAMILIES = {family.family: family for family in _CLASSES}
+
+
+def from_pretrained(source: StrPath, *, revision: str | None = None, **options: Any) -> Any:
+    """The tokenizer in a folder, a tokenizer.json, or a model on the Hugging Face hub (at `revision`).
+
+    `options` replace the saved ones.
+    """
+    return _build(read_source(source, revision, {"GeneTokenizer": read_gene_files}), source, options)
+
+
+def from_transformers(tokenizer: Any, **options: Any) -> Any:
+    """The equal of a tokenizer of transformers, or of `tokenizers`."""
+    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    source = type(tokenizer).__name__
+    if not hasattr(backend, "to_str"):
+        raise TypeError(f"{source} is not backed by `tokenizers`. Pass its vocabulary to one of tokenpipe's classes.")
+    config = {}
+    if backend is not tokenizer:
+        names = [
+            *ROLE_KEYS,
+            "padding_side",
+            "truncation_side",
+            "model_max_length",
+            "model_input_names",
+            "chat_template",
+        ]
+        config = {name: getattr(tokenizer, name) for name in names}
+        config |= {key: value for key, value in tokenizer.init_kwargs.items() if key == OWN_KEY}
+    return _build(from_hugging_face(json.loads(backend.to_str()), config, source), source, options)
+
+
+def _build(description: Description, source: object, options: dict[str, Any]) -> Tokenizer:
+    if description.family not in FAMILIES:
+        raise ValueError(f"{source} holds a tokenizer of the unknown family {description.family!r}. Upgrade tokenpipe.")
+    family = FAMILIES[description.family]
+    check_names(options, vars(family.options_class()))
+    with refusing(f"{source} with {options!r:.200}" if options else source):
+        options = prefix_space_changes(description.options, options.get("add_prefix_space")) | options
+        return family(vocab=vocab_of(description), **changed(description.options, options))

@@ -1,0 +1,1 @@
+"""The steps of a tokenizer: their settings, and their definitions in stock PyTorch operations."""

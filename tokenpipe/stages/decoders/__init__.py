@@ -1,0 +1,1 @@
+"""Steps that turn ids back into text."""

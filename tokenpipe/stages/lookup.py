@@ -1,0 +1,65 @@
+"""Find spans of a text in a lexicon, at a cost per 8 bytes of the spans."""
+
+import torch
+from torch import Tensor
+
+from tokenpipe.core import ids
+from tokenpipe.core.indexing import expand, extend, max_into, positions, sum_into
+from tokenpipe.core.utf8 import read_paged
+from tokenpipe.stages.stage import Stage
+from tokenpipe.tables import lexicon
+from tokenpipe.tables.prefixes import Prefixes
+
+
+def chunks_at_each_byte(values: Tensor) -> Tensor:
+    """The 8 bytes from each position on, as a little-endian int64."""
+    chunks = extend(values, 0, 8).long()
+    for size in [1, 2, 4]:
+        chunks = chunks[:-size] + chunks[size:] * (1 << (8 * size))
+    return chunks
+
+
+class Lookup(Stage):
+    def __init__(self, table: lexicon.Lexicon) -> None:
+        super().__init__(table.buckets, table.hashes, table.ids, table.sizes, table.starts, table.chunks)
+        self.lexicon = table
+        self.seed, self.depth, self.longest = table.seed, table.depth, table.longest
+
+    def forward(self, text_chunks: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
+        """The id of each span, or UNKNOWN. `text_chunks` is from `chunks_at_each_byte`."""
+        buckets, hashes, known_ids, known_sizes, known_starts, known_chunks = self.tables_on_device(starts)
+        spans, indices, _ = expand(((sizes + 7) >> 3) * (sizes <= self.longest))
+        keep = torch.tensor([(1 << (8 * size)) - 1 for size in range(8)] + [-1], device=starts.device)
+        chunks = text_chunks[starts[spans] + 8 * indices] & keep[(sizes[spans] - 8 * indices).clamp(max=8)]
+        wanted = sizes + sum_into(lexicon.mix(chunks, indices, self.seed), spans, sizes.size(0))
+
+        bucket = (wanted >> lexicon.BUCKET_SHIFT) & (buckets.size(0) - 2)
+        entries = buckets[bucket].long()
+        deeper = positions((hashes[entries] != wanted) & (buckets[bucket + 1] - entries > 1))  # few are
+        first, sought = entries[deeper], wanted[deeper]
+        found = first
+        for probe in range(1, self.depth):
+            found = found + (hashes[first + probe] == sought) * probe
+        entries = entries.scatter(0, deeper, found)
+
+        expected = known_chunks[(known_starts[entries][spans] + indices).clamp(0, known_chunks.size(0) - 1)]
+        mismatches = sum_into((chunks != expected).long(), spans, sizes.size(0))
+        return torch.where((known_sizes[entries] == sizes) & (mismatches == 0), known_ids[entries].long(), ids.UNKNOWN)
+
+
+class LongestMatch(Stage):
+    def __init__(self, table: Prefixes) -> None:
+        super().__init__(table.longest)
+        self.prefixes = table
+        self.lookup = Lookup(table.lexicon)
+
+    def forward(self, text_chunks: Tensor, starts: Tensor, room: Tensor) -> tuple[Tensor, Tensor]:
+        """The id and size of the longest string at each start that fits its room; or UNKNOWN and 0."""
+        openings = text_chunks[starts]
+        longest = read_paged(self.tables_on_device(starts)[0], (openings & 255) * 256 + ((openings >> 8) & 255))
+        searches, ranks, _ = expand(torch.minimum(longest, room))
+        found = self.lookup(text_chunks, starts[searches], ranks + 1)
+        best = max_into(
+            torch.where(found == ids.UNKNOWN, 0, (ranks + 1) * (1 << 32) + found + 1), searches, room.size(0), 0
+        )
+        return (best & 0xFFFFFFFF) - 1, best >> 32

@@ -1,0 +1,1 @@
+"""Steps that turn pieces of text into ids."""

@@ -1,0 +1,72 @@
+"""The model that takes k bases as one token.
+
+Side by side, k-mers are taken from the left of each stretch of bases, and all else is single characters.
+Overlapping, every k characters with no whitespace among them are a token, unknown unless all are bases.
+"""
+
+from dataclasses import dataclass
+
+import torch
+
+from tokenpipe.core.indexing import arange_like, extend, marks, offsets_of, positions, run_bounds
+from tokenpipe.stages.models.characters import CharacterLookup, Characters
+from tokenpipe.stages.segments import Segments
+from tokenpipe.stages.stage import Model, Stage, Tokens
+from tokenpipe.stages.vocabulary import Vocabulary
+from tokenpipe.tables import alphabets
+
+
+@dataclass(frozen=True)
+class Kmers(Model):
+    k: int
+    overlapping: bool
+    fold_case: bool
+    characters: Characters
+
+    def stage(self, vocabulary: Vocabulary) -> Stage:
+        ids, unknown_id = vocabulary.ordinary_ids(), vocabulary.unknown_id
+        if not any(len(token) == self.k and set(token) <= set("ACGT") for token in ids):
+            raise ValueError(f"The vocabulary has no k-mer of k={self.k} bases. Pass the k that it was made for.")
+        tables = alphabets.build_kmers(ids, unknown_id, self.k, self.fold_case)
+        return KmerLookup(tables, self.characters.stage(vocabulary), self.k, self.overlapping, unknown_id)
+
+    @property
+    def overlap(self) -> int:
+        return self.k - 1 if self.overlapping else 0
+
+
+class KmerLookup(Stage):
+    def __init__(
+        self, tables: alphabets.KmerTables, characters: CharacterLookup, k: int, overlapping: bool, unknown_id: int
+    ) -> None:
+        super().__init__(*tables)
+        self.kmers = tables
+        self.characters = characters
+        self.k, self.overlapping, self.unknown_id = k, overlapping, unknown_id
+
+    def forward(self, segments: Segments) -> Tokens:
+        single_ids, offsets, starts, _, _ = self.characters(segments)
+        digit_of_byte, kmer_ids = self.tables_on_device(starts)
+        digits = digit_of_byte[segments.values[starts].long()].long()
+        here, k = arange_like(digits), self.k
+        edges = marks(offsets, digits.size(0) + 1)[:-1]
+
+        padded, numbers = extend(digits & 3, 0, k), torch.zeros_like(digits)
+        for index in range(k):
+            numbers = numbers * 4 + padded[here + index]
+        base = digits < alphabets.OTHER
+        stretch_starts, stretch_ends = run_bounds(base, edges)
+
+        if self.overlapping:
+            inside = digits != alphabets.SEPARATOR
+            whole = inside & (here + k <= run_bounds(inside, edges)[1])
+            ids = torch.where(base & (here + k <= stretch_ends), kmer_ids[numbers].long(), self.unknown_id)
+            opens = whole
+        else:
+            phase = (here - stretch_starts) % k
+            whole = base & (here - phase + k <= stretch_ends)
+            ids = torch.where(whole, kmer_ids[numbers].long(), single_ids)
+            opens = ~whole | (phase == 0)
+        at = positions(opens)
+        lasts = starts[at + (k - 1) * whole[at]]
+        return Tokens(ids[at], offsets_of(opens)[offsets], starts[at], lasts, opens[at])

@@ -1,0 +1,68 @@
+"""Normalizers that replace each character by zero or more others, from a table."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tokenpipe.core import utf8
+from tokenpipe.core.indexing import arange_like, expand, extend, positions, row_indices
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.stages.segments import Segments, rewritten, text_of
+from tokenpipe.stages.stage import Stage, Step
+from tokenpipe.tables import charmaps
+
+
+@dataclass(frozen=True)
+class PythonLowercase(Step):
+    """`str.lower`, which then drops the characters in `without`."""
+
+    without: str = ""
+
+    def stages(self) -> list[Stage]:
+        return [CharacterMap(charmaps.lowercase(self.without))]
+
+
+@dataclass(frozen=True)
+class BertNormalizer(Step):
+    clean_text: bool = True
+    handle_chinese_chars: bool = True
+    strip_accents: bool | None = None  # by default, as `lowercase`
+    lowercase: bool = True
+
+    def stages(self) -> list[Stage]:
+        strip_accents = self.lowercase if self.strip_accents is None else self.strip_accents
+        return [CharacterMap(charmaps.bert(self.clean_text, self.handle_chinese_chars, strip_accents, self.lowercase))]
+
+
+class CharacterMap(Stage):
+    def __init__(self, charmap: charmaps.CharMap) -> None:
+        super().__init__(charmap.entries, charmap.pool, charmap.casing)
+        self.charmap = charmap
+
+    def forward(self, segments: Segments) -> Segments:
+        text = text_of(segments)
+        values = text.values
+        table, pool, casing = self.tables_on_device(values)
+        entries = utf8.per_byte(table, values)
+        if casing.size(0) > 0:
+            entries = torch.where(_final_sigmas(text, casing), charmaps.FINAL_SIGMA, entries)
+
+        unchanged = entries == 0
+        sizes = (entries & ((1 << charmaps.SIZE_BITS) - 1)) * utf8.opens_character(values)
+        starts = torch.where(unchanged, arange_like(values) + pool.size(0), entries >> charmaps.SIZE_BITS)
+        sources, ranks, offsets = expand(sizes + unchanged)
+        new_values = torch.cat([pool, values])[starts[sources] + ranks]
+        return rewritten(segments, Ragged(new_values, offsets[text.offsets]), sources)
+
+
+def _final_sigmas(text: Ragged, casing: Tensor) -> Tensor:
+    """Capital sigmas with a cased letter before and none after, looking past case-ignorable characters."""
+    values = text.values
+    kinds = utf8.per_byte(casing, values)
+    seen = positions(utf8.opens_character(values) & (kinds != charmaps.CASE_IGNORABLE))
+    rows = row_indices(text.offsets, values.size(0))[seen]
+    cased_in_row = extend(torch.where(kinds[seen] == charmaps.CASED, rows, -1), 1, 1, -1)
+    sigma = (values[seen] == 0xCE) & (extend(values, 0, 1)[seen + 1] == 0xA3)
+    final = sigma & (cased_in_row[:-2] == rows) & (cased_in_row[2:] != rows)
+    return torch.zeros_like(values, dtype=torch.bool).scatter(0, seen, final)

@@ -1,0 +1,1 @@
+"""Steps that split the text into the pieces that a model takes."""

@@ -1,0 +1,96 @@
+"""What every stage before the model takes and returns: stretches of text that no stage looks across.
+
+At first each row is one segment. A normalizer rewrites the bytes of segments, and a pre-tokenizer splits them.
+An added token leaves the text altogether and becomes an anchor, so that no later stage has to know of it.
+"""
+
+from typing import NamedTuple, Optional
+
+import torch
+from torch import Tensor
+
+from tokenpipe.core import ids
+from tokenpipe.core.indexing import arange_like, expand, extend, merge_at, offsets_of, positions, sum_into
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.stages.stage import Stage, Tokens, only_ids
+
+
+class Settled(NamedTuple):
+    """For each anchor: ROW, the id of an added token, or NO_TOKEN; and on request the span of that token."""
+
+    ids: Tensor
+    firsts: Tensor
+    lasts: Tensor
+
+
+class Segments(NamedTuple):
+    values: Tensor  # UTF-8. Segment i is `values[starts[i]:ends[i]]`
+    starts: Tensor
+    ends: Tensor
+    anchors: Tensor  # for each row's start, each added token, and the end: how many segments come before it
+    settled: Optional[Settled]  # None while all anchors are rows
+    origins: Optional[Tensor]  # on request: for each byte, the position of the original byte that it stands for
+    may_be_empty: bool  # False after a split, which leaves no empty segment
+
+
+class Pieces(NamedTuple):
+    """Spans of a text, and the offsets of those that each of its segments has."""
+
+    starts: Tensor
+    ends: Tensor
+    offsets: Tensor
+
+
+def segments_of(text: Ragged, with_origins: bool) -> Segments:
+    origins: Optional[Tensor] = arange_like(text.values) if with_origins else None
+    return Segments(text.values, text.offsets[:-1], text.offsets[1:], arange_like(text.offsets), None, origins, True)
+
+
+def text_of(segments: Segments) -> Ragged:
+    """Segments without gaps, as the rows of a text."""
+    return Ragged(segments.values, extend(segments.starts, 0, 1, segments.values.size(0)))
+
+
+def rewritten(segments: Segments, text: Ragged, sources: Tensor) -> Segments:
+    """The segments with new bytes. `sources` has for each the position of the old byte that it stands for."""
+    origins = segments.origins
+    if origins is not None:
+        origins = origins[sources]
+    starts, ends = text.offsets[:-1], text.offsets[1:]
+    return Segments(text.values, starts, ends, segments.anchors, segments.settled, origins, True)
+
+
+def split_into(segments: Segments, pieces: Pieces) -> Segments:
+    anchors = pieces.offsets[segments.anchors]
+    return Segments(segments.values, pieces.starts, pieces.ends, anchors, segments.settled, segments.origins, False)
+
+
+class CloseGaps(Stage):
+    """Remove the bytes between segments. A pipeline does this wherever a further stage follows."""
+
+    def forward(self, segments: Segments) -> Segments:
+        numbers, ranks, offsets = expand(segments.ends - segments.starts)
+        sources = segments.starts[numbers] + ranks
+        return rewritten(segments, Ragged(segments.values[sources], offsets), sources)
+
+
+def tokens_of_rows(segments: Segments, tokens: Tokens) -> Tokens:
+    """From the tokens of each segment to those of each row, with the added tokens in their places."""
+    before, settled, origins = tokens.offsets[segments.anchors], segments.settled, segments.origins
+    if origins is not None:
+        tokens = Tokens(tokens.ids, tokens.offsets, origins[tokens.firsts], origins[tokens.lasts], tokens.opens_word)
+    if settled is None:
+        return Tokens(tokens.ids, before, tokens.firsts, tokens.lasts, tokens.opens_word)
+
+    is_token = settled.ids >= 0
+    added = positions(is_token)
+    added_at = before[added] + arange_like(added)
+    shifts = sum_into(torch.ones_like(added), before[added], tokens.ids.size(0) + 1).cumsum(0)[:-1]
+    token_at = arange_like(tokens.ids) + shifts
+    all_ids = merge_at(tokens.ids, token_at, settled.ids[added], added_at)
+    offsets = (before + offsets_of(is_token)[:-1])[positions(settled.ids == ids.ROW)]
+    if origins is None:
+        return only_ids(all_ids, offsets)
+    firsts = merge_at(tokens.firsts, token_at, settled.firsts[added], added_at)
+    lasts = merge_at(tokens.lasts, token_at, settled.lasts[added], added_at)
+    return Tokens(all_ids, offsets, firsts, lasts, merge_at(tokens.opens_word, token_at, is_token[added], added_at))

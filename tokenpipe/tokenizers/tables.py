@@ -1,0 +1,46 @@
+"""What is built from a tokenizer's steps and vocabulary. It is kept while only other options change."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from tokenpipe.stages.decoders.table import DecodingTable, spellings_of
+from tokenpipe.stages.models.spelling import Spelling
+from tokenpipe.stages.pipeline import Pipeline, normalize, stages_before_model
+from tokenpipe.stages.stage import Stage
+from tokenpipe.stages.trimming import Trimmer
+from tokenpipe.tokenizers.spec import Spec
+
+
+class Tables:
+    def __init__(self, spec: Spec) -> None:
+        self.steps, self.vocabulary = steps, vocabulary = spec.steps, spec.vocabulary
+        self.pipeline = Pipeline(stages_before_model(steps, vocabulary), steps.model.stage(vocabulary))
+        self.meets_unknown = vocabulary.on_unknown != "unk" and steps.model.meets_unknown(vocabulary)
+        normalized = [token.content for token in spec.options.added() if token.normalized]
+        respelled = dict(zip(normalized, normalize(steps, normalized), strict=True))
+        self.decoder = DecodingTable(spellings_of(steps.decoders, vocabulary, respelled), vocabulary)
+        self.trimmer = Trimmer(vocabulary, steps.trim_offsets == "keep_prefix") if steps.trim_offsets else None
+
+    def serve(self, spec: Spec) -> bool:
+        return self.vocabulary is spec.vocabulary and self.steps == spec.steps
+
+    @cached_property
+    def word_pipeline(self) -> Pipeline:
+        """For words that came already split."""
+        if self.steps.word_normalizers is None:
+            return self.pipeline
+        steps = replace(self.steps, normalizers=self.steps.word_normalizers, pre_tokenizers=())
+        return Pipeline(stages_before_model(steps, self.vocabulary), self.pipeline.model)
+
+    @cached_property
+    def spelling(self) -> Pipeline:
+        return _spelling(self.pipeline)
+
+    @cached_property
+    def word_spelling(self) -> Pipeline:
+        return _spelling(self.word_pipeline)
+
+
+def _spelling(pipeline: Pipeline) -> Pipeline:
+    stages: list[Stage] = list(pipeline.stages)  # type: ignore[arg-type]
+    return Pipeline(stages, Spelling())

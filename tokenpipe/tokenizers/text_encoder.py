@@ -1,0 +1,196 @@
+"""The row encoder for text. Eager calls go through a plan, and scripted ones through the definitions."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Optional
+
+import torch
+from torch import Tensor
+
+from tokenpipe.core import utf8
+from tokenpipe.core.indexing import first_set
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.validation import validate_text
+from tokenpipe.engines.choice import choose_engine, forced_engine, load_before_fork
+from tokenpipe.engines.plan import Plan, compiled
+from tokenpipe.layout.alignment import Alignment, Spans, align, character_spans, describe_unknown, offset_keys
+from tokenpipe.layout.batch import Matrices, Rows, plain_rows, to_batch
+from tokenpipe.layout.layout import Layout, with_overrides
+from tokenpipe.layout.options import Overrides, overrides
+from tokenpipe.layout.rows import (
+    check_pairs,
+    drop_negative,
+    holds_negative,
+    merge_repeats,
+    refuse_negative,
+    regroup,
+)
+from tokenpipe.layout.template import closing_of, opening_of
+from tokenpipe.stages.stage import Tokens
+from tokenpipe.tokenizers.device import CPU
+from tokenpipe.tokenizers.row_encoder import RowEncoder
+from tokenpipe.tokenizers.rows import Text, holds_ids, one_row, read_ids, read_text
+from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.tokenizers.tables import Tables
+
+MOST_PLANS = 256
+OWN_OPTIONS = overrides()
+
+
+class Encoded(NamedTuple):
+    """One text of each row."""
+
+    ids: Ragged
+    text: Optional[Text]  # None if it came as ids
+
+
+class TextEncoder(RowEncoder):
+    __jit_ignored_attributes__: ClassVar[list[str]] = ["spec", "tables", "_plans"]
+
+    layout: Layout
+
+    def __init__(self, spec: Spec, tables: Tables) -> None:
+        super().__init__(spec.layout(), tables.decoder)
+        self.spec, self.tables = spec, tables
+        self.pipeline, self.trimmer = tables.pipeline, tables.trimmer
+        self.meets_unknown, self.drops_unknown = tables.meets_unknown, spec.vocabulary.on_unknown == "drop"
+        self._plans = dict[Any, Any]()
+        load_before_fork(self)
+
+    def read(
+        self, texts: list[str], pairs: Optional[list[str]], given: Overrides, device: torch.device, takes_ids: bool
+    ) -> Rows:
+        """Eager, the rows may also be a `Ragged` or lists of words, and with `takes_ids` ids."""
+        if not torch.jit.is_scripting():
+            plan = self.plan(choose_engine(texts), given)
+            first = self._encode_any(plan, texts, device, takes_ids)
+            second = None if pairs is None else self._encode_any(plan, pairs, device, takes_ids)
+            return self._rows(first, second, plan.layout)
+        first = self._encode(Ragged.from_texts(texts).to(device))
+        second = None if pairs is None else self._encode(Ragged.from_texts(pairs).to(device))
+        return self._rows(first, second, with_overrides(self.layout, given))
+
+    def read_bytes(self, text: Ragged, pair: Optional[Ragged], given: Overrides, device: torch.device) -> Rows:
+        if not torch.jit.is_scripting():
+            return self.read(text, pair, given, device, False)  # type: ignore[arg-type]
+        first = self._encode(validate_text(text, device))
+        second = None if pair is None else self._encode(validate_text(pair, device))
+        return self._rows(first, second, with_overrides(self.layout, given))
+
+    def decode(self, ids: Ragged, skip_special_tokens: bool, collapse: bool) -> list[str]:
+        text = self.decoder(merge_repeats(ids) if collapse else ids, skip_special_tokens or collapse)
+        bounds: list[int] = text.offsets.tolist()
+        return [utf8.to_string(text.values[bounds[row] : bounds[row + 1]]) for row in range(len(text))]
+
+    def align(self, text: Text) -> Alignment:
+        tokens = self.tokens(text)
+        spans = character_spans(tokens, text.rows)
+        if self.trimmer is not None:
+            starts, ends = self.trimmer(text.rows.values, tokens.ids, spans.starts, spans.ends, spans.row_starts)
+            spans = Spans(starts, ends, spans.row_starts)
+        return align(tokens, spans, text.groups)
+
+    def tokens(self, text: Text) -> Tokens:
+        """By the definitions, with the origin of each token, and before `on_unknown` is applied."""
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if text.groups is not None:
+                return self.tables.word_pipeline(text.rows, True)
+        return self.pipeline(text.rows, True)
+
+    def plan(self, engine: Any, given: Overrides) -> Plan:
+        return self._plans.get((engine, given)) or self._keep(
+            (engine, given), given, Plan(engine, self.tables.pipeline, with_overrides(self.layout, given))
+        )
+
+    def fused(
+        self, given: Overrides, matrices_of: Callable[..., Matrices | None], *settings: Any
+    ) -> Callable[..., Any]:
+        """The plan for `matrices_of(layout, *settings)` on the CPU. It returns None where `read` is needed."""
+        key = forced_engine(), given, matrices_of, settings
+        run = self._plans.get(key)
+        if run is None:
+            plan = self.plan(choose_engine(), given)
+            matrices = None if self.meets_unknown and self.drops_unknown else matrices_of(plan.layout, *settings)
+            run = self._keep(key, given, plan.fused(matrices, self.meets_unknown))
+        return run
+
+    def ids(self, text: Text) -> Ragged:
+        """Eager only: the tokens of a text that `read_text` has made, with nothing added."""
+        return self._run(self.plan(choose_engine(text.rows), OWN_OPTIONS), text)
+
+    def empty_row(self, given: Overrides, with_second: bool) -> Rows:
+        return self.read([""], [""] if with_second else None, given, CPU, False)
+
+    def load_kernels(self) -> None:
+        rows = self.empty_row(overrides(add_special_tokens=False, spaces=0, return_offsets=False), False)
+        if rows.layout.special.pad is not None:
+            to_batch(rows)
+
+    def _keep(self, key: Any, given: Overrides, plan: Any) -> Any:
+        if len(self._plans) >= MOST_PLANS:
+            self._plans.clear()
+        if not any(isinstance(value, Tensor) for value in given):  # which may be changed in place
+            self._plans[key] = plan
+        return plan
+
+    def _encode(self, rows: Ragged) -> Encoded:
+        text, tokens = Text(rows, None), self.pipeline(rows, False)
+        ids = Ragged(tokens.ids, tokens.offsets)
+        return Encoded(self._without_unknown(ids, text) if self.meets_unknown else ids, text)
+
+    def _encode_any(self, plan: Plan, rows: Any, device: torch.device, takes_ids: bool) -> Encoded:
+        if takes_ids and holds_ids(rows):
+            ids = read_ids(rows)
+            self.decoder.check(ids)
+            _warn_if_wrapped(ids, self.layout)
+            return Encoded(plan.engine.adopt(ids), None)
+        text = read_text(rows, device, plan.engine)
+        return Encoded(self._run(plan, text), text)
+
+    def _run(self, plan: Plan, text: Text) -> Ragged:
+        if text.groups is None:
+            ids = plan.encode(text.rows)
+        else:
+            ids = regroup(compiled(plan.engine, self.tables.word_pipeline)(text.rows), text.groups)
+        return self._without_unknown(ids, text) if self.meets_unknown else ids
+
+    def _without_unknown(self, ids: Ragged, text: Text) -> Ragged:
+        if self.drops_unknown:
+            return drop_negative(ids)
+        if not torch.jit.is_scripting():
+            return refuse_negative(ids, partial(self._refuse_unknown, ids, text))
+        self._refuse_unknown(ids, text)
+        return ids
+
+    def _refuse_unknown(self, ids: Ragged, text: Text) -> None:
+        if holds_negative(ids):
+            row = utf8.row_of(first_set(ids.values < 0), ids.offsets)
+            alone = one_row(text, row)  # finding the token takes the definition, and far more memory
+            raise ValueError(describe_unknown(self.tokens(alone), alone.rows, row))
+
+    def _rows(self, first: Encoded, second: Optional[Encoded], layout: Layout) -> Rows:
+        rows = plain_rows(first.ids, None if second is None else second.ids, layout)
+        if second is not None:
+            check_pairs(first.ids, second.ids)
+        if layout.options.return_offsets:
+            alignments: list[Alignment] = []
+            for text in [first.text, None if second is None else second.text]:
+                if text is not None:
+                    alignments.append(self.align(text))
+            rows.per_token.extend(offset_keys(alignments))
+        return rows
+
+
+def _warn_if_wrapped(ids: Ragged, layout: Layout) -> None:
+    """Ids that were saved ahead of training usually have their special tokens, and would get them twice."""
+    opening, closing = opening_of(layout.templates.single), closing_of(layout.templates.single)
+    if not (opening or closing) or not len(ids):
+        return
+    first = ids.values[: ids.offsets[1]].tolist()
+    if first[: len(opening)] == opening and first[len(first) - len(closing) :] == closing:
+        warnings.warn(
+            "These rows of ids have their special tokens already, and the collator adds them again. "
+            "Encode them with add_special_tokens=False.",
+            stacklevel=2,
+        )
