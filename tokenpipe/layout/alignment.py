@@ -9,6 +9,7 @@ from tokenpipe.core import utf8
 from tokenpipe.core.indexing import first_set, offsets_of, row_indices
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout.batch import PerToken
+from tokenpipe.stages.segments import position_of
 from tokenpipe.stages.stage import Tokens
 
 
@@ -31,7 +32,8 @@ class Spans(NamedTuple):
 def character_spans(tokens: Tokens, text: Ragged) -> Spans:
     characters = utf8.character_numbers(text.values)
     rows = row_indices(tokens.offsets, tokens.ids.size(0))
-    return Spans(characters[tokens.firsts], characters[tokens.lasts] + 1, characters[text.offsets][rows])
+    starts, ends = characters[position_of(tokens.firsts)], characters[position_of(tokens.lasts)] + (tokens.lasts >= 0)
+    return Spans(starts, ends, characters[text.offsets][rows])
 
 
 def align(tokens: Tokens, spans: Spans, groups: Optional[Tensor]) -> Alignment:
@@ -57,7 +59,7 @@ def offset_keys(alignments: list[Alignment]) -> list[PerToken]:
 def describe_unknown(tokens: Tokens, text: Ragged, row: int) -> str:
     """The message for the first unknown token."""
     index = first_set(tokens.ids < 0)
-    start, end = int(tokens.firsts[index]), int(tokens.lasts[index]) + 1
+    start, end = int(position_of(tokens.firsts[index])), int(position_of(tokens.lasts[index])) + 1
     inside = ~utf8.opens_character(text.values)
     while bool(inside[start]):
         start -= 1

@@ -55,7 +55,9 @@ class AddedTokenMatcher(Stage):
             origins = origins[sources]
         settled = Settled(merge_at(settled.ids, old_at, token_ids[numbers].long(), new_at), firsts, lasts)
         anchors = merge_at(old_places[old], old_at, new_places, new_at)
-        return Segments(text.values[sources], bounds[:-1], bounds[1:], anchors, settled, origins, True)
+        return Segments(
+            text.values[sources], bounds[:-1], bounds[1:], anchors, settled, origins, segments.row_starts, True
+        )
 
     def _find(self, text: Ragged, segment_of_byte: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         opens = self.tables_on_device(text.values)[2]

@@ -50,10 +50,11 @@ class Pipeline(nn.Module):
     def __init__(self, stages: Sequence[Stage], model: Stage) -> None:
         super().__init__()
         self.stages, self.model = nn.ModuleList(stages), model
+        self.needs_origins = any(stage.needs_origins for stage in stages)
         self.compiled: dict[str, Any] = {}  # what each engine has made of it
 
     def forward(self, text: Ragged, with_origins: bool) -> Tokens:
-        segments = segments_of(text, with_origins)
+        segments = segments_of(text, with_origins or self.needs_origins)
         for stage in self.stages:
             segments = stage(segments)
         return tokens_of_rows(segments, self.model(segments))

@@ -2,6 +2,9 @@
 
 At first each row is one segment. A normalizer rewrites the bytes of segments, and a pre-tokenizer splits them.
 An added token leaves the text altogether and becomes an anchor, so that no later stage has to know of it.
+
+Offsets come from the origins. Each byte stands for one character of the original text, and its origin is the position
+of any byte of that. A byte that stands for no text, at the very start of a segment, has `~position` instead.
 """
 
 from typing import NamedTuple, Optional
@@ -29,7 +32,8 @@ class Segments(NamedTuple):
     ends: Tensor
     anchors: Tensor  # for each row's start, each added token, and the end: how many segments come before it
     settled: Optional[Settled]  # None while all anchors are rows
-    origins: Optional[Tensor]  # on request: for each byte, the position of the original byte that it stands for
+    origins: Optional[Tensor]  # on request: one for each byte
+    row_starts: Tensor  # in the original text
     may_be_empty: bool  # False after a split, which leaves no empty segment
 
 
@@ -41,9 +45,14 @@ class Pieces(NamedTuple):
     offsets: Tensor
 
 
+def position_of(origins: Tensor) -> Tensor:
+    return torch.maximum(origins, -1 - origins)
+
+
 def segments_of(text: Ragged, with_origins: bool) -> Segments:
     origins: Optional[Tensor] = arange_like(text.values) if with_origins else None
-    return Segments(text.values, text.offsets[:-1], text.offsets[1:], arange_like(text.offsets), None, origins, True)
+    starts, ends = text.offsets[:-1], text.offsets[1:]
+    return Segments(text.values, starts, ends, arange_like(text.offsets), None, origins, starts, True)
 
 
 def text_of(segments: Segments) -> Ragged:
@@ -52,17 +61,18 @@ def text_of(segments: Segments) -> Ragged:
 
 
 def rewritten(segments: Segments, text: Ragged, sources: Tensor) -> Segments:
-    """The segments with new bytes. `sources` has for each the position of the old byte that it stands for."""
+    """The segments with new bytes. `sources` are their origins in the old bytes."""
     origins = segments.origins
     if origins is not None:
-        origins = origins[sources]
-    starts, ends = text.offsets[:-1], text.offsets[1:]
-    return Segments(text.values, starts, ends, segments.anchors, segments.settled, origins, True)
+        origins = origins[position_of(sources)]
+        origins = torch.where(sources < 0, -1 - position_of(origins), origins)
+    _, _, _, anchors, settled, _, row_starts, _ = segments
+    return Segments(text.values, text.offsets[:-1], text.offsets[1:], anchors, settled, origins, row_starts, True)
 
 
 def split_into(segments: Segments, pieces: Pieces) -> Segments:
-    anchors = pieces.offsets[segments.anchors]
-    return Segments(segments.values, pieces.starts, pieces.ends, anchors, segments.settled, segments.origins, False)
+    values, _, _, anchors, settled, origins, row_starts, _ = segments
+    return Segments(values, pieces.starts, pieces.ends, pieces.offsets[anchors], settled, origins, row_starts, False)
 
 
 class CloseGaps(Stage):

@@ -17,6 +17,7 @@ class Stage(nn.Module):
     """
 
     leaves_gaps = False  # whether bytes may lie between the segments that it returns
+    needs_origins = False
 
     def __init__(self, *tables: np.ndarray) -> None:
         super().__init__()

@@ -35,21 +35,21 @@ SCRATCH_BYTES = 1 << 23
 BYTES_WORTH_A_THREAD = 1 << 18
 BUFFER_BYTES, BUFFER_ROWS = 1 << 18, 1 << 10  # what a fused plan can take
 
-_POSITIONS, _SCRATCH = types.uint32[::1], types.int64[::1]
-_SEGMENTS = types.NamedTuple([types.uint8[::1], _POSITIONS, _POSITIONS, types.int64[::1], types.int32[::1]], Segments)
+_POSITIONS, _SCRATCH, _LONGS = types.uint32[::1], types.int64[::1], types.int64[::1]
+_SEGMENTS = types.NamedTuple([types.uint8[::1], _POSITIONS, _POSITIONS, _LONGS, types.int32[::1], _LONGS], Segments)
 
 
 def compile_pipeline(pipeline: Pipeline) -> Callable[[Any], Ragged]:
     stages = [*pipeline.stages, pipeline.model]
     if all(type(stage) in KERNELS for stage in stages):
-        return CompiledPipeline([KERNELS[type(stage)](stage) for stage in stages])
+        return CompiledPipeline([KERNELS[type(stage)](stage) for stage in stages], pipeline.needs_origins)
     definition = definitions.compile_pipeline(pipeline)
     return lambda text: adopt(definition(text))
 
 
 class CompiledPipeline:
-    def __init__(self, bindings: list[Binding]) -> None:
-        self.bindings = bindings
+    def __init__(self, bindings: list[Binding], with_origins: bool) -> None:
+        self.bindings, self.with_origins = bindings, with_origins
         # A call takes a workspace out and puts it back. So no two threads share one, and a fork copies none in use.
         self.idle: list[Workspace] = []
 
@@ -71,7 +71,7 @@ class CompiledPipeline:
         try:
             return self.idle.pop()
         except IndexError:
-            return Workspace(self.bindings)
+            return Workspace(self.bindings, self.with_origins)
 
     def _encode(self, values: np.ndarray, offsets: np.ndarray, size: int) -> Arrays:
         workspace = self.take_workspace()
@@ -83,7 +83,7 @@ class CompiledPipeline:
 class Workspace:
     """What one thread needs to run a pipeline: the addresses, scratch memory, and a memo if the model has one."""
 
-    def __init__(self, bindings: list[Binding]) -> None:
+    def __init__(self, bindings: list[Binding], with_origins: bool) -> None:
         *stages, model = bindings
         self.dtype, self.scratch = model.dtype, new_scratch(SCRATCH_BYTES)
         self.tables = [stage.tables for stage in stages]
@@ -93,7 +93,7 @@ class Workspace:
         signatures.append((types.none, _SEGMENTS, _SCRATCH, numba.typeof(np.empty(0, model.dtype)), _POSITIONS))
         self.program = np.array(
             [
-                [_address_of(binding.kernel, tables, *signature), struct.ctypes.data]
+                [_address_of(binding.kernel, tables, *signature), struct.ctypes.data, with_origins]
                 for binding, tables, signature, struct in zip(
                     bindings, self.tables, signatures, self.structs, strict=True
                 )
@@ -179,7 +179,7 @@ def run_program(
         end = row + 1
         while end < rows and offsets[end + 1] - offsets[row] + 4 * (end - row) <= CHUNK_BYTES:
             end += 1
-        segments = _segments_of(values, offsets[row : end + 1], scratch)
+        segments = _segments_of(values, offsets[row : end + 1], program[0, 2], scratch)
         for stage in range(model):
             segments = _call(program[stage, 0], segments, (program[stage, 1], segments, scratch))
 
@@ -196,14 +196,18 @@ def run_program(
 
 
 @inline
-def _segments_of(values: np.ndarray, offsets: np.ndarray, scratch: np.ndarray) -> Segments:
+def _segments_of(values: np.ndarray, offsets: np.ndarray, with_origins: int, scratch: np.ndarray) -> Segments:
     if offsets[len(offsets) - 1] - offsets[0] > MOST_BYTES:
         raise ValueError(TOO_LONG)
     reset(scratch)
     bounds, anchors = take(scratch, len(offsets), np.uint32), take(scratch, len(offsets), np.int64)
     for row in range(len(offsets)):
         bounds[row], anchors[row] = offsets[row] - offsets[0], row
-    return Segments(values[offsets[0] :], bounds, bounds[1:], anchors, take(scratch, 0, np.int32))
+    origins = take(scratch, (offsets[len(offsets) - 1] - offsets[0] + 1) * with_origins, np.int64)
+    for row in range((len(offsets) - 1) * with_origins):
+        for at in range(offsets[row + 1] - offsets[row]):
+            origins[bounds[row] + at] = at
+    return Segments(values[offsets[0] :], bounds, bounds[1:], anchors, take(scratch, 0, np.int32), origins)
 
 
 @inline

@@ -19,6 +19,7 @@ class Segments(NamedTuple):
     ends: np.ndarray  # uint32
     anchors: np.ndarray  # int64
     settled: np.ndarray  # int32: the id of each anchor; empty while all are rows
+    origins: np.ndarray  # int64, counted from the start of each row; empty unless they were asked for
 
 
 @inline
@@ -31,19 +32,48 @@ def text_size(segments: Segments) -> int:
     return np.int64(segments.starts[len(segments.ends)])  # type: ignore[return-value]
 
 
+class NewText(NamedTuple):
+    """What a stage that rewrites the text fills in: the bytes, where each segment ends, and by `trace` the sources."""
+
+    values: np.ndarray
+    bounds: np.ndarray
+    sources: np.ndarray  # empty unless there are origins
+
+
 @inline
-def new_text(segments: Segments, most_bytes: int, scratch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Room for the values and the bounds that `rewritten` takes."""
+def new_text(segments: Segments, most_bytes: int, scratch: np.ndarray) -> NewText:
     bounds = take(scratch, len(segments.starts), np.uint32)
     bounds[0] = 0
-    return take(scratch, most_bytes + SLACK, np.uint8), bounds
+    sources = take(scratch, most_bytes + 1 if len(segments.origins) else 0, np.int64)
+    return NewText(take(scratch, most_bytes + SLACK, np.uint8), bounds, sources)
 
 
 @inline
-def rewritten(segments: Segments, values: np.ndarray, bounds: np.ndarray, size: int) -> Segments:
+def trace(text: NewText, at: int, count: int, source: int, step: int) -> None:
+    """`count` new bytes from `at` on stand for the old byte at `source` (step 0), or for those from there on (1)."""
+    if len(text.sources):
+        for index in range(count):
+            text.sources[at + index] = source + index * step
+
+
+@inline
+def append(text: NewText, size: int, values: np.ndarray, start: int, end: int) -> int:
+    """Copy old bytes after the first `size` new ones. Returns the new size."""
+    copy(text.values, size, values, start, end - start)
+    trace(text, size, end - start, start, 1)
+    return size + end - start
+
+
+@inline
+def rewritten(segments: Segments, text: NewText, size: int) -> Segments:
     if size > MOST_BYTES:
         raise ValueError(TOO_LONG)
-    return Segments(values, bounds, bounds[1:], segments.anchors, segments.settled)
+    origins = text.sources
+    if len(origins):
+        for at in range(size):
+            origin = segments.origins[max(origins[at], ~origins[at])]
+            origins[at] = origin if origins[at] >= 0 else min(origin, ~origin)
+    return Segments(text.values, text.bounds, text.bounds[1:], segments.anchors, segments.settled, origins)
 
 
 @inline
@@ -53,15 +83,13 @@ def split_into(segments: Segments, starts: np.ndarray, ends: np.ndarray, offsets
     for anchor in range(len(anchors)):
         anchors[anchor] = offsets[anchors[anchor]]
     starts[count] = text_size(segments)
-    return Segments(segments.values, starts[: count + 1], ends[:count], anchors, segments.settled)
+    return Segments(segments.values, starts[: count + 1], ends[:count], anchors, segments.settled, segments.origins)
 
 
 @stage_kernel
 def close_gaps(_: Any, segments: Segments, scratch: np.ndarray) -> Segments:
-    values, bounds = new_text(segments, text_size(segments), scratch)
-    size = 0
+    text, size = new_text(segments, text_size(segments), scratch), 0
     for number in range(len(segments.ends)):
         start, end = span(segments, number)
-        copy(values, size, segments.values, start, end - start)
-        size = bounds[number + 1] = size + end - start
-    return rewritten(segments, values, bounds, size)
+        size = text.bounds[number + 1] = append(text, size, segments.values, start, end)
+    return rewritten(segments, text, size)

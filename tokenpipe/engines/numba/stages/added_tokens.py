@@ -6,12 +6,11 @@ import numpy as np
 
 from tokenpipe.core.ids import ROW, UNKNOWN
 from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block, translate
-from tokenpipe.engines.numba.intrinsics import copy, count_bits, low_bits, lowest_bit
+from tokenpipe.engines.numba.intrinsics import count_bits, low_bits, lowest_bit
 from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.lookup import find_longest
-from tokenpipe.engines.numba.rows import SLACK
 from tokenpipe.engines.numba.scratch import take
-from tokenpipe.engines.numba.segments import Segments, span, text_size
+from tokenpipe.engines.numba.segments import Segments, append, new_text, rewritten, span, text_size
 from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged
 from tokenpipe.tables.literals import LSTRIP, RSTRIP, SINGLE_WORD, SPACE, WORD, LiteralSet
 
@@ -30,8 +29,8 @@ def match(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
     if most == 0:
         return segments
 
-    rest = take(scratch, text_size(segments) + SLACK, np.uint8)
     bounds = take(scratch, len(segments.starts) + most, np.uint32)
+    rest = new_text(segments, text_size(segments), scratch)
     anchors, settled = take(scratch, len(old) + most, np.int64), take(scratch, len(old) + most, np.int32)
     size = found = passed = bounds[0] = 0
     for segment in range(len(segments.starts)):
@@ -50,8 +49,7 @@ def match(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
             flags = 0 if number == UNKNOWN else literals.flags[number]
             while flags & LSTRIP and start > kept_from and _kind_before(literals, values, start) == SPACE:
                 start = previous_character(values, start)
-            copy(rest, size, values, kept_from, start - kept_from)
-            size = bounds[segment + found + 1] = size + start - kept_from
+            size = bounds[segment + found + 1] = append(rest, size, values, kept_from, start)
             if number == UNKNOWN:
                 break
             anchors[passed + found], settled[passed + found] = segment + found + 1, literals.ids[number]
@@ -59,7 +57,8 @@ def match(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
     if found == 0:
         return segments
     bounds, count = bounds[: len(segments.starts) + found], len(old) + found
-    return Segments(rest, bounds, bounds[1:], anchors[:count], settled[:count])
+    origins = rewritten(segments, rest, size).origins
+    return Segments(rest.values, bounds, bounds[1:], anchors[:count], settled[:count], origins)
 
 
 @inline

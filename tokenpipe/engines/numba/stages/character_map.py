@@ -7,7 +7,7 @@ import numpy as np
 from tokenpipe.engines.numba.blocks import translate_ascii
 from tokenpipe.engines.numba.intrinsics import copy16
 from tokenpipe.engines.numba.jit import inline, stage_kernel
-from tokenpipe.engines.numba.segments import Segments, new_text, rewritten, span, text_size
+from tokenpipe.engines.numba.segments import Segments, new_text, rewritten, span, text_size, trace
 from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged
 from tokenpipe.tables.charmaps import CAPITAL_SIGMA, CASE_IGNORABLE, CASED, FINAL_SIGMA, SIZE_BITS
 
@@ -15,13 +15,15 @@ from tokenpipe.tables.charmaps import CAPITAL_SIGMA, CASE_IGNORABLE, CASED, FINA
 @stage_kernel
 def normalize(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
     charmap, values = tables[0], segments.values
-    output, bounds = new_text(segments, text_size(segments) * charmap.growth, scratch)
-    size = 0
+    text = new_text(segments, text_size(segments) * charmap.growth, scratch)
+    output, size = text.values, 0
     for segment in range(len(segments.ends)):
         start, end = span(segments, segment)
         at = start
         while at < end:
+            before = at
             at, size, stop = translate_ascii(charmap.of_byte, values, at, end, output, size)
+            trace(text, size - (at - before), at - before, before, 1)
             while at < stop:
                 code, width = read_character(values, at)
                 entry = read_paged(charmap.entries, code)
@@ -29,13 +31,14 @@ def normalize(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
                     entry = FINAL_SIGMA
                 if entry:
                     copy16(output, size, charmap.pool, entry >> SIZE_BITS)
-                    size += entry & ((1 << SIZE_BITS) - 1)
+                    count = entry & ((1 << SIZE_BITS) - 1)
                 else:
                     copy16(output, size, values, at)
-                    size += width
-                at += width
-        bounds[segment + 1] = size
-    return rewritten(segments, output, bounds, size)
+                    count = width
+                trace(text, size, count, at, 0)
+                size, at = size + count, at + width
+        text.bounds[segment + 1] = size
+    return rewritten(segments, text, size)
 
 
 @inline
