@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         DNATokenizer,
         KmerTokenizer,
         Tokenizer,
+        UnigramTokenizer,
         WordPieceTokenizer,
         WordTokenizer,
     )
@@ -81,6 +82,7 @@ __all__ = [
     "TokenBudgetSampler",
     "TokenDataset",
     "Tokenizer",
+    "UnigramTokenizer",
     "Vocab",
     "WordPieceTokenizer",
     "WordTokenizer",

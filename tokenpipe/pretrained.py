@@ -16,11 +16,11 @@ from tokenpipe.tokenizers import (
     CharTokenizer,
     DNATokenizer,
     KmerTokenizer,
+    UnigramTokenizer,
     WordPieceTokenizer,
     WordTokenizer,
 )
 from tokenpipe.tokenizers.base import Tokenizer
-from tokenpipe.tokenizers.options import changed
 from tokenpipe.tokenizers.saving import vocab_of
 
 _CLASSES: list[type[Tokenizer]] = [
@@ -31,6 +31,7 @@ _CLASSES: list[type[Tokenizer]] = [
     KmerTokenizer,
     WordPieceTokenizer,
     BPETokenizer,
+    UnigramTokenizer,
     GeneTokenizer,
 ]
 FAMILIES = {family.family: family for family in _CLASSES}
@@ -72,4 +73,7 @@ def _build(description: Description, source: object, options: dict[str, Any]) ->
     check_names(options, vars(family.options_class()))
     with refusing(f"{source} with {options!r:.200}" if options else source):
         options = prefix_space_changes(description.options, options.get("add_prefix_space")) | options
-        return family(vocab=vocab_of(description), **changed(description.options, options))
+        return family(
+            vocab=vocab_of(description),
+            **description.options | family.options_class.completed(description.options, options),
+        )

@@ -11,7 +11,6 @@ from tokenpipe.cells.options import GeneOptions
 from tokenpipe.core.checks import check_choice, check_count
 from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.base import Tokenizer
-from tokenpipe.tokenizers.options import changed
 from tokenpipe.tokenizers.saving import vocab_of
 from tokenpipe.vocab import VocabLike
 
@@ -36,10 +35,8 @@ class GeneTokenizer(Tokenizer):
             description = read_gene_folder(Path(vocab))
             more = GeneOptions.of({"annotation_tokens": options.get("annotation_tokens", ())}).annotation_tokens
             labels = list(dict.fromkeys([*description.options["annotation_tokens"], *more]))
-            vocab, options = (
-                vocab_of(description),
-                changed(description.options, options | {"annotation_tokens": labels}),
-            )
+            changes = GeneOptions.completed(description.options, options | {"annotation_tokens": labels})
+            vocab, options = vocab_of(description), description.options | changes
         super().__init__(vocab, **options)
 
     @classmethod

@@ -13,7 +13,8 @@ from tokenpipe.stages.models.word_level import WordLevel
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.pre_tokenizers.classes import SplitWords
 from tokenpipe.tokenizers.options import Options
-from tokenpipe.tokenizers.spec import Spec, wrapping
+from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.tokenizers.templates import wrapping
 from tokenpipe.vocab import Vocab
 
 _READERS = {"medians": read_medians, "annotations": read_annotations, "annotation_tokens": read_annotation_tokens}

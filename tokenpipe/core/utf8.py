@@ -41,7 +41,8 @@ def row_of(position: int, offsets: Tensor) -> int:
     return int((offsets[1:] <= position).sum())
 
 
-def check_utf8(text: Ragged) -> None:
+def invalid_bytes(text: Ragged) -> Tensor:
+    """A mask of those that are no part of a well-formed character."""
     values = text.values
     starts, codes, sizes = wide_characters(values)
     continues = extend(~opens_character(values), 0, 4) & ~marks(text.offsets, values.size(0) + 4)
@@ -52,7 +53,11 @@ def check_utf8(text: Ragged) -> None:
     valid = extend(values < 0x80, 0, 3)
     for index in range(4):
         valid = valid.scatter(0, starts + torch.where(sound, (sizes - 1).clamp(max=index), 0), sound)
-    invalid = ~valid[:-3]
+    return ~valid[:-3]
+
+
+def check_utf8(text: Ragged) -> None:
+    invalid = invalid_bytes(text)
     if fails(invalid, "A row is not valid UTF-8."):
         position = first_set(invalid)
         row = row_of(position, text.offsets)

@@ -11,7 +11,7 @@ from typing import Any
 from tokenpipe.core.files import StrPath, read_json, replacing
 from tokenpipe.formats.description import Description, from_plain
 from tokenpipe.formats.hugging_face import read_config, read_hugging_face, refusing
-from tokenpipe.formats.tokenizer_json import with_added_tokens
+from tokenpipe.formats.tokenizer_json import tokens_of_model, with_added_tokens
 
 FolderReader = Callable[[Path, dict[str, Any]], Description]  # takes the folder and its config
 
@@ -67,7 +67,7 @@ def _has_the_tokens(standard: Path, description: Description) -> bool:
     try:
         with refusing(standard):
             data = read_json(standard)
-            tokens, _ = with_added_tokens(data["model"]["vocab"], data["added_tokens"])
+            tokens, _ = with_added_tokens(tokens_of_model(data["model"]), data["added_tokens"])
             return len(tokens) <= len(description.tokens) and {*tokens, None} == {*description.tokens, None}
     except ValueError:
         return False

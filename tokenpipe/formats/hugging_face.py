@@ -12,7 +12,8 @@ from tokenpipe.core.files import StrPath, read_json, read_lines
 from tokenpipe.formats.description import Description, from_plain
 from tokenpipe.formats.roles import usual_token
 from tokenpipe.formats.steps import Unsupported
-from tokenpipe.formats.tokenizer_json import FIRST, SECOND, read_tokenizer_json, with_added_tokens
+from tokenpipe.formats.templates import FIRST, SECOND
+from tokenpipe.formats.tokenizer_json import read_tokenizer_json, with_added_tokens
 from tokenpipe.tables.merges import byte_alphabet
 from tokenpipe.vocab import Vocab
 
@@ -56,10 +57,12 @@ def read_hugging_face(folder: Path, tokenizer_json: Path | None) -> Description:
 def from_hugging_face(data: Any, config: dict[str, Any], source: object) -> Description:
     """From the parsed tokenizer.json and tokenizer_config.json."""
     with refusing(source):
-        if OWN_KEY in config:
-            return _own_family(data, config[OWN_KEY], source)
-        if "model" not in data:
+        if not isinstance(data, dict) or not isinstance(data.get("model"), dict):
+            if "word_index" in str(data):
+                raise ValueError("it is a Keras tokenizer. Pass the word_index in its config to tp.WordTokenizer.")
             raise ValueError("it is not a tokenizer.json. If it is another of a tokenizer's files, pass their folder.")
+        if OWN_KEY in config and fingerprint(data) == config[OWN_KEY]["components"]:  # else its steps were changed
+            return _own_family(data, config[OWN_KEY], source)
         added = data.get("added_tokens") or []
         known = {entry["content"] for entry in added}
         added = [*added, *(entry for entry in listed_added(config) if entry["content"] not in known)]
@@ -179,9 +182,11 @@ def _older_wordpiece_options(config: dict[str, Any]) -> dict[str, Any]:
 
 def _class_settings(description: Description, config: dict[str, Any]) -> dict[str, Any]:
     """The settings that transformers' BERT and GPT-2 classes take from the config, even against a tokenizer.json."""
-    if description.family == "wordpiece":
+    family, _, _, options = description
+    if family == "wordpiece" and "normalizer" not in options:
         return {option: config[key] for key, option in _BERT_SETTINGS.items() if key in config}
-    return prefix_space_changes(description.options, config.get("add_prefix_space"))
+    is_gpt2 = family == "bpe" and "pre_tokenizer" not in options and options.get("pattern", "gpt2") == "gpt2"
+    return prefix_space_changes(options, config.get("add_prefix_space")) if is_gpt2 else {}
 
 
 def prefix_space_changes(options: dict[str, Any], prefix_space: bool | None) -> dict[str, Any]:
@@ -222,7 +227,7 @@ def with_config(description: Description, config: dict[str, Any], only_added: bo
 
 def _template_roles(template: list[str]) -> dict[str, str]:
     """BERT and RoBERTa open with cls and close with sep, whatever those are called."""
-    wrapped = template[0] != FIRST and template[-1] != SECOND
+    wrapped = not {template[0], template[-1]} & {FIRST, SECOND}
     return {"cls_token": template[0], "sep_token": template[-1]} if wrapped else {}
 
 
@@ -230,14 +235,12 @@ def _own_family(data: dict[str, Any], own: Any, source: object) -> Description:
     """One of our families that went through transformers, where special tokens may have been added."""
     tokens, added = with_added_tokens(data["model"]["vocab"], data["added_tokens"])
     description = from_plain(own | {"tokens": tokens}, source)
-    if fingerprint(data) != own["components"]:
-        raise Unsupported("a normalizer or pre_tokenizer that was changed after tokenpipe wrote it")
-    for entry in added:
-        if not entry["special"]:
-            raise Unsupported(f"the added token {entry['content']!r} with a WordLevel model")
     options = description.options
-    new = [entry["content"] for entry in added if not entry["in_model"]]
-    return description._replace(options=options | {"specials": [*options["specials"], *new]})
+    listed = {entry["content"] for entry in options.get("added_tokens", [])}
+    new = [entry for entry in added if not entry["in_model"] and entry["content"] not in listed]
+    specials = [*options["specials"], *(entry["content"] for entry in new if entry["special"])]
+    others = [*options.get("added_tokens", []), *(entry for entry in new if not entry["special"])]
+    return description._replace(options=options | {"specials": specials, "added_tokens": others})
 
 
 def fingerprint(data: dict[str, Any]) -> int:

@@ -11,6 +11,7 @@ from tokenpipe.core.extras import require
 from tokenpipe.formats import steps as written
 from tokenpipe.formats.description import FORMAT, VERSION, Description
 from tokenpipe.formats.hugging_face import OWN_KEY, ROLE_KEYS, fingerprint
+from tokenpipe.formats.templates import write_post_processor
 from tokenpipe.formats.tokenizer_json import ADDED_FLAGS
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.vocabulary import Vocabulary
@@ -33,7 +34,9 @@ def standard_files(contents: Contents) -> dict[str, bytes]:
     texts = {name: json.dumps(content, ensure_ascii=False, indent=2) + "\n" for name, content in plain.items()}
     with suppress(ValueError):  # it cannot hold every vocabulary
         texts["vocab.txt"] = as_txt(contents.vocabulary.tokens, "vocab.txt")
-    if "merges" in data["model"]:
+    if "merges" in data["model"] and all(
+        isinstance(merge, str) and merge.isprintable() for merge in data["model"]["merges"]
+    ):
         texts["merges.txt"] = "".join(f"{line}\n" for line in ["#version: 0.2", *data["model"]["merges"]])
     if "chat_template" in config:  # an older one in this file would win over the config's
         texts["chat_template.jinja"] = config["chat_template"]
@@ -76,8 +79,9 @@ def tokenizer_json(contents: Contents) -> tuple[dict[str, Any], list[str]]:
     (model,), vocab = parts[written.MODEL], vocabulary.vocab.get_stoi()
 
     added = sorted(vocabulary.added_tokens, key=lambda token: vocab[token.content])
-    if model["type"] == "WordLevel":  # they would be decoded in their normalized spelling
-        added = [replace(token, normalized=False) for token in added]
+    listed = {token["content"] for token in options["added_tokens"]}
+    # The others would be decoded in their normalized spelling.
+    added = [token if token.content in listed else replace(token, normalized=False) for token in added]
     entries = [
         {"id": vocab[token.content]} | {key: asdict(token)[key] for key in ["content", *ADDED_FLAGS]} for token in added
     ]
@@ -86,7 +90,7 @@ def tokenizer_json(contents: Contents) -> tuple[dict[str, Any], list[str]]:
     if [vocab[token] for token in appended] == list(range(len(vocab) - len(appended), len(vocab))):
         for token in appended:
             del vocab[token]
-    template = written.write_template(steps.template, vocabulary, options["add_special_tokens"])
+    processors = write_post_processor(steps.template, steps.trim_offsets, vocabulary, options["add_special_tokens"])
     data = {
         "version": "1.0",
         "truncation": _truncation(options),
@@ -94,9 +98,9 @@ def tokenizer_json(contents: Contents) -> tuple[dict[str, Any], list[str]]:
         "added_tokens": entries,
         "normalizer": written.sequence(parts[written.NORMALIZER], "normalizers"),
         "pre_tokenizer": written.sequence(parts[written.PRE_TOKENIZER], "pretokenizers"),
-        "post_processor": written.sequence([*written.write_trimming(steps.trim_offsets), template], "processors"),
+        "post_processor": written.sequence(processors, "processors"),
         "decoder": written.sequence(parts[written.DECODER], "decoders"),
-        "model": model | {"vocab": vocab},
+        "model": {**model, "vocab": model.get("vocab", vocab)},
     }
     return data, parts[written.LOSS]
 
@@ -145,11 +149,12 @@ def _config(contents: Contents, data: dict[str, Any]) -> dict[str, Any]:
         "clean_up_tokenization_spaces": False,
     }
     carried = {
-        "model_max_length": options["max_length"] or options.get("model_max_length"),
-        "chat_template": options.get("chat_template"),
+        "model_max_length": options["max_length"] or options["model_max_length"],
+        "chat_template": options["chat_template"],
     }
     config |= {key: value for key, value in carried.items() if value is not None}
-    if data["model"]["type"].lower() != family:
+    # A file that was read describes itself. One of our own families is more than the steps that stand in for it.
+    if data["model"]["type"].lower() != family and not (family == "word" and options["pre_tokenizer"] is not None):
         config[OWN_KEY] = {
             **{"format": FORMAT, "version": VERSION, "family": family, "options": options},
             **{"default_index": default_index, "components": fingerprint(data)},

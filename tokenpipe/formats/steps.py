@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from tokenpipe.core.ids import FIRST, SECOND
-from tokenpipe.stages.decoders.steps import ByteLevelDecoder, Fuse, WordPieceDecoder
+from tokenpipe.core.checks import check_names
+from tokenpipe.stages.decoders import steps as decoders
+from tokenpipe.stages.decoders.steps import Join
 from tokenpipe.stages.models.bpe import BPE
 from tokenpipe.stages.models.characters import Characters
 from tokenpipe.stages.models.identifiers import Identifiers
@@ -21,9 +22,11 @@ from tokenpipe.stages.models.kmers import Kmers
 from tokenpipe.stages.models.word_level import WordLevel
 from tokenpipe.stages.models.wordpiece import WordPiece
 from tokenpipe.stages.normalizers.character_map import BertNormalizer, PythonLowercase
-from tokenpipe.stages.pipeline import Item, TemplateProcessing
-from tokenpipe.stages.pre_tokenizers.byte_level import ByteLevel
+from tokenpipe.stages.normalizers.prepend import Prepend
+from tokenpipe.stages.normalizers.replace import Replace
+from tokenpipe.stages.pre_tokenizers.byte_level import ByteLevel, ByteLevelNormalizer
 from tokenpipe.stages.pre_tokenizers.classes import BertPreTokenizer, Digits, SplitWords
+from tokenpipe.stages.pre_tokenizers.metaspace import Metaspace
 from tokenpipe.stages.pre_tokenizers.split import Split
 from tokenpipe.stages.vocabulary import Vocabulary
 from tokenpipe.tables import unicode
@@ -39,10 +42,23 @@ EACH_CHARACTER = r"[\s\S]"
 KINDS: dict[str, dict[str, Any]] = {
     NORMALIZER: {"BertNormalizer": BertNormalizer},
     PRE_TOKENIZER: {"BertPreTokenizer": BertPreTokenizer, "ByteLevel": ByteLevel, "Digits": Digits, "Split": Split},
-    DECODER: {"ByteLevel": ByteLevelDecoder, "Fuse": Fuse, "WordPiece": WordPieceDecoder},
+    DECODER: {
+        "BPEDecoder": decoders.BPEDecoder,
+        "ByteFallback": decoders.ByteFallback,
+        "ByteLevel": decoders.ByteLevelDecoder,
+        "CTC": decoders.CTCDecoder,
+        "Fuse": decoders.Fuse,
+        "Metaspace": decoders.MetaspaceDecoder,
+        "Replace": decoders.ReplaceDecoder,
+        "Strip": decoders.StripDecoder,
+        "WordPiece": decoders.WordPieceDecoder,
+    },
 }
+KINDS[NORMALIZER] |= {"ByteLevel": ByteLevelNormalizer, "Prepend": Prepend, "Replace": Replace}
+KINDS[PRE_TOKENIZER] |= {"Metaspace": Metaspace}
+_OWN_KINDS: dict[str, dict[str, Any]] = {}  # steps that an option can name, and tokenizer.json cannot
 _NAMES = {kind: (part, name) for part, kinds in KINDS.items() for name, kind in kinds.items()}
-_BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
+BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
 
 
 class Unsupported(ValueError):
@@ -64,17 +80,51 @@ def sequence(steps: Sequence[Component], key: str) -> Component | None:
     return None if not steps else steps[0] if len(steps) == 1 else {"type": "Sequence", key: list(steps)}
 
 
-def read_step(part: str, component: Component) -> Any:
-    kind = KINDS[part].get(component["type"])
+def plain_steps(part: str, component: Component | None) -> list[Component]:
+    """A file's steps with all their fields, and without those that `tokenizers` ignores."""
+    steps = [_read_step(part, step, ignores_others=True) for step in flattened(component)]
+    return [{"type": _NAMES[type(step)][1]} | vars(step) for step in steps]
+
+
+def read_steps(part: str, given: Component | Sequence[Component]) -> list[Any]:
+    """From an option: one component, or a list of them."""
+    components = [given] if isinstance(given, dict) else given
+    try:
+        return [_read_step(part, step, ignores_others=False) for each in components for step in flattened(each)]
+    except (AttributeError, KeyError, TypeError) as error:
+        example = f'{{"type": "{next(iter(KINDS[part]))}", ...}}'
+        raise TypeError(f"{part} takes steps as tokenizer.json has them, such as {example}: {error}") from None
+
+
+def _read_step(part: str, component: Component, ignores_others: bool) -> Any:
+    name = component["type"]
+    kind = KINDS[part].get(name) or _OWN_KINDS.get(part, {}).get(name)
     if kind is None:
-        raise Unsupported(f"the {part} {component['type']}")
-    return kind(**{field.name: component[field.name] for field in fields(kind) if field.name in component})
+        raise Unsupported(f"the {part} {name}")
+    settings = {key: value for key, value in component.items() if key != "type"}
+    if name == "Metaspace":  # as older files have it
+        settings = {key: value for key, value in settings.items() if key != "str_rep" and value is not None}
+        settings |= {} if settings.pop("add_prefix_space", True) else {"prepend_scheme": "never"}
+    types = {field.name: getattr(field.type, "__origin__", field.type) for field in fields(kind)}
+    if not ignores_others:
+        check_names(settings.keys() - (BYTE_LEVEL.keys() if name == "ByteLevel" else set()), types)
+    for key in settings.keys() & types.keys():
+        if not isinstance(settings[key], types[key]):
+            raise TypeError(f"{name} cannot have {key}={settings[key]!r:.60}.")
+    return kind(**{key: settings[key] for key in types if key in settings})
 
 
 @singledispatch
 def write_step(step: Any, vocabulary: Vocabulary) -> Written:
     part, name = _NAMES[type(step)]
-    yield part, (_BYTE_LEVEL if name == "ByteLevel" else {"type": name}) | vars(step)
+    yield part, (BYTE_LEVEL if name == "ByteLevel" and part != NORMALIZER else {"type": name}) | vars(step)
+
+
+@write_step.register
+def _(step: Join, vocabulary: Vocabulary) -> Written:
+    yield DECODER, {"type": "Replace", "pattern": {"Regex": r"\A"}, "content": step.joiner}
+    yield DECODER, {"type": "Fuse"}
+    yield DECODER, {"type": "Replace", "pattern": {"Regex": rf"\A[\s\S]{{{len(step.joiner)}}}"}, "content": ""}
 
 
 @write_step.register
@@ -132,28 +182,6 @@ def _(model: Kmers, vocabulary: Vocabulary) -> Written:
     yield from write_step(WordLevel(), vocabulary)
     if model.overlapping:
         yield LOSS, "stride=1 (it takes only k-mers that are already split by spaces)"
-
-
-def write_trimming(trim_offsets: str | None) -> list[Component]:
-    return [_BYTE_LEVEL | {"add_prefix_space": trim_offsets == "keep_prefix", "trim_offsets": True}] * bool(
-        trim_offsets
-    )
-
-
-def write_template(template: TemplateProcessing, vocabulary: Vocabulary, adds: bool) -> Component:
-    tokens = {item: vocabulary.tokens[item] for item, _ in [*template.single, *template.pair] if item >= 0 and adds}
-    pieces = {item: ("SpecialToken", token) for item, token in tokens.items()}
-    pieces |= {FIRST: ("Sequence", "A"), SECOND: ("Sequence", "B")}
-
-    def written(items: Sequence[Item]) -> list[Component]:
-        return [{pieces[item][0]: {"id": pieces[item][1], "type_id": kind}} for item, kind in items if item in pieces]
-
-    return {
-        "type": "TemplateProcessing",
-        "single": written(template.single),
-        "pair": written(template.pair),
-        "special_tokens": {token: {"id": token, "ids": [item], "tokens": [token]} for item, token in tokens.items()},
-    }
 
 
 def _unknown_token(vocabulary: Vocabulary) -> str:

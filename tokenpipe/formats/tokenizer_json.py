@@ -1,32 +1,51 @@
-"""Read Hugging Face's tokenizer.json into a description. What we cannot do exactly is refused by name."""
+"""Read Hugging Face's tokenizer.json into a description.
 
+Where a part of the file is what a family's own options say, it is given in those. Any other part is passed on as plain
+data, in the options `normalizer`, `pre_tokenizer` and `decoder`.
+"""
+
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 from tokenpipe.formats.description import Description
-from tokenpipe.formats.steps import Unsupported, flattened
+from tokenpipe.formats.steps import DECODER, NORMALIZER, PRE_TOKENIZER, Component, Unsupported, flattened, plain_steps
+from tokenpipe.formats.templates import read_post_processor
 from tokenpipe.tables.patterns import EXPRESSIONS
 from tokenpipe.vocab import Vocab
 
 ADDED_FLAGS = ["special", "lstrip", "rstrip", "single_word", "normalized"]
-FIRST, SECOND = "$A", "$B"
+
+Options = dict[str, Any]
+Parts = dict[str, list[Component]]
 
 
 def read_tokenizer_json(data: dict[str, Any]) -> Description:
     """Roles other than the model's unknown token are not in this file, and stay open."""
     model = data["model"]
     kind = model_kind(model)
-    if kind not in ("WordPiece", "BPE"):
+    if kind not in _MODELS:
         raise Unsupported(f"the model {kind}")
-    options = (_wordpiece if kind == "WordPiece" else _bpe)(data) | _post_processing(data.get("post_processor"))
-    tokens, added = with_added_tokens(model["vocab"], data["added_tokens"])
-    _check_ids(data, tokens, added)
-    return Description(kind.lower(), tokens, None, options | {"added_tokens": added})
+    parts = {part: plain_steps(part, data.get(part)) for part in [NORMALIZER, PRE_TOKENIZER, DECODER]}
+    if data.get(DECODER) and not parts[DECODER]:  # an empty Sequence puts no spaces between tokens
+        parts[DECODER] = [{"type": "Fuse"}]
+    family, read_model = _MODELS[kind]
+    options = read_model(model, parts) | parts
+    model_vocab = tokens_of_model(model)
+    tokens, added = with_added_tokens(model_vocab, _numbered(data["added_tokens"], model_vocab))
+    options |= read_post_processor(flattened(data.get("post_processor")), tokens)
+    return Description(family, tokens, None, options | {"added_tokens": added})
 
 
 def model_kind(model: dict[str, Any]) -> str:
     """Early files do not name it."""
-    signs = {"merges": "BPE", "max_input_chars_per_word": "WordPiece", "unk_id": "Unigram", "vocab": "WordLevel"}
-    return model.get("type") or next(kind for key, kind in signs.items() if key in model)
+    signs = {"merges": "BPE", "max_input_chars_per_word": "WordPiece", "unk_id": "Unigram"}
+    bare = "Unigram" if isinstance(model.get("vocab"), list) else "WordLevel"
+    return model.get("type") or next((kind for key, kind in signs.items() if key in model), bare)
+
+
+def tokens_of_model(model: dict[str, Any]) -> Any:
+    return [token for token, _ in model["vocab"]] if model_kind(model) == "Unigram" else model["vocab"]
 
 
 def with_added_tokens(model_vocab: Any, added: list[dict[str, Any]]) -> tuple[list[str | None], list[dict[str, Any]]]:
@@ -49,128 +68,114 @@ def with_added_tokens(model_vocab: Any, added: list[dict[str, Any]]) -> tuple[li
     return tokens, list(entries.values())
 
 
-def _check_ids(data: dict[str, Any], tokens: list[str | None], added: list[dict[str, Any]]) -> None:
-    """Refuse a file whose tokens would get other ids from `tokenizers` than its vocabulary says."""
-    size = len(data["model"]["vocab"])
-    appended = [entry["content"] for entry in added if not entry["in_model"]]
-    # It counts added tokens on from the size of the model, and takes a post-processor's ids as they are.
-    uses: list[tuple[Any, ...]] = [("added_tokens", token, token_id) for token_id, token in enumerate(appended, size)]
-    for step in flattened(data.get("post_processor")):
-        pairs = [step[role] for role in ["cls", "sep"] if role in step]
-        for entry in step.get("special_tokens", {}).values():
-            pairs += zip(entry["tokens"], entry["ids"], strict=True)
-        uses += [("post_processor", *pair) for pair in pairs]
-    for part, token, token_id in uses:
-        if tokens[token_id : token_id + 1] != [token]:
-            stated = f"the id {tokens.index(token)}" if token in tokens else "no id"
-            raise ValueError(
-                f"{token!r} has {stated}, but by the {part} `tokenizers` would give it {token_id}. Make the two agree."
-            )
+def _numbered(added: list[dict[str, Any]], model_vocab: Any) -> list[dict[str, Any]]:
+    """`tokenizers` counts added tokens on from the size of the model, whatever ids the file gives them."""
+    known = model_vocab if isinstance(model_vocab, dict) else set(model_vocab)
+    added = [entry for entry in added if entry["content"]]
+    appended = dict.fromkeys(entry["content"] for entry in added if entry["content"] not in known)
+    ids = {token: token_id for token_id, token in enumerate(appended, len(model_vocab))}
+    for entry in [entry for entry in added if ids.get(entry["content"], entry["id"]) != entry["id"]][:1]:
+        warnings.warn(
+            f"The file gives the added token {entry['content']!r} the id {entry['id']}, but `tokenizers` gives it "
+            f"{ids[entry['content']]}, and so does tokenpipe.",
+            stacklevel=2,
+        )
+    return [entry | {"id": ids.get(entry["content"])} for entry in added]
 
 
-def _only(data: dict[str, Any], part: str, *allowed: list[str]) -> list[dict[str, Any]]:
-    """The steps of a part, whose types must be one of the allowed lists."""
-    steps = flattened(data.get(part))
-    kinds = [step["type"] for step in steps]
-    if kinds not in allowed:
-        raise Unsupported(f"the {part} {' + '.join(kinds) or 'null'} with a {model_kind(data['model'])} model")
-    return steps
+def _kinds(steps: list[Component]) -> list[str]:
+    return [step["type"] for step in steps]
 
 
-def _wordpiece(data: dict[str, Any]) -> dict[str, Any]:
-    model = data["model"]
-    _only(data, "pre_tokenizer", ["BertPreTokenizer"])
-    steps = _only(data, "normalizer", [], ["BertNormalizer"], ["Lowercase"])
-    bert = {"clean_text": False, "handle_chinese_chars": False, "strip_accents": False, "lowercase": bool(steps)}
-    bert |= steps[0] if steps else {}
-    decoders = _only(data, "decoder", [], ["WordPiece"])
-    if decoders and decoders[0]["prefix"] != model["continuing_subword_prefix"]:
-        raise Unsupported("a WordPiece decoder with another prefix than the model's")
+def _unknown(model: dict[str, Any]) -> Options:
+    """To name a token that the vocabulary lacks makes unknown text an error."""
+    return {"unk_token": model["unk_token"] if model["unk_token"] in model["vocab"] else None}
+
+
+# Each of these takes out of `parts` what its family's own options can say.
+
+
+def _word_level(model: dict[str, Any], parts: Parts) -> Options:
+    return _unknown(model)
+
+
+def _wordpiece(model: dict[str, Any], parts: Parts) -> Options:
+    prefix = model["continuing_subword_prefix"]
+    options = _unknown(model) | {"prefix": prefix, "max_word_length": model["max_input_chars_per_word"]}
+    if _kinds(parts[PRE_TOKENIZER]) == ["BertPreTokenizer"]:
+        del parts[PRE_TOKENIZER]
+    if _kinds(parts[NORMALIZER]) in [[], ["BertNormalizer"], ["Lowercase"]]:
+        steps = parts.pop(NORMALIZER)
+        bert = {"clean_text": False, "handle_chinese_chars": False, "strip_accents": False, "lowercase": bool(steps)}
+        bert |= steps[0] if steps else {}
+        options |= {name: bert[name] for name in ["lowercase", "strip_accents", "clean_text"]}
+        options["split_cjk"] = bert["handle_chinese_chars"]
+    if [(step["type"], step.get("prefix")) for step in parts[DECODER]] in [[], [("WordPiece", prefix)]]:
+        steps = parts.pop(DECODER)
+        options["decoding"] = "tokens" if not steps else "tidy" if steps[0]["cleanup"] else "words"
+    return options
+
+
+def _bpe(model: dict[str, Any], parts: Parts) -> Options:
+    unknown = model.get("unk_token")
+    options = {
+        "merges": model["merges"],
+        "ignore_merges": bool(model.get("ignore_merges")),
+        "byte_fallback": bool(model.get("byte_fallback")),
+        "fuse_unk": bool(model.get("fuse_unk")) and unknown is not None,
+        "prefix": model.get("continuing_subword_prefix") or "",
+        "suffix": model.get("end_of_word_suffix") or "",
+        "dropout": model.get("dropout") or 0,
+    }
+    if unknown is None:
+        options["on_unknown"] = "drop"
+    else:
+        options |= {"unk_token": unknown, "on_unknown": "unk"} if unknown in model["vocab"] else {"on_unknown": "error"}
+    splitting = _byte_level_splitting(parts[PRE_TOKENIZER])
+    if splitting is not None:
+        del parts[PRE_TOKENIZER]
+        if not parts[NORMALIZER]:
+            del parts[NORMALIZER]
+            parts[DECODER] = parts[DECODER] or [{"type": "ByteLevel"}]  # the text, and not the tokens' spelling
+        if _kinds(parts[DECODER]) == ["ByteLevel"]:
+            del parts[DECODER]
+    return options | (splitting or {})
+
+
+def _byte_level_splitting(steps: list[Component]) -> Options | None:
+    """For digits if any, then one of the named patterns, and bytes."""
+    orders = [["ByteLevel"], ["Split", "ByteLevel"]]
+    if _kinds(steps) not in [*orders, *(["Digits", *order] for order in orders)]:
+        return None
+    by_kind = {step["type"]: step for step in steps}
+    split, digits, byte_level = by_kind.get("Split"), by_kind.get("Digits"), steps[-1]
+    if bool(split) == byte_level["use_regex"] or (split and byte_level["add_prefix_space"]):
+        return None
+    # These patterns match everything, so to keep the matches is to isolate them.
+    if split and (split["behavior"], split["invert"]) not in [("Isolated", False), ("Removed", True)]:
+        return None
+    names = [name for name, pattern in EXPRESSIONS.items() if not split or split["pattern"] == {"Regex": pattern}]
+    if not names:
+        return None
     return {
-        "lowercase": bert["lowercase"],
-        "strip_accents": bert["strip_accents"],
-        "clean_text": bert["clean_text"],
-        "split_cjk": bert["handle_chinese_chars"],
-        "prefix": model["continuing_subword_prefix"],
-        "max_word_length": model["max_input_chars_per_word"],
-        "decoding": "tokens" if not decoders else "tidy" if decoders[0]["cleanup"] else "words",
-        "unk_token": model["unk_token"] if model["unk_token"] in model["vocab"] else None,
+        "pattern": names[0],
+        "digits": digits and ("individual" if digits["individual_digits"] else "runs"),
+        "add_prefix_space": byte_level["add_prefix_space"],
     }
 
 
-def _bpe(data: dict[str, Any]) -> dict[str, Any]:
-    model = data["model"]
-    for setting in ["byte_fallback", "dropout", "continuing_subword_prefix", "end_of_word_suffix"]:
-        if model.get(setting):
-            raise Unsupported(f"BPE with {setting}")
-    unknown = model.get("unk_token")
-    if unknown is not None and model.get("fuse_unk"):
-        raise Unsupported("BPE with fuse_unk")
-    _only(data, "normalizer", [])
-    orders = [["ByteLevel"], ["Split", "ByteLevel"]]
-    *others, byte_level = _only(data, "pre_tokenizer", *orders, *(["Digits", *order] for order in orders))
-    _only(data, "decoder", ["ByteLevel"], [])
-    steps = {step["type"]: step for step in others}
-    if ("Split" in steps) == byte_level.get("use_regex", True):
-        raise Unsupported("ByteLevel without exactly one pattern (use_regex, or a Split before it)")
-    if "Split" in steps and byte_level["add_prefix_space"]:
-        raise Unsupported("add_prefix_space after a Split")
+def _unigram(model: dict[str, Any], parts: Parts) -> Options:
+    unknown = model.get("unk_id")
     return {
-        "merges": [merge if isinstance(merge, str) else " ".join(merge) for merge in model["merges"]],
-        "pattern": _pattern_name(steps["Split"]) if "Split" in steps else "gpt2",
-        "digits": None if "Digits" not in steps else "individual" if steps["Digits"]["individual_digits"] else "runs",
-        "add_prefix_space": byte_level["add_prefix_space"],
-        "ignore_merges": bool(model.get("ignore_merges")),
-    } | (
-        {"on_unknown": "drop"}
-        if unknown is None
-        else {"unk_token": unknown, "on_unknown": "unk"}
-        if unknown in model["vocab"]
-        else {"on_unknown": "error"}
-    )
+        "scores": [score for _, score in model["vocab"]],
+        "byte_fallback": bool(model.get("byte_fallback")),
+        "unk_token": None if unknown is None else model["vocab"][unknown][0],
+    }
 
 
-def _pattern_name(split: dict[str, Any]) -> str:
-    # These patterns match everything, so to keep the matches is to isolate them.
-    if (split["behavior"], split["invert"]) in [("Isolated", False), ("Removed", True)]:
-        for name, expression in EXPRESSIONS.items():
-            if split["pattern"] == {"Regex": expression}:
-                return name
-    raise Unsupported(f"a Split ({split['behavior']}) by the pattern {split['pattern']}")
-
-
-def _post_processing(processor: dict[str, Any] | None) -> dict[str, Any]:
-    steps = flattened(processor)
-    templates = [_template(step) for step in steps if step["type"] != "ByteLevel"]
-    trimming = [step for step in steps if step.get("trim_offsets")]
-    if len(templates) > 1 or len(trimming) > 1:
-        raise Unsupported(f"the post_processor {' + '.join(step['type'] for step in steps)}")
-    template, types = templates[0] if templates else ([FIRST, SECOND], [0, 1])
-    trim = None if not trimming else "keep_prefix" if trimming[0]["add_prefix_space"] else "all"
-    return {"template": template, "template_types": types, "trim_offsets": trim}
-
-
-def _template(step: dict[str, Any]) -> tuple[list[str], list[int]]:
-    """The items of a pair, and their type ids."""
-    if step["type"] == "BertProcessing":
-        return [step["cls"][0], FIRST, step["sep"][0], SECOND, step["sep"][0]], [0, 0, 0, 1, 1]
-    if step["type"] == "RobertaProcessing":
-        return [step["cls"][0], FIRST, step["sep"][0], step["sep"][0], SECOND, step["sep"][0]], [0] * 6
-    if step["type"] != "TemplateProcessing":
-        raise Unsupported(f"the post_processor {step['type']}")
-
-    def items(pieces: list[dict[str, Any]]) -> list[tuple[str, int]]:
-        return [
-            (token, piece["type_id"])
-            for ((kind, piece),) in map(dict.items, pieces)
-            for token in ([f"${piece['id']}"] if kind == "Sequence" else step["special_tokens"][piece["id"]]["tokens"])
-        ]
-
-    pair = items(step["pair"])
-    tokens = [token for token, _ in pair]
-    if FIRST not in tokens or SECOND not in tokens:
-        raise Unsupported("a TemplateProcessing whose pair lacks a text")
-    single = [*tokens[: tokens.index(FIRST) + 1], *tokens[tokens.index(SECOND) + 1 :]]
-    if items(step["single"]) != [(token, 0) for token in single]:
-        raise Unsupported("a TemplateProcessing that opens or closes a pair otherwise than a single text")
-    return tokens, [type_id for _, type_id in pair]
+_MODELS: dict[str, tuple[str, Callable[[dict[str, Any], Parts], Options]]] = {
+    "WordLevel": ("word", _word_level),
+    "WordPiece": ("wordpiece", _wordpiece),
+    "BPE": ("bpe", _bpe),
+    "Unigram": ("unigram", _unigram),
+}

@@ -5,6 +5,7 @@ text -> added tokens -> normalizers -> normalized added tokens -> pre-tokenizers
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from typing import Any, ClassVar
 
 import torch
@@ -49,8 +50,11 @@ class Pipeline(nn.Module):
 
     def __init__(self, stages: Sequence[Stage], model: Stage) -> None:
         super().__init__()
+        if stages and stages[-1].leaves_gaps and not model.takes_gaps:
+            stages = [*stages, CloseGaps()]
         self.stages, self.model = nn.ModuleList(stages), model
-        self.needs_origins = any(stage.needs_origins for stage in stages)
+        rewriting = list(dropwhile(lambda stage: isinstance(stage, AddedTokenMatcher), stages))
+        self.needs_origins = any(stage.needs_origins for stage in rewriting[1:])
         self.compiled: dict[str, Any] = {}  # what each engine has made of it
 
     def forward(self, text: Ragged, with_origins: bool) -> Tokens:
@@ -62,14 +66,10 @@ class Pipeline(nn.Module):
 
 def stages_before_model(steps: Steps, vocabulary: Vocabulary) -> list[Stage]:
     normalizers = _stages_of(steps.normalizers)
-    return _without_gaps(
-        [
-            *_matcher(vocabulary, None),
-            *normalizers,
-            *_matcher(vocabulary, normalizers),
-            *_stages_of(steps.pre_tokenizers),
-        ]
-    )
+    splitters = _stages_of(steps.pre_tokenizers)
+    if getattr(steps.model, "reads_bytes", False):
+        del splitters[-1]  # the spelling in the byte alphabet
+    return _without_gaps([*_matcher(vocabulary, None), *normalizers, *_matcher(vocabulary, normalizers), *splitters])
 
 
 def normalize(steps: Steps, texts: list[str]) -> list[str]:

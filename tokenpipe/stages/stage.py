@@ -17,7 +17,8 @@ class Stage(nn.Module):
     """
 
     leaves_gaps = False  # whether bytes may lie between the segments that it returns
-    needs_origins = False
+    needs_origins = False  # to tell the start of a row, once other stages have changed the text
+    takes_gaps = True  # of a model
 
     def __init__(self, *tables: np.ndarray) -> None:
         super().__init__()

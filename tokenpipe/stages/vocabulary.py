@@ -31,6 +31,7 @@ class Vocabulary:
     parse_special_tokens: bool
     on_unknown: str
     unknown_token: str | None  # None unless `on_unknown` is "unk"
+    models_find_specials: bool = False  # as in the reference, where a normalizer or a split leaves one whole
 
     @cached_property
     def tokens(self) -> list[str | None]:
@@ -61,6 +62,9 @@ class Vocabulary:
             ids.pop(token, None)
         return ids
 
+    def findable_ids(self) -> dict[str, int]:
+        return self.model_ids if self.models_find_specials else self.ordinary_ids()
+
     def label_ids(self) -> dict[str, int]:
         """The special tokens that are not added tokens. A model may find these too."""
         added = {token.content for token in self.added_tokens}
@@ -69,7 +73,7 @@ class Vocabulary:
     @cached_property
     def lexicon(self) -> Lexicon:
         """Of all that a model may find."""
-        return build_lexicon({token.encode(): i for token, i in (self.ordinary_ids() | self.label_ids()).items()})
+        return build_lexicon({token.encode(): i for token, i in (self.findable_ids() | self.label_ids()).items()})
 
     @cached_property
     def token_bytes(self) -> list[bytes | None]:

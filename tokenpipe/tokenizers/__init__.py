@@ -10,6 +10,7 @@ from tokenpipe.tokenizers.families.caption import CaptionTokenizer
 from tokenpipe.tokenizers.families.char import CharTokenizer
 from tokenpipe.tokenizers.families.dna import DNATokenizer
 from tokenpipe.tokenizers.families.kmer import KmerTokenizer
+from tokenpipe.tokenizers.families.unigram import UnigramTokenizer
 from tokenpipe.tokenizers.families.word import WordTokenizer
 from tokenpipe.tokenizers.families.wordpiece import WordPieceTokenizer
 
@@ -21,6 +22,7 @@ __all__ = [
     "DNATokenizer",
     "KmerTokenizer",
     "Tokenizer",
+    "UnigramTokenizer",
     "WordPieceTokenizer",
     "WordTokenizer",
 ]

@@ -7,8 +7,13 @@ from dataclasses import fields
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.options import Options
 
-# Of the options that all families have, only this one changes ids, besides those that the facts below cover.
-_IRRELEVANT = {field.name for field in fields(Options)} - {"parse_special_tokens"}
+# Of the options that all families have, only these change ids, besides those that the facts below cover.
+_IRRELEVANT = {field.name for field in fields(Options)} - {
+    "parse_special_tokens",
+    "added_tokens",
+    "normalizer",
+    "pre_tokenizer",
+}
 
 
 def fingerprint(tokenizer: Tokenizer) -> str:

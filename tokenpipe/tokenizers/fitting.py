@@ -14,6 +14,7 @@ from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.choice import choose_engine
 from tokenpipe.engines.plan import compiled
 from tokenpipe.formats.roles import ROLES
+from tokenpipe.formats.templates import FIRST, SECOND
 from tokenpipe.stages.models.spelling import spelled_pieces, spelled_text
 from tokenpipe.tokenizers import arrow
 from tokenpipe.tokenizers.base import Tokenizer
@@ -33,6 +34,12 @@ def of_specials(
 ) -> Family:
     """A tokenizer of special tokens alone: the family's roles in their order, the caller's, then `specials`."""
     named = {f"{role}_token": roles.get(role) for role in [*roles, *ROLES]}
+    template = Options.parse({name: options.get(name, ()) for name in ["template", "single_template"]})
+    wrapping = [token for tokens in template.values() for token in tokens if token not in (FIRST, SECOND)]
+    specials = [
+        *Options.of({"specials": specials}).specials,
+        *(token for token in dict.fromkeys(wrapping) if token not in specials),
+    ]
     options = named | options | {"specials": specials}
     return family(with_named_tokens([], options), **options)
 

@@ -1,6 +1,7 @@
 """The options that every family takes. A family with more extends the class."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, make_dataclass, replace
 from typing import Any, ClassVar, Optional, TypeVar
 
@@ -8,9 +9,12 @@ import numpy as np
 import torch
 
 from tokenpipe.core.checks import check_choice, check_count, check_names
+from tokenpipe.formats.steps import PRE_TOKENIZER, read_steps
 from tokenpipe.layout.options import CallOptions
 from tokenpipe.stages.pipeline import Steps
+from tokenpipe.stages.stage import Step
 from tokenpipe.stages.vocabulary import AddedToken
+from tokenpipe.tokenizers.templates import TEMPLATE_OPTIONS, check_templates
 from tokenpipe.vocab import Vocab
 
 GUESS: Any = ...  # for a role: look for it in the vocabulary, by its usual spellings
@@ -25,9 +29,11 @@ _CallOptions: Any = make_dataclass(
 
 @dataclass(frozen=True)
 class Options(_CallOptions):
-    """A family overrides `steps`. The four methods after it are for families whose special tokens are unusual."""
+    """A family overrides `steps`. Few need to override the four methods after it."""
 
     same_ids: ClassVar[Sequence[str]] = ()  # the family's own options that change no document's ids
+    # For `normalizer`, `pre_tokenizer` and `decoder`: the family's own options, which have no effect beside it.
+    replaced_by: ClassVar[Mapping[str, Sequence[str]]] = {}
 
     add_bos: bool = True
     add_eos: bool = True
@@ -44,20 +50,35 @@ class Options(_CallOptions):
     edge_token: str | None = GUESS
     blank_token: str | None = None
     specials: Sequence[str] = ()  # special tokens without a role
+    added_tokens: Sequence[AddedToken] = ()
+
+    # In the place of the family's own steps. The first three are as tokenizer.json has them, or lists of such.
+    normalizer: dict | list | None = None
+    pre_tokenizer: dict | list | None = None
+    decoder: dict | list | None = None
+    template: Sequence[str] = ()  # such as ["<s>", "$A", "</s>"], or that of a pair
+    template_types: Sequence[int] = ()  # by default 1 from "$B" on
+    single_template: Sequence[str] = ()  # where one text is not wrapped as a pair is
+    single_template_types: Sequence[int] = ()
+    trim_offsets: str | None = None
+
+    # Kept for whoever opens the saved folder with transformers.
+    model_max_length: int | None = None
+    chat_template: str | None = None
 
     def steps(self, spec: Any) -> Steps:
         """`spec` is the `Spec` of these options, which knows the vocabulary and the ids of the roles."""
         raise NotImplementedError
 
-    def added(self) -> Sequence[AddedToken]:
-        return ()
+    def given_splitting(self) -> list[Step]:
+        return read_steps(PRE_TOKENIZER, self.pre_tokenizer or [])
 
     def labels(self) -> Sequence[str]:
         """Special tokens that are not added ones: only a model finds them in a text."""
         return ()
 
     def special(self, token: str) -> AddedToken:
-        """How a special token is found in a text, unless `added` says."""
+        """How a special token is found in a text, unless `added_tokens` says."""
         return AddedToken(token, normalized=False)
 
     def extended(self, vocab: Vocab) -> Vocab:
@@ -77,12 +98,25 @@ class Options(_CallOptions):
 
     def updated(self: SomeOptions, changes: dict[str, Any]) -> SomeOptions:
         """Only the changes are checked: the others may be long lists."""
-        merged = changed(dict(vars(self)), changes)
-        return replace(self, **self.parse({name: merged[name] for name in [*changes, "specials"]}))
+        return replace(self, **self.parse(self.completed(dict(vars(self)), changes)))
+
+    @classmethod
+    def completed(cls, options: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        """The changes to `options`, with those that follow from them."""
+        follow = {"template": TEMPLATE_OPTIONS, "single_template": TEMPLATE_OPTIONS[2:], **cls.replaced_by}
+        defaults = {field.name: field.default for field in fields(cls)}
+        reset = {other: defaults[other] for name in follow if changes.get(name) is not None for other in follow[name]}
+        roles = [name for name in changes if name.endswith("_token") and isinstance(options.get(name), str)]
+        displaced = sorted({options[name] for name in roles if options[name] != changes[name]})
+        if displaced:  # a token that loses its role stays special
+            changes = changes | {
+                "specials": list(dict.fromkeys([*(options | changes).get("specials", ()), *displaced]))
+            }
+        return reset | changes
 
     def to_plain(self) -> dict[str, Any]:
         plain = vars(self) | {"dtype": str(self.dtype).removeprefix("torch.")}
-        return plain | {"added_tokens": list(map(asdict, self.added()))} if self.added() else plain
+        return plain | {"added_tokens": list(map(asdict, self.added_tokens))}
 
     def __post_init__(self) -> None:
         check_count("spaces", self.spaces, 0)
@@ -91,23 +125,24 @@ class Options(_CallOptions):
                 check_count(name, getattr(self, name), 1)
         if self.on_unknown is not None:
             check_choice("on_unknown", self.on_unknown, ["unk", "error", "drop"])
-
-
-def changed(options: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """`options | changes`, except that a token which loses its role stays special."""
-    result = options | changes
-    roles = [name for name in result if name.endswith("_token")]
-    displaced = {
-        options[name] for name in roles if isinstance(options.get(name), str) and options[name] != result[name]
-    }
-    if displaced:
-        result["specials"] = list(dict.fromkeys([*result.get("specials", ()), *sorted(displaced)]))
-    return result
+        if self.trim_offsets is not None:
+            check_choice("trim_offsets", self.trim_offsets, ["all", "keep_prefix"])
+        check_templates(self)
+        for part, names in self.replaced_by.items():
+            for name in names:
+                if getattr(self, part) is not None and getattr(self, name) != getattr(type(self), name):
+                    raise ValueError(f"{name}= has no effect beside {part}=, which this tokenizer has. Say it there.")
 
 
 def _checked(name: str, value: Any, kind: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
+    if kind is float and type(value) is int:
+        value = float(value)
+    if name in ("template", "single_template") and isinstance(value, str):
+        value = value.split()
+    if name in ("normalizer", "pre_tokenizer", "decoder"):
+        value = copy.deepcopy(list(value) if isinstance(value, tuple) else value)
     if kind is torch.dtype and isinstance(value, str):
         value = vars(torch).get(value, value)
     if kind is AddedToken and isinstance(value, dict):

@@ -15,10 +15,11 @@ from tokenpipe.tokenizers.device import DeviceModule
 from tokenpipe.tokenizers.options import GUESS, Options
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.tables import Tables
+from tokenpipe.tokenizers.templates import TEMPLATE_OPTIONS
 from tokenpipe.tokenizers.text_encoder import TextEncoder
 from tokenpipe.vocab import Vocab, VocabLike, as_vocab
 
-_LONG_OPTIONS = ("merges", "added_tokens", "medians", "annotation_tokens")  # `repr` gives only their size
+_LONG_OPTIONS = ("merges", "scores", "added_tokens", "medians", "annotation_tokens")  # `repr` gives only their size
 _setting = threading.Lock()  # or of two options that are set at once, one could be lost
 
 
@@ -29,7 +30,8 @@ class SerializableModule(DeviceModule):
     options_class: ClassVar[type[Options]] = Options
     __jit_ignored_attributes__: ClassVar[list[str]] = [
         *["vocab", "_derived", "_saved"],
-        *["specials", "added_tokens", "merges", "template", "template_types"],
+        *["specials", "added_tokens", "merges", "scores", "normalizer", "pre_tokenizer", "decoder"],
+        *TEMPLATE_OPTIONS,
     ]
 
     if TYPE_CHECKING:  # TorchScript reads the annotations that exist at run time, and knows none of these types

@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from tokenpipe.core.ids import FIRST, SECOND, UNKNOWN
+from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.formats.roles import ROLES, usual_token
+from tokenpipe.formats.steps import DECODER, NORMALIZER, read_steps
 from tokenpipe.layout.layout import Layout, SpecialIds, Templates, need
 from tokenpipe.layout.options import CallOptions, check_options
 from tokenpipe.layout.template import Template, is_text
 from tokenpipe.stages.pipeline import Item, Steps, TemplateProcessing
 from tokenpipe.stages.vocabulary import Vocabulary
 from tokenpipe.tokenizers.options import GUESS, Options
+from tokenpipe.tokenizers.templates import given_template
 from tokenpipe.vocab import Vocab, freeze
 
 MOST_UNUSED_IDS = 1 << 20  # each costs as much as a token, so a file of a few bytes could ask for gigabytes
@@ -35,7 +38,7 @@ class Spec:
                 f"The vocabulary leaves {unused:,} ids unused below its largest, {len(vocab) - 1:,}, "
                 f"and a tokenizer allows {MOST_UNUSED_IDS:,}. Number the tokens without such gaps."
             )
-        self.steps: Steps = self.options.steps(self)
+        self.steps: Steps = self._customized(self.options.steps(self))
 
     def id_of(self, token: str, what: str) -> int:
         if token not in self.vocab:
@@ -57,8 +60,8 @@ class Spec:
 
     def layout(self) -> Layout:
         options = CallOptions(*(getattr(self.options, name) for name in CallOptions._fields))
-        check_options(options, len(self.vocab))
         template = self.template()
+        check_options(options, max(len(self.vocab), *(kind + 1 for _, kind in [*template.single, *template.pair])))
         single, single_types = map(list, zip(*template.single, strict=True))
         pair, pair_types = map(list, zip(*template.pair, strict=True))
         templates = Templates(
@@ -72,6 +75,20 @@ class Spec:
         padding = {"pad": self.role_ids["eos"]} if self.role_ids["pad"] is None else {}
         return Layout(options, templates, SpecialIds(**self.role_ids | padding), len(self.vocab))
 
+    def _customized(self, steps: Steps) -> Steps:
+        """The family's steps, with those that the options give in their place."""
+        options = self.options
+        template = given_template(options, steps.template, partial(self.id_of, what="The template's token"))
+        steps = replace(steps, template=template, trim_offsets=options.trim_offsets)
+        if options.normalizer is not None:
+            normalizers = read_steps(NORMALIZER, options.normalizer)
+            for_words = None if steps.word_normalizers is None else normalizers
+            steps = replace(steps, normalizers=normalizers, word_normalizers=for_words)
+        if options.pre_tokenizer is not None:
+            splitters = options.given_splitting()
+            steps = replace(steps, pre_tokenizers=splitters, word_normalizers=None)
+        return steps if options.decoder is None else replace(steps, decoders=read_steps(DECODER, options.decoder))
+
     def _trimmed(self, items: Sequence[Item]) -> Sequence[Item]:
         texts = [place for place, (item, _) in enumerate(items) if is_text(item)]
         return items[0 if self.options.add_bos else texts[0] : None if self.options.add_eos else texts[-1] + 1]
@@ -79,7 +96,7 @@ class Spec:
     def _vocabulary(self, named: dict[str, str | None]) -> Vocabulary:
         # Every special token is an added one, which is found in a text before the model sees it.
         options = self.options
-        added = {token.content: token for token in options.added()}
+        added = {token.content: token for token in options.added_tokens}
         for token in [*named.values(), *options.specials]:
             if token is not None:
                 added[token] = replace(added.get(token, options.special(token)), special=True)
@@ -92,7 +109,8 @@ class Spec:
             need(self.role_ids["unk"], "unk", 'on_unknown="unk"')
         unknown_token = named["unk"] if on_unknown == "unk" else None
         parses = options.parse_special_tokens
-        return Vocabulary(self.vocab, list(added.values()), special_ids, parses, on_unknown, unknown_token)
+        finds = parses and (options.normalizer is not None or options.pre_tokenizer is not None)
+        return Vocabulary(self.vocab, list(added.values()), special_ids, parses, on_unknown, unknown_token, finds)
 
     def _guessed_roles(self, options: Options) -> dict[str, Any]:
         open_roles = [role for role in ROLES if getattr(options, f"{role}_token") is GUESS]
@@ -104,10 +122,3 @@ class Spec:
         if "unk" in open_roles and default is not None and 0 <= default < len(self.vocab):
             found["unk_token"] = self.vocab.get_itos()[default]
         return found
-
-
-def wrapping(opening: list[int], middle: list[int], closing: list[int]) -> TemplateProcessing:
-    """The usual template. Only a pair has the middle, and its type id is 1 from the second text on."""
-    single = [(item, 0) for item in [*opening, FIRST, *closing]]
-    pair = [(item, 0) for item in [*opening, FIRST, *middle]] + [(item, 1) for item in [SECOND, *closing]]
-    return TemplateProcessing(single, pair)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 
-from tokenpipe.stages.decoders.table import DecodingTable, spellings_of
+from tokenpipe.stages.decoders.table import DecodingTable
 from tokenpipe.stages.models.spelling import Spelling
 from tokenpipe.stages.pipeline import Pipeline, normalize, stages_before_model
 from tokenpipe.stages.stage import Stage
@@ -16,9 +16,9 @@ class Tables:
         self.steps, self.vocabulary = steps, vocabulary = spec.steps, spec.vocabulary
         self.pipeline = Pipeline(stages_before_model(steps, vocabulary), steps.model.stage(vocabulary))
         self.meets_unknown = vocabulary.on_unknown != "unk" and steps.model.meets_unknown(vocabulary)
-        normalized = [token.content for token in spec.options.added() if token.normalized]
+        normalized = [token.content for token in spec.options.added_tokens if token.normalized]
         respelled = dict(zip(normalized, normalize(steps, normalized), strict=True))
-        self.decoder = DecodingTable(spellings_of(steps.decoders, vocabulary, respelled), vocabulary)
+        self.decoder = DecodingTable(steps.decoders, vocabulary, respelled)
         self.trimmer = Trimmer(vocabulary, steps.trim_offsets == "keep_prefix") if steps.trim_offsets else None
 
     def serve(self, spec: Spec) -> bool:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenpipe.engines.numba.intrinsics import copy
+from tokenpipe.engines.numba.intrinsics import copy, copy16
 from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.rows import SLACK
 from tokenpipe.engines.numba.scratch import take
@@ -59,7 +59,10 @@ def trace(text: NewText, at: int, count: int, source: int, step: int) -> None:
 @inline
 def append(text: NewText, size: int, values: np.ndarray, start: int, end: int) -> int:
     """Copy old bytes after the first `size` new ones. Returns the new size."""
-    copy(text.values, size, values, start, end - start)
+    if end - start <= 16:
+        copy16(text.values, size, values, start)
+    else:
+        copy(text.values, size, values, start, end - start)
     trace(text, size, end - start, start, 1)
     return size + end - start
 

@@ -1,44 +1,50 @@
-"""The decoders. Each is applied to the vocabulary once, and decoding is then a lookup in the resulting table."""
+"""The decoders. Each is a list of operations on a row's tokens: edits of each token by itself, and stages."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from tokenpipe.stages.vocabulary import Vocabulary
+from tokenpipe.stages.decoders.edits import EARLIER, FIRST, LAST, LATER, Edit
+from tokenpipe.stages.decoders.merging import BytesOfAlphabet, DropEmpty, DropRepeats, FuseTokens, JoinBytes, Repair
+from tokenpipe.stages.pre_tokenizers.metaspace import MetaspaceSettings
+from tokenpipe.stages.stage import Stage
 
+Operations = list[Edit | Stage]
 
-class Spellings(NamedTuple):
-    """By id, the bytes of a token at the start of a row, and anywhere else."""
-
-    first: list[bytes]
-    later: list[bytes]
+_CLEANUP = {" .": ".", " ?": "?", " !": "!", " ,": ",", " ' ": "'", " n't": "n't", " 'm": "'m", " do not": " don't"}
+_CLEANUP |= {" 's": "'s", " 've": "'ve", " 're": "'re"}
 
 
 @dataclass(frozen=True)
 class Decoder:
-    def spell(self, tokens: Spellings, vocabulary: Vocabulary) -> Spellings:
+    def operations(self) -> Operations:
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Fuse(Decoder):
-    """Nothing stands between tokens. Without any decoder, a space does."""
+class Join(Decoder):
+    """Put a text between the tokens. Without any decoder, that is a space."""
 
-    def spell(self, tokens: Spellings, vocabulary: Vocabulary) -> Spellings:
-        return tokens
+    joiner: str = " "
+
+    def operations(self) -> Operations:
+        return [Edit("", self.joiner, LATER, at="start"), FuseTokens()]
+
+
+@dataclass(frozen=True)
+class Fuse(Decoder):
+    def operations(self) -> Operations:
+        return [FuseTokens()]
 
 
 @dataclass(frozen=True)
 class ByteLevelDecoder(Decoder):
-    def spell(self, tokens: Spellings, vocabulary: Vocabulary) -> Spellings:
-        spellings = [data or token for token, data in zip(tokens.first, vocabulary.token_bytes, strict=True)]
-        for token in vocabulary.added_tokens:
-            if not token.in_model:  # it is text, even where it looks like the byte alphabet
-                spellings[vocabulary.vocab[token.content]] = token.content.encode()
-        return Spellings(spellings, spellings)
+    def operations(self) -> Operations:
+        return [BytesOfAlphabet(), FuseTokens(), Repair()]
 
 
-_CLEANUP = {b" .": b".", b" ?": b"?", b" !": b"!", b" ,": b",", b" ' ": b"'", b" n't": b"n't", b" 'm": b"'m"}
-_CLEANUP |= {b" do not": b" don't", b" 's": b"'s", b" 've": b"'ve", b" 're": b"'re"}
+@dataclass(frozen=True)
+class ByteFallback(Decoder):
+    def operations(self) -> Operations:
+        return [JoinBytes()]
 
 
 @dataclass(frozen=True)
@@ -46,15 +52,61 @@ class WordPieceDecoder(Decoder):
     prefix: str = "##"
     cleanup: bool = True
 
-    def spell(self, tokens: Spellings, vocabulary: Vocabulary) -> Spellings:
-        prefix = self.prefix.encode()
-        later = [token[len(prefix) :] if token.startswith(prefix) else b" " + token for token in tokens.later]
-        return Spellings(_cleaned(tokens.first), _cleaned(later)) if self.cleanup else Spellings(tokens.first, later)
+    def operations(self) -> Operations:
+        spacing = [Edit("", " ", LATER, at="start"), Edit(f" {self.prefix}", "", LATER, at="start")]
+        return [*spacing, *_cleanup(self.cleanup)]
 
 
-def _cleaned(tokens: list[bytes]) -> list[bytes]:
-    """Each token by itself, as the reference does."""
-    joined = b"\xff".join(tokens)  # a byte that UTF-8 never has
-    for old, new in _CLEANUP.items():
-        joined = joined.replace(old, new)
-    return joined.split(b"\xff") if tokens else []
+@dataclass(frozen=True)
+class MetaspaceDecoder(MetaspaceSettings, Decoder):
+    def operations(self) -> Operations:
+        if self.prepend_scheme == "never":
+            return [Edit(self.replacement, " ")]
+        return [Edit(self.replacement, "", FIRST), Edit(self.replacement, " ", LATER)]
+
+
+@dataclass(frozen=True)
+class BPEDecoder(Decoder):
+    suffix: str = "</w>"
+
+    def operations(self) -> Operations:
+        return [Edit(self.suffix, " ", EARLIER), Edit(self.suffix, "", LAST)]
+
+
+@dataclass(frozen=True)
+class CTCDecoder(Decoder):
+    pad_token: str = "<pad>"
+    word_delimiter_token: str = "|"
+    cleanup: bool = True
+
+    def operations(self) -> Operations:
+        spaces = [Edit(self.word_delimiter_token, " ")] if self.cleanup else []
+        return [DropRepeats(), Edit(self.pad_token, ""), *_cleanup(self.cleanup), *spaces, DropEmpty()]
+
+
+@dataclass(frozen=True)
+class ReplaceDecoder(Decoder):
+    pattern: dict[str, str]
+    content: str
+
+    def operations(self) -> Operations:
+        ((kind, pattern),) = self.pattern.items()
+        return [Edit(pattern, self.content, is_regex=kind == "Regex")]
+
+
+@dataclass(frozen=True)
+class StripDecoder(Decoder):
+    content: str = " "
+    start: int = 0
+    stop: int = 0
+
+    def __post_init__(self) -> None:
+        if len(self.content) != 1 or not (0 <= self.start <= 64 and 0 <= self.stop <= 64):
+            raise ValueError(f"The decoder Strip takes one character, up to 64 times from each end, unlike {self}.")
+
+    def operations(self) -> Operations:
+        return [*[Edit(self.content, "", at="start")] * self.start, *[Edit(self.content, "", at="end")] * self.stop]
+
+
+def _cleanup(wanted: bool) -> list[Edit]:
+    return [Edit(old, new) for old, new in _CLEANUP.items() if wanted]

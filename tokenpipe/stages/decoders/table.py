@@ -1,51 +1,61 @@
-"""From ids back to bytes, by a table of each token's spellings."""
+"""From ids back to bytes.
+
+The first operations of most decoders treat each token by itself. Those are applied to the vocabulary once, so that
+decoding is a lookup in a table of spellings. Only what follows them runs at each call.
+"""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from tokenpipe.core.indexing import expand, fails, first_set, keep, marks
+from tokenpipe.core.indexing import expand, fails, first_set, keep
 from tokenpipe.core.ragged import Ragged, join_bytes
 from tokenpipe.core.utf8 import row_of
-from tokenpipe.stages.decoders.steps import Decoder, Spellings
+from tokenpipe.stages.decoders.edits import PLACES, Edit, places_of
+from tokenpipe.stages.decoders.merging import BytesOfAlphabet, FuseTokens, Repair
+from tokenpipe.stages.decoders.steps import Decoder, Join
+from tokenpipe.stages.segments import Segments, segments_of, text_of
 from tokenpipe.stages.stage import Stage
 from tokenpipe.stages.vocabulary import Vocabulary
 from tokenpipe.tables import token_kinds
+from tokenpipe.tables.merges import token_bytes
 
-
-def spellings_of(decoders: Sequence[Decoder], vocabulary: Vocabulary, respelled: Mapping[str, str]) -> Spellings:
-    """`respelled` has the normalized forms of added tokens, which is how the reference decodes those."""
-    tokens = [(token or "").encode() for token in vocabulary.tokens]
-    for token, spelling in respelled.items():
-        tokens[vocabulary.vocab[token]] = spelling.encode()
-    spellings = Spellings(tokens, tokens if decoders else [b" " + token for token in tokens])
-    for decoder in decoders:
-        spellings = decoder.spell(spellings, vocabulary)
-    return spellings
+_BETWEEN = b"\xff"  # a byte that UTF-8 never has
 
 
 class DecodingTable(Stage):
-    def __init__(self, spellings: Spellings, vocabulary: Vocabulary) -> None:
-        first, later = spellings
-        both = first if later is first else [*first, *later]
-        (pool, offsets), later_start = join_bytes(both), len(both) - len(first)
+    def __init__(self, decoders: Sequence[Decoder], vocabulary: Vocabulary, respelled: Mapping[str, str]) -> None:
+        """`respelled` has the normalized forms of added tokens, which is how the reference decodes those."""
+        operations = [operation for decoder in decoders or [Join()] for operation in decoder.operations()]
+        while operations and isinstance(operations[-1], FuseTokens | Repair):  # making a string does both
+            operations.pop()
+        by_place = _spellings(operations, vocabulary, respelled)
+        distinct = list({id(spellings): spellings for spellings in by_place}.values())
+        pool, offsets = join_bytes([spelling for spellings in distinct for spelling in spellings])
+        size = len(vocabulary.tokens)
+        starts = np.array([size * list(map(id, distinct)).index(id(spellings)) for spellings in by_place])
+
         used = np.array([*(token is not None for token in vocabulary.tokens), False])
         special = np.array([token in vocabulary.special_ids for token in vocabulary.tokens], bool)
-        kinds = token_kinds.build_kinds(pool, offsets[later_start:], special)
+        kinds = token_kinds.build_kinds(pool, offsets[starts[-1] :][: size + 1], special)
         ordinary = np.flatnonzero(used[:-1] & ~special).astype(np.int32)
-        super().__init__(pool, offsets, used, kinds, ordinary if len(ordinary) else np.zeros(1, np.int32))
-        self.later_start = later_start
+        super().__init__(pool, offsets, used, kinds, ordinary if len(ordinary) else np.zeros(1, np.int32), starts)
+        self.stages = torch.nn.ModuleList([each.stage() if isinstance(each, Edit) else each for each in operations])
 
     def forward(self, ids: Ragged, skip_special_tokens: bool) -> Ragged:
-        pool, offsets = self.tables_on_device(ids.values)[:2]
+        pool, offsets, _, kinds, _, starts_by_place = self.tables_on_device(ids.values)
         self.check(ids)
         if skip_special_tokens:
-            ids = keep(ids, self.token_kinds(ids.values)[0][ids.values.long()] != token_kinds.SPECIAL)
-        spellings = ids.values + self.later_start * ~marks(ids.offsets, ids.values.size(0) + 1)[:-1]
+            ids = keep(ids, kinds[ids.values.long()] != token_kinds.SPECIAL)
+        spellings = ids.values + starts_by_place[places_of(ids.offsets, ids.values.size(0))]
         starts = offsets[spellings]
-        tokens, ranks, token_offsets = expand(offsets[spellings + 1] - starts)
-        return Ragged(pool[starts[tokens] + ranks], token_offsets[ids.offsets])
+        tokens, ranks, bounds = expand(offsets[spellings + 1] - starts)
+        segments = Segments(pool[starts[tokens] + ranks], bounds[:-1], bounds[1:], ids.offsets, None, None, ranks, True)
+        for stage in self.stages:
+            segments = stage(segments)
+        return Ragged(segments.values, text_of(segments).offsets[segments.anchors])
 
     def token_kinds(self, beside: Tensor) -> tuple[Tensor, Tensor]:
         """The kind of each id, and the ids that are not special."""
@@ -65,3 +75,44 @@ class DecodingTable(Stage):
                 f"Row {row_of(position, ids.offsets)} has the id {value}, which no token has "
                 f"(the vocabulary's size is {size}).{hint}"
             )
+
+
+def _spellings(
+    operations: list[Edit | Stage], vocabulary: Vocabulary, respelled: Mapping[str, str]
+) -> list[list[bytes]]:
+    """For each place in a row, the bytes of each token. Takes the operations that it has applied off the list."""
+    tokens = [(token or "").encode() for token in vocabulary.tokens]
+    for token, spelling in respelled.items():
+        tokens[vocabulary.vocab[token]] = spelling.encode()
+    joined = [_BETWEEN.join([b"", *tokens, b""])] * len(PLACES)
+    original = joined[0]
+    while operations and isinstance(edit := operations[0], Edit):
+        edited = {text: _edited(text, edit) for text in {joined[place] for place in edit.places}}
+        joined = [edited[text] if place in edit.places else text for place, text in enumerate(joined)]
+        del operations[0]
+
+    lists = {text: tokens if text == original else text.split(_BETWEEN)[1:-1] for text in set(joined)}
+    if operations and isinstance(operations[0], BytesOfAlphabet):
+        del operations[0]
+        known = not respelled and lists.keys() == {original}
+        for text, spellings in lists.items():
+            data = vocabulary.token_bytes if known else token_bytes([spelling.decode() for spelling in spellings])
+            lists[text] = [new or old for new, old in zip(data, spellings, strict=True)]
+            for added in vocabulary.added_tokens:
+                if not added.in_model:  # it is text, even where it looks like the byte alphabet
+                    lists[text][vocabulary.vocab[added.content]] = spellings[vocabulary.vocab[added.content]]
+    return [lists[text] for text in joined]
+
+
+def _edited(joined: bytes, edit: Edit) -> bytes:
+    old, new = edit.old.encode(), edit.new.encode()
+    if edit.at == "start":
+        return joined[:-1].replace(_BETWEEN + old, _BETWEEN + new) + _BETWEEN
+    if edit.at == "end":
+        return _BETWEEN + joined[1:].replace(old + _BETWEEN, new + _BETWEEN)
+    if old and not edit.is_regex:
+        return joined.replace(old, new)
+    with torch.device("cpu"):
+        tokens = Ragged(*map(torch.from_numpy, join_bytes(joined.split(_BETWEEN)[1:-1])))
+        edited = text_of(edit._replace(places=PLACES).stage()(segments_of(tokens, False)))
+    return _BETWEEN.join([b"", *map(bytes, edited.tolist()), b""])

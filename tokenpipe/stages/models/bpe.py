@@ -23,6 +23,11 @@ from tokenpipe.tables.lexicon import build_lexicon
 class BPE(Model):
     merges: Sequence[str]  # each two tokens with a space between
     ignore_merges: bool = False  # for a piece that is a token
+    reads_bytes: bool = True
+    byte_fallback: bool = False
+    fuse_unk: bool = False
+    continuing_subword_prefix: str = ""
+    end_of_word_suffix: str = ""
 
     def stage(self, vocabulary: Vocabulary) -> Stage:
         ids = vocabulary.model_ids

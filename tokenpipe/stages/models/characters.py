@@ -15,7 +15,7 @@ from tokenpipe.tables.alphabets import Alphabet, build_alphabet
 
 @dataclass(frozen=True)
 class Characters(Model):
-    """`aliases` are characters that are read as others. No pre-tokenizer may leave gaps before it."""
+    """`aliases` are characters that are read as others."""
 
     aliases: Mapping[str, str] = field(default_factory=dict)
 
@@ -26,6 +26,8 @@ class Characters(Model):
 
 
 class CharacterLookup(Stage):
+    takes_gaps = False
+
     def __init__(self, alphabet: Alphabet, vocab_size: int) -> None:
         super().__init__(alphabet.of_code)
         self.alphabet = alphabet

@@ -36,6 +36,8 @@ class Kmers(Model):
 
 
 class KmerLookup(Stage):
+    takes_gaps = False
+
     def __init__(
         self, tables: alphabets.KmerTables, characters: CharacterLookup, k: int, overlapping: bool, unknown_id: int
     ) -> None:

@@ -26,7 +26,7 @@ class WordPiece(Model):
     max_input_chars_per_word: int = 100
 
     def stage(self, vocabulary: Vocabulary) -> Stage:
-        return self.pieces_of(vocabulary.ordinary_ids(), vocabulary.unknown_id)
+        return self.pieces_of(vocabulary.findable_ids(), vocabulary.unknown_id)
 
     def pieces_of(self, ids: Mapping[str, int], unknown_id: int) -> "LongestPieces":
         prefix = self.continuing_subword_prefix.encode()

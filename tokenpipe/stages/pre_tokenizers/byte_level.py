@@ -1,33 +1,48 @@
-"""The pre-tokenizer of GPT-2 and its successors."""
+"""The pre-tokenizer of GPT-2 and its successors, which spells each byte as a character that prints."""
 
 from dataclasses import dataclass
 
-import torch
+import numpy as np
 
-from tokenpipe.core.indexing import expand, marks
+from tokenpipe.core.indexing import expand
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.stages.affixes import Prefix
 from tokenpipe.stages.pre_tokenizers.pattern import Pattern
 from tokenpipe.stages.segments import Segments, rewritten, text_of
 from tokenpipe.stages.stage import Stage, Step
+from tokenpipe.tables.merges import byte_alphabet
 
 
 @dataclass(frozen=True)
 class ByteLevel(Step):
-    """The model that follows reads bytes, so they are not rewritten in the byte alphabet here."""
-
     add_prefix_space: bool = False
     use_regex: bool = True
 
     def stages(self) -> list[Stage]:
-        return [*[PrefixSpace()] * self.add_prefix_space, *([Pattern("gpt2")] if self.use_regex else [])]
+        splitter = [Pattern("gpt2")] if self.use_regex else []
+        return [*[PrefixSpace()] * self.add_prefix_space, *splitter, ByteAlphabet()]
 
 
-class PrefixSpace(Stage):
-    """Put a space before each segment that does not start with one."""
+@dataclass(frozen=True)
+class ByteLevelNormalizer(Step):
+    def stages(self) -> list[Stage]:
+        return [ByteAlphabet()]
+
+
+class PrefixSpace(Prefix):
+    def __init__(self) -> None:
+        super().__init__(" ", unless_present=True)
+
+
+class ByteAlphabet(Stage):
+    """A pipeline leaves this out where it comes last and the model reads bytes itself."""
+
+    def __init__(self) -> None:
+        spellings = b"".join(char.encode().ljust(2, b"\0") for char in byte_alphabet())
+        self.spellings = np.frombuffer(bytearray(spellings), np.uint8)  # two bytes each, of which the second may be 0
+        super().__init__(self.spellings)
 
     def forward(self, segments: Segments) -> Segments:
-        values, bounds = segments.values, text_of(segments).offsets
-        doubled = marks(bounds, values.size(0) + 1)[:-1] & (values != 0x20)
-        sources, ranks, offsets = expand(1 + doubled.long())
-        spaced = torch.where(doubled[sources] & (ranks == 0), 0x20, values[sources])
-        return rewritten(segments, Ragged(spaced, offsets[bounds]), sources)
+        spellings, at = self.tables_on_device(segments.values)[0], segments.values.long() * 2
+        sources, ranks, offsets = expand(1 + (spellings[at + 1] != 0).long())
+        return rewritten(segments, Ragged(spellings[at[sources] + ranks], offsets[text_of(segments).offsets]), sources)

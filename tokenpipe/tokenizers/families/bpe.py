@@ -1,56 +1,104 @@
-"""Byte-level BPE: GPT-2, RoBERTa and most language models since."""
+"""BPE over bytes, as in GPT-2 and most language models since, or over characters, as in Llama 2 and Gemma."""
 
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from tokenpipe.core.checks import check_choice
 from tokenpipe.core.files import StrPath
 from tokenpipe.formats.hugging_face import read_merges
-from tokenpipe.stages.decoders.steps import ByteLevelDecoder
+from tokenpipe.stages.decoders.steps import (
+    ByteFallback,
+    ByteLevelDecoder,
+    Decoder,
+    Fuse,
+    MetaspaceDecoder,
+    ReplaceDecoder,
+    StripDecoder,
+    WordPieceDecoder,
+)
 from tokenpipe.stages.models.bpe import BPE
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.pre_tokenizers.byte_level import ByteLevel
 from tokenpipe.stages.pre_tokenizers.classes import Digits
+from tokenpipe.stages.pre_tokenizers.metaspace import Metaspace
 from tokenpipe.stages.pre_tokenizers.split import Split
+from tokenpipe.stages.stage import Step
 from tokenpipe.tables.merges import byte_alphabet
 from tokenpipe.tables.patterns import EXPRESSIONS
 from tokenpipe.tokenizers import fitting
-from tokenpipe.tokenizers.families.subword import SubwordOptions, SubwordTokenizer
+from tokenpipe.tokenizers.families.subword import SubwordTokenizer
+from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.vocab import Vocab, VocabLike
 
 
 @dataclass(frozen=True)
-class BPEOptions(SubwordOptions):
-    merges: Sequence[str] = ()  # each two tokens with a space between
+class BPEOptions(Options):
+    replaced_by: ClassVar = {"pre_tokenizer": ["pattern", "digits", "add_prefix_space"]}
+
+    merges: tuple = ()  # each two tokens with a space between, or a pair if one holds a space
     pattern: str = "gpt2"
     digits: str | None = None
     add_prefix_space: bool = False
     ignore_merges: bool = False
+    byte_level: bool | None = None  # by default, unless a `pre_tokenizer` is given that has no ByteLevel
+    byte_fallback: bool = False
+    fuse_unk: bool = False
+    prefix: str = ""
+    suffix: str = ""
+    dropout: float = 0.0
+
+    @classmethod
+    def parse(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return super().parse(given | {"merges": _merges(given["merges"])} if "merges" in given else given)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("pattern", self.pattern, list(EXPRESSIONS))
+        if self.pattern.isidentifier() and self.pattern not in EXPRESSIONS:
+            raise ValueError(f"pattern must be a regular expression or one of {[*EXPRESSIONS]}, not {self.pattern!r}.")
         if self.digits is not None:
             check_choice("digits", self.digits, ["individual", "runs"])
-        if self.add_prefix_space and self.pattern != "gpt2":
-            raise ValueError('add_prefix_space goes only with pattern="gpt2".')
+        if self.add_prefix_space and (self.pattern != "gpt2" or self.byte_level is False):
+            raise ValueError('add_prefix_space goes only with pattern="gpt2" and bytes.')
+        if self.dropout != 0:
+            raise ValueError(f"BPE with dropout={self.dropout} gives other ids at each call. Pass dropout=0.")
 
     def steps(self, spec: Spec) -> Steps:
-        is_gpt2 = self.pattern == "gpt2"
-        return Steps(
-            BPE(self.merges, self.ignore_merges),
-            pre_tokenizers=[
-                *([Digits(self.digits == "individual")] if self.digits else []),
-                *([] if is_gpt2 else [Split({"Regex": EXPRESSIONS[self.pattern]})]),
-                ByteLevel(self.add_prefix_space, use_regex=is_gpt2),
-            ],
-            decoders=[ByteLevelDecoder()],
-            trim_offsets=self.trim_offsets,
-            template=self.given_template(spec),
-        )
+        splitters = self._own_splitting() if self.pre_tokenizer is None else self.given_splitting()
+        is_byte_level = [isinstance(step, ByteLevel) for step in splitters]
+        if self.byte_level is False and any(is_byte_level):
+            raise ValueError("byte_level=False does not go with a pre_tokenizer that has ByteLevel.")
+        is_plain = not (self.byte_fallback or self.fuse_unk or self.prefix or self.suffix)
+        settings = self.byte_fallback, self.fuse_unk, self.prefix, self.suffix
+        model = BPE(self.merges, self.ignore_merges, is_plain and is_byte_level[-1:] == [True], *settings)
+        return Steps(model, [], splitters, self._own_decoders(any(is_byte_level)))
+
+    def given_splitting(self) -> list[Step]:
+        steps = super().given_splitting()
+        lacks_bytes = self.byte_level and not any(isinstance(step, ByteLevel) for step in steps)
+        return [*steps, ByteLevel(use_regex=False)] if lacks_bytes else steps
+
+    def _own_splitting(self) -> list[Step]:
+        steps: list[Step] = [Digits(self.digits == "individual")] if self.digits else []
+        if self.pattern != "gpt2" or self.byte_level is False:
+            steps.append(Split({"Regex": EXPRESSIONS.get(self.pattern, self.pattern)}))
+        if self.byte_level is not False:
+            steps.append(ByteLevel(self.add_prefix_space, use_regex=self.pattern == "gpt2"))
+        return steps
+
+    def _own_decoders(self, of_bytes: bool) -> list[Decoder]:
+        decoders: list[Decoder] = [WordPieceDecoder(self.prefix, cleanup=False)] if self.prefix else []
+        if any(isinstance(step, Metaspace) for step in self.given_splitting()):
+            decoders.append(MetaspaceDecoder())
+        if self.byte_fallback:
+            decoders.append(ByteFallback())
+        if of_bytes:
+            decoders.append(ByteLevelDecoder())
+        if self.suffix:
+            decoders += [Fuse(), ReplaceDecoder({"String": self.suffix}, " "), StripDecoder(stop=1)]
+        return decoders or [Fuse()]
 
 
 class BPETokenizer(SubwordTokenizer):
@@ -66,7 +114,7 @@ class BPETokenizer(SubwordTokenizer):
 
     def __init__(self, vocab: VocabLike, merges: StrPath | Iterable[str | Sequence[str]], **options: Any) -> None:
         super().__init__(
-            vocab, merges=read_merges(merges) if isinstance(merges, str | os.PathLike) else _lines(merges), **options
+            vocab, merges=read_merges(merges) if isinstance(merges, str | os.PathLike) else merges, **options
         )
 
     @classmethod
@@ -82,8 +130,16 @@ class BPETokenizer(SubwordTokenizer):
         untrained = fitting.of_specials(cls, {"eos": "<|endoftext|>"}, specials, options | {"merges": []})
         alphabet = list(byte_alphabet())
         model = untrained._train(texts, "BpeTrainer", vocab_size, min_freq, initial_alphabet=alphabet)
-        return fitting.trained(untrained, Vocab(model["vocab"]), merges=_lines(model["merges"]))
+        return fitting.trained(untrained, Vocab(model["vocab"]), merges=model["merges"])
 
 
-def _lines(merges: Iterable[Any]) -> list[Any]:
-    return [" ".join(merge) if isinstance(merge, list | tuple) else merge for merge in merges]
+def _merges(merges: Iterable[Any]) -> tuple[Any, ...]:
+    lines = []
+    for merge in merges:
+        if type(merge) is not str:
+            if not (isinstance(merge, list | tuple) and len(merge) == 2):
+                raise TypeError(f"Each of merges must be a string or a pair of tokens, not {merge!r:.60}.")
+            line = " ".join(merge)
+            merge = line if line.count(" ") == 1 else tuple(merge)
+        lines.append(merge)
+    return tuple(lines)

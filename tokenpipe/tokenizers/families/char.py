@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from tokenpipe.stages.decoders.steps import Fuse
 from tokenpipe.stages.models.characters import Characters
@@ -11,7 +11,8 @@ from tokenpipe.stages.pipeline import Steps
 from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.options import Options
-from tokenpipe.tokenizers.spec import Spec, wrapping
+from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.tokenizers.templates import wrapping
 from tokenpipe.vocab import VocabLike, as_vocab
 
 BLANK = "▁"
@@ -19,6 +20,8 @@ BLANK = "▁"
 
 @dataclass(frozen=True)
 class CharOptions(Options):
+    replaced_by: ClassVar = {"normalizer": ["lowercase"]}
+
     lowercase: bool = False
 
     def steps(self, spec: Spec) -> Steps:

@@ -14,7 +14,8 @@ from tokenpipe.stages.strands import OtherStrand
 from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.families.letters import LetterOptions, letter_ids, letter_model
-from tokenpipe.tokenizers.spec import Spec, wrapping
+from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.tokenizers.templates import wrapping
 from tokenpipe.tokenizers.text_encoder import TextEncoder
 from tokenpipe.vocab import VocabLike, as_vocab
 

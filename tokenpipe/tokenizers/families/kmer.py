@@ -11,7 +11,8 @@ from tokenpipe.tables.alphabets import every_kmer
 from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.families.letters import LetterOptions, letter_model
-from tokenpipe.tokenizers.spec import Spec, wrapping
+from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.tokenizers.templates import wrapping
 from tokenpipe.vocab import VocabLike
 
 LARGEST_K = 11

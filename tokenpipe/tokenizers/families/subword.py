@@ -1,63 +1,17 @@
-"""What the pretrained families share: added tokens, a template, trimmed offsets, and training by `tokenizers`."""
+"""What the subword families share: adding tokens, and training by `tokenizers`."""
 
 import json
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tokenpipe.core import ids
-from tokenpipe.core.checks import check_choice, check_count, check_text
+from tokenpipe.core.checks import check_count, check_text
 from tokenpipe.core.extras import require
 from tokenpipe.formats.standard_files import tokenizer_json
-from tokenpipe.formats.tokenizer_json import FIRST, SECOND
-from tokenpipe.stages.pipeline import TemplateProcessing
 from tokenpipe.stages.vocabulary import AddedToken
 from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.base import Tokenizer
-from tokenpipe.tokenizers.options import Options
-from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.vocab import Vocab
-
-
-@dataclass(frozen=True)
-class SubwordOptions(Options):
-    same_ids = ("template", "template_types", "trim_offsets", "model_max_length", "chat_template", "decoding")
-
-    added_tokens: Sequence[AddedToken] = ()
-    template: Sequence[str] = ()  # of a pair, such as ["[CLS]", "$A", "[SEP]", "$B", "[SEP]"]
-    template_types: Sequence[int] = ()  # by default 1 from "$B" on
-    trim_offsets: str | None = None
-    # Not used here, but kept for whoever opens the saved folder with transformers.
-    model_max_length: int | None = None
-    chat_template: str | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.trim_offsets is not None:
-            check_choice("trim_offsets", self.trim_offsets, ["all", "keep_prefix"])
-        template, types = self.template, self.template_types
-        if template and [item for item in template if item in (FIRST, SECOND)] != [FIRST, SECOND]:
-            raise ValueError(f'A template holds "$A" and then "$B", once each, unlike {template}.')
-        if types and (
-            len(types) != len(template)
-            or any(types[: template.index(FIRST) + 1])
-            or len(set(types[template.index(SECOND) :])) > 1
-            or not all(0 <= type_id < 128 for type_id in types)
-        ):
-            raise ValueError(f'template_types {types} must be 0 up to "$A" and all alike from "$B" on, in {template}.')
-
-    def added(self) -> Sequence[AddedToken]:
-        return self.added_tokens
-
-    def given_template(self, spec: Spec) -> TemplateProcessing:
-        names = self.template or [FIRST, SECOND]
-        first, second = names.index(FIRST), names.index(SECOND)
-        texts = {FIRST: ids.FIRST, SECOND: ids.SECOND}
-        items = [texts.get(name) or spec.id_of(name, "The template's token") for name in names]
-        types = self.template_types or [int(place >= second) for place in range(len(names))]
-        single = [(item, 0) for item in [*items[: first + 1], *items[second + 1 :]]]
-        return TemplateProcessing(single, list(zip(items, types, strict=True)))
 
 
 class SubwordTokenizer(Tokenizer):

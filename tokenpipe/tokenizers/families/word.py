@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from tokenpipe.core.checks import check_choice, check_count
+from tokenpipe.stages.decoders.steps import Fuse, Join
 from tokenpipe.stages.models.word_level import WordLevel
 from tokenpipe.stages.normalizers.character_map import PythonLowercase
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.pre_tokenizers.classes import SplitWords
 from tokenpipe.stages.pre_tokenizers.split import Split
+from tokenpipe.stages.stage import Step
 from tokenpipe.stages.vocabulary import AddedToken
 from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.base import Tokenizer
@@ -22,22 +24,34 @@ LINE_BREAK = "<br />"  # to basic_english, a space
 
 @dataclass(frozen=True)
 class WordOptions(Options):
+    same_ids = ("joiner",)
+    replaced_by: ClassVar = {"normalizer": ["lowercase"], "pre_tokenizer": ["split", "pattern"], "decoder": ["joiner"]}
+
     split: str = "whitespace"
     lowercase: bool = False
+    pattern: str | None = None
+    joiner: str = " "
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("split", self.split, ["whitespace", "basic_english"])
+        if self.split != "whitespace" and (self.pattern is not None or self.normalizer is not None):
+            raise ValueError(f'split="{self.split}" has its own rules, and goes with no pattern= or normalizer=.')
 
     def special(self, token: str) -> AddedToken:
         return AddedToken(token, normalized=False, single_word=token.isalnum())
 
     def steps(self, spec: Spec) -> Steps:
+        decoders = [] if self.joiner == " " else [Join(self.joiner) if self.joiner else Fuse()]
+        for_words = normalizers = [PythonLowercase()] * self.lowercase
+        splitters: list[Step] = [SplitWords(self.split)]
         if self.split == "basic_english":
-            splitters = [Split({"String": LINE_BREAK}, "Removed"), SplitWords(self.split)]
-            return Steps(WordLevel(), [PythonLowercase(without='"')], splitters, word_normalizers=[PythonLowercase()])
-        normalizers = [PythonLowercase()] * self.lowercase
-        return Steps(WordLevel(), normalizers, [SplitWords(self.split)], word_normalizers=normalizers)
+            for_words, normalizers = [PythonLowercase()], [PythonLowercase(without='"')]
+            splitters.insert(0, Split({"String": LINE_BREAK}, "Removed"))
+        elif self.pattern is not None:
+            others = rf"(?:(?!{self.pattern})[^\s\x1c-\x1f])+"
+            splitters = [Split({"Regex": f"(?:{self.pattern})|{others}"}, "Removed", invert=True)]
+        return Steps(WordLevel(), normalizers, splitters, decoders, word_normalizers=for_words)
 
 
 class WordTokenizer(Tokenizer):
@@ -45,6 +59,7 @@ class WordTokenizer(Tokenizer):
 
     `split="whitespace"` equals `str.split()`, and `lowercase` equals `str.lower()`.
     `split="basic_english"` equals torchtext's, which always lower-cases.
+    With `pattern`, each match is a word, and so is other text that is not whitespace. `decode` puts `joiner` between.
 
     >>> tok = WordTokenizer.fit(["a b c"])
     >>> tok(["a b c", "c z"])["input_ids"].tolist()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from tokenpipe.core.checks import check_choice, check_count
 from tokenpipe.stages.decoders.steps import WordPieceDecoder
@@ -11,13 +11,21 @@ from tokenpipe.stages.normalizers.character_map import BertNormalizer
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.pre_tokenizers.classes import BertPreTokenizer
 from tokenpipe.tokenizers import fitting
-from tokenpipe.tokenizers.families.subword import SubwordOptions, SubwordTokenizer
-from tokenpipe.tokenizers.spec import Spec, wrapping
+from tokenpipe.tokenizers.families.subword import SubwordTokenizer
+from tokenpipe.tokenizers.options import Options
+from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.tokenizers.templates import wrapping
 from tokenpipe.vocab import Vocab, VocabLike
 
 
 @dataclass(frozen=True)
-class WordPieceOptions(SubwordOptions):
+class WordPieceOptions(Options):
+    same_ids = ("decoding",)
+    replaced_by: ClassVar = {
+        "normalizer": ["lowercase", "strip_accents", "clean_text", "split_cjk"],
+        "decoder": ["decoding"],
+    }
+
     lowercase: bool = False
     strip_accents: bool | None = None  # by default, as `lowercase`
     clean_text: bool = True
@@ -32,16 +40,14 @@ class WordPieceOptions(SubwordOptions):
         check_choice("decoding", self.decoding, ["tidy", "words", "tokens"])
 
     def steps(self, spec: Spec) -> Steps:
-        usual = wrapping(spec.needed("cls", "bos"), spec.optional("sep", "eos"), spec.needed("sep", "eos"))
-        template = self.given_template(spec) if self.template else usual
+        template = wrapping(spec.needed("cls", "bos"), spec.optional("sep", "eos"), spec.needed("sep", "eos"))
         return Steps(
             WordPiece(self.prefix, self.max_word_length),
             [BertNormalizer(self.clean_text, self.split_cjk, self.strip_accents, self.lowercase)],
             [BertPreTokenizer()],
             [] if self.decoding == "tokens" else [WordPieceDecoder(self.prefix, cleanup=self.decoding == "tidy")],
-            self.trim_offsets,
             shows_words=self.decoding != "tokens",
-            template=replace(template, types_pairs=any(type_id for _, type_id in template.pair)),
+            template=replace(template, types_pairs=True),
         )
 
 

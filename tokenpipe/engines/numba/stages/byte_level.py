@@ -5,17 +5,19 @@ from typing import Any
 import numpy as np
 
 from tokenpipe.engines.numba.jit import stage_kernel
-from tokenpipe.engines.numba.segments import Segments, append, new_text, rewritten, span, text_size, trace
+from tokenpipe.engines.numba.segments import Segments, new_text, rewritten, span, text_size, trace
 
 
 @stage_kernel
-def add_prefix_space(_: Any, segments: Segments, scratch: np.ndarray) -> Segments:
-    text, size = new_text(segments, text_size(segments) + len(segments.ends), scratch), 0
+def spell_bytes(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
+    spellings, text, size = tables[0], new_text(segments, 2 * text_size(segments), scratch), 0
     for number in range(len(segments.ends)):
         start, end = span(segments, number)
-        if end > start and segments.values[start] != 0x20:
-            text.values[size] = 0x20
-            trace(text, size, 1, start, 0)
-            size += 1
-        size = text.bounds[number + 1] = append(text, size, segments.values, start, end)
+        for at in range(start, end):
+            entry = 2 * np.int64(segments.values[at])
+            text.values[size], text.values[size + 1] = spellings[entry], spellings[entry + 1]
+            count = 1 + (spellings[entry + 1] != 0)
+            trace(text, size, count, at, 0)
+            size += count
+        text.bounds[number + 1] = size
     return rewritten(segments, text, size)

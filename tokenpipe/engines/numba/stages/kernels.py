@@ -11,18 +11,21 @@ from tokenpipe.engines.numba.memo import likely_pieces
 from tokenpipe.engines.numba.rows import Arrays
 from tokenpipe.engines.numba.stages import (
     added_tokens,
+    affixes,
     bpe,
     byte_level,
     character_map,
     characters,
     classes,
     identifiers,
+    metaspace,
     pattern,
     spelling,
     word_level,
     wordpiece,
 )
 from tokenpipe.stages.added_tokens import AddedTokenMatcher
+from tokenpipe.stages.affixes import ByteReplace, Prefix
 from tokenpipe.stages.models.bpe import BytePairs
 from tokenpipe.stages.models.characters import CharacterLookup
 from tokenpipe.stages.models.identifiers import PiecesOrWhole
@@ -31,8 +34,9 @@ from tokenpipe.stages.models.spelling import Spelling
 from tokenpipe.stages.models.word_level import WordLookup
 from tokenpipe.stages.models.wordpiece import LongestPieces
 from tokenpipe.stages.normalizers.character_map import CharacterMap
-from tokenpipe.stages.pre_tokenizers.byte_level import PrefixSpace
+from tokenpipe.stages.pre_tokenizers.byte_level import ByteAlphabet, PrefixSpace
 from tokenpipe.stages.pre_tokenizers.classes import ClassSplitter
+from tokenpipe.stages.pre_tokenizers.metaspace import CharacterSplitter
 from tokenpipe.stages.pre_tokenizers.pattern import Pattern
 from tokenpipe.stages.segments import CloseGaps
 from tokenpipe.tables.lexicon import build_lexicon
@@ -44,6 +48,19 @@ class Binding(NamedTuple):
     tables: Any = 0
     likely: Arrays | None = None  # for a model with a memo: the pieces to fill that with. It gets (tables, memo)
     dtype: type = np.int32  # of a model's ids
+
+
+def _padded(string: list[int]) -> np.ndarray:
+    return np.array(string + [0] * 16, np.uint8)
+
+
+def _prefix(stage: Prefix) -> Binding:
+    settings = len(stage.string), int(stage.unless_present), int(stage.needs_origins)
+    return Binding(affixes.add_prefix, (_padded(stage.string), *settings))
+
+
+def _character_splitter(stage: CharacterSplitter) -> Binding:
+    return Binding(metaspace.split_at_character, (np.array(stage.string), int(stage.before), int(stage.after)))
 
 
 def _word_lookup(model: WordLookup) -> Binding:
@@ -87,7 +104,11 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     AddedTokenMatcher: lambda stage: Binding(added_tokens.match, stage.literals),
     CloseGaps: lambda stage: Binding(segments.close_gaps),
     CharacterMap: lambda stage: Binding(character_map.normalize, stage.charmap),
-    PrefixSpace: lambda stage: Binding(byte_level.add_prefix_space),
+    Prefix: _prefix,
+    PrefixSpace: _prefix,
+    ByteReplace: lambda stage: Binding(affixes.replace_byte, (stage.old, _padded(stage.new), len(stage.new))),
+    ByteAlphabet: lambda stage: Binding(byte_level.spell_bytes, stage.spellings),
+    CharacterSplitter: _character_splitter,
     ClassSplitter: lambda stage: Binding(classes.split, stage.classes),
     Pattern: lambda stage: Binding(pattern.split, (pattern_classes(), stage.most_digits)),
     Spelling: lambda stage: Binding(spelling.spell),
