@@ -22,7 +22,7 @@ LAYERS = [
     "export",
     "collate",
     "readers",
-    "pretrained",
+    "pretrained.py",
     "cells",
     "tokenizers",
     "formats",
