@@ -77,6 +77,9 @@ class BufferedRagged(Ragged):
     def values(self) -> Tensor:  # type: ignore[override]
         return self.buffer[: self.shape.sizes.total]
 
+    def __len__(self) -> int:
+        return len(self.offsets) - 1  # without `values`, which would wait for the device
+
     @property
     def most(self) -> int:
         """How many values there can be, for all that the host knows."""
