@@ -1,6 +1,7 @@
 """`MaskedLM` for cells, which has another signature, and can hide expression values in the place of ids."""
 
 from numbers import Real
+from operator import methodcaller
 from typing import Any, Optional
 
 import torch
@@ -52,7 +53,7 @@ class MaskedCells(MaskedLM):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle names only the public class, which picks this one again."""
-        return MaskedLM.__new__, (MaskedLM, self.cells), self.__getstate__()
+        return methodcaller("__new__", MaskedLM, self.cells), (MaskedLM,), self.__getstate__()
 
     def train(self, mode: bool = True) -> "MaskedCells":
         self.cells.train(mode)
