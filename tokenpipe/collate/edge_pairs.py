@@ -30,9 +30,10 @@ class EdgePairs(NextToken):
         return _templates(layout)
 
     def _documents(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> Documents:
-        ids, second, layout, _, _ = self._read(rows, pairs, device)
-        if second is not None:
+        texts, seconds = self._unzip(rows, pairs)
+        if seconds is not None:
             raise TypeError("EdgePairs takes one text a row. For prompts and completions, use CausalLM.")
+        ids, _, layout, _, _ = self.tokenizer.row_encoder.read(texts, None, self._overrides(), device, True)
         (inputs, targets), options = _templates(layout), self._document_options(layout)
         return Documents(wrap(ids, None, inputs, options), wrap(ids, None, targets, options), layout)
 
