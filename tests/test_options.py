@@ -1,5 +1,8 @@
 """Options, roles and bad input, which all families share."""
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -50,6 +53,49 @@ def test_an_option_can_be_set():
         tok.pad_id = 3
     with pytest.raises(ValueError, match="cannot change"):
         tok.vocab.append_token("d")
+
+
+def test_an_option_that_is_set_while_threads_call_holds_from_their_next_call():
+    tok, interval = tp.WordTokenizer.fit(["a b c"]), sys.getswitchinterval()
+    padded = {"left": [[3, 4], [0, 5]], "right": [[3, 4], [5, 0]]}
+
+    def call_often():
+        for _ in range(3000):
+            batch = tok(["a b", "c"])
+            assert batch["input_ids"].tolist() in padded.values()
+            assert torch.equal(batch["attention_mask"], batch["input_ids"] != 0)
+
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            callers = [pool.submit(call_often) for _ in range(3)]
+            while not all(caller.done() for caller in callers):
+                for side, expected in padded.items():
+                    tok.padding_side = side
+                    assert ids(["a b", "c"], tok=tok) == expected
+            for caller in callers:
+                caller.result()
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_only_an_option_that_changes_the_steps_rebuilds_the_tables():
+    tok = tp.WordTokenizer.fit(["a b c"])
+    tables = tok.row_encoder.tables
+    tok.padding_side, tok.max_length, tok.add_eos = "left", 4, False
+    assert tok.row_encoder.tables is tables
+    tok.lowercase = True
+    assert tok.encode("A") == [3]
+
+
+@pytest.mark.parametrize("name", ["max_length", "pad_to_multiple_of", "spaces"])
+def test_a_call_is_checked_whatever_came_before(name):
+    tok = tp.CharTokenizer.fit(["a"], add_special_tokens=False)
+    for call in [lambda count: ids(["a"], tok=tok, **{name: count}), lambda count: tok.encode("a", **{name: count})]:
+        assert call(1) == call(np.array(1))
+        for wrong in [1.0, True, [1]]:
+            with pytest.raises(TypeError, match=f"{name} must be an integer"):
+                call(wrong)
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Optional
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from tokenpipe.core import utf8
 from tokenpipe.core.indexing import first_set
@@ -36,6 +36,7 @@ from tokenpipe.tokenizers.tables import Tables
 
 MOST_PLANS = 256
 OWN_OPTIONS = overrides()
+_IMMUTABLE = (type(None), int, str, torch.dtype, np.generic)
 
 
 class Encoded(NamedTuple):
@@ -99,16 +100,17 @@ class TextEncoder(RowEncoder):
         return self.pipeline(text.rows, True)
 
     def plan(self, engine: Any, given: Overrides) -> Plan:
-        return self._plans.get((engine, given)) or self._keep(
-            (engine, given), given, Plan(engine, self.tables.pipeline, with_overrides(self.layout, given))
+        key = engine, _key_of(given)
+        return self._kept(key) or self._keep(
+            key, given, Plan(engine, self.tables.pipeline, with_overrides(self.layout, given))
         )
 
     def fused(
         self, given: Overrides, matrices_of: Callable[..., Matrices | None], *settings: Any
     ) -> Callable[..., Any]:
         """The plan for `matrices_of(layout, *settings)` on the CPU. It returns None where `read` is needed."""
-        key = forced_engine(), given, matrices_of, settings
-        run = self._plans.get(key)
+        key = forced_engine(), _key_of(given), matrices_of, settings
+        run = self._kept(key)
         if run is None:
             plan = self.plan(choose_engine(), given)
             matrices = None if self.meets_unknown and self.drops_unknown else matrices_of(plan.layout, *settings)
@@ -127,10 +129,16 @@ class TextEncoder(RowEncoder):
         if rows.layout.special.pad is not None:
             to_batch(rows)
 
+    def _kept(self, key: Any) -> Any:
+        try:
+            return self._plans.get(key)
+        except TypeError:  # an option is unhashable. Building the plan checks it
+            return None
+
     def _keep(self, key: Any, given: Overrides, plan: Any) -> Any:
         if len(self._plans) >= MOST_PLANS:
             self._plans.clear()
-        if not any(isinstance(value, Tensor) for value in given):  # which may be changed in place
+        if all(isinstance(value, _IMMUTABLE) for value in given):  # a tensor, for one, may be changed in place
             self._plans[key] = plan
         return plan
 
@@ -180,6 +188,11 @@ class TextEncoder(RowEncoder):
                     alignments.append(self.align(text))
             rows.per_token.extend(offset_keys(alignments))
         return rows
+
+
+def _key_of(given: Overrides) -> tuple[Any, ...]:
+    """With the types of the three counts: 8.0 and True are errors, yet equal to 8 and 1 as keys."""
+    return given, type(given[0]), type(given[2]), type(given[7])
 
 
 def _warn_if_wrapped(ids: Ragged, layout: Layout) -> None:
