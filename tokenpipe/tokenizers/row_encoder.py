@@ -27,6 +27,10 @@ class RowEncoder(nn.Module):
         super().__init__()
         self.layout, self.decoder = layout, decoder
 
+    def __repr__(self) -> str:
+        """Its parts are no concern of someone who prints a model."""
+        return f"{type(self).__name__}()"
+
     def token_kinds(self, ids: Ragged) -> tuple[Tensor, Tensor]:
         """On the device of `ids`: the kind of each id of the vocabulary, and the ids that are not special."""
         return self.decoder.token_kinds(ids.offsets)

@@ -1,6 +1,6 @@
 """The kernels of `stages.added_tokens`.
 
-The longest literal is looked for at every byte. Matches that overlap form a cluster, which is mostly just one of
+The longest added token is looked for at every byte. Matches that overlap form a cluster, which is mostly just one of
 them. The lane of its first byte walks through it, and takes each match that starts after the last one it took.
 """
 
@@ -18,7 +18,7 @@ from tokenpipe.tables import literals
 
 
 def match(matcher: AddedTokenMatcher, text: Segments) -> Segments:
-    """The text with its literals entered in `settled`, and set apart as spans."""
+    """The text with its added tokens entered in `settled`, and set apart as spans."""
     spans, offsets, settled = text
     token_ids, flags, opens, neighbours = matcher.tables_on_device(offsets)
     lexicon, longest = prefixes_of(matcher.longest, offsets)
@@ -73,7 +73,7 @@ def _choose(
     settled: Pointer,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Besides `settled`, gives each byte of a literal that counts its number, in `taken`."""
+    """Besides `settled`, gives each byte of an accepted match its token's number, in `taken`."""
     at = block_positions(BLOCK)
     walking = tl.load(sizes + at, at < tl.load(text.size), 0) > 0
     back = 1
@@ -81,18 +81,18 @@ def _choose(
         walking &= tl.load(sizes + at - back, walking & (at >= back), 0) <= back
         back += 1
 
-    cluster_end, literal_end, number = at, at, tl.full(at.shape, -1, tl.int32)
+    cluster_end, match_end, number = at, at, tl.full(at.shape, -1, tl.int32)
     while any_lane(walking):
         size = tl.load(sizes + at, walking, 0)
-        opens = (size > 0) & (at >= literal_end)
+        opens = (size > 0) & (at >= match_end)
         number = tl.where(opens, tl.load(numbers + at, opens, 0), number)
-        cluster_end, literal_end = tl.maximum(cluster_end, at + size), tl.where(opens, at + size, literal_end)
+        cluster_end, match_end = tl.maximum(cluster_end, at + size), tl.where(opens, at + size, match_end)
         if neighbours is not None:
             alone = opens & ((tl.load(flags + number, opens, 0) & literals.SINGLE_WORD) != 0)
             in_word = _is_beside(neighbours, text, at, alone, literals.WORD, -1)
             in_word |= _is_beside(neighbours, text, at + size - 1, alone, literals.WORD, 1)
             number = tl.where(in_word, -1, number)
-        inside = walking & (at < literal_end) & (number >= 0)
+        inside = walking & (at < match_end) & (number >= 0)
         tl.store(taken + at, number, inside)
         tl.store(settled + at, tl.load(token_ids + number, opens & inside, ids.NO_TOKEN), inside)
         at += 1
@@ -110,7 +110,7 @@ def _strip(
     STEP: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Let the literals with this flag take the whitespace on one side."""
+    """Let the added tokens with this flag take the whitespace on one side."""
     at = block_positions(BLOCK)
     number = tl.load(taken + at, at < tl.load(text.size), -1)
     walking = (tl.load(flags + number, number >= 0, 0) & flag) != 0
