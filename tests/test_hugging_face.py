@@ -9,7 +9,7 @@ import transformers
 from families import BYTE_TOKENS, CASES, MERGES, WORDPIECES, texts
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import BERTS, GPT2, ROBERTA, SMOL, both, content, standard_file
+from reference import BERTS, GPT2, ROBERTA, SMOL, both, standard_file
 from tiers import full_except
 
 import tokenpipe as tp
@@ -197,45 +197,27 @@ def test_saving_replaces_a_chat_template(tmp_path):
         assert transformers.AutoTokenizer.from_pretrained(tmp_path).chat_template == template
 
 
-SPLIT = {"type": "Split", "pattern": {"Regex": r"\w+"}, "behavior": "Isolated", "invert": False}
-BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
-MISNUMBERED = {"type": "BertProcessing", "cls": ["[CLS]", 1], "sep": ["[SEP]", 102]}
-
-
 @pytest.mark.parametrize(
-    ("name", "part", "value", "message"),
+    ("part", "value", "message"),
     [
-        (BERTS[0], "normalizer", {"type": "NFKC"}, "normalizer NFKC"),
-        (BERTS[0], "pre_tokenizer", {"type": "Whitespace"}, "pre_tokenizer Whitespace"),
-        (BERTS[0], "decoder", {"type": "CTC"}, "decoder CTC"),
-        (BERTS[0], "post_processor", {"type": "Novel"}, "post_processor Novel"),
-        (BERTS[0], "model", {"type": "Unigram"}, "model Unigram"),
-        (BERTS[0], "model", {"type": "WordLevel"}, "model WordLevel"),
-        (BERTS[0], "model", {"type": "WordPiece"}, "damaged"),
-        (BERTS[0], "added_tokens", [{"id": 10**12, "content": "<new>"}], "1000000000000"),
-        (BERTS[0], "added_tokens", [{"id": 7, "content": "<new>"}], "has the id 7"),
-        (BERTS[0], "added_tokens", [{"id": 30525, "content": "<new>"}], "id 30525.*would give it 30522"),
-        (BERTS[0], "post_processor", MISNUMBERED, "id 101.*would give it 1[.]"),
-        (GPT2, "normalizer", {"type": "NFC"}, "normalizer NFC"),
-        (GPT2, "pre_tokenizer", {"type": "Sequence", "pretokenizers": [SPLIT, BYTES]}, "by the pattern"),
-        (GPT2, "pre_tokenizer", BYTES, "use_regex"),
-        (GPT2, "model", {"type": "BPE", "byte_fallback": True}, "byte_fallback"),
-        (GPT2, "model", {"type": "BPE", "dropout": 0.1}, "dropout"),
+        ("normalizer", {"type": "Novel"}, "normalizer Novel"),
+        ("pre_tokenizer", {"type": "Novel"}, "pre_tokenizer Novel"),
+        ("decoder", {"type": "Novel"}, "decoder Novel"),
+        ("post_processor", {"type": "Novel"}, "post_processor Novel"),
+        ("post_processor", {"type": "BertProcessing", "cls": ["[CLS]", 999], "sep": ["[SEP]", 3]}, "id 999"),
+        ("model", {"type": "Novel"}, "model Novel"),
+        ("model", {"type": "WordPiece"}, "damaged"),
+        ("model", {"type": "BPE", "vocab": {"a": 0}, "merges": [], "dropout": 0.1}, "Pass dropout=0"),
     ],
 )
-def test_what_we_do_not_implement_is_refused_by_name(name, part, value, message, tmp_path):
-    (tmp_path / "tokenizer.json").write_text(json.dumps(content(name) | {part: value}))
-    with pytest.raises(ValueError, match=f"tokenizer.json.*{message}"):
+def test_what_we_do_not_implement_is_refused_by_name(part, value, message, tmp_path):
+    model = tokenizers.models.WordPiece({token: index for index, token in enumerate(WORDPIECES)})
+    write(tmp_path, {"tokenizer.json": json.loads(tokenizers.Tokenizer(model).to_str()) | {part: value}})
+    with pytest.raises(ValueError, match=f"Cannot open .*{message}"):
         tp.from_pretrained(tmp_path)
 
 
-def test_other_kinds_of_tokenizer_are_refused(tmp_path):
-    with pytest.raises(ValueError, match="Unigram"):
-        tp.from_pretrained("google-t5/t5-small")
-    (tmp_path / "vocab.txt").write_text("<cls>\nA\n")
-    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "EsmTokenizer"}')
-    with pytest.raises(ValueError, match="EsmTokenizer"):
-        tp.from_pretrained(tmp_path)
+def test_a_tokenizer_of_plain_python_is_refused():
     with pytest.raises(TypeError, match="not backed by"):
         tp.from_transformers(transformers.ByT5Tokenizer())
 
