@@ -20,12 +20,13 @@ from tokenpipe.engines.numba.stages import (
     identifiers,
     metaspace,
     pattern,
+    replace,
     spelling,
     word_level,
     wordpiece,
 )
 from tokenpipe.stages.added_tokens import AddedTokenMatcher
-from tokenpipe.stages.affixes import ByteReplace, Prefix
+from tokenpipe.stages.affixes import ByteReplace, Prefix, byte_array
 from tokenpipe.stages.models.bpe import BytePairs
 from tokenpipe.stages.models.characters import CharacterLookup
 from tokenpipe.stages.models.identifiers import PiecesOrWhole
@@ -34,6 +35,7 @@ from tokenpipe.stages.models.spelling import Spelling
 from tokenpipe.stages.models.word_level import WordLookup
 from tokenpipe.stages.models.wordpiece import LongestPieces
 from tokenpipe.stages.normalizers.character_map import CharacterMap
+from tokenpipe.stages.normalizers.replace import MatchReplacer
 from tokenpipe.stages.pre_tokenizers.byte_level import ByteAlphabet, PrefixSpace
 from tokenpipe.stages.pre_tokenizers.classes import ClassSplitter
 from tokenpipe.stages.pre_tokenizers.metaspace import CharacterSplitter
@@ -61,6 +63,10 @@ def _prefix(stage: Prefix) -> Binding:
 
 def _character_splitter(stage: CharacterSplitter) -> Binding:
     return Binding(metaspace.split_at_character, (np.array(stage.string), int(stage.before), int(stage.after)))
+
+
+def _match_replacer(stage: MatchReplacer) -> Binding:
+    return Binding(replace.replace_string, (np.array(stage.finder.string), byte_array(stage.content)))
 
 
 def _word_lookup(model: WordLookup) -> Binding:
@@ -107,6 +113,7 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     Prefix: _prefix,
     PrefixSpace: _prefix,
     ByteReplace: lambda stage: Binding(affixes.replace_byte, (stage.old, _padded(stage.new), len(stage.new))),
+    MatchReplacer: _match_replacer,
     ByteAlphabet: lambda stage: Binding(byte_level.spell_bytes, stage.spellings),
     CharacterSplitter: _character_splitter,
     ClassSplitter: lambda stage: Binding(classes.split, stage.classes),
