@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tokenpipe.core.indexing import extend, fails, first_set, marks, offsets_of, positions
+from tokenpipe.core.indexing import expand, extend, fails, first_set, marks, offsets_of, positions
 from tokenpipe.core.ragged import Ragged
 
 
@@ -14,13 +14,37 @@ def opens_character(values: Tensor) -> Tensor:
 def wide_characters(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The position, code point and size of each character outside ASCII."""
     starts = positions(values >= 0xC0)
+    codes, sizes = characters_at(values, starts)
+    return starts, codes, sizes
+
+
+def characters_at(values: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+    """The code point and size of the character that begins at each position."""
     padded = extend(values, 0, 3)
     lead = padded[starts].long()
-    sizes = 2 + (lead >= 0xE0).long() + (lead >= 0xF0).long()
-    codes = lead & torch.where(sizes == 2, 0x1F, 0x0F)
+    sizes = 1 + (lead >= 0xC0).long() + (lead >= 0xE0).long() + (lead >= 0xF0).long()
+    codes = lead & torch.tensor([0, 0x7F, 0x1F, 0x0F, 0x0F], device=values.device)[sizes]
     for index in range(1, 4):
         codes = torch.where(sizes > index, codes * 64 + (padded[starts + index].long() & 0x3F), codes)
-    return starts, codes, sizes
+    return codes, sizes
+
+
+def previous_characters(values: Tensor, starts: Tensor) -> Tensor:
+    """Where the character before each position begins; 0 for the first."""
+    starts = (starts - 1).clamp(min=0)
+    for _ in range(3):
+        starts = starts - (~opens_character(values[starts])).long()
+    return starts
+
+
+def encode(codes: Tensor) -> Ragged:
+    """The bytes of each code point."""
+    following = (codes >= 0x80).long() + (codes >= 0x800).long() + (codes >= 0x10000).long()
+    characters, ranks, offsets = expand(following + 1)
+    following = following[characters]
+    bits = codes[characters] // torch.tensor([1, 1 << 6, 1 << 12, 1 << 18], device=codes.device)[following - ranks]
+    leads = torch.tensor([0, 0xC0, 0xE0, 0xF0], device=codes.device)[following]
+    return Ragged(torch.where(ranks == 0, leads + bits, 0x80 + (bits & 0x3F)).to(torch.uint8), offsets)
 
 
 def read_paged(table: Tensor, codes: Tensor) -> Tensor:

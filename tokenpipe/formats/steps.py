@@ -21,9 +21,12 @@ from tokenpipe.stages.models.identifiers import Identifiers
 from tokenpipe.stages.models.kmers import Kmers
 from tokenpipe.stages.models.word_level import WordLevel
 from tokenpipe.stages.models.wordpiece import WordPiece
-from tokenpipe.stages.normalizers.character_map import BertNormalizer, PythonLowercase
+from tokenpipe.stages.normalizers.character_map import BertNormalizer, Lowercase, Nmt, PythonLowercase, StripAccents
+from tokenpipe.stages.normalizers.forms import NFC, NFD, NFKC, NFKD
+from tokenpipe.stages.normalizers.precompiled import Precompiled, SentencePieceCharsmap
 from tokenpipe.stages.normalizers.prepend import Prepend
 from tokenpipe.stages.normalizers.replace import Replace
+from tokenpipe.stages.normalizers.strip import Strip
 from tokenpipe.stages.pre_tokenizers.byte_level import ByteLevel, ByteLevelNormalizer
 from tokenpipe.stages.pre_tokenizers.classes import BertPreTokenizer, Digits, SplitWords
 from tokenpipe.stages.pre_tokenizers.metaspace import Metaspace
@@ -56,7 +59,11 @@ KINDS: dict[str, dict[str, Any]] = {
 }
 KINDS[NORMALIZER] |= {"ByteLevel": ByteLevelNormalizer, "Prepend": Prepend, "Replace": Replace}
 KINDS[PRE_TOKENIZER] |= {"Metaspace": Metaspace}
-_OWN_KINDS: dict[str, dict[str, Any]] = {}  # steps that an option can name, and tokenizer.json cannot
+KINDS[NORMALIZER] |= {
+    kind.__name__: kind for kind in [NFC, NFD, NFKC, NFKD, Lowercase, Nmt, Precompiled, Strip, StripAccents]
+}
+# Steps that an option can name, and tokenizer.json cannot.
+_OWN_KINDS: dict[str, dict[str, Any]] = {NORMALIZER: {"SentencePieceCharsmap": SentencePieceCharsmap}}
 _NAMES = {kind: (part, name) for part, kinds in KINDS.items() for name, kind in kinds.items()}
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
 
@@ -135,6 +142,13 @@ def _(step: PythonLowercase, vocabulary: Vocabulary) -> Written:
     yield NORMALIZER, {"type": "Replace", "pattern": final_sigma, "content": "ς"}
     yield NORMALIZER, {"type": "Lowercase"}
     yield from _replacing(dict.fromkeys(step.without, ""))
+
+
+@write_step.register
+def _(step: SentencePieceCharsmap, vocabulary: Vocabulary) -> Written:
+    if step.precompiled_charsmap:
+        yield from write_step(Precompiled(step.precompiled_charsmap), vocabulary)
+        yield LOSS, "how SentencePiece normalizes combining marks, Hangul jamo and user-defined symbols"
 
 
 @write_step.register

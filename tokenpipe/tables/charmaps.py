@@ -85,3 +85,16 @@ def bert(clean_text: bool, split_cjk: bool, strip_accents: bool, lowercase: bool
     replacements = {char: f" {new} " if cjk[ord(char)] else new for char, new in replacements.items()}
     removed = np.concatenate([codes("control", clean_text), codes("accent", strip_accents)])
     return build_charmap(replacements, removed=removed, spaced=np.flatnonzero(cjk))
+
+
+@cache
+def without_marks() -> CharMap:
+    return build_charmap({}, removed=np.flatnonzero(unicode.members("steps", "mark")))
+
+
+@cache
+def nmt() -> CharMap:
+    """Drops most control characters, and makes spaces of invisible ones."""
+    spaces = "\t\n\f\r\u1680\u200b\u200c\u200d\u200e\u200f\u2028\u2029\u2581\ufeff\ufffd"
+    removed = [*range(0x01, 0x09), 0x0B, *range(0x0E, 0x20), 0x7F, 0x8F, 0x9F]
+    return build_charmap(dict.fromkeys(spaces, " "), removed=removed)

@@ -1,7 +1,8 @@
 """The shipped Unicode facts, and the compact form of a table over all code points.
 
 `source` is "python" (`str` and `re` at Unicode 15.1) or "tokenizers" (that library at 0.23).
-tools/generate_unicode.py writes both.
+tools/generate_unicode.py writes both. "steps" has what only a few steps of `tokenizers` need, from
+tools/generate_step_unicode.py.
 """
 
 import json
@@ -26,6 +27,12 @@ def members(source: str, name: str) -> np.ndarray:
     """For every code point, whether it is in the named set."""
     runs = np.diff([0, *_facts(source)[name], CODE_POINTS])
     return np.repeat(np.arange(len(runs)) % 2 == 1, runs)
+
+
+def numbers(source: str, name: str) -> np.ndarray:
+    """For every code point, its value of the named property."""
+    values, lengths = _facts(source)[name]
+    return np.repeat(np.array(values, np.int32), lengths)
 
 
 def mapping(source: str, name: str) -> dict[str, str]:

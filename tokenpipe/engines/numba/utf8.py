@@ -21,6 +21,19 @@ def read_character(values: np.ndarray, at: int) -> tuple[int, int]:
 
 
 @inline
+def write_character(values: np.ndarray, at: int, code: int) -> int:
+    """Returns its size."""
+    if code < 0x80:
+        values[at] = code
+        return 1
+    size = 2 + (code >= 0x800) + (code >= 0x10000)
+    for index in range(size - 1, 0, -1):
+        values[at + index], code = 0x80 | (code & 63), code >> 6
+    values[at] = ((0xF00 >> size) & 255) | code
+    return size
+
+
+@inline
 def continues(values: np.ndarray, at: int) -> bool:
     return (values[np.uint64(at)] & 0xC0) == 0x80
 

@@ -35,6 +35,28 @@ class BertNormalizer(Step):
         return [CharacterMap(charmaps.bert(self.clean_text, self.handle_chinese_chars, strip_accents, self.lowercase))]
 
 
+@dataclass(frozen=True)
+class Lowercase(Step):
+    """One character at a time, so with no rule for a final sigma."""
+
+    def stages(self) -> list[Stage]:
+        return BertNormalizer(clean_text=False, handle_chinese_chars=False, strip_accents=False).stages()
+
+
+@dataclass(frozen=True)
+class StripAccents(Step):
+    """Drops combining marks. It does not decompose `é`: NFD before it does."""
+
+    def stages(self) -> list[Stage]:
+        return [CharacterMap(charmaps.without_marks())]
+
+
+@dataclass(frozen=True)
+class Nmt(Step):
+    def stages(self) -> list[Stage]:
+        return [CharacterMap(charmaps.nmt())]
+
+
 class CharacterMap(Stage):
     def __init__(self, charmap: charmaps.CharMap) -> None:
         super().__init__(charmap.entries, charmap.pool, charmap.casing)

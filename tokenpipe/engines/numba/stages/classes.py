@@ -14,7 +14,7 @@ from tokenpipe.engines.numba.rows import SLACK
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, split_into, text_size
 from tokenpipe.engines.numba.utf8 import read_character, read_paged
-from tokenpipe.tables.classes import GAP, RUN, SOLO
+from tokenpipe.tables.classes import GAP, RUN, SOLO, Classes
 from tokenpipe.tables.unicode import DECODE
 
 
@@ -58,6 +58,20 @@ def split(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
         opened += count_bits(opens)
         closed += count_bits(closes)
     return split_into(segments, starts, ends, piece_offsets)
+
+
+@inline
+def next_classed(classes: Classes, values: np.ndarray, at: int, end: int) -> int:
+    """Where the first character from `at` on begins whose class is not 0, or else `end`."""
+    while at < end:
+        likely = ~equal(translate(classes.of_byte, load_block(values, at)), 0) & low_bits(end - at)
+        while likely:
+            start = at + lowest_bit(likely)
+            if read_paged(classes.of_code, read_character(values, start)[0]):
+                return start
+            likely &= likely - 1
+        at += BLOCK
+    return end
 
 
 @inline

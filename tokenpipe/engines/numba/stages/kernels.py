@@ -25,6 +25,7 @@ from tokenpipe.engines.numba.stages import (
     word_level,
     wordpiece,
 )
+from tokenpipe.engines.numba.stages.normalizers import forms, precompiled, strip
 from tokenpipe.stages.added_tokens import AddedTokenMatcher
 from tokenpipe.stages.affixes import ByteReplace, Prefix, byte_array
 from tokenpipe.stages.models.bpe import BytePairs
@@ -35,7 +36,10 @@ from tokenpipe.stages.models.spelling import Spelling
 from tokenpipe.stages.models.word_level import WordLookup
 from tokenpipe.stages.models.wordpiece import LongestPieces
 from tokenpipe.stages.normalizers.character_map import CharacterMap
+from tokenpipe.stages.normalizers.forms import FormNormalizer
+from tokenpipe.stages.normalizers.precompiled import ClusterRewriter, LongestRewriter
 from tokenpipe.stages.normalizers.replace import MatchReplacer
+from tokenpipe.stages.normalizers.strip import Stripper
 from tokenpipe.stages.pre_tokenizers.byte_level import ByteAlphabet, PrefixSpace
 from tokenpipe.stages.pre_tokenizers.classes import ClassSplitter
 from tokenpipe.stages.pre_tokenizers.metaspace import CharacterSplitter
@@ -110,6 +114,10 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     AddedTokenMatcher: lambda stage: Binding(added_tokens.match, stage.literals),
     CloseGaps: lambda stage: Binding(segments.close_gaps),
     CharacterMap: lambda stage: Binding(character_map.normalize, stage.charmap),
+    FormNormalizer: lambda stage: Binding(forms.normalize, stage.form),
+    ClusterRewriter: lambda stage: Binding(precompiled.rewrite_clusters, (stage.finder.rules, stage.graphemes)),
+    LongestRewriter: lambda stage: Binding(precompiled.rewrite_longest, (stage.finder.rules, stage.symbols.prefixes)),
+    Stripper: lambda stage: Binding(strip.strip, (stage.kinds, int(stage.left), int(stage.right))),
     Prefix: _prefix,
     PrefixSpace: _prefix,
     ByteReplace: lambda stage: Binding(affixes.replace_byte, (stage.old, _padded(stage.new), len(stage.new))),
