@@ -163,9 +163,13 @@ def _(model: WordPiece, vocabulary: Vocabulary) -> Written:
 
 @write_step.register
 def _(model: BPE, vocabulary: Vocabulary) -> Written:
-    drops = vocabulary.on_unknown == "drop" or not model.meets_unknown(vocabulary)
-    unknown = None if drops else _unknown_token(vocabulary)
-    yield MODEL, {"type": "BPE", "unk_token": unknown, "ignore_merges": model.ignore_merges, "merges": [*model.merges]}
+    drops = vocabulary.on_unknown == "drop" or (model.reads_bytes and not model.meets_unknown(vocabulary))
+    settings = {name: value for name, value in vars(model).items() if value and name != "reads_bytes"}
+    merges: list[Any] = [*model.merges]
+    if not all(isinstance(merge, str) and not merge.startswith("#version") for merge in merges):  # a line of comment
+        merges = [merge.split(" ") if isinstance(merge, str) else [*merge] for merge in merges]
+    settings |= {"ignore_merges": model.ignore_merges, "merges": merges}
+    yield MODEL, {"type": "BPE", "unk_token": None if drops else _unknown_token(vocabulary)} | settings
 
 
 @write_step.register

@@ -1,4 +1,4 @@
-"""The tables of byte-level BPE."""
+"""The tables of BPE's merges, and the alphabet that a byte-level vocabulary is spelled in."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -9,12 +9,12 @@ from torch import Tensor
 
 ID_BITS = 21  # a slot holds a left id, a right id and a rank of this many bits each
 NO_MERGE = (1 << ID_BITS) - 1  # as a rank, after all others
-DROPPED = -2  # in place of the id of a byte
+DROPPED = -2  # in place of the id of a byte or a character
+
+Merge = str | tuple[str, str]  # two tokens with a space between, or a pair if one holds a space
 
 
 class Merges(NamedTuple):
-    byte_ids: np.ndarray
-    byte_ranks: np.ndarray  # by first byte << 8 | second byte: the quick way to the first ranks
     slots: np.ndarray  # a hash table with linear probing, -1 where empty
     results: np.ndarray  # by rank
     shift: int  # from a hash to its first slot
@@ -44,25 +44,25 @@ def first_slot(pair: Tensor, shift: int) -> Tensor:
     return ((pair * 0x2545F4914F6CDD1D) & 0x7FFFFFFFFFFFFFFF) >> shift
 
 
-def merge_ids(ids: Mapping[str, int], merges: Sequence[str]) -> np.ndarray:
-    """Each merge's left, right and resulting id, as three rows."""
+def merge_ids(ids: Mapping[str, int], merges: Sequence[Merge], prefix: str = "") -> np.ndarray:
+    """Each merge's left, right and resulting id, as three rows. The right token loses the `prefix`."""
+    found: list[int] = []
     try:
-        found = [ids[token] for merge in merges for token in (*merge.split(" "), merge.replace(" ", "", 1))]
-    except KeyError:
-        found = []
-    if len(found) != 3 * len(merges):
-        wrong = next(m for m in merges if m.count(" ") != 1 or {*m.split(" "), m.replace(" ", "")} - ids.keys())
+        for merge in merges:
+            left, right = merge.split(" ") if isinstance(merge, str) else merge
+            rest = right.encode()[len(prefix.encode()) :].decode() if prefix else right
+            found += ids[left], ids[right], ids[left + rest]
+    except (KeyError, ValueError):
         raise ValueError(
-            f"Merge {merges.index(wrong) + 1}, {wrong!r:.60}, is not two tokens of the vocabulary that join to a "
+            f"Merge {len(found) // 3 + 1}, {merge!r:.60}, is not two tokens of the vocabulary that join to a "
             "third. Check that the vocabulary and the merges belong together."
-        )
+        ) from None
     if max(len(merges), *ids.values(), 0) >= NO_MERGE:
         raise ValueError(f"BPE takes fewer than {NO_MERGE} tokens and merges.")
     return np.array(found, np.int64).reshape(-1, 3).T
 
 
-def build_merges(ids: Mapping[str, int], triples: np.ndarray, missing_id: int) -> Merges:
-    """`missing_id` stands for a byte that has no token."""
+def build_merges(triples: np.ndarray) -> Merges:
     left, right, results = triples
     # Of a merge that is listed twice, the later counts.
     pairs, from_end = np.unique(((left << ID_BITS) | right)[::-1], return_index=True)
@@ -75,14 +75,15 @@ def build_merges(ids: Mapping[str, int], triples: np.ndarray, missing_id: int) -
     depth = int((places - homes[order]).max(initial=0)) + 1
     slots = np.full((1 << bits) + depth, -1, np.int64)
     slots[places] = ((pairs << ID_BITS) | ranks)[order]
+    return Merges(slots, results.astype(np.int32), 63 - bits, depth)
 
-    byte_ids = np.array([ids.get(char, missing_id) for char in byte_alphabet()], np.int64)
-    byte_pairs = ((byte_ids[:, None] << ID_BITS) | byte_ids).ravel()
-    at = np.searchsorted(pairs, byte_pairs)
-    byte_ranks = np.where(np.append(pairs, 0)[at] == byte_pairs, np.append(ranks, NO_MERGE)[at], NO_MERGE)
-    return Merges(
-        byte_ids.astype(np.int32), byte_ranks.astype(np.int32), slots, results.astype(np.int32), 63 - bits, depth
-    )
+
+def ranks_of_all_pairs(merges: Merges, ids: np.ndarray) -> np.ndarray:
+    """A square table, flattened: the rank of each of these ids followed by each."""
+    pairs = ((ids.astype(np.int64)[:, None] << ID_BITS) | ids).ravel()
+    slots = np.sort(merges.slots[merges.slots >= 0])
+    found = np.append(slots, -1)[np.searchsorted(slots, pairs << ID_BITS)]
+    return np.where((found >> ID_BITS) == pairs, found & NO_MERGE, NO_MERGE).astype(np.int32)
 
 
 def disruptive_merges(triples: np.ndarray) -> np.ndarray:
@@ -95,12 +96,21 @@ def disruptive_merges(triples: np.ndarray) -> np.ndarray:
     return first_use[results] < ranks
 
 
-def reach_of_byte_pairs(spellings: Sequence[bytes]) -> np.ndarray:
-    """By first byte << 8 | second byte, the size of the longest token that has them side by side, or 0."""
-    data = np.frombuffer(b"".join(spellings), np.uint8).astype(np.int64)
-    sizes = np.fromiter(map(len, spellings), np.int64, len(spellings))
+def reach_slot(left: Tensor, right: Tensor) -> Tensor:
+    """For two bytes or letters. Those below 256 share it with no others. Serves tensors, arrays and scalars alike."""
+    page = (((left >> 8) * 7 + (right >> 8)) & 15) + 1
+    return (page * ((left | right) > 255) * 256 + (left & 255)) * 256 + (right & 255)
+
+
+def build_reach(letters: np.ndarray, offsets: np.ndarray, kinds: int) -> np.ndarray:
+    """By `reach_slot`, the size of the longest token that has two letters side by side, or 0.
+
+    The tokens are spelled in `letters`, of which there are so many `kinds`.
+    """
+    letters, sizes = letters.astype(np.int64), np.diff(offsets).astype(np.int32)
     tokens = np.repeat(np.arange(len(sizes)), sizes)
     inside = tokens[:-1] == tokens[1:]
-    reach = np.zeros(1 << 16, np.int32)
-    np.maximum.at(reach, ((data[:-1] << 8) | data[1:])[inside], sizes[tokens[1:][inside]].astype(np.int32))
+    reach = np.zeros((1 if kinds <= 256 else 17) << 16, np.int32)
+    slots: np.ndarray = reach_slot(letters[:-1], letters[1:])  # type: ignore[arg-type, assignment]
+    np.maximum.at(reach, slots[inside], sizes[tokens[1:][inside]])
     return reach

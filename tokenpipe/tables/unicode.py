@@ -5,6 +5,7 @@ tools/generate_unicode.py writes both.
 """
 
 import json
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -31,6 +32,12 @@ def members(source: str, name: str) -> np.ndarray:
 def mapping(source: str, name: str) -> dict[str, str]:
     """The characters that the named conversion changes, with what they become."""
     return dict(_facts(source)[name])
+
+
+def code_points(strings: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The characters of all the strings, and the offsets of each string's."""
+    sizes = np.fromiter(map(len, strings), np.int64, len(strings))
+    return np.frombuffer("".join(strings).encode("utf-32-le"), "<i4"), np.pad(sizes.cumsum(), (1, 0))
 
 
 def paged(values: np.ndarray) -> np.ndarray:

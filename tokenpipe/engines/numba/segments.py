@@ -32,6 +32,14 @@ def text_size(segments: Segments) -> int:
     return np.int64(segments.starts[len(segments.ends)])  # type: ignore[return-value]
 
 
+@inline
+def longest_size(segments: Segments) -> int:
+    longest = np.uint32(0)
+    for number in range(len(segments.ends)):
+        longest = max(longest, np.uint32(segments.ends[number] - segments.starts[number]))
+    return np.int64(longest)  # type: ignore[return-value]
+
+
 class NewText(NamedTuple):
     """What a stage that rewrites the text fills in: the bytes, where each segment ends, and by `trace` the sources."""
 

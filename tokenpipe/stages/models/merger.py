@@ -5,8 +5,6 @@ nothing can disturb before its turn: none of lower rank is near enough to grow i
 the rounds that a piece takes depend on the vocabulary, and hardly on the piece's length.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,24 +16,24 @@ from tokenpipe.tables import merges
 
 
 class Merger(Stage):
-    def __init__(self, tables: merges.Merges, triples: np.ndarray, spellings: Sequence[bytes]) -> None:
+    def __init__(self, tables: merges.Merges, triples: np.ndarray, reach: np.ndarray) -> None:
         disruptive = np.append(merges.disruptive_merges(triples), False)
-        super().__init__(
-            tables.byte_ids, tables.slots, tables.results, disruptive, merges.reach_of_byte_pairs(spellings)
-        )
+        super().__init__(tables.slots, tables.results, disruptive, reach)
         self.shift, self.depth = tables.shift, tables.depth
         self.orderly = not disruptive.any()
 
-    def forward(self, data: Tensor, opens: Tensor) -> tuple[Tensor, Tensor]:
-        """From bytes as int64, and a mask of those that open a piece: the ids, and each one's first byte."""
-        byte_ids, _, _, _, reach_of_pair = self.tables_on_device(data)
-        size, here = data.size(0), arange_like(data)
-        reach = reach_of_pair[extend(data, 1, 0)[:-1] * 256 + data].long()
-        opens = opens | (reach == 0)  # no token spans these two bytes
+    def reach(self, letters: Tensor) -> Tensor:
+        """For each letter, the most symbols in a token that holds both it and the one before."""
+        return self.tables_on_device(letters)[3][merges.reach_slot(extend(letters, 1, 0)[:-1], letters)].long()
+
+    def forward(self, symbols: Tensor, letters: Tensor, opens: Tensor) -> tuple[Tensor, Tensor]:
+        """From the id and the letter of each symbol, and which open a piece: the ids, and each one's first symbol."""
+        size, here, reach = symbols.size(0), arange_like(symbols), self.reach(letters)
+        opens = opens | (reach == 0)
         groups, joins_previous = self._groups(opens, reach)
 
-        # Symbols form linked lists, and sit at their first byte. Position `size` stands for "none".
-        ids = extend(byte_ids[data].long(), 0, 1, -1)
+        # Symbols form linked lists, and a merged one stays in its left place. Position `size` stands for "none".
+        ids = extend(symbols, 0, 1, -1)
         following = extend(torch.where(extend(opens, 0, 1, 1)[1:], size, here + 1), 0, 1, size)
         previous = extend(torch.where(opens, size, here - 1), 0, 1, size)
         ranks = self._ranks(ids, ids[following])
@@ -61,7 +59,7 @@ class Merger(Stage):
     def _round(
         self, ids: Tensor, ranks: Tensor, following: Tensor, previous: Tensor, groups: Tensor, joins_previous: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        _, _, results, _, _ = self.tables_on_device(ids)
+        results = self.tables_on_device(ids)[1]
         none = ids.size(0) - 1
         left = self._ready(ranks, previous, groups, joins_previous)
         right = following[left]
@@ -79,7 +77,7 @@ class Merger(Stage):
 
     def _ready(self, ranks: Tensor, previous: Tensor, groups: Tensor, joins_previous: Tensor) -> Tensor:
         """The left symbols of the pairs to merge now."""
-        disruptive = self.tables_on_device(ranks)[3]
+        disruptive = self.tables_on_device(ranks)[2]
         live = positions(ranks < merges.NO_MERGE)
         live_ranks, live_groups = ranks[live], groups[live]
         lowest = min_into(live_ranks, live_groups, joins_previous.size(0), merges.NO_MERGE)
@@ -97,7 +95,7 @@ class Merger(Stage):
         return ready[chosen & (leftmost | ~disruptive[ranks[ready]])]
 
     def _ranks(self, left: Tensor, right: Tensor) -> Tensor:
-        slots = self.tables_on_device(left)[1]
+        slots = self.tables_on_device(left)[0]
         pairs = torch.where((left < 0) | (right < 0), -2, left * (1 << merges.ID_BITS) + right)
         first = merges.first_slot(pairs, self.shift)
         found = slots[first]

@@ -13,8 +13,7 @@ from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.lookup import find
 from tokenpipe.engines.numba.memo import LONGEST, tokenize_pieces
 from tokenpipe.engines.numba.scratch import take
-from tokenpipe.engines.numba.segments import Segments
-from tokenpipe.tables.lexicon import Lexicon
+from tokenpipe.engines.numba.segments import Segments, longest_size
 from tokenpipe.tables.merges import DROPPED, ID_BITS, NO_MERGE, Merges, first_slot
 
 FAN = 16
@@ -24,34 +23,46 @@ _first_slot = inline(first_slot)
 
 @stage_kernel
 def tokenize_bpe(tables: Any, segments: Segments, scratch: np.ndarray, ids: np.ndarray, bounds: np.ndarray) -> None:
-    (merges, whole), memo = tables[0]
-    longest = np.uint32(0)
-    for piece in range(len(segments.ends)):
-        longest = max(longest, np.uint32(segments.ends[piece] - segments.starts[piece]))
-    room = take(scratch, 3 * np.int64(longest) + longest // 8 + 10 * FAN, np.int64)  # two links a byte, and the tree
-    tokenize_pieces(_tokenize, (merges, whole, room), LONGEST, memo, segments, ids, bounds)
+    model, memo = tables[0]
+    room = take(scratch, room_to_merge(segments), np.int64)
+    tokenize_pieces(_tokenize, (model, room), LONGEST, memo, segments, ids, bounds)
 
 
 @inline
-def _tokenize(
-    model: tuple[Merges, Lexicon, np.ndarray], values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int
-) -> int:
-    merges, whole, scratch = model  # `whole` holds the tokens that are taken without merging, if any
+def room_to_merge(segments: Segments) -> int:
+    """For the longest piece: the tree, and two links a byte."""
+    longest = longest_size(segments)
+    return 3 * longest + longest // 8 + 10 * FAN
+
+
+@inline
+def _tokenize(model: Any, values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int) -> int:
+    # `whole` holds the tokens that are taken without merging, if any. `byte_ranks` is the quick way to the first ranks.
+    (merges, whole, byte_ids, byte_ranks), room = model
     symbols = ids[at : at + size]
     symbols[0] = find(whole, values, start, size)
     if symbols[0] != UNKNOWN:
         return 1
-    following, previous, tree = scratch[:size], scratch[size : 2 * size], scratch[2 * size :]
-
     count = last = 0
     for byte in values[start : start + size]:
-        if merges.byte_ids[byte] != DROPPED:
-            symbols[count], following[count], previous[count] = merges.byte_ids[byte], count + 1, count - 1
+        if byte_ids[byte] != DROPPED:
+            symbols[count] = byte_ids[byte]
             if count:
-                tree[count - 1] = (np.int64(merges.byte_ranks[(last << 8) | byte]) << 32) | (count - 1)
+                room[count - 1] = byte_ranks[(last << 8) | byte]
             count, last = count + 1, np.int64(byte)  # type: ignore[assignment]
+    return merge(merges, symbols, count, room)
+
+
+@inline
+def merge(merges: Merges, symbols: np.ndarray, count: int, tree: np.ndarray) -> int:
+    """Merge `count` symbols in place, and count those left. `tree` opens with the pairs' ranks."""
     if count < 2:
         return count
+    links = count + count // 8 + 10 * FAN
+    following, previous = tree[links : links + count], tree[links + count :]
+    for position in range(np.uint64(count)):
+        tree[position] = (tree[position] << 32) | np.int64(position)
+        following[position], previous[position] = np.int64(position) + 1, np.int64(position) - 1
 
     top = _grow_tree(tree, count)
     while True:
@@ -65,9 +76,9 @@ def _tokenize(
         _set_key(tree, count, right, NO_MERGE)
         if after < count:
             previous[after] = left
-        _set_key(tree, count, left, _rank(merges, merged, symbols[after]) if after < count else NO_MERGE)
+        _set_key(tree, count, left, rank_of(merges, merged, symbols[after]) if after < count else NO_MERGE)
         if before >= 0:
-            _set_key(tree, count, before, _rank(merges, symbols[before], merged))
+            _set_key(tree, count, before, rank_of(merges, symbols[before], merged))
 
     found = position = 0
     while position < count:
@@ -77,7 +88,7 @@ def _tokenize(
 
 
 @inline
-def _rank(merges: Merges, left: int, right: int) -> int:
+def rank_of(merges: Merges, left: int, right: int) -> int:
     pair = (np.int64(left) << ID_BITS) | right
     index = _first_slot(pair, merges.shift)
     while True:

@@ -15,6 +15,7 @@ from tokenpipe.engines.numba.stages import (
     bpe,
     byte_level,
     character_map,
+    character_pairs,
     characters,
     classes,
     identifiers,
@@ -28,6 +29,7 @@ from tokenpipe.engines.numba.stages import (
 from tokenpipe.stages.added_tokens import AddedTokenMatcher
 from tokenpipe.stages.affixes import ByteReplace, Prefix, byte_array
 from tokenpipe.stages.models.bpe import BytePairs
+from tokenpipe.stages.models.character_pairs import CharacterPairs
 from tokenpipe.stages.models.characters import CharacterLookup
 from tokenpipe.stages.models.identifiers import PiecesOrWhole
 from tokenpipe.stages.models.kmers import KmerLookup
@@ -42,6 +44,7 @@ from tokenpipe.stages.pre_tokenizers.metaspace import CharacterSplitter
 from tokenpipe.stages.pre_tokenizers.pattern import Pattern
 from tokenpipe.stages.segments import CloseGaps
 from tokenpipe.tables.lexicon import build_lexicon
+from tokenpipe.tables.merges import ranks_of_all_pairs
 from tokenpipe.tables.patterns import pattern_classes
 
 
@@ -89,8 +92,15 @@ def _pieces_or_whole(model: PiecesOrWhole) -> Binding:
 
 def _byte_pairs(model: BytePairs) -> Binding:
     whole = build_lexicon(model.whole)
-    tables = model.merges, whole if model.ignore_merges else build_lexicon({})
+    byte_ranks = ranks_of_all_pairs(model.merges, model.byte_ids)
+    tables = model.merges, whole if model.trusts_whole else build_lexicon({}), model.byte_ids, byte_ranks
     return Binding(bpe.tokenize_bpe, tables, likely_pieces(whole))
+
+
+def _character_pairs(model: CharacterPairs) -> Binding:
+    whole = build_lexicon(model.whole)
+    tables = model.merges, whole if model.trusts_whole else build_lexicon({}), model.letters, int(model.cuts)
+    return Binding(character_pairs.tokenize_character_pairs, tables, likely_pieces(whole))
 
 
 def _character_lookup(model: CharacterLookup) -> Binding:
@@ -123,6 +133,7 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     LongestPieces: _longest_pieces,
     PiecesOrWhole: _pieces_or_whole,
     BytePairs: _byte_pairs,
+    CharacterPairs: _character_pairs,
     CharacterLookup: _character_lookup,
     KmerLookup: _kmer_lookup,
 }

@@ -25,8 +25,8 @@ NO_KEY = tl.constexpr(merges.NO_MERGE << 32)
 def tokenize_bpe(model: BytePairs, text: Spans) -> Tensor:
     model.__prepare_scriptable__()
     whole = look_up(lexicon_of(model.lookup, text.data), text, ids.NO_TOKEN)
-    byte_ids, table, results, *_ = model.merger.tables_on_device(text.data)
-    tables = byte_ids, table, model.merges.shift, results
+    table, results, *_ = model.merger.tables_on_device(text.data)
+    tables = model.tables_on_device(text.data)[0], table, model.merges.shift, results
     links = per_item(text, torch.int32), per_item(text, torch.int32)
     trees = text.data.new_empty(2 * len(text.data), dtype=torch.int64)
     for_pieces(_merge, len(text.data), *tables, text.data, *hard_pieces(whole), whole.slots, *links, trees)
