@@ -50,7 +50,8 @@ class SubwordStage(Stage):
         return self
 
     def _reproducible(self) -> dict[bytes, int]:
-        kept, waiting = {}, iter(self.whole)
+        kept: dict[bytes, int] = {}
+        waiting = iter(self.whole)
         while pieces := list(islice(waiting, TOKENS_AT_ONCE)):
             values, offsets = map(torch.from_numpy, join_bytes(pieces))
             ids, numbers, firsts, lasts = self.split(values, offsets[:-1], offsets.diff())
