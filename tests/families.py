@@ -8,6 +8,7 @@ from functools import cached_property, partial
 import oracles
 import torch
 from hypothesis import strategies as st
+from tokenizers import models
 from tokenizers.pre_tokenizers import ByteLevel
 
 import tokenpipe as tp
@@ -168,6 +169,22 @@ CASES += [
         )
         for pattern in ["gpt2", "cl100k"]
     ),
+]
+
+UNSPLIT = {"pre_tokenizer": {"type": "Metaspace", "split": False}}
+LETTER_MERGES = [("t", "h"), ("th", "e"), ("▁", "the"), ("x", "x"), ("xx", "xx"), ("▁", "▁"), ("a", "t"), (".", "▁")]
+LETTERS = ["<unk>", "</s>", *"▁acehtx.é日", *map("".join, LETTER_MERGES), *(f"<0x{byte:02X}>" for byte in range(256))]
+SCORED = [(token, -3.3 - 0.7 * (number % 7)) for number, token in enumerate(LETTERS[:-256])]
+LETTER_IDS = {token: number for number, token in enumerate(LETTERS)}
+
+CASES += [
+    Case(
+        "character_bpe",
+        partial(tp.BPETokenizer, LETTERS, LETTER_MERGES, byte_fallback=True, **UNSPLIT),
+        oracles.by_model(models.BPE(LETTER_IDS, LETTER_MERGES, byte_fallback=True)),
+        [],
+    ),
+    Case("unigram", partial(tp.UnigramTokenizer, SCORED, **UNSPLIT), oracles.by_model(models.Unigram(SCORED, 0)), []),
 ]
 
 GENE_SPECIALS = ["<pad>", "<unk>", "<cls>", "<sep>", "<mask>"]

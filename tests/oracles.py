@@ -77,6 +77,17 @@ def bpe(text, expression, merges):
     return tokens
 
 
+def by_model(model):
+    """The model is that of `tokenizers`. It gets a whole text, in which ▁ opens the text and stands for each space."""
+
+    def tokens(text):
+        text = text.replace(" ", "▁")
+        found = model.tokenize(text if text[:1] in "▁" else f"▁{text}")
+        return [model.id_to_token(token.id) for token in found]
+
+    return tokens
+
+
 class Special(str):
     """A token that is meant as a control token."""
 

@@ -19,6 +19,7 @@ from tokenpipe.stages.models.bpe import BPE
 from tokenpipe.stages.models.characters import Characters
 from tokenpipe.stages.models.identifiers import Identifiers
 from tokenpipe.stages.models.kmers import Kmers
+from tokenpipe.stages.models.unigram import Unigram
 from tokenpipe.stages.models.word_level import WordLevel
 from tokenpipe.stages.models.wordpiece import WordPiece
 from tokenpipe.stages.normalizers.character_map import BertNormalizer, PythonLowercase
@@ -170,6 +171,15 @@ def _(model: BPE, vocabulary: Vocabulary) -> Written:
         merges = [merge.split(" ") if isinstance(merge, str) else [*merge] for merge in merges]
     settings |= {"ignore_merges": model.ignore_merges, "merges": merges}
     yield MODEL, {"type": "BPE", "unk_token": None if drops else _unknown_token(vocabulary)} | settings
+
+
+@write_step.register
+def _(model: Unigram, vocabulary: Vocabulary) -> Written:
+    listed = vocabulary.tokens[: max(vocabulary.model_ids.values(), default=-1) + 1]
+    tokens = [listed[-1] or "" if token is None else token for token in listed]  # of equal tokens, the last counts
+    vocab = [*map(list, zip(tokens, model.finite_scores(tokens), strict=True))]
+    unknown = None if vocabulary.unknown_token is None else vocabulary.unknown_id
+    yield MODEL, {"type": "Unigram", "unk_id": unknown, "byte_fallback": model.byte_fallback, "vocab": vocab}
 
 
 @write_step.register

@@ -45,7 +45,10 @@ def model_kind(model: dict[str, Any]) -> str:
 
 
 def tokens_of_model(model: dict[str, Any]) -> Any:
-    return [token for token, _ in model["vocab"]] if model_kind(model) == "Unigram" else model["vocab"]
+    if model_kind(model) != "Unigram":
+        return model["vocab"]
+    ids = {token: token_id for token_id, (token, _) in enumerate(model["vocab"])}  # of equal tokens, the last counts
+    return [token if ids[token] == token_id else None for token_id, (token, _) in enumerate(model["vocab"])]
 
 
 def with_added_tokens(model_vocab: Any, added: list[dict[str, Any]]) -> tuple[list[str | None], list[dict[str, Any]]]:
@@ -167,10 +170,18 @@ def _byte_level_splitting(steps: list[Component]) -> Options | None:
 def _unigram(model: dict[str, Any], parts: Parts) -> Options:
     unknown = model.get("unk_id")
     return {
-        "scores": [score for _, score in model["vocab"]],
+        "scores": [_as_parsed(score) for _, score in model["vocab"]],
         "byte_fallback": bool(model.get("byte_fallback")),
         "unk_token": None if unknown is None else model["vocab"][unknown][0],
     }
+
+
+def _as_parsed(score: Any) -> Any:
+    """`tokenizers` rounds a number's digits before it divides them. That can move the last bit, which decides ties."""
+    if type(score) is not float or len(text := repr(score)) < 17 or "e" in text:
+        return score
+    whole, _, fraction = text.partition(".")
+    return float(whole + fraction) / 10.0 ** len(fraction)
 
 
 _MODELS: dict[str, tuple[str, Callable[[dict[str, Any], Parts], Options]]] = {

@@ -8,7 +8,7 @@ from tokenpipe.core.indexing import expand, extend, max_into, positions, sum_int
 from tokenpipe.core.utf8 import read_paged
 from tokenpipe.stages.stage import Stage
 from tokenpipe.tables import lexicon
-from tokenpipe.tables.prefixes import Prefixes
+from tokenpipe.tables.prefixes import Prefixes, slot_of_four
 
 
 def chunks_at_each_byte(values: Tensor) -> Tensor:
@@ -49,15 +49,21 @@ class Lookup(Stage):
 
 class LongestMatch(Stage):
     def __init__(self, table: Prefixes) -> None:
-        super().__init__(table.longest)
+        super().__init__(table.longest, table.longest_by_four)
         self.prefixes = table
         self.lookup = Lookup(table.lexicon)
 
+    def most_bytes(self, text_chunks: Tensor, starts: Tensor) -> Tensor:
+        """For each start, the largest size that is worth trying."""
+        by_two, by_four = self.tables_on_device(starts)
+        openings = text_chunks[starts]
+        longest = read_paged(by_two, (openings & 255) * 256 + ((openings >> 8) & 255))
+        tighter = by_four[slot_of_four(openings)].long()
+        return torch.where(tighter < 255, torch.minimum(longest, tighter), longest)
+
     def forward(self, text_chunks: Tensor, starts: Tensor, room: Tensor) -> tuple[Tensor, Tensor]:
         """The id and size of the longest string at each start that fits its room; or UNKNOWN and 0."""
-        openings = text_chunks[starts]
-        longest = read_paged(self.tables_on_device(starts)[0], (openings & 255) * 256 + ((openings >> 8) & 255))
-        searches, ranks, _ = expand(torch.minimum(longest, room))
+        searches, ranks, _ = expand(torch.minimum(self.most_bytes(text_chunks, starts), room))
         found = self.lookup(text_chunks, starts[searches], ranks + 1)
         best = max_into(
             torch.where(found == ids.UNKNOWN, 0, (ranks + 1) * (1 << 32) + found + 1), searches, room.size(0), 0

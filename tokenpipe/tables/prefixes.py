@@ -1,9 +1,10 @@
 """A lexicon that can be asked for the longest string at a position."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from tokenpipe.tables.lexicon import Lexicon, build_lexicon
 from tokenpipe.tables.unicode import paged
@@ -15,8 +16,8 @@ class Prefixes(NamedTuple):
     longest_by_four: np.ndarray  # by `slot_of_four`: the same for sizes from 4 on, where 255 stands for any
 
 
-def slot_of_four(opening: Any) -> Any:
-    """A hash of the first four bytes in a chunk."""
+def slot_of_four(opening: Tensor) -> Tensor:
+    """A hash of the first four bytes in a chunk. Serves int64 tensors, arrays and scalars alike."""
     return (((opening & 0xFFFFFFFF) * 0x9E3779B1) >> 16) & 0xFFFF
 
 

@@ -1,13 +1,120 @@
-"""The model that takes the tokens whose scores have the highest sum."""
+"""The model that takes the tokens whose scores have the highest sum.
 
-from collections.abc import Sequence
+A character that is no token is unknown, and scores below all others. Unknown neighbours are fused, and then spelled
+in the tokens of their bytes if the model falls back to those.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tokenpipe.stages.stage import Model
+import numpy as np
+import torch
+from torch import Tensor
+
+from tokenpipe.core import ids
+from tokenpipe.core.indexing import as_size, expand, extend, marks, offsets_of, positions, sum_into
+from tokenpipe.stages.lookup import LongestMatch, chunks_at_each_byte
+from tokenpipe.stages.models.subwords import Subwords, SubwordStage, characters_of
+from tokenpipe.stages.models.viterbi import Viterbi, nodes_of
+from tokenpipe.stages.stage import Model, Stage
+from tokenpipe.stages.vocabulary import Vocabulary
+from tokenpipe.tables.letters import fallback_ids
+from tokenpipe.tables.prefixes import build_prefixes
+
+UNKNOWN_PENALTY = 10
 
 
 @dataclass(frozen=True)
 class Unigram(Model):
-    scores: Sequence[float]
+    scores: Sequence[float | None]  # by id. A token whose score is None or not finite is never found in a text
     byte_fallback: bool = False
-    sentencepiece: bool = False
+    sentencepiece: bool = False  # add as that library does: in float32, and from 0 again when a sum gets large
+
+    def stage(self, vocabulary: Vocabulary) -> Stage:
+        scores = np.array(self.scores, np.float32 if self.sentencepiece else np.float64)
+        scored = np.isfinite(scores)
+        lowest = scores[scored].min() if scored.any() else scores.dtype.type(0)
+        usable = [*scored.tolist(), *[False] * len(vocabulary.vocab)]
+        tokens = {
+            token: token_id for token, token_id in vocabulary.findable_ids().items() if token and usable[token_id]
+        }
+        scores = np.append(scores, scores.dtype.type(lowest - UNKNOWN_PENALTY))
+        return BestPath(tokens, scores, fallback_ids(vocabulary.model_ids, self.byte_fallback), vocabulary.unknown_id)
+
+    def meets_unknown(self, vocabulary: Vocabulary) -> bool:
+        return bool((fallback_ids(vocabulary.model_ids, self.byte_fallback) < 0).any())
+
+    def finite_scores(self, tokens: Sequence[str]) -> list[float]:
+        """For a format in which every token can be found: one without a score gets less than its characters."""
+        scores = [score if score is not None and math.isfinite(score) else None for score in self.scores]
+        lowest = min([-1.0, *filter(None, scores)])
+        pairs = zip(tokens, [*scores, *[None] * len(tokens)], strict=False)
+        return [lowest * (len(token) + 1) if score is None else score for token, score in pairs]
+
+
+class BestPath(SubwordStage):
+    """The last of the `scores` is that of an unknown character."""
+
+    __jit_ignored_attributes__ = ["byte_ids", "ids", "scores", "whole"]  # noqa: RUF012
+
+    def __init__(self, tokens: Mapping[str, int], scores: np.ndarray, byte_ids: np.ndarray, unknown_id: int) -> None:
+        super().__init__({token.encode(): token_id for token, token_id in tokens.items()}, False, byte_ids, scores)
+        self.ids, self.scores, self.byte_ids, self.unknown_id = tokens, scores, byte_ids, unknown_id
+        self.longest, self.restarts = max(map(len, tokens), default=1), bool(scores.dtype == np.float32)
+
+    def prepare(self) -> None:
+        self.matcher = LongestMatch(build_prefixes(self.whole))
+        self.viterbi = Viterbi(self.longest, self.restarts)
+
+    def split(self, values: Tensor, starts: Tensor, sizes: Tensor) -> Subwords:
+        scores, chunks = self.tables_on_device(values)[1], chunks_at_each_byte(values)
+        pieces, at, widths = characters_of(values, starts, sizes)
+        lengths = sum_into(torch.ones_like(pieces), pieces, starts.size(0))
+        nodes = nodes_of(lengths)
+        characters = offsets_of(lengths)[nodes.pieces] + nodes.steps  # the one after each node
+        room = lengths[nodes.pieces] - nodes.steps
+        sources, spans, found = self._edges(chunks, at, widths, characters, room)
+        targets = nodes.offsets[nodes.steps[sources] + spans] + nodes.lanes[sources]
+        edge_scores = scores[torch.where(found < 0, scores.size(0) - 1, found)]
+        path = self.viterbi(nodes, sources, targets, edge_scores, room == 0)
+
+        # From here on, a token sits at its first character.
+        on_path = torch.full_like(at, ids.NO_TOKEN).scatter(0, characters[sources[path]], found[path])
+        firsts = positions(on_path != ids.NO_TOKEN)
+        found = on_path[firsts]
+        unknown = (found == ids.UNKNOWN) | (found == self.unknown_id)
+        kept = positions(~(unknown & extend(unknown, 1, 0)[:-1]) | (at[firsts] == starts[pieces[firsts]]))
+        firsts = firsts[kept]
+        lasts = (at + widths - 1)[extend(firsts, 0, 1, at.size(0))[1:] - 1]
+        tokens = Subwords(found[kept], pieces[firsts], at[firsts], lasts)
+        return self._settled(values, chunks, tokens, positions(unknown[kept]))
+
+    def _edges(
+        self, chunks: Tensor, at: Tensor, widths: Tensor, characters: Tensor, room: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The node, length and id of each token that stands in the pieces, and of each unknown character."""
+        starts, before = extend(at, 0, 1)[characters], offsets_of(widths)
+        most_bytes = torch.minimum(
+            self.matcher.most_bytes(chunks, starts), before[characters + room] - before[characters]
+        )
+        numbers = marks(before, as_size(before[-1]) + 1).cumsum(0) - 1
+        lengths = torch.maximum(numbers[before[characters] + most_bytes] - characters, room.clamp(max=1))
+        sources, ranks, _ = expand(lengths)
+        sizes = before[(characters + 1)[sources] + ranks] - before[characters][sources]
+        found = self.matcher.lookup(chunks, starts[sources], sizes)
+        kept = positions((found >= 0) | (ranks == 0))
+        return sources[kept], ranks[kept] + 1, found[kept]
+
+    def _settled(self, values: Tensor, chunks: Tensor, tokens: Subwords, unknown: Tensor) -> Subwords:
+        """An `unknown` one becomes the token that it spells, or its bytes, which each get its whole span."""
+        starts, sizes = tokens.firsts[unknown], (tokens.lasts + 1 - tokens.firsts)[unknown]
+        found = self.matcher.lookup(chunks, starts, sizes)
+        owners, ranks, _ = expand(sizes)
+        spelled = self.tables_on_device(values)[0][values[starts[owners] + ranks].long()].long()
+        falls_back = (found < 0) & (sum_into((spelled < 0).long(), owners, sizes.size(0)) == 0)
+        byte_counts = torch.zeros_like(tokens.ids).scatter(0, unknown, sizes * falls_back)
+        sources, _, _ = expand(byte_counts.clamp(min=1))
+        settled = tokens.ids.scatter(0, unknown, torch.where(found < 0, self.unknown_id, found))[sources]
+        settled = settled.scatter(0, positions(byte_counts[sources] > 0), spelled[positions(falls_back[owners])])
+        return Subwords(settled, tokens.pieces[sources], tokens.firsts[sources], tokens.lasts[sources])

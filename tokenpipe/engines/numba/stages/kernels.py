@@ -23,6 +23,7 @@ from tokenpipe.engines.numba.stages import (
     pattern,
     replace,
     spelling,
+    unigram,
     word_level,
     wordpiece,
 )
@@ -34,6 +35,7 @@ from tokenpipe.stages.models.characters import CharacterLookup
 from tokenpipe.stages.models.identifiers import PiecesOrWhole
 from tokenpipe.stages.models.kmers import KmerLookup
 from tokenpipe.stages.models.spelling import Spelling
+from tokenpipe.stages.models.unigram import BestPath
 from tokenpipe.stages.models.word_level import WordLookup
 from tokenpipe.stages.models.wordpiece import LongestPieces
 from tokenpipe.stages.normalizers.character_map import CharacterMap
@@ -46,6 +48,7 @@ from tokenpipe.stages.segments import CloseGaps
 from tokenpipe.tables.lexicon import build_lexicon
 from tokenpipe.tables.merges import ranks_of_all_pairs
 from tokenpipe.tables.patterns import pattern_classes
+from tokenpipe.tables.trie import build_trie
 
 
 class Binding(NamedTuple):
@@ -103,6 +106,12 @@ def _character_pairs(model: CharacterPairs) -> Binding:
     return Binding(character_pairs.tokenize_character_pairs, tables, likely_pieces(whole))
 
 
+def _best_path(model: BestPath) -> Binding:
+    trie, unknown_score = build_trie(model.ids, model.scores), model.scores[-1:].astype(np.float64)
+    tables = unigram.Model(trie, unknown_score, model.byte_ids, model.unknown_id, int(model.restarts), model.longest)
+    return Binding(unigram.tokenize_unigram, tables, likely_pieces(build_lexicon(model.whole)))
+
+
 def _character_lookup(model: CharacterLookup) -> Binding:
     # A byte for each id, where that is enough: a long sequence is bound by memory.
     return Binding(
@@ -134,6 +143,7 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     PiecesOrWhole: _pieces_or_whole,
     BytePairs: _byte_pairs,
     CharacterPairs: _character_pairs,
+    BestPath: _best_path,
     CharacterLookup: _character_lookup,
     KmerLookup: _kmer_lookup,
 }
