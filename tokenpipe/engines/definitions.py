@@ -1,4 +1,8 @@
-"""The `torch` engine, which runs the definitions. Every engine offers these four functions, and may offer `fuse`."""
+"""The `torch` engine, which runs the definitions. Every engine offers these four functions.
+
+An engine may also offer `fuse`, `pack_ids`, `compile_aligner` and `compile_decoder`. Each of those may return None,
+which leaves the work to the definitions.
+"""
 
 from collections.abc import Callable, Sequence
 

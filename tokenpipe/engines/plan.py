@@ -16,10 +16,12 @@ class Plan:
         self.engine, self.layout = engine, layout
         self.encode = compiled(engine, pipeline)
 
-    def fused(self, matrices: Matrices | None, meets_unknown: bool) -> Callable[..., dict[str, Any] | None]:
+    def fused(
+        self, aligner: Any, matrices: Matrices | None, meets_unknown: bool
+    ) -> Callable[..., dict[str, Any] | None]:
         """A function from a list of strings to these matrices, if the engine can do that in one step; else to None."""
         fuse = getattr(self.engine, "fuse", None)
-        return (fuse and matrices and fuse(self.encode, matrices, meets_unknown)) or (lambda *_: None)
+        return (fuse and matrices and fuse(self.encode, aligner, matrices, meets_unknown)) or (lambda *_: None)
 
 
 def compiled(engine: Any, pipeline: Pipeline) -> Callable[[Ragged], Ragged]:

@@ -9,16 +9,15 @@ from tokenpipe.core import utf8
 from tokenpipe.core.indexing import first_set, offsets_of, row_indices
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout.batch import PerToken
+from tokenpipe.layout.rows import regroup
 from tokenpipe.stages.segments import position_of
 from tokenpipe.stages.stage import Tokens
 
 
 class Alignment(NamedTuple):
-    ids: Tensor
-    starts: Tensor  # in characters of its row, or of its word where the text came split
-    ends: Tensor
+    ids: Ragged
+    spans: Tensor  # a start and an end for each, in characters of its row, or of its word where the text came split
     words: Tensor
-    offsets: Tensor
 
 
 class Spans(NamedTuple):
@@ -36,23 +35,26 @@ def character_spans(tokens: Tokens, text: Ragged) -> Spans:
     return Spans(starts, ends, characters[text.offsets][rows])
 
 
-def align(tokens: Tokens, spans: Spans, groups: Optional[Tensor]) -> Alignment:
+def align(tokens: Tokens, spans: Spans) -> Alignment:
     """Tokens that are still unknown are left out."""
-    rows = row_indices(tokens.offsets, tokens.ids.size(0))
-    starts, ends = spans.starts - spans.row_starts, spans.ends - spans.row_starts
-    if groups is None:
-        opened = offsets_of(tokens.opens_word)
-        words, offsets = opened[1:] - 1 - opened[tokens.offsets][rows], tokens.offsets
-    else:
-        words, offsets = rows - groups[row_indices(groups, tokens.offsets.size(0) - 1)[rows]], tokens.offsets[groups]
-    known = tokens.ids >= 0
-    return Alignment(tokens.ids[known], starts[known], ends[known], words[known], offsets_of(known)[offsets])
+    rows, opened = row_indices(tokens.offsets, tokens.ids.size(0)), offsets_of(tokens.opens_word)
+    pairs = torch.stack([spans.starts - spans.row_starts, spans.ends - spans.row_starts], 1)
+    words, known = opened[1:] - 1 - opened[tokens.offsets][rows], tokens.ids >= 0
+    return Alignment(Ragged(tokens.ids[known], offsets_of(known)[tokens.offsets]), pairs[known], words[known])
 
 
-def offset_keys(alignments: list[Alignment]) -> list[PerToken]:
-    """What `return_offsets` adds to a batch, from the alignment of each text of the rows."""
-    spans = torch.cat([torch.stack([side.starts, side.ends], 1) for side in alignments])
-    words = torch.cat([side.words for side in alignments])
+def of_words(alignment: Alignment, groups: Tensor) -> Alignment:
+    """From that of each word to that of the rows, which `groups` are the offsets of."""
+    offsets = alignment.ids.offsets
+    words = row_indices(offsets, alignment.words.size(0))
+    words = words - groups[row_indices(groups, offsets.size(0) - 1)[words]]
+    return Alignment(regroup(alignment.ids, groups), alignment.spans, words)
+
+
+def offset_keys(first: Alignment, second: Optional[Alignment]) -> list[PerToken]:
+    """What `return_offsets` adds to a batch."""
+    spans = first.spans if second is None else torch.cat([first.spans, second.spans])
+    words = first.words if second is None else torch.cat([first.words, second.words])
     return [PerToken("offset_mapping", spans, 0), PerToken("word_ids", words, -1)]
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple, Optional
 import torch
 from torch import Tensor
 
+from tokenpipe.core.dispatch import has_kernels
 from tokenpipe.core.indexing import arange_like, row_count
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout.layout import Layout, need, template_of
@@ -37,10 +38,11 @@ class Matrix(NamedTuple):
     template: Template
     fill: int
     dtype: torch.dtype
+    source: str = "ids"  # or "spans" or "words", as in an `Alignment`
 
 
 class Matrices(NamedTuple):
-    """A batch of single texts, where it is nothing but their ids in some templates, and `attention_mask`."""
+    """A batch of single texts, where it is nothing but their tokens in some templates, and `attention_mask`."""
 
     options: CallOptions
     each: list[Matrix]
@@ -53,14 +55,19 @@ def input_ids(layout: Layout, template: Template) -> Matrix:
 def batch_matrices(layout: Layout) -> Optional[Matrices]:
     """What `to_batch` makes of single texts, unless the options ask for more."""
     options = layout.options
-    if options.spaces or options.return_offsets or options.return_special_tokens_mask or options.return_token_type_ids:
+    if options.spaces or options.return_special_tokens_mask or options.return_token_type_ids:
         return None
-    return Matrices(options, [input_ids(layout, template_of(layout, False))])
+    template = template_of(layout, False)
+    each = [input_ids(layout, template)]
+    if options.return_offsets:
+        each.append(Matrix("offset_mapping", adding(template, 0), 0, torch.int64, "spans"))
+        each.append(Matrix("word_ids", adding(template, -1), -1, torch.int64, "words"))
+    return Matrices(options, each)
 
 
 def unpadded_matrix(layout: Layout) -> Optional[Matrices]:
     """What `assemble` makes of one text."""
-    options = layout.options._replace(padding="longest", pad_to_multiple_of=None)
+    options = layout.options._replace(padding="longest", pad_to_multiple_of=None, return_offsets=False)
     matrix = Matrix("input_ids", template_of(layout, False), 0, torch.int64)
     return None if options.spaces else Matrices(options, [matrix])
 
@@ -99,6 +106,12 @@ def assemble_values(rows: Rows, per_token: PerToken) -> Tensor:
     return torch.cat([filler, values])[numbers.to(values.device, torch.int64)]
 
 
+@has_kernels
+def padded_values(first: Ragged, rows: Rows, per_token: PerToken, mask: Tensor) -> Tensor:
+    """The values at the places of their ids in a batch. `first` is that of the rows, and picks the engine."""
+    return pad_like(assemble_values(rows, per_token), mask, per_token.fill)
+
+
 def padded_ids(assembled: Ragged, layout: Layout) -> dict[str, Tensor]:
     options = layout.options
     ids, mask = pad(assembled, options, need(layout.special.pad, "pad", "A batch"), options.dtype)
@@ -114,7 +127,7 @@ def complete(batch: dict[str, Tensor], rows: Rows) -> dict[str, Tensor]:
     if layout.options.return_special_tokens_mask:
         batch["special_tokens_mask"] = _special_tokens_mask(rows)
     for per_token in rows.per_token:
-        batch[per_token.key] = pad_like(assemble_values(rows, per_token), batch["attention_mask"], per_token.fill)
+        batch[per_token.key] = padded_values(rows.first, rows, per_token, batch["attention_mask"])
     batch.update(rows.per_row)
     return batch
 

@@ -19,6 +19,12 @@ def rows_like(model: Ragged, values: Tensor, offsets: Tensor) -> Ragged:
 
 
 @has_kernels
+def copied(rows: Ragged, dtype: torch.dtype) -> Ragged:
+    """Plain rows for a user to keep, with no spare memory behind them."""
+    return Ragged(rows.values.to(dtype, copy=True), rows.offsets)
+
+
+@has_kernels
 def holds_negative(rows: Ragged) -> bool:
     return fails(rows.values < 0, "A token is not in the vocabulary (or is a special token).")
 

@@ -15,7 +15,7 @@ from tokenpipe.formats.folder import OWN_FILE, write_folder
 from tokenpipe.formats.standard_files import Contents, as_transformers, standard_files
 from tokenpipe.layout.batch import assemble, batch_matrices, to_batch, unpadded_matrix
 from tokenpipe.layout.options import OVERRIDABLE, Overrides, overrides
-from tokenpipe.layout.rows import shorten
+from tokenpipe.layout.rows import copied, shorten
 from tokenpipe.tokenizers.device import CPU, deliver
 from tokenpipe.tokenizers.display import TokenDisplay, display_tokens
 from tokenpipe.tokenizers.rows import read_ids, read_lengths, text_column, unzip
@@ -136,8 +136,7 @@ class Tokenizer(SerializableModule):
         """The rows of a batch, without padding."""
         rows, dtype = self._unpadded(texts, pairs, options)
         # Never uint8, which in a Ragged means text.
-        values = rows.values.to(self.output_device(), torch.int16 if dtype == torch.uint8 else dtype, copy=True)
-        return Ragged(values, rows.offsets.to(values.device))
+        return copied(rows, torch.int16 if dtype == torch.uint8 else dtype).to(self.output_device())
 
     def tokenize(self, text: Any) -> list[str]:
         """The tokens of one text, whole and with nothing added."""

@@ -67,12 +67,12 @@ def display_tokens(encoder: TextEncoder, text: str | list[str]) -> TokenDisplay:
 
 def _unknown_texts(encoder: TextEncoder, text: str | list[str]) -> dict[int, str]:
     """By position in the row."""
-    alignment = encoder.align(read_text([text], CPU))
+    ids, spans, words = encoder.align(read_text([text], CPU))
     first = len(opening_of(template_of(encoder.layout, False)))
-    rows = zip(*(part[:MOST_SHOWN].tolist() for part in alignment[:4]), strict=True)
+    rows = zip(*(part[:MOST_SHOWN].tolist() for part in (ids.values, spans, words)), strict=True)
     return {
         position: (text if isinstance(text, str) else text[word])[start:end]
-        for position, (token_id, start, end, word) in enumerate(rows, first)
+        for position, (token_id, (start, end), word) in enumerate(rows, first)
         if token_id == encoder.layout.special.unk
     }
 

@@ -92,10 +92,10 @@ def read_text(rows: Any, device: torch.device, engine: Any = None) -> Text:
         return Text(engine.pack(rows, device))
     try:
         words = engine.pack(list(chain.from_iterable(map(list.__iter__, rows))), device)
+        return Text(words, _offsets(rows).to(words.offsets.device, non_blocking=True))
     except (TypeError, ValueError):
         check_rows(rows)
         raise
-    return Text(words, _offsets(rows).to(words.offsets.device, non_blocking=True))
 
 
 def check_rows(rows: Sequence[Any], first_number: int = 0) -> None:
@@ -122,7 +122,14 @@ def read_ids(rows: Any) -> Ragged:
     if isinstance(rows, Ragged):
         rows = validate_offsets(rows)
         return Ragged(torch.from_numpy(_id_array(rows.values, "The Ragged")), rows.offsets.cpu())
+    pack_ids = getattr(choose_engine(), "pack_ids", None)
+    if pack_ids and (packed := pack_ids(rows)) is not None:
+        return packed
     rows = rows.cpu() if isinstance(rows, Tensor) else rows
+    if isinstance(rows, Tensor | np.ndarray) and rows.ndim == 2 and rows.shape[0] and rows.shape[1]:
+        _id_array(rows[0], "Row 0")
+        offsets = np.arange(len(rows) + 1, dtype=np.int64) * rows.shape[1]
+        return Ragged(torch.from_numpy(np.array(np.asarray(rows), np.int64).ravel()), torch.from_numpy(offsets))
     arrays = [_id_array(row, f"Row {number}") for number, row in enumerate(as_rows(rows))]
     return Ragged(torch.from_numpy(np.concatenate([np.zeros(0, np.int64), *arrays])), _offsets(arrays))
 

@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
+from tokenpipe.engines.plan import compiled
 from tokenpipe.stages.decoders.table import DecodingTable
+from tokenpipe.stages.models.sizes import token_sizes
 from tokenpipe.stages.models.spelling import Spelling
 from tokenpipe.stages.pipeline import Pipeline, normalize, stages_before_model
 from tokenpipe.stages.stage import Stage
@@ -20,9 +23,27 @@ class Tables:
         respelled = dict(zip(normalized, normalize(steps, normalized), strict=True))
         self.decoder = DecodingTable(steps.decoders, vocabulary, respelled)
         self.trimmer = Trimmer(vocabulary, steps.trim_offsets == "keep_prefix") if steps.trim_offsets else None
+        self._aligners: dict[Any, Any] = {}
+        self._decoders: dict[Any, Any] = {}
 
     def serve(self, spec: Spec) -> bool:
         return self.vocabulary is spec.vocabulary and self.steps == spec.steps
+
+    def aligner_on(self, engine: Any, pipeline: Pipeline) -> Any:
+        """The engine's function from rows of text to their `Alignment`, if it has one for this pipeline."""
+        if (engine, pipeline) not in self._aligners:
+            sizes = token_sizes(self.steps.model, self.vocabulary) if hasattr(engine, "compile_aligner") else None
+            aligner = sizes and engine.compile_aligner(compiled(engine, pipeline), sizes, self.trimmer)
+            self._aligners[engine, pipeline] = aligner
+        return self._aligners[engine, pipeline]
+
+    def decoder_on(self, engine: Any) -> Any:
+        """The engine's function from rows of ids to strings, if it has one."""
+        if engine not in self._decoders:
+            self._decoders[engine] = (
+                engine.compile_decoder(self.decoder) if hasattr(engine, "compile_decoder") else None
+            )
+        return self._decoders[engine]
 
     @cached_property
     def word_pipeline(self) -> Pipeline:

@@ -14,7 +14,7 @@ from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.validation import validate_text
 from tokenpipe.engines.choice import choose_engine, forced_engine, load_before_fork
 from tokenpipe.engines.plan import Plan, compiled
-from tokenpipe.layout.alignment import Alignment, Spans, align, character_spans, describe_unknown, offset_keys
+from tokenpipe.layout.alignment import Alignment, Spans, align, character_spans, describe_unknown, of_words, offset_keys
 from tokenpipe.layout.batch import Matrices, Rows, plain_rows, to_batch
 from tokenpipe.layout.layout import Layout, with_overrides
 from tokenpipe.layout.options import Overrides, overrides
@@ -43,7 +43,7 @@ class Encoded(NamedTuple):
     """One text of each row."""
 
     ids: Ragged
-    text: Optional[Text]  # None if it came as ids
+    alignment: Optional[Alignment]  # if offsets were asked for, and it did not come as ids
 
 
 class TextEncoder(RowEncoder):
@@ -68,29 +68,34 @@ class TextEncoder(RowEncoder):
             first = self._encode_any(plan, texts, device, takes_ids)
             second = None if pairs is None else self._encode_any(plan, pairs, device, takes_ids)
             return self._rows(first, second, plan.layout)
-        first = self._encode(Ragged.from_texts(texts).to(device))
-        second = None if pairs is None else self._encode(Ragged.from_texts(pairs).to(device))
-        return self._rows(first, second, with_overrides(self.layout, given))
+        pair = None if pairs is None else Ragged.from_texts(pairs).to(device)
+        return self._read_sound(Ragged.from_texts(texts).to(device), pair, given)
 
     def read_bytes(self, text: Ragged, pair: Optional[Ragged], given: Overrides, device: torch.device) -> Rows:
         if not torch.jit.is_scripting():
             return self.read(text, pair, given, device, False)  # type: ignore[arg-type]
-        first = self._encode(validate_text(text, device))
-        second = None if pair is None else self._encode(validate_text(pair, device))
-        return self._rows(first, second, with_overrides(self.layout, given))
+        return self._read_sound(
+            validate_text(text, device), None if pair is None else validate_text(pair, device), given
+        )
 
     def decode(self, ids: Ragged, skip_special_tokens: bool, collapse: bool) -> list[str]:
-        text = self.decoder(merge_repeats(ids) if collapse else ids, skip_special_tokens or collapse)
+        ids, skips = merge_repeats(ids) if collapse else ids, skip_special_tokens or collapse
+        if not torch.jit.is_scripting():
+            decoder = self.tables.decoder_on(choose_engine())
+            if decoder is not None:
+                return decoder(ids, skips)
+        text = self.decoder(ids, skips)
         bounds: list[int] = text.offsets.tolist()
         return [utf8.to_string(text.values[bounds[row] : bounds[row + 1]]) for row in range(len(text))]
 
     def align(self, text: Text) -> Alignment:
-        tokens = self.tokens(text)
+        """By the definitions."""
+        tokens, groups = self.tokens(text), text.groups
         spans = character_spans(tokens, text.rows)
         if self.trimmer is not None:
             starts, ends = self.trimmer(text.rows.values, tokens.ids, spans.starts, spans.ends, spans.row_starts)
             spans = Spans(starts, ends, spans.row_starts)
-        return align(tokens, spans, text.groups)
+        return align(tokens, spans) if groups is None else of_words(align(tokens, spans), groups)
 
     def tokens(self, text: Text) -> Tokens:
         """By the definitions, with the origin of each token, and before `on_unknown` is applied."""
@@ -100,22 +105,27 @@ class TextEncoder(RowEncoder):
         return self.pipeline(text.rows, True)
 
     def plan(self, engine: Any, given: Overrides) -> Plan:
-        key = engine, _key_of(given)
-        return self._kept(key) or self._keep(
-            key, given, Plan(engine, self.tables.pipeline, with_overrides(self.layout, given))
-        )
+        key = given, type(given[0]), type(given[2]), type(given[7]), engine
+        try:
+            return self._plans[key]
+        except (KeyError, TypeError):  # an option may be unhashable. Building the plan checks it
+            pass
+        return self._keep(key, Plan(engine, self.tables.pipeline, with_overrides(self.layout, given)))
 
     def fused(
         self, given: Overrides, matrices_of: Callable[..., Matrices | None], *settings: Any
     ) -> Callable[..., Any]:
         """The plan for `matrices_of(layout, *settings)` on the CPU. It returns None where `read` is needed."""
-        key = forced_engine(), _key_of(given), matrices_of, settings
-        run = self._kept(key)
-        if run is None:
-            plan = self.plan(choose_engine(), given)
-            matrices = None if self.meets_unknown and self.drops_unknown else matrices_of(plan.layout, *settings)
-            run = self._keep(key, given, plan.fused(matrices, self.meets_unknown))
-        return run
+        key = given, type(given[0]), type(given[2]), type(given[7]), forced_engine(), matrices_of, settings
+        try:
+            return self._plans[key]
+        except (KeyError, TypeError):
+            pass
+        plan = self.plan(choose_engine(), given)
+        matrices = None if self.meets_unknown and self.drops_unknown else matrices_of(plan.layout, *settings)
+        aligns = matrices is not None and matrices.options.return_offsets
+        aligner = self.tables.aligner_on(plan.engine, self.tables.pipeline) if aligns else None
+        return self._keep(key, plan.fused(aligner, matrices, self.meets_unknown))
 
     def ids(self, text: Text) -> Ragged:
         """Eager only: the tokens of a text that `read_text` has made, with nothing added."""
@@ -129,23 +139,24 @@ class TextEncoder(RowEncoder):
         if rows.layout.special.pad is not None:
             to_batch(rows)
 
-    def _kept(self, key: Any) -> Any:
-        try:
-            return self._plans.get(key)
-        except TypeError:  # an option is unhashable. Building the plan checks it
-            return None
-
-    def _keep(self, key: Any, given: Overrides, plan: Any) -> Any:
+    def _keep(self, key: tuple[Any, ...], plan: Any) -> Any:
+        """A key has the options, and the types of the three counts: 8.0 and True are errors, yet equal 8 and 1."""
         if len(self._plans) >= MOST_PLANS:
             self._plans.clear()
-        if all(isinstance(value, _IMMUTABLE) for value in given):  # a tensor, for one, may be changed in place
+        if all(isinstance(value, _IMMUTABLE) for value in key[0]):  # a tensor, for one, may be changed in place
             self._plans[key] = plan
         return plan
 
-    def _encode(self, rows: Ragged) -> Encoded:
+    def _read_sound(self, text: Ragged, pair: Optional[Ragged], given: Overrides) -> Rows:
+        layout = with_overrides(self.layout, given)
+        first = self._encode(text, layout.options.return_offsets)
+        return self._rows(first, None if pair is None else self._encode(pair, layout.options.return_offsets), layout)
+
+    def _encode(self, rows: Ragged, aligns: bool) -> Encoded:
         text, tokens = Text(rows, None), self.pipeline(rows, False)
         ids = Ragged(tokens.ids, tokens.offsets)
-        return Encoded(self._without_unknown(ids, text) if self.meets_unknown else ids, text)
+        ids = self._without_unknown(ids, text) if self.meets_unknown else ids
+        return Encoded(ids, self.align(text) if aligns else None)
 
     def _encode_any(self, plan: Plan, rows: Any, device: torch.device, takes_ids: bool) -> Encoded:
         if takes_ids and holds_ids(rows):
@@ -154,7 +165,15 @@ class TextEncoder(RowEncoder):
             _warn_if_wrapped(ids, self.layout)
             return Encoded(plan.engine.adopt(ids), None)
         text = read_text(rows, device, plan.engine)
-        return Encoded(self._run(plan, text), text)
+        if not plan.layout.options.return_offsets:
+            return Encoded(self._run(plan, text), None)
+        pipeline = self.tables.pipeline if text.groups is None else self.tables.word_pipeline
+        aligner = self.tables.aligner_on(plan.engine, pipeline)
+        alignment = aligner and aligner(text.rows)
+        if alignment is None:
+            return Encoded(self._run(plan, text), self.align(text))
+        alignment = alignment if text.groups is None else of_words(alignment, text.groups)
+        return Encoded(alignment.ids, alignment)
 
     def _run(self, plan: Plan, text: Text) -> Ragged:
         if text.groups is None:
@@ -181,18 +200,10 @@ class TextEncoder(RowEncoder):
         rows = plain_rows(first.ids, None if second is None else second.ids, layout)
         if second is not None:
             check_pairs(first.ids, second.ids)
-        if layout.options.return_offsets:
-            alignments: list[Alignment] = []
-            for text in [first.text, None if second is None else second.text]:
-                if text is not None:
-                    alignments.append(self.align(text))
-            rows.per_token.extend(offset_keys(alignments))
+        alignment = first.alignment
+        if alignment is not None:
+            rows.per_token.extend(offset_keys(alignment, None if second is None else second.alignment))
         return rows
-
-
-def _key_of(given: Overrides) -> tuple[Any, ...]:
-    """With the types of the three counts: 8.0 and True are errors, yet equal to 8 and 1 as keys."""
-    return given, type(given[0]), type(given[2]), type(given[7])
 
 
 def _warn_if_wrapped(ids: Ragged, layout: Layout) -> None:

@@ -1,9 +1,21 @@
 """The `numba` engine: CPU kernels that equal the definitions. `engines.definitions` describes its functions."""
 
+from tokenpipe.engines.numba.decoding import compile_decoder
 from tokenpipe.engines.numba.fused import fuse
 from tokenpipe.engines.numba.layout import masking, rows, template  # noqa: F401 (they register their kernels)
+from tokenpipe.engines.numba.layout.alignment import compile_aligner
+from tokenpipe.engines.numba.lists import pack_ids
 from tokenpipe.engines.numba.pipeline import compile_pipeline
 from tokenpipe.engines.numba.rows import adopt
 from tokenpipe.engines.numba.text import pack, validate_text
 
-__all__ = ["adopt", "compile_pipeline", "fuse", "pack", "validate_text"]
+__all__ = [
+    "adopt",
+    "compile_aligner",
+    "compile_decoder",
+    "compile_pipeline",
+    "fuse",
+    "pack",
+    "pack_ids",
+    "validate_text",
+]

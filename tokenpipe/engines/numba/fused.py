@@ -4,75 +4,154 @@ For short texts, Python's overhead exceeds the kernels' time. So this calls the 
 that a workspace keeps. Whatever needs more than that, such as an error, is left to the steps one by one.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import numba
 import numpy as np
 import torch
+from numba.extending import intrinsic
 
+from tokenpipe.engines.numba import memory
+from tokenpipe.engines.numba.chunks import Encoded, run_program
+from tokenpipe.engines.numba.intrinsics import I64
+from tokenpipe.engines.numba.jit import entry_for, kernel
+from tokenpipe.engines.numba.layout.alignment import Aligner
 from tokenpipe.engines.numba.layout.rows import any_negative
-from tokenpipe.engines.numba.layout.template import NUMPY_TYPES, frame_of, longest_row, write_matrix
-from tokenpipe.engines.numba.pipeline import BUFFER_BYTES, BUFFER_ROWS, CompiledPipeline, run_program
-from tokenpipe.engines.numba.scratch import OutOfScratch
-from tokenpipe.engines.numba.strings import STR, most_bytes, write_utf8
+from tokenpipe.engines.numba.layout.template import PAIR, find_longest_row, frame_of, write_matrix
+from tokenpipe.engines.numba.pipeline import NO_ALIGNER, CompiledPipeline, Workspace
+from tokenpipe.engines.numba.program import Program, address_of, call_at, try_at
+from tokenpipe.engines.numba.rows import NUMPY_TYPES, SLACK
+from tokenpipe.engines.numba.strings import STR, open_rows, write_utf8
 from tokenpipe.layout.batch import Matrices
 from tokenpipe.layout.options import row_limit
 from tokenpipe.layout.padding import padded_width
 from tokenpipe.layout.template import added_count
 
+MOST_BYTES, MOST_ROWS = 1 << 18, 1 << 10
+FEW_CELLS = memory.SMALLEST // PAIR.itemsize
+DECLINED = -1
 
-def fuse(encode: Any, matrices: Matrices, meets_unknown: bool) -> "FusedPlan | None":
-    limit = row_limit(matrices.options)
-    has_room = all(added_count(matrix.template) <= limit for matrix in matrices.each)
-    return FusedPlan(encode, matrices, meets_unknown) if isinstance(encode, CompiledPipeline) and has_room else None
+
+def fuse(encode: Any, aligner: Aligner | None, matrices: Matrices, meets_unknown: bool) -> Callable[..., Any] | None:
+    options = matrices.options
+    has_room = all(added_count(matrix.template) <= row_limit(options) for matrix in matrices.each)
+    if not (isinstance(encode, CompiledPipeline) and has_room) or (options.return_offsets and aligner is None):
+        return None
+    return FusedPlan(encode, aligner.program if aligner else NO_ALIGNER, matrices, meets_unknown).run
+
+
+class Buffers:
+    """A workspace's text and ids, and the kernel that fills them."""
+
+    def __init__(self, workspace: Workspace, aligner: Program) -> None:
+        strings = np.empty((MOST_ROWS, 3), np.int64)
+        text = np.empty(MOST_BYTES + SLACK, np.uint8), np.empty(MOST_ROWS + 1, np.int64)
+        encoded = workspace.new_encoded(2 * MOST_BYTES, np.empty(MOST_ROWS + 1, np.int64), aligner)
+        programs = workspace.program.addresses, aligner.addresses, workspace.needs_origins
+        run = *programs, text, 0, workspace.scratch, encoded
+        writer = address_of(write_utf8, numba.boolean(*map(numba.typeof, (strings, *text))))
+        runner = address_of(run_program, numba.int64(*map(numba.typeof, run)))
+        fixed = writer, runner, STR, strings, *programs, *text, workspace.scratch, *encoded
+        self.encode = partial(entry_for(_encode_strings, *fixed, 0, 0, text[1], False), *fixed)
+        self.offsets = encoded.offsets
+        self.sources = {"ids": encoded.ids, "spans": encoded.spans.view(PAIR), "words": encoded.words}
 
 
 class FusedPlan:
-    def __init__(self, pipeline: CompiledPipeline, matrices: Matrices, meets_unknown: bool) -> None:
+    def __init__(self, pipeline: CompiledPipeline, aligner: Program, matrices: Matrices, meets_unknown: bool) -> None:
         options = self.options = matrices.options
-        self.pipeline, self.meets_unknown = pipeline, meets_unknown
+        self.pipeline, self.aligner, self.meets_unknown = pipeline, aligner, meets_unknown
         limit, refuses = row_limit(options), options.truncation == "error"
-        self.most = limit if refuses else 1 << 62
-        self.outputs = [
-            (
-                key,
-                frame_of(template, 1 << 62 if refuses else limit, options.truncation == "left"),
-                fill,
-                NUMPY_TYPES[dtype],
-            )
-            for key, template, fill, dtype in matrices.each
-        ]
-        self.frame, self.left = self.outputs[0][1], options.padding_side == "left"
+        self.most, self.most_cells = limit if refuses else 1 << 62, options.max_batch_tokens
+        self.left = options.padding_side == "left"
         self.widens = options.padding != "longest" or options.pad_to_multiple_of is not None
+        self.outputs = []
+        for key, template, fill, dtype, source in matrices.each:
+            frame = frame_of(template, 1 << 62 if refuses else limit, options.truncation == "left")
+            kind = PAIR if source == "spans" else NUMPY_TYPES[dtype]
+            rows = np.empty(0, pipeline.bindings[-1].dtype if source == "ids" else kind), frame
+            examples = np.empty((0, 0), kind), np.empty((0, 0), np.bool_)
+            write = entry_for(write_matrix, *rows, *rows, frame, fill, self.left, *examples)
+            self.outputs.append((key, source, write, frame, fill, kind))
+        self.frame = self.outputs[0][3]
 
-    def __call__(self, texts: list[str], convert: Any = torch.from_numpy) -> dict[str, Any] | None:
-        rows = tuple(texts)  # which no other thread can change
-        count = len(rows)
-        if count > BUFFER_ROWS or not 0 <= most_bytes(id(rows), count, STR) <= BUFFER_BYTES:
-            return None
-        idle = self.pipeline.idle
-        workspace = self.pipeline.take_workspace()
+    def run(self, texts: list[str], convert: Any = torch.from_numpy) -> dict[str, Any] | None:
+        rows, pipeline = tuple(texts), self.pipeline  # no other thread can change a tuple
+        count, workspace = len(rows), pipeline.take_workspace()
         try:
-            values, offsets, ids, bounds = workspace.buffers.get(count) or workspace.buffers_for(count)
-            if not write_utf8(id(rows), STR, values, offsets):
-                return None
-            if run_program(workspace.program, values, offsets, 0, workspace.scratch, ids, bounds) < count:
-                return None
-            longest = longest_row(bounds, bounds, self.frame)[0]
+            buffers = workspace.fused.get(self.aligner)
+            if buffers is None:
+                buffers = workspace.fused[self.aligner] = Buffers(workspace, self.aligner)
+            longest = buffers.encode(id(rows), count, self.frame, self.meets_unknown)
             width = padded_width(longest, self.options) if self.widens else longest
-            if longest > self.most or (count or 1) * width > self.options.max_batch_tokens:
-                return None
-            if self.meets_unknown and any_negative(ids, bounds):
+            cells = (count or 1) * width
+            if not DECLINED < longest <= self.most or cells > self.most_cells:
                 return None
 
-            batch, mask = {}, np.empty((count, width), np.bool_)
-            for key, frame, fill, dtype in self.outputs:
-                matrix = np.empty((count, width), dtype)
-                write_matrix(ids, bounds, ids, bounds, frame, fill, self.left, matrix, mask)
-                batch[key] = convert(matrix)
+            empty: Any = np.empty if cells < FEW_CELLS else memory.matrix
+            batch: dict[str, Any] = {}
+            mask, offsets = empty((count, width), np.bool_), buffers.offsets
+            for key, source, write, frame, fill, kind in self.outputs:
+                matrix, values = empty((count, width), kind), buffers.sources[source]
+                write(values, offsets, values, offsets, frame, fill, self.left, matrix, mask)
+                batch[key] = convert(matrix.view(np.int64).reshape(count, width, 2) if kind is PAIR else matrix)
                 if len(batch) == 1:
                     batch["attention_mask"] = convert(mask)
             return batch
-        except OutOfScratch:
-            return None
         finally:
-            idle.append(workspace)
+            pipeline.idle.append(workspace)
+
+
+@partial(kernel, nogil=False)
+def _encode_strings(
+    writer: int,
+    runner: int,
+    string_type: int,
+    strings: np.ndarray,
+    program: np.ndarray,
+    aligner: np.ndarray,
+    needs_origins: bool,
+    values: np.ndarray,
+    offsets: np.ndarray,
+    scratch: np.ndarray,
+    ids: np.ndarray,
+    id_offsets: np.ndarray,
+    spans: np.ndarray,
+    words: np.ndarray,
+    texts: int,
+    count: int,
+    frame: np.ndarray,
+    meets_unknown: bool,
+) -> int:
+    """Returns the length of the longest row, or DECLINED."""
+    strings, offsets, id_offsets = strings[:count], offsets[: count + 1], id_offsets[: count + 1]
+    if count > MOST_ROWS or not open_rows(texts, string_type, strings, offsets) or offsets[count] > MOST_BYTES:
+        return DECLINED
+    if not call_at(writer, np.bool_(False), (strings, values, offsets)):
+        return DECLINED
+    thread, encoded = _release_gil(), Encoded(ids, id_offsets, spans, words)
+    run = program, aligner, needs_origins, (values, offsets), np.int64(0), scratch, encoded
+    done = try_at(runner, np.int64(DECLINED), run)
+    _acquire_gil(thread)
+    if done < count or (meets_unknown and any_negative(ids, id_offsets)):
+        return DECLINED
+    return find_longest_row(id_offsets, id_offsets, frame)[0]
+
+
+@intrinsic
+def _release_gil(_: Any) -> Any:
+    def build(context: Any, builder: Any, *_: Any) -> Any:
+        return builder.ptrtoint(context.get_python_api(builder).save_thread(), I64)
+
+    return numba.int64(), build
+
+
+@intrinsic
+def _acquire_gil(_: Any, thread: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        python = context.get_python_api(builder)
+        python.restore_thread(builder.inttoptr(values[0], python.voidptr))
+
+    return numba.none(numba.int64), build

@@ -46,12 +46,17 @@ def inline(function: Callable[..., Any]) -> Kernel:
     )
 
 
+def entry_for(compiled: Kernel, *examples: Any) -> Callable[..., Any]:
+    """The kernel's code for arguments of the examples' types. It is quicker to call, since it checks none."""
+    return compiled.compile(tuple(map(numba.typeof, examples)))
+
+
 def fixed_kernel(function: Callable[..., Any], nogil: bool = True) -> Kernel:
     """A kernel whose arguments always have the same types, so that a call need not work them out."""
     compiled = kernel(function, nogil)
 
     def first_call(*arguments: Any) -> Any:
-        entry = compiled.compile(tuple(map(numba.typeof, arguments)))
+        entry = entry_for(compiled, *arguments)
         call.__setstate__((entry, (), None, None))  # from now on, no Python stands between a caller and the code
         return entry(*arguments)
 

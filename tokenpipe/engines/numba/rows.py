@@ -10,6 +10,7 @@ from tokenpipe.core.ragged import Ragged
 
 # Kernels read and write whole blocks, so a buffer has this many spare items after the last row.
 SLACK = 128
+NUMPY_TYPES = {getattr(torch, name): np.dtype(name) for name in ["bool", "int8", "uint8", "int16", "int32", "int64"]}
 
 Arrays = tuple[np.ndarray, np.ndarray]
 
@@ -30,7 +31,16 @@ class ArrayRagged(Ragged):
         return torch.from_numpy(self.arrays[1])
 
     def __len__(self) -> int:
-        return len(self.arrays[1]) - 1
+        return len(self.byte_bounds) - 1
+
+    @property
+    def byte_bounds(self) -> np.ndarray:
+        """Of a text: its offsets, or those that it has at most."""
+        return self.arrays[1]
+
+    def share(self, start: int, end: int) -> Arrays:
+        """Some rows of a text, for one thread. Their offsets need not start at 0."""
+        return self.arrays[0], self.arrays[1][start : end + 1]
 
 
 def arrays(rows: Ragged) -> Arrays:

@@ -19,7 +19,8 @@ class Segments(NamedTuple):
     ends: np.ndarray  # uint32
     anchors: np.ndarray  # int64
     settled: np.ndarray  # int32: the id of each anchor; empty while all are rows
-    origins: np.ndarray  # int64, counted from the start of each row; empty unless they were asked for
+    origins: np.ndarray  # int64, in characters from the start of each row; empty unless they were asked for
+    spans: np.ndarray  # int64: for each anchor, the origins of its first and last byte. Empty if `settled` or those are
 
 
 @inline
@@ -30,6 +31,14 @@ def span(segments: Segments, number: int) -> tuple[int, int]:
 @inline
 def text_size(segments: Segments) -> int:
     return np.int64(segments.starts[len(segments.ends)])  # type: ignore[return-value]
+
+
+@inline
+def spelled_at(values: np.ndarray, at: int, string: np.ndarray, count: int) -> bool:
+    index = 0
+    while index < count and values[at + index] == string[index]:
+        index += 1
+    return index == count
 
 
 class NewText(NamedTuple):
@@ -52,8 +61,9 @@ def new_text(segments: Segments, most_bytes: int, scratch: np.ndarray) -> NewTex
 def trace(text: NewText, at: int, count: int, source: int, step: int) -> None:
     """`count` new bytes from `at` on stand for the old byte at `source` (step 0), or for those from there on (1)."""
     if len(text.sources):
+        sources = text.sources[at:]
         for index in range(count):
-            text.sources[at + index] = source + index * step
+            sources[np.uint64(index)] = source + index * step
 
 
 @inline
@@ -73,10 +83,11 @@ def rewritten(segments: Segments, text: NewText, size: int) -> Segments:
         raise ValueError(TOO_LONG)
     origins = text.sources
     if len(origins):
-        for at in range(size):
-            origin = segments.origins[max(origins[at], ~origins[at])]
+        for at in range(np.uint64(size)):
+            origin = segments.origins[np.uint64(max(origins[at], ~origins[at]))]
             origins[at] = origin if origins[at] >= 0 else min(origin, ~origin)
-    return Segments(text.values, text.bounds, text.bounds[1:], segments.anchors, segments.settled, origins)
+    anchors, settled, spans = segments.anchors, segments.settled, segments.spans
+    return Segments(text.values, text.bounds, text.bounds[1:], anchors, settled, origins, spans)
 
 
 @inline
@@ -86,7 +97,8 @@ def split_into(segments: Segments, starts: np.ndarray, ends: np.ndarray, offsets
     for anchor in range(len(anchors)):
         anchors[anchor] = offsets[anchors[anchor]]
     starts[count] = text_size(segments)
-    return Segments(segments.values, starts[: count + 1], ends[:count], anchors, segments.settled, segments.origins)
+    values, _, _, _, settled, origins, spans = segments
+    return Segments(values, starts[: count + 1], ends[:count], anchors, settled, origins, spans)
 
 
 @stage_kernel

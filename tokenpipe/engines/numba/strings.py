@@ -1,6 +1,6 @@
 """Copy Python's strings straight into one buffer of UTF-8, with no object made for a row.
 
-These kernels hold the GIL. A tuple is passed as its address, and Numba's own C helper opens a string.
+A tuple is passed as its address, and Numba's own C helper opens a string. Only that needs the GIL.
 """
 
 from functools import partial
@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from tokenpipe.engines.numba.blocks import splat
 from tokenpipe.engines.numba.intrinsics import I8, I64, call, copy, pointer, store64, view
-from tokenpipe.engines.numba.jit import fixed_kernel, inline
+from tokenpipe.engines.numba.jit import fixed_kernel, inline, kernel
 
 ASCII, NOT_A_STRING = 0, -1
 STR = id(str)  # passed to the kernels, since cached code can hold no address
@@ -84,24 +84,32 @@ def _append_utf8(values: np.ndarray, size: int, codes: np.ndarray) -> int:
     return -1 if surrogate else size
 
 
-@partial(fixed_kernel, nogil=False)
-def most_bytes(texts: int, rows: int, string_type: int) -> int:
-    """An upper bound on the size of the UTF-8, or -1 if a row is not exactly a `str`."""
-    total = 0
-    for row in range(rows):
-        _, length, width = _open_string(texts, row, string_type)
+@inline
+def open_rows(texts: int, string_type: int, strings: np.ndarray, bounds: np.ndarray) -> bool:
+    """Fill in where each row's characters are, and the offsets that their UTF-8 has at most.
+
+    Says whether each row is exactly a `str`.
+    """
+    bounds[0] = 0
+    for row in range(len(strings)):
+        strings[row, 0], length, width = _open_string(texts, row, string_type)
         if width == NOT_A_STRING:
-            return -1
-        total += length * min(width + 1, 4)
-    return total
+            return False
+        strings[row, 1], strings[row, 2], bounds[row + 1] = length, width, bounds[row] + length * min(width + 1, 4)
+    return True
 
 
 @partial(fixed_kernel, nogil=False)
-def write_utf8(texts: int, string_type: int, values: np.ndarray, offsets: np.ndarray) -> bool:
+def open_strings(texts: int, string_type: int, strings: np.ndarray, bounds: np.ndarray) -> bool:
+    return open_rows(texts, string_type, strings, bounds)
+
+
+@kernel
+def write_utf8(strings: np.ndarray, values: np.ndarray, offsets: np.ndarray) -> bool:
     """Fill in the rows, and say whether they all were text."""
     size = offsets[0] = 0
-    for row in range(len(offsets) - 1):
-        address, length, width = _open_string(texts, row, string_type)
+    for row in range(len(strings)):
+        address, length, width = strings[row, 0], strings[row, 1], strings[row, 2]
         if width == ASCII:
             copy(values, size, view(address, length, np.uint8), 0, length)
             size += length

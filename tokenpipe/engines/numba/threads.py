@@ -1,7 +1,7 @@
 """Share the rows of a large batch among threads, as many as `torch.get_num_threads()` allows."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
@@ -9,18 +9,37 @@ from typing import TypeVar
 
 import torch
 
-Result = TypeVar("Result")
+Item = TypeVar("Item")
+SHARES_A_THREAD = 4  # so that a thread which starts late, or is slow, holds nobody up
 
 
 def thread_count(work: int, worth_a_thread: int) -> int:
     return 1 if work < 2 * worth_a_thread else min(work // worth_a_thread, torch.get_num_threads())
 
 
-def for_spans(function: Callable[[int, int], Result], bounds: Sequence[int]) -> list[Result]:
-    """`function(start, end)` for each neighbouring two of the bounds, at once. This thread takes the first."""
-    first, *others = pairwise(bounds)
-    futures = [_pool().submit(function, *span) for span in others]
-    return [function(*first), *(future.result() for future in futures)]
+def share_out(work: Callable[[Iterator[Item]], None], items: Iterable[Item], threads: int) -> None:
+    """Run `work` in so many threads, this one among them, which all draw from the same items."""
+    left = iter(list(items))  # a list's iterator may be shared
+    futures = [_pool().submit(work, left) for _ in range(threads - 1)]
+    try:
+        work(left)
+    finally:
+        for future in futures:
+            if not future.cancel():
+                future.result()
+
+
+def for_ranges(function: Callable[[int, int], None], count: int, threads: int) -> None:
+    """`function(start, end)` for ranges that cover `range(count)`."""
+    if threads == 1:
+        return function(0, count)
+
+    def work(ranges: Iterator[tuple[int, int]]) -> None:
+        for start, end in ranges:
+            function(start, end)
+
+    shares = threads * SHARES_A_THREAD
+    share_out(work, pairwise(count * share // shares for share in range(shares + 1)), threads)
 
 
 @cache

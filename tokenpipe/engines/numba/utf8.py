@@ -37,3 +37,19 @@ def previous_character(values: np.ndarray, at: int) -> int:
 @inline
 def read_paged(table: np.ndarray, code: int) -> int:
     return np.int64(table[np.uint64(table[np.uint64(code >> 8)] + (code & 255))])  # type: ignore[return-value]
+
+
+@inline
+def is_valid(values: np.ndarray, at: int, end: int) -> bool:
+    """Whether any bytes are well-formed UTF-8."""
+    while at < end:
+        code, size = read_character(values, at)
+        shortest = 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
+        sound = size == shortest and at + size <= end and code < 0x110000 and not 0xD800 <= code <= 0xDFFF
+        sound = sound and values[at] < 0xF8 and not continues(values, at)
+        for index in range(1, size):
+            sound = sound and continues(values, at + index)
+        if not sound:
+            return False
+        at += size
+    return True

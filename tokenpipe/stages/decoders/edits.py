@@ -24,10 +24,12 @@ class Edit(NamedTuple):
     at: str = ""  # "start" or "end" to replace only there
     is_regex: bool = False
 
-    def stage(self) -> Stage:
+    def stages(self) -> list[Stage]:
         if self.at:
-            return AtPlaces([ReplaceEnd(self.old, self.new, self.at == "start")], self.places)
-        return AtPlaces(Replace({"Regex" if self.is_regex else "String": self.old}, self.new).stages(), self.places)
+            stages: list[Stage] = [ReplaceEnd(self.old, self.new, self.at == "start")]
+        else:
+            stages = Replace({"Regex" if self.is_regex else "String": self.old}, self.new).stages()
+        return stages if self.places == PLACES else [AtPlaces(stages, self.places)]
 
 
 def places_of(rows: Tensor, count: int) -> Tensor:
@@ -52,8 +54,6 @@ class AtPlaces(Stage):
         edited = segments
         for stage in self.stages:
             edited = stage(edited)
-        if all(self.chosen):
-            return edited
         places = places_of(segments.anchors, segments.starts.size(0))
         chosen = torch.tensor(self.chosen, device=places.device)[places]
         starts = torch.where(chosen, edited.starts + segments.values.size(0), segments.starts)
@@ -63,10 +63,11 @@ class AtPlaces(Stage):
 
 class ReplaceEnd(Stage):
     old: list[int]
+    new: list[int]
 
     def __init__(self, old: str, new: str, at_start: bool) -> None:
         super().__init__(byte_array(new))
-        self.old, self.at_start = list(old.encode()), at_start
+        self.old, self.new, self.at_start = list(old.encode()), list(new.encode()), at_start
 
     def forward(self, segments: Segments) -> Segments:
         text, new = text_of(segments), self.tables_on_device(segments.values)[0]

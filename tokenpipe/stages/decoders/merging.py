@@ -62,7 +62,9 @@ class JoinBytes(Stage):
     """A run of tokens such as <0x0A> becomes its text or, if that is not UTF-8, one U+FFFD for each."""
 
     def __init__(self) -> None:
-        super().__init__(np.array(["0123456789abcdef".find(chr(byte).lower()) for byte in range(256)]))
+        digits = np.array(["0123456789abcdef".find(chr(byte).lower()) for byte in range(256)])
+        super().__init__(digits)
+        self.digits = digits
 
     def forward(self, segments: Segments) -> Segments:
         values, starts, sizes = segments.values, segments.starts, segments.ends - segments.starts

@@ -41,8 +41,10 @@ class DecodingTable(Stage):
         special = np.array([token in vocabulary.special_ids for token in vocabulary.tokens], bool)
         kinds = token_kinds.build_kinds(pool, offsets[starts[-1] :][: size + 1], special)
         ordinary = np.flatnonzero(used[:-1] & ~special).astype(np.int32)
-        super().__init__(pool, offsets, used, kinds, ordinary if len(ordinary) else np.zeros(1, np.int32), starts)
-        self.stages = torch.nn.ModuleList([each.stage() if isinstance(each, Edit) else each for each in operations])
+        arrays = pool, offsets, used, kinds, ordinary if len(ordinary) else np.zeros(1, np.int32), starts
+        super().__init__(*arrays)
+        stages = [stage for each in operations for stage in (each.stages() if isinstance(each, Edit) else [each])]
+        self.arrays, self.stages = arrays, torch.nn.ModuleList(stages)
 
     def forward(self, ids: Ragged, skip_special_tokens: bool) -> Ragged:
         pool, offsets, _, kinds, _, starts_by_place = self.tables_on_device(ids.values)
@@ -114,5 +116,5 @@ def _edited(joined: bytes, edit: Edit) -> bytes:
         return joined.replace(old, new)
     with torch.device("cpu"):
         tokens = Ragged(*map(torch.from_numpy, join_bytes(joined.split(_BETWEEN)[1:-1])))
-        edited = text_of(edit._replace(places=PLACES).stage()(segments_of(tokens, False)))
+        edited = text_of(torch.nn.Sequential(*edit._replace(places=PLACES).stages())(segments_of(tokens, False)))
     return _BETWEEN.join([b"", *map(bytes, edited.tolist()), b""])

@@ -1,13 +1,15 @@
 """The kernels of `layout.rows`."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from tokenpipe.core.dispatch import kernel_of
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.engines.numba.jit import kernel
-from tokenpipe.engines.numba.rows import ArrayRagged, adopt
-from tokenpipe.layout.rows import holds_negative, interleave, rows_like
+from tokenpipe.engines.numba import memory
+from tokenpipe.engines.numba.jit import inline, kernel
+from tokenpipe.engines.numba.rows import NUMPY_TYPES, ArrayRagged, adopt
+from tokenpipe.layout.rows import copied, holds_negative, interleave, rows_like
 
 
 @kernel_of(rows_like, ArrayRagged)
@@ -15,12 +17,24 @@ def _rows_like(_: Ragged, values: Tensor, offsets: Tensor) -> Ragged:
     return adopt(Ragged(values, offsets))
 
 
+@kernel_of(copied, ArrayRagged)
+def _copied(rows: ArrayRagged, dtype: torch.dtype) -> Ragged:
+    values, offsets = rows.arrays
+    values = memory.concatenate([values[: offsets.item(-1)]], NUMPY_TYPES[dtype])
+    return Ragged(torch.from_numpy(values), torch.from_numpy(offsets))
+
+
 @kernel_of(holds_negative, ArrayRagged)
 def _holds_negative(rows: ArrayRagged) -> bool:
-    return any_negative(*rows.arrays)
+    return _any_negative(*rows.arrays)
 
 
 @kernel
+def _any_negative(values: np.ndarray, offsets: np.ndarray) -> bool:
+    return any_negative(values, offsets)
+
+
+@inline
 def any_negative(values: np.ndarray, offsets: np.ndarray) -> bool:
     found = False
     for index in range(offsets[-1]):

@@ -9,16 +9,19 @@ from torch import Tensor
 from tokenpipe.core.dispatch import kernel_of
 from tokenpipe.core.ids import FIRST, SECOND
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.engines.numba import memory
 from tokenpipe.engines.numba.intrinsics import copy, fill
 from tokenpipe.engines.numba.jit import inline, kernel
-from tokenpipe.engines.numba.rows import ArrayRagged, arrays
-from tokenpipe.engines.numba.threads import for_spans, thread_count
+from tokenpipe.engines.numba.rows import NUMPY_TYPES, ArrayRagged, Arrays, arrays
+from tokenpipe.engines.numba.threads import for_ranges, thread_count
 from tokenpipe.layout import padding
+from tokenpipe.layout.batch import PerToken, Rows, padded_values
+from tokenpipe.layout.layout import template_of
 from tokenpipe.layout.options import CallOptions, row_limit
-from tokenpipe.layout.template import Template, added_count, check_room, fill_template, text_room
+from tokenpipe.layout.template import Template, added_count, adding, check_room, fill_template, text_room
 
-CELLS_WORTH_A_THREAD = 1 << 19
-NUMPY_TYPES = {getattr(torch, name): np.dtype(name) for name in ["bool", "int8", "uint8", "int16", "int32", "int64"]}
+CELLS_WORTH_A_THREAD = 1 << 18
+PAIR = np.dtype(np.complex128)  # moves two int64 as one item, and its 0 is both of theirs
 
 # A frame is a template and its truncation in one array: these numbers, and then the items.
 LIMIT, FROM_LEFT, ROOM, ADDED, FIRSTS, SECONDS, ITEMS = range(7)
@@ -41,7 +44,7 @@ def _fill_template(first: Ragged, second: Ragged | None, template: Template, lim
     b = a if second is None else arrays(second)
     frame, offsets = frame_of(template, limit, from_left), np.empty(len(a[1]), np.int64)
     most = frame.item(FIRSTS) * a[1].item(-1) + frame.item(SECONDS) * b[1].item(-1) + frame.item(ADDED) * len(offsets)
-    values = np.empty(most, np.promote_types(a[0].dtype, b[0].dtype))
+    values = memory.empty(most, np.promote_types(a[0].dtype, b[0].dtype))
     _write_rows(*a, *b, frame, values, offsets)
     return ArrayRagged(values, offsets)
 
@@ -51,35 +54,52 @@ def _wrap_and_pad(
     first: Ragged, second: Ragged | None, template: Template, options: CallOptions, value: int, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     check_room(first, second, template, options)
-    frame = frame_of(template, row_limit(options), options.truncation == "left")
-    return _matrix(first, second, frame, options, value, dtype)
+    return _tensors(first, second, _frame_under(options, template), options, value, dtype)
 
 
 @kernel_of(padding.pad, ArrayRagged)
 def _pad(rows: Ragged, options: CallOptions, value: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    return _matrix(rows, None, _frame(1 << 62, False, True, FIRST), options, value, dtype)
+    return _tensors(rows, None, _frame(1 << 62, False, True, FIRST), options, value, dtype)
 
 
-def _matrix(
+@kernel_of(padded_values, ArrayRagged)
+def _padded_values(first: ArrayRagged, rows: Rows, per_token: PerToken, mask: Tensor) -> Tensor:
+    _, values, value = per_token
+    options, are_pairs = rows.layout.options, values.shape[1:] == (2,) and value == 0
+    if options.spaces or values.dtype != torch.int64 or not values.is_cpu or not (are_pairs or values.dim() == 1):
+        return padded_values.__wrapped__(first, rows, per_token, mask)  # type: ignore[attr-defined]
+    items = values.contiguous().view(-1).numpy().view(PAIR if are_pairs else np.int64)
+    a = items, first.arrays[1]
+    b = a if rows.second is None else (items[a[1].item(-1) :], arrays(rows.second)[1])
+    frame = _frame_under(options, adding(template_of(rows.layout, rows.second is not None), value))
+    matrix = _matrices(a, b, frame, options, value, items.dtype)[0]
+    return torch.from_numpy(matrix.view(np.int64).reshape(*matrix.shape, *values.shape[1:]))
+
+
+def _frame_under(options: CallOptions, template: Template) -> np.ndarray:
+    return frame_of(template, row_limit(options), options.truncation == "left")
+
+
+def _tensors(
     first: Ragged, second: Ragged | None, frame: np.ndarray, options: CallOptions, value: int, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
-    a, a_offsets = arrays(first)
-    b, b_offsets = (a, a_offsets) if second is None else arrays(second)
-    longest, row = longest_row(a_offsets, b_offsets, frame)
-    count, width, left = len(a_offsets) - 1, padding.padded_width(longest, options), options.padding_side == "left"
+    a = arrays(first)
+    matrix, mask = _matrices(a, a if second is None else arrays(second), frame, options, value, NUMPY_TYPES[dtype])
+    return torch.from_numpy(matrix), torch.from_numpy(mask)
+
+
+def _matrices(a: Arrays, b: Arrays, frame: np.ndarray, options: CallOptions, value: int, dtype: np.dtype) -> Arrays:
+    longest, row = longest_row(a[1], b[1], frame)
+    count, width, left = len(a[1]) - 1, padding.padded_width(longest, options), options.padding_side == "left"
     if count * width > options.max_batch_tokens or width > options.max_batch_tokens:
         raise ValueError(padding.too_large(count, width, row, longest, options))
-    matrix, mask = np.empty((count, width), NUMPY_TYPES[dtype]), np.empty((count, width), np.bool_)
-    if count * width < 2 * CELLS_WORTH_A_THREAD or (threads := thread_count(count * width, CELLS_WORTH_A_THREAD)) == 1:
-        write_matrix(a, a_offsets, b, b_offsets, frame, value, left, matrix, mask)
-    else:
+    matrix, mask = memory.matrix((count, width), dtype), memory.matrix((count, width), np.bool_)
 
-        def write(start: int, end: int) -> None:
-            rows = a, a_offsets[start:], b, b_offsets[start:]
-            write_matrix(*rows, frame, value, left, matrix[start:end], mask[start:end])
+    def write(start: int, end: int) -> None:
+        write_matrix(a[0], a[1][start:], b[0], b[1][start:], frame, value, left, matrix[start:end], mask[start:end])
 
-        for_spans(write, [count * share // threads for share in range(threads + 1)])
-    return torch.from_numpy(matrix), torch.from_numpy(mask)
+    for_ranges(write, count, thread_count(count * width, CELLS_WORTH_A_THREAD))
+    return matrix, mask
 
 
 @inline
@@ -94,6 +114,11 @@ def _kept(a_offsets: np.ndarray, b_offsets: np.ndarray, row: int, frame: np.ndar
 
 @kernel
 def longest_row(a_offsets: np.ndarray, b_offsets: np.ndarray, frame: np.ndarray) -> tuple[int, int]:
+    return find_longest_row(a_offsets, b_offsets, frame)
+
+
+@inline
+def find_longest_row(a_offsets: np.ndarray, b_offsets: np.ndarray, frame: np.ndarray) -> tuple[int, int]:
     """The greatest length, and the first row that has it."""
     longest = found = 0
     for row in range(len(a_offsets) - 1):

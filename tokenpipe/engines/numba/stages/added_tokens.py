@@ -6,7 +6,7 @@ import numpy as np
 
 from tokenpipe.core.ids import ROW, UNKNOWN
 from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block, translate
-from tokenpipe.engines.numba.intrinsics import count_bits, low_bits, lowest_bit
+from tokenpipe.engines.numba.intrinsics import copy16, count_bits, low_bits, lowest_bit
 from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.lookup import find_longest
 from tokenpipe.engines.numba.scratch import take
@@ -32,11 +32,14 @@ def match(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
     bounds = take(scratch, len(segments.starts) + most, np.uint32)
     rest = new_text(segments, text_size(segments), scratch)
     anchors, settled = take(scratch, len(old) + most, np.int64), take(scratch, len(old) + most, np.int32)
+    spans = take(scratch, 2 * len(anchors) * (len(segments.origins) > 0), np.int64)
     size = found = passed = bounds[0] = 0
     for segment in range(len(segments.starts)):
         while passed < len(old) and old[passed] == segment:
             anchors[passed + found] = segment + found
             settled[passed + found] = segments.settled[passed] if len(segments.settled) else ROW
+            if len(segments.spans):
+                copy16(spans, 2 * (passed + found), segments.spans, 2 * passed)
             passed += 1
         if segment == len(segments.ends):
             break
@@ -46,6 +49,8 @@ def match(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
             start, stop, number = _next_literal(literals, values, first, kept_from, end)
             while flags & RSTRIP and kept_from < start and _kind_at(literals, values, kept_from) == SPACE:
                 kept_from += read_character(values, kept_from)[1]
+            if len(spans) and kept_from > first:  # the token before has its end only now
+                spans[2 * (passed + found) - 1] = segments.origins[kept_from - 1]
             flags = 0 if number == UNKNOWN else literals.flags[number]
             while flags & LSTRIP and start > kept_from and _kind_before(literals, values, start) == SPACE:
                 start = previous_character(values, start)
@@ -53,12 +58,14 @@ def match(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
             if number == UNKNOWN:
                 break
             anchors[passed + found], settled[passed + found] = segment + found + 1, literals.ids[number]
+            if len(spans):
+                spans[2 * (passed + found)] = segments.origins[start]
             kept_from, found = stop, found + 1
     if found == 0:
         return segments
     bounds, count = bounds[: len(segments.starts) + found], len(old) + found
     origins = rewritten(segments, rest, size).origins
-    return Segments(rest.values, bounds, bounds[1:], anchors[:count], settled[:count], origins)
+    return Segments(rest.values, bounds, bounds[1:], anchors[:count], settled[:count], origins, spans)
 
 
 @inline

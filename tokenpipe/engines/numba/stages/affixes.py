@@ -9,7 +9,7 @@ from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block
 from tokenpipe.engines.numba.intrinsics import copy16, count_bits, low_bits, lowest_bit
 from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.scratch import take
-from tokenpipe.engines.numba.segments import Segments, append, new_text, rewritten, span, text_size, trace
+from tokenpipe.engines.numba.segments import Segments, append, new_text, rewritten, span, spelled_at, text_size, trace
 
 
 @stage_kernel
@@ -24,7 +24,7 @@ def add_prefix(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments
         start, end = span(segments, number)
         wanted = end > start and not (only_first and not opens_row[number])
         if wanted and unless_present:
-            wanted = values[start] != 0x20 and not _spelled_at(values, start, prefix, count)
+            wanted = values[start] != 0x20 and not spelled_at(values, start, prefix, count)
         if wanted:
             for done in range(0, count, 16):
                 copy16(text.values, size + done, prefix, done)
@@ -32,14 +32,6 @@ def add_prefix(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments
             size += count
         size = text.bounds[number + 1] = append(text, size, values, start, end)
     return rewritten(segments, text, size)
-
-
-@inline
-def _spelled_at(values: np.ndarray, at: int, string: np.ndarray, count: int) -> bool:
-    index = 0
-    while index < count and values[at + index] == string[index]:
-        index += 1
-    return index == count
 
 
 @inline

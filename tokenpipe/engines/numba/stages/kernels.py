@@ -17,6 +17,7 @@ from tokenpipe.engines.numba.stages import (
     character_map,
     characters,
     classes,
+    decoders,
     identifiers,
     metaspace,
     pattern,
@@ -27,6 +28,8 @@ from tokenpipe.engines.numba.stages import (
 )
 from tokenpipe.stages.added_tokens import AddedTokenMatcher
 from tokenpipe.stages.affixes import ByteReplace, Prefix, byte_array
+from tokenpipe.stages.decoders.edits import ReplaceEnd
+from tokenpipe.stages.decoders.merging import FuseTokens, JoinBytes
 from tokenpipe.stages.models.bpe import BytePairs
 from tokenpipe.stages.models.characters import CharacterLookup
 from tokenpipe.stages.models.identifiers import PiecesOrWhole
@@ -67,6 +70,11 @@ def _character_splitter(stage: CharacterSplitter) -> Binding:
 
 def _match_replacer(stage: MatchReplacer) -> Binding:
     return Binding(replace.replace_string, (np.array(stage.finder.string), byte_array(stage.content)))
+
+
+def _replace_end(stage: ReplaceEnd) -> Binding:
+    strings = _padded(stage.old), len(stage.old), _padded(stage.new), len(stage.new)
+    return Binding(decoders.replace_end, (*strings, int(stage.at_start)))
 
 
 def _word_lookup(model: WordLookup) -> Binding:
@@ -125,4 +133,7 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     BytePairs: _byte_pairs,
     CharacterLookup: _character_lookup,
     KmerLookup: _kmer_lookup,
+    FuseTokens: lambda stage: Binding(decoders.fuse_tokens),
+    JoinBytes: lambda stage: Binding(decoders.join_bytes, stage.digits),
+    ReplaceEnd: _replace_end,
 }

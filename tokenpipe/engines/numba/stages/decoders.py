@@ -1,0 +1,79 @@
+"""The kernels of `stages.decoders`. The segments are tokens, and the anchors their rows."""
+
+from typing import Any
+
+import numpy as np
+
+from tokenpipe.engines.numba.intrinsics import load64, store64
+from tokenpipe.engines.numba.jit import inline, stage_kernel
+from tokenpipe.engines.numba.scratch import take
+from tokenpipe.engines.numba.segments import Segments, append, new_text, rewritten, span, spelled_at, text_size
+from tokenpipe.engines.numba.utf8 import is_valid
+
+BYTE_TOKEN, BYTE_TOKEN_MASK = int.from_bytes(b"<0x\0\0>", "little"), 0xFF0000FFFFFF
+REPLACEMENT_CHARACTER = 0xBDBFEF
+
+
+@stage_kernel
+def fuse_tokens(_: Any, segments: Segments, scratch: np.ndarray) -> Segments:
+    anchors, bounds, count = segments.anchors, take(scratch, len(segments.anchors), np.uint32), 0
+    for row in range(len(anchors)):
+        first, anchors[row] = anchors[row], count
+        bounds[count] = segments.starts[first]
+        count += row + 1 < len(anchors) and anchors[row + 1] > first
+    return _joined(segments, segments.values, bounds[: count + 1])
+
+
+@stage_kernel
+def join_bytes(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
+    digits, anchors, text = tables[0], segments.anchors, new_text(segments, text_size(segments), scratch)
+    token = count = size = 0
+    for row in range(1, len(anchors)):
+        while token < anchors[row]:
+            run = 0
+            while token + run < anchors[row] and (byte := _byte_of(digits, segments, token + run)) >= 0:
+                text.values[size + run], run = byte, run + 1
+            if run == 0:
+                start, end = span(segments, token)
+                size = text.bounds[count + 1] = append(text, size, segments.values, start, end)
+                count += 1
+            elif is_valid(text.values, size, size + run):
+                size = text.bounds[count + 1] = size + run
+                count += 1
+            else:
+                for _ in range(run):
+                    store64(text.values, size, REPLACEMENT_CHARACTER)
+                    size = text.bounds[count + 1] = size + 3
+                    count += 1
+            token += max(run, 1)
+        anchors[row] = count
+    return _joined(segments, text.values, text.bounds[: count + 1])
+
+
+@stage_kernel
+def replace_end(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
+    old, old_size, new, new_size, at_start = tables[0]  # both are padded, for copies of 16 bytes
+    values, size = segments.values, 0
+    text = new_text(segments, text_size(segments) + len(segments.ends) * new_size, scratch)
+    for token in range(len(segments.ends)):
+        start, end = span(segments, token)
+        found = end - start >= old_size and spelled_at(values, start if at_start else end - old_size, old, old_size)
+        size = append(text, size, new, 0, new_size * found * at_start)
+        size = append(text, size, values, start + old_size * found * at_start, end - old_size * found * (1 - at_start))
+        size = text.bounds[token + 1] = append(text, size, new, 0, new_size * found * (1 - at_start))
+    return rewritten(segments, text, size)
+
+
+@inline
+def _byte_of(digits: np.ndarray, segments: Segments, token: int) -> int:
+    """The value of a token such as <0x0A>; negative for any other."""
+    start, end = span(segments, token)
+    word = load64(segments.values, start)
+    if (word & BYTE_TOKEN_MASK) != BYTE_TOKEN or end - start != 6:
+        return -1
+    return (digits[(word >> 24) & 255] << 4) | digits[(word >> 32) & 255]
+
+
+@inline
+def _joined(segments: Segments, values: np.ndarray, bounds: np.ndarray) -> Segments:
+    return Segments(values, bounds, bounds[1:], segments.anchors, segments.settled, segments.origins, segments.spans)

@@ -1,0 +1,88 @@
+"""How many bytes of its segment each token takes. With these, the ids alone tell where the tokens lie."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tokenpipe.stages.models.bpe import BPE
+from tokenpipe.stages.models.characters import Characters
+from tokenpipe.stages.models.unigram import Unigram
+from tokenpipe.stages.models.word_level import WordLevel
+from tokenpipe.stages.models.wordpiece import WordPiece
+from tokenpipe.stages.stage import Model
+from tokenpipe.stages.vocabulary import Vocabulary
+
+# In the place of a number of bytes: one character; all that the other tokens leave; and no rule.
+CHARACTER, REST, UNTOLD = -1, -2, 0
+ALONE, FIRST, LAST, INSIDE = range(4)  # a token's place in its segment
+
+
+class TokenSizes(NamedTuple):
+    """Where a token can have several sizes, this is the least. So if a segment's add up, each one is right."""
+
+    by_place: np.ndarray  # four for each id
+    each_is_a_word: bool
+
+
+def token_sizes(model: Model, vocabulary: Vocabulary) -> TokenSizes | None:
+    sizes_of = _SIZES.get(type(model))
+    if sizes_of is None:
+        return None
+    return TokenSizes(sizes_of(model, vocabulary).astype(np.int32).ravel(), isinstance(model, Characters))
+
+
+def _everywhere(sizes: Any) -> np.ndarray:
+    return np.repeat(np.array(sizes, np.int32)[:, None], 4, 1)
+
+
+def _spelled(vocabulary: Vocabulary) -> np.ndarray:
+    return _everywhere([len((token or "").encode()) for token in vocabulary.tokens])
+
+
+def _byte_tokens(vocabulary: Vocabulary) -> list[int]:
+    ids = vocabulary.model_ids
+    return [ids[token] for byte in range(256) if (token := f"<0x{byte:02X}>") in ids]
+
+
+def _word_pieces(model: WordPiece, vocabulary: Vocabulary) -> np.ndarray:
+    sizes = _spelled(vocabulary)
+    sizes[:, LAST:] = np.maximum(sizes[:, LAST:] - len(model.continuing_subword_prefix.encode()), UNTOLD)
+    sizes[:, ALONE] = REST
+    return sizes
+
+
+def _byte_pairs(model: BPE, vocabulary: Vocabulary) -> np.ndarray:
+    sizes = (
+        _everywhere([len(token or "") for token in vocabulary.tokens]) if model.reads_bytes else _spelled(vocabulary)
+    )
+    sizes[:, LAST:] -= len(model.continuing_subword_prefix.encode())
+    sizes[:, [ALONE, LAST]] -= len(model.end_of_word_suffix.encode())
+    sizes = np.maximum(sizes, UNTOLD)
+    if vocabulary.unknown_id >= 0:
+        sizes[vocabulary.unknown_id] = UNTOLD if model.reads_bytes else REST if model.fuse_unk else CHARACTER
+    if model.byte_fallback:
+        byte_tokens = _byte_tokens(vocabulary)
+        has_affixes = model.continuing_subword_prefix or model.end_of_word_suffix
+        sizes[byte_tokens] = UNTOLD if has_affixes or model.reads_bytes else 1
+        if len(byte_tokens) < 256 and vocabulary.unknown_id >= 0:  # the reference puts the two out of order
+            sizes[vocabulary.unknown_id] = UNTOLD
+    return sizes
+
+
+def _unigrams(model: Unigram, vocabulary: Vocabulary) -> np.ndarray:
+    sizes = _spelled(vocabulary)
+    if vocabulary.unknown_id >= 0:
+        sizes[vocabulary.unknown_id] = REST
+    if model.byte_fallback:
+        sizes[_byte_tokens(vocabulary)] = UNTOLD  # each has the span of all the unknown text around it
+    return sizes
+
+
+_SIZES: dict[type, Callable[[Any, Vocabulary], np.ndarray]] = {
+    WordLevel: lambda _, vocabulary: _everywhere([REST] * len(vocabulary.tokens)),
+    Characters: lambda _, vocabulary: _everywhere([CHARACTER] * len(vocabulary.tokens)),
+    WordPiece: _word_pieces,
+    BPE: _byte_pairs,
+    Unigram: _unigrams,
+}
