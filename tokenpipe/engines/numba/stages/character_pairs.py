@@ -54,7 +54,7 @@ def _parts(letters: Letters, cuts: int, segments: Segments, offsets: np.ndarray,
         count += np.uint64(1)
     offsets[len(segments.ends)], starts[count] = count, text_size(segments)
     total = np.int64(count)
-    return Segments(values, starts[: total + 1], ends[:total], segments.anchors, segments.settled, segments.origins)
+    return Segments(values, starts[: total + 1], ends[:total], *segments[3:])
 
 
 @inline
