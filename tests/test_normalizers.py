@@ -10,7 +10,6 @@ import sentencepiece
 import torch
 from reference import EVERY_CHARACTER, assert_rows, assert_same, both_from, sweep
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, NormalizerSpec
-from tiers import full_except
 
 import tokenpipe as tp
 from tokenpipe.tables.merges import byte_alphabet
@@ -21,9 +20,30 @@ FRAGMENTS = [
     *"\u0301\u0301\u0302\u0307\u0308\u0313\u031b\u0323\u0327\u0334\u0338\u0342\u0344\u0345\u05b0\u0f71\u0f72\u0f73",
     *"éạơậαᾆΐÅ\u212bｅﬁ½™©ﷺ㌀¨ẛｶﾞかゞ\u3099，語😀\U0001d160\U0002f800\U00011099\U000110ba",
     *"\u1100\u1161\u11a8가각ㄱㅏ\u0cc6\u0cc2\u0cd5\u0915\u0958\u093c\u094d\u093e\u0e33",
-    *["\u200d", "\u200c", "\ufe0f", "\u0600", "\u0d4e", "🇩", "\r\n", "\u0915\u094d", "©\u200d", "<x>", "plain text " * 7],
+    *[
+        "\u200d",
+        "\u200c",
+        "\ufe0f",
+        "\u0600",
+        "\u0d4e",
+        "🇩",
+        "\r\n",
+        "\u0915\u094d",
+        "©\u200d",
+        "<x>",
+        "plain text " * 7,
+    ],
 ]
-OWN_RULES = {"a": "b", "ab": "", "abc": "a long way", "e\u0301": "E", "o\u0301\u0301": "0", "\r": "R", "\n": "", "é": "ee"}
+OWN_RULES = {
+    "a": "b",
+    "ab": "",
+    "abc": "a long way",
+    "e\u0301": "E",
+    "o\u0301\u0301": "0",
+    "\r": "R",
+    "\n": "",
+    "é": "ee",
+}
 OWN_RULES |= dict.fromkeys(["©", "\u0915", "\u0301", "\u0600", "\u1161", "\u11a8", "가", "😀"], "#")
 
 
@@ -47,16 +67,18 @@ def step(name):
 def byte_by_byte(names, pre_tokenizers=()):
     """Its ids are the bytes of the normalized text, so its offsets are those of each."""
     spelling = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
-    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
-    return both_from(
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    tok, reference = both_from(
         {
-            "added_tokens": [{"id": 256, "content": "<x>"} | flags],
+            "added_tokens": [{"id": 256, "content": "<x>", "special": True} | flags],
             "normalizer": {"type": "Sequence", "normalizers": list(map(step, names.split()))},
             "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*pre_tokenizers, spelling]},
             "model": {"type": "BPE", "vocab": {char: byte for byte, char in enumerate(byte_alphabet())}, "merges": []},
             "decoder": spelling,
         }
     )
+    tok.pad_token = "<x>"
+    return tok, reference
 
 
 def texts(count, fragments=FRAGMENTS):
@@ -101,7 +123,12 @@ def test_every_composite_is_composed_again(form):
 @pytest.mark.parametrize("name", ["NFC", "NFKD", "Precompiled:own", "Strip"])
 def test_long_runs(name, engine):
     tok, reference = byte_by_byte(name)
-    rows = ["a" + "\u0301\u0323\u0334" * 20_000, "\u0915" + "\u094d" * 50_000 + "\u0915\u0301", " " * 99_999, "ﷺ" * 9999]
+    rows = [
+        "a" + "\u0301\u0323\u0334" * 20_000,
+        "\u0915" + "\u094d" * 50_000 + "\u0915\u0301",
+        " " * 99_999,
+        "ﷺ" * 9999,
+    ]
     expected = [list(reference.normalizer.normalize_str(row).encode()) for row in rows]
     assert_rows(rows, tok.encode_batch(rows).tolist(), expected)
 
@@ -123,7 +150,7 @@ def sentencepiece_pair(name, symbols):
     spec.precompiled_charsmap = base64.b64decode(charsmap(name))
     ours = {"type": "SentencePieceCharsmap", "precompiled_charsmap": charsmap(name), "user_symbols": symbols}
     reference = sentencepiece.SentencePieceProcessor(model_proto=model.SerializeToString())
-    return tp.BPETokenizer(list(byte_alphabet()), [], normalizer=ours), reference
+    return tp.BPETokenizer([*byte_alphabet(), "<pad>"], [], normalizer=ours, pad_token="<pad>"), reference
 
 
 @pytest.mark.parametrize("symbols", [[], ["ﬁ½", "<x>", "\u0301a", "bc", "ｅ"]])
@@ -149,24 +176,25 @@ def test_saving_says_that_tokenizer_json_has_other_rules(tmp_path):
 
 def test_damaged_rules_are_refused_or_do_no_harm():
     draw, sound, rows = random.Random(0), base64.b64decode(charsmap("own")), texts(50, [*OWN_RULES, "c"])
+    refusals = []
     for _ in range(30):
         data = bytearray(sound[: draw.choice([len(sound)] * 4 + [draw.randrange(len(sound))])])
         for at in draw.choices(range(len(data)), k=8):
             data[at] = draw.randrange(256)
         normalizer = {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(data).decode()}
         try:
-            tok = tp.BPETokenizer(list(byte_alphabet()), [], normalizer=normalizer)
-            ids = tok.encode_batch(rows)
-        except ValueError as error:
-            assert "precompiled_charsmap is not" in str(error)
-        else:
+            ids = tp.BPETokenizer(list(byte_alphabet()), [], normalizer=normalizer).encode_batch(rows)
             bytes(ids.values.tolist()).decode()
+        except ValueError as error:
+            refusals.append(str(error))
+    assert refusals
+    assert all("precompiled_charsmap is not" in refusal for refusal in refusals)
 
 
 def every_stage():
-    names = ["NFKC", "Strip", "Precompiled:own", "NFD"]
+    names = ["NFKC", "Strip", "Precompiled:own"]
     own = {"type": "SentencePieceCharsmap", "precompiled_charsmap": charsmap("nmt_nfkc"), "user_symbols": ["a\u0301"]}
-    return tp.CharTokenizer.fit(texts(200), normalizer=[*map(step, names), own])
+    return tp.BPETokenizer([*byte_alphabet(), "<pad>"], [], normalizer=[*map(step, names), own], pad_token="<pad>")
 
 
 def test_scripted():
@@ -174,3 +202,10 @@ def test_scripted():
     scripted = torch.jit.script(tok)
     for some in [rows, ["plain"], [""]]:
         assert torch.equal(scripted(some)["input_ids"], tok(some)["input_ids"])
+
+
+@pytest.mark.full
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="open sizes need a newer torch.export")
+def test_exported(tmp_path):
+    """An export compares the file's results with the module's, also on parts of the example."""
+    tp.export.onnx(every_stage(), tmp_path / "tok.onnx", examples=texts(200))

@@ -1,6 +1,7 @@
 """The tables of Unicode's four normal forms, as `tokenizers` knows them."""
 
 import unicodedata
+from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ def build_form(compatible: bool, composes: bool) -> Form:
     canonical = unicode.mapping("steps", "canonical") | hangul
     more = unicode.mapping("steps", "compatible") if compatible else {}
     decomposed = canonical | more
-    codes, counts = _codes("".join(decomposed)), np.fromiter(map(len, decomposed.values()), np.int64)
+    codes, counts = _codes(decomposed), np.fromiter(map(len, decomposed.values()), np.int64)
     decompositions = np.zeros(unicode.CODE_POINTS, np.int32)
     decompositions[codes] = ((counts.cumsum() - counts) << COUNT_BITS) | counts
 
@@ -40,7 +41,7 @@ def build_form(compatible: bool, composes: bool) -> Form:
     if composes:
         may_change = unicode.members("steps", "not_composed")
         firsts, seconds, results = _compositions({c: parts for c, parts in canonical.items() if not may_change[ord(c)]})
-        may_change[seconds] = may_change[_codes("".join(more))] = True
+        may_change[seconds] = may_change[_codes(more)] = True
         rows, columns = (np.unique(side, return_inverse=True)[1] + 1 for side in [firsts, seconds])
         pairs[firsts] = rows << COLUMN_BITS
         pairs[seconds] |= columns
@@ -51,7 +52,7 @@ def build_form(compatible: bool, composes: bool) -> Form:
     return Form(
         classes=build_classes((unicode.numbers("steps", "combining_rank") + may_change * MAY_CHANGE).astype(np.int8)),
         decompositions=unicode.paged(decompositions),
-        parts=_codes("".join(decomposed.values())),
+        parts=_codes(decomposed.values()),
         pairs=unicode.paged(pairs),
         composites=composites,
         growth=11 if compatible else 3,  # of U+FDFA, and of U+0390
@@ -61,9 +62,9 @@ def build_form(compatible: bool, composes: bool) -> Form:
 def _compositions(composed: dict[str, str]) -> tuple[np.ndarray, ...]:
     """A character is made of the last part of its decomposition, and of what all the others make."""
     made_of = {parts: char for char, parts in composed.items()}
-    firsts = "".join(made_of.get(parts[:-1], parts[0]) for parts in made_of)
-    return _codes(firsts), _codes("".join(parts[-1] for parts in made_of)), _codes("".join(made_of.values()))
+    firsts = (made_of.get(parts[:-1], parts[0]) for parts in made_of)
+    return _codes(firsts), _codes(parts[-1] for parts in made_of), _codes(made_of.values())
 
 
-def _codes(text: str) -> np.ndarray:
-    return np.frombuffer(bytearray(text.encode("utf-32-le")), np.int32)
+def _codes(strings: Iterable[str]) -> np.ndarray:
+    return unicode.code_points(list(strings))[0].copy()

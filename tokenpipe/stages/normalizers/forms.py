@@ -60,7 +60,7 @@ class FormNormalizer(Stage):
     def forward(self, segments: Segments) -> Segments:
         text, values = text_of(segments), segments.values
         classes = self.tables_on_device(values)[0]
-        starts, codes, _ = utf8.wide_characters(values)
+        starts, codes, sizes = utf8.wide_characters(values)
         starts = starts[positions(utf8.read_paged(classes, codes) != 0)]
         if surely_none(starts):
             return segments

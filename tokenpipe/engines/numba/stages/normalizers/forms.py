@@ -48,13 +48,14 @@ def normalize(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
 @inline
 def _next_change(form: Form, values: np.ndarray, at: int, end: int) -> int:
     """The first character that may change, or mark that is out of order; or else `end`."""
-    rank = 0
-    while (found := next_classed(form.classes, values, at, end)) < end:
+    found, rank = next_classed(form.classes, values, at, end), 0
+    while found < end:
         code, width = read_character(values, found)
         kind = read_paged(form.classes.of_code, code)
         if kind & MAY_CHANGE or (found == at and kind < rank):
             break
         at, rank = found + width, kind
+        found = next_classed(form.classes, values, at, end)
     return found
 
 
