@@ -44,8 +44,8 @@ def read_rules(charsmap: str, symbols: Sequence[str] = ()) -> Rules:
     except (ValueError, IndexError) as error:
         raise ValueError(f"precompiled_charsmap is not SentencePiece's table of rules in base64: {error}") from None
     classes[[ord(symbol[0]) for symbol in symbols]] |= OPENS
-    tables = (table.astype(np.int32) for table in [labels, bases, starts, sizes])
-    return Rules(build_classes(classes), *tables, pool.copy(), longest, growth)  # type: ignore[call-arg]
+    labels, bases, starts, sizes = (table.astype(np.int32) for table in [labels, bases, starts, sizes])
+    return Rules(build_classes(classes), labels, bases, starts, sizes, pool.copy(), longest, growth)
 
 
 def _parts(data: bytes) -> tuple[np.ndarray, np.ndarray]:

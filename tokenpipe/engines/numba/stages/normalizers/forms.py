@@ -100,7 +100,7 @@ def _compose(form: Form, parts: np.ndarray) -> int:
     """In place. Returns how many are left."""
     count, starter, rank_before = 1, 0, 0
     for index in range(1, len(parts)):
-        part = np.int64(parts[index])
+        part = parts[index]
         rank, composite = part & RANK, 0
         if rank_before == 0 or rank_before < rank:
             row = read_paged(form.pairs, parts[starter] >> CODE) >> COLUMN_BITS

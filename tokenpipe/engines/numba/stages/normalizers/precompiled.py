@@ -72,7 +72,7 @@ def rewrite_clusters(tables: Any, segments: Segments, scratch: np.ndarray) -> Se
 def _find_rule(rules: Rules, values: np.ndarray, start: int, end: int, shortest: bool) -> tuple[int, int]:
     unit = found = length = 0
     for at in range(start, end):
-        unit = np.int64(rules.bases[unit]) ^ np.int64(values[at])
+        unit = rules.bases[unit] ^ np.int64(values[at])
         if rules.labels[unit] != values[at]:
             break
         if rules.starts[unit] >= 0 and (at + 1 == end or not continues(values, at + 1)):
