@@ -31,8 +31,9 @@ def join_bytes(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments
     for row in range(1, len(anchors)):
         while token < anchors[row]:
             run = 0
-            while token + run < anchors[row] and (byte := _byte_of(digits, segments, token + run)) >= 0:
-                text.values[size + run], run = byte, run + 1
+            while token + run < anchors[row] and _byte_of(digits, segments, token + run) >= 0:
+                text.values[size + run] = _byte_of(digits, segments, token + run)
+                run += 1
             if run == 0:
                 start, end = span(segments, token)
                 size = text.bounds[count + 1] = append(text, size, segments.values, start, end)
