@@ -45,12 +45,12 @@ class Viterbi(nn.Module):
         edges = offsets_of(sum_into(torch.ones_like(sources), sources, count))[offsets]
         best = torch.where(nodes.steps == 0, 0.0, float("-inf")).to(scores.dtype)
         lattice = [offsets, nodes.lanes, edges, sources, targets, scores]
-        winners = self._all_runs(offsets[:1].clone(), best, torch.full_like(nodes.steps, sources.size(0)), lattice)
+        winners = self._all_runs(offsets.new_zeros([]), best, torch.full_like(nodes.steps, sources.size(0)), lattice)
         on_path = reachable(extend(sources, 0, 1, count)[winners], ends)
         return winners[on_path & (nodes.steps > 0)]
 
     def _all_runs(self, step: Tensor, best: Tensor, winners: Tensor, lattice: list[Tensor]) -> Tensor:
-        """`step` has one value. Of each node, `best` is the highest sum so far, and `winners` the edge that gave it."""
+        """Of each node, `best` is the highest sum so far, and `winners` the edge that gave it."""
         last = torch.full_like(step, lattice[0].size(0) - 2)
         if not torch.jit.is_scripting():  # noqa: SIM102
             if is_traced():
@@ -60,16 +60,14 @@ class Viterbi(nn.Module):
         return winners
 
     def _traced_runs(self, state: tuple[Tensor, ...], last: Tensor, lattice: list[Tensor]) -> Tensor:
-        return torch.while_loop(lambda *now: (now[0] < last).any(), lambda *now: self._run(*now, last, lattice), state)[
-            2
-        ]
+        return torch.while_loop(lambda *now: now[0] < last, lambda *now: self._run(*now, last, lattice), state)[2]
 
     def _run(
         self, step: Tensor, best: Tensor, winners: Tensor, last: Tensor, lattice: list[Tensor]
     ) -> tuple[Tensor, Tensor, Tensor]:
         offsets, lanes = lattice[0], lattice[1]
-        stop, base = torch.minimum(step + self.steps_in_a_run, last), offsets[step]
-        near = _between(base, offsets[torch.minimum(stop + self.longest, last + 1)])
+        stop, base = torch.minimum(step + self.steps_in_a_run, last), _at(offsets, step)
+        near = _between(base, _at(offsets, torch.minimum(stop + self.longest, last + 1)))
         sums = best[near]
         if self.restarts:
             reached = sums[lanes[near]]
@@ -94,9 +92,9 @@ class Viterbi(nn.Module):
         )
 
     def _goes_on(self, step: Tensor, best: Tensor, base: Tensor, stop: Tensor, offsets: Tensor) -> Tensor:
-        goes_on = (step < stop).any()
+        goes_on = step < stop
         if self.restarts:
-            sums = best[_between(offsets[step] - base, offsets[step + 1] - base)]
+            sums = best[_between(_at(offsets, step) - base, _at(offsets, step + 1) - base)]
             goes_on = goes_on & ~(sums.abs() > self.largest_sum).any()
         return goes_on
 
@@ -107,12 +105,17 @@ def _step(
     """No two of its edges have the same target. Of equal sums, the earlier stays."""
     _, _, edge_offsets, sources, targets, scores = lattice
     following = step + 1
-    edges = _between(edge_offsets[step], edge_offsets[following])
+    edges = _between(_at(edge_offsets, step), _at(edge_offsets, following))
     reached = targets[edges] - base
     sums, before = best[sources[edges] - base] + scores[edges], best[reached]
     chosen = torch.where(sums > before, edges, winners[reached])
     return following, best.scatter(0, reached, torch.maximum(sums, before)), winners.scatter(0, reached, chosen)
 
 
+def _at(values: Tensor, index: Tensor) -> Tensor:
+    """`values[index]`, for an index without dimensions, which an export would otherwise have to read."""
+    return values[index[None]][0]
+
+
 def _between(start: Tensor, end: Tensor) -> Tensor:
-    return torch.arange(as_size((end - start)[0]), device=start.device) + start
+    return torch.arange(as_size(end - start), device=start.device) + start
