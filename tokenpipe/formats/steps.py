@@ -10,8 +10,6 @@ from dataclasses import fields
 from functools import singledispatch
 from typing import Any
 
-import numpy as np
-
 from tokenpipe.core.checks import check_names
 from tokenpipe.stages.decoders import steps as decoders
 from tokenpipe.stages.decoders.steps import Join
@@ -29,8 +27,18 @@ from tokenpipe.stages.normalizers.prepend import Prepend
 from tokenpipe.stages.normalizers.replace import Replace
 from tokenpipe.stages.normalizers.strip import Strip
 from tokenpipe.stages.pre_tokenizers.byte_level import ByteLevel, ByteLevelNormalizer
-from tokenpipe.stages.pre_tokenizers.classes import BertPreTokenizer, Digits, SplitWords
+from tokenpipe.stages.pre_tokenizers.classes import (
+    BertPreTokenizer,
+    CharDelimiterSplit,
+    Digits,
+    SplitWords,
+    Whitespace,
+    WhitespaceSplit,
+)
+from tokenpipe.stages.pre_tokenizers.fixed_length import FixedLength
 from tokenpipe.stages.pre_tokenizers.metaspace import Metaspace
+from tokenpipe.stages.pre_tokenizers.punctuation import Punctuation
+from tokenpipe.stages.pre_tokenizers.scripts import UnicodeScripts
 from tokenpipe.stages.pre_tokenizers.split import Split
 from tokenpipe.stages.vocabulary import Vocabulary
 from tokenpipe.tables import unicode
@@ -62,6 +70,10 @@ KINDS[NORMALIZER] |= {"ByteLevel": ByteLevelNormalizer, "Prepend": Prepend, "Rep
 KINDS[PRE_TOKENIZER] |= {"Metaspace": Metaspace}
 KINDS[NORMALIZER] |= {
     kind.__name__: kind for kind in [NFC, NFD, NFKC, NFKD, Lowercase, Nmt, Precompiled, Strip, StripAccents]
+}
+KINDS[PRE_TOKENIZER] |= {
+    kind.__name__: kind
+    for kind in [CharDelimiterSplit, FixedLength, Punctuation, UnicodeScripts, Whitespace, WhitespaceSplit]
 }
 # Steps that an option can name, and tokenizer.json cannot.
 _OWN_KINDS: dict[str, dict[str, Any]] = {NORMALIZER: {"SentencePieceCharsmap": SentencePieceCharsmap}}
@@ -160,7 +172,7 @@ def _(step: SplitWords, vocabulary: Vocabulary) -> Written:
     yield from _replacing({token.lower(): token for token in specials})
     # The ranges are written out, since `\w` and `\s` mean other things to other libraries.
     classes = unicode.unpaged(step.classes.of_code)
-    choices = [*map(re.escape, specials), _one_of(classes == SOLO), _one_of(classes == WORD) + "+"]
+    choices = [*map(re.escape, specials), unicode.one_of(classes == SOLO), unicode.one_of(classes == WORD) + "+"]
     yield _find_all("|".join(filter(None, choices)))
 
 
@@ -223,10 +235,3 @@ def _replacing(replacements: Mapping[str, str]) -> Written:
 
 def _find_all(expression: str) -> tuple[str, Component]:
     return PRE_TOKENIZER, {"type": "Split", "pattern": {"Regex": expression}, "behavior": "Removed", "invert": True}
-
-
-def _one_of(members: np.ndarray) -> str:
-    members[0xD800:0xE000] = False
-    bounds = np.flatnonzero(np.diff(members, prepend=False, append=False)).reshape(-1, 2)
-    ranges = "".join(rf"\x{{{start:x}}}-\x{{{end - 1:x}}}" for start, end in bounds)
-    return ranges and f"[{ranges}]"

@@ -57,3 +57,20 @@ def caption() -> Classes:
 def bert() -> Classes:
     space, punctuation = (unicode.members("tokenizers", name).view(np.int8) for name in ["space", "punctuation"])
     return build_classes(space * GAP + punctuation * SOLO)
+
+
+@cache
+def between_spaces(apart_from_words: bool) -> Classes:
+    """In the terms of `tokenizers`. `apart_from_words` also splits between word characters and others."""
+    space, word = (unicode.members("tokenizers", name) for name in ["space", "word"])
+    return build_classes(np.where(space, GAP, (~word & apart_from_words) * RUN).astype(np.int8))
+
+
+def between(delimiter: str) -> Classes:
+    return _classes(np.zeros(unicode.CODE_POINTS, bool), more_gaps=delimiter)
+
+
+@cache
+def scripts() -> np.ndarray:
+    """Paged: a number below 256 for each script. Kana count as Han, and the space and unassigned code points have 0."""
+    return unicode.paged(unicode.numbers("steps", "script"))

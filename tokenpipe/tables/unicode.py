@@ -47,6 +47,15 @@ def code_points(strings: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer("".join(strings).encode("utf-32-le"), "<i4"), np.pad(sizes.cumsum(), (1, 0))
 
 
+def one_of(members: np.ndarray) -> str:
+    """A regular expression for the code points that are set, as ranges. It is empty if there are none."""
+    members = members.copy()
+    members[0xD800:0xE000] = False
+    bounds = np.flatnonzero(np.diff(members, prepend=False, append=False)).reshape(-1, 2)
+    ranges = "".join(rf"\x{{{start:x}}}-\x{{{end - 1:x}}}" for start, end in bounds)
+    return ranges and f"[{ranges}]"
+
+
 def paged(values: np.ndarray) -> np.ndarray:
     """Shrink a value per code point to one array, read as `table[table[code >> 8] + (code & 255)]`.
 

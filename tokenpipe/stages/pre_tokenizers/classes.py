@@ -32,6 +32,32 @@ class BertPreTokenizer(Step):
 
 
 @dataclass(frozen=True)
+class Whitespace(Step):
+    """Runs of word characters, and runs of other characters that are not whitespace."""
+
+    def stages(self) -> list[Stage]:
+        return [ClassSplitter(classes.between_spaces(apart_from_words=True))]
+
+
+@dataclass(frozen=True)
+class WhitespaceSplit(Step):
+    def stages(self) -> list[Stage]:
+        return [ClassSplitter(classes.between_spaces(apart_from_words=False))]
+
+
+@dataclass(frozen=True)
+class CharDelimiterSplit(Step):
+    delimiter: str
+
+    def __post_init__(self) -> None:
+        if len(self.delimiter) != 1:
+            raise ValueError(f"CharDelimiterSplit's delimiter must be one character, not {self.delimiter!r:.60}.")
+
+    def stages(self) -> list[Stage]:
+        return [ClassSplitter(classes.between(self.delimiter))]
+
+
+@dataclass(frozen=True)
 class Digits(Step):
     individual_digits: bool = False
 

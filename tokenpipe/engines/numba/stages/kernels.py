@@ -29,6 +29,7 @@ from tokenpipe.engines.numba.stages import (
     wordpiece,
 )
 from tokenpipe.engines.numba.stages.normalizers import forms, precompiled, strip
+from tokenpipe.engines.numba.stages.pre_tokenizers import fixed_length, scripts
 from tokenpipe.stages.added_tokens import AddedTokenMatcher
 from tokenpipe.stages.affixes import ByteReplace, Prefix, byte_array
 from tokenpipe.stages.decoders.edits import ReplaceEnd
@@ -49,8 +50,10 @@ from tokenpipe.stages.normalizers.replace import MatchReplacer
 from tokenpipe.stages.normalizers.strip import Stripper
 from tokenpipe.stages.pre_tokenizers.byte_level import ByteAlphabet, PrefixSpace
 from tokenpipe.stages.pre_tokenizers.classes import ClassSplitter
+from tokenpipe.stages.pre_tokenizers.fixed_length import LengthSplitter
 from tokenpipe.stages.pre_tokenizers.metaspace import CharacterSplitter
 from tokenpipe.stages.pre_tokenizers.pattern import Pattern
+from tokenpipe.stages.pre_tokenizers.scripts import ScriptSplitter
 from tokenpipe.stages.segments import CloseGaps
 from tokenpipe.tables.lexicon import build_lexicon
 from tokenpipe.tables.merges import ranks_of_all_pairs
@@ -151,6 +154,8 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     MatchReplacer: _match_replacer,
     ByteAlphabet: lambda stage: Binding(byte_level.spell_bytes, stage.spellings),
     CharacterSplitter: _character_splitter,
+    LengthSplitter: lambda stage: Binding(fixed_length.split_by_length, stage.length),
+    ScriptSplitter: lambda stage: Binding(scripts.split_by_script, stage.scripts),
     ClassSplitter: lambda stage: Binding(classes.split, stage.classes),
     Pattern: lambda stage: Binding(pattern.split, (pattern_classes(), stage.most_digits)),
     Spelling: lambda stage: Binding(spelling.spell),
