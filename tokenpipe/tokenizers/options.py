@@ -116,7 +116,7 @@ class Options(_CallOptions):
 
     def to_plain(self) -> dict[str, Any]:
         plain = vars(self) | {"dtype": str(self.dtype).removeprefix("torch.")}
-        return plain | {"added_tokens": list(map(asdict, self.added_tokens))}
+        return plain | {"added_tokens": [vars(token).copy() for token in self.added_tokens]}
 
     def __post_init__(self) -> None:
         check_count("spaces", self.spaces, 0)

@@ -4,6 +4,7 @@ Kernels allocate nothing on the heap and count no references. They check no boun
 """
 
 import re
+import sys
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
 
 Kernel = Any
 
@@ -62,6 +64,25 @@ def fixed_kernel(function: Callable[..., Any], nogil: bool = True) -> Kernel:
 
     call: Any = partial(first_call)
     return call
+
+
+class _Notice(event.Listener):
+    """Tells a user at a terminal, once, what the wait is for. Numba has no such event when it loads from the cache."""
+
+    given = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.given and (started.data["dispatcher"].py_func.__module__ or "").startswith("tokenpipe."):
+            self.given = True
+            with suppress(AttributeError, OSError, ValueError):  # there may be no standard error, or a closed one
+                if sys.stderr.isatty():
+                    print("tokenpipe is compiling its kernels. Later runs load them from a cache.", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 @cache
