@@ -187,15 +187,41 @@ def test_an_error_is_one_line(command, code, message):
     assert message in line
 
 
-def test_a_terminal_gets_a_progress_bar():
+def on_a_terminal(command, **environment):
+    """What a new process prints, and what it draws on its standard error."""
     ours, theirs = os.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
-    command = [sys.executable, "-m", "tokenpipe", "encode", "abc", "a.txt", "--out", "tokens", "--json"]
-    printed = subprocess.run(command, stdout=subprocess.PIPE, stderr=theirs, check=True).stdout
+    command = [sys.executable, "-m", "tokenpipe", *command.split()]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, stderr=theirs, check=True, env=os.environ | environment).stdout
     os.close(theirs)
     drawn = b""
     with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
         while data := terminal.read(4096):
             drawn += data
+    return printed, drawn
+
+
+def test_a_terminal_gets_a_progress_bar():
+    printed, drawn = on_a_terminal("encode abc a.txt --out tokens --json")
     assert json.loads(printed)["documents"] == len(TEXTS)
     assert b"0%|" in drawn
+
+
+def test_compile():
+    assert result_of("compile abc -o max_length=4") == {"tokenizers": 1}
+    assert "Options need a TOKENIZER" in run("compile -o max_length=4", 2)
+
+
+def test_the_samples_that_are_compiled_have_every_kernel_of_a_pipeline():
+    from tokenpipe.cli.first_calls import sample_tokenizers
+    from tokenpipe.engines.numba.stages.kernels import KERNELS
+
+    stages = [stage for tok in sample_tokenizers() for stage in tok.modules()]
+    assert {kind for kind in KERNELS if "decoders" not in kind.__module__} <= set(map(type, stages))
+
+
+@pytest.mark.full
+def test_a_terminal_is_told_of_compiling_until_the_cache_is_filled(tmp_path):
+    cache = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    assert on_a_terminal("compile abc", **cache)[1].count(b"is compiling its kernels") == 1
+    assert b"compiling" not in on_a_terminal("encode abc a.txt --out tokens", **cache)[1]

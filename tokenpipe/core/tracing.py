@@ -19,6 +19,11 @@ def is_traced() -> bool:
     return False
 
 
+def surely_none(found: Tensor) -> bool:
+    """Whether a stage can return early. An export cannot."""
+    return False if is_traced() else found.size(0) == 0
+
+
 def traced_size(count: Tensor) -> Any:
     size = count.item()
     torch._check(size >= 0)

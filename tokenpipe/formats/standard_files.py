@@ -4,7 +4,7 @@ import json
 import warnings
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tokenpipe.core.extras import require
@@ -83,7 +83,8 @@ def tokenizer_json(contents: Contents) -> tuple[dict[str, Any], list[str]]:
     # The others would be decoded in their normalized spelling.
     added = [token if token.content in listed else replace(token, normalized=False) for token in added]
     entries = [
-        {"id": vocab[token.content]} | {key: getattr(token, key) for key in ["content", *ADDED_FLAGS]} for token in added
+        {"id": vocab[token.content]} | {key: getattr(token, key) for key in ["content", *ADDED_FLAGS]}
+        for token in added
     ]
     appended = [token.content for token in added if not token.in_model]
     # Its readers count added tokens on from the size of the model's vocabulary, whatever id the file gives.

@@ -12,6 +12,7 @@ from torch import Tensor
 from tokenpipe.core import ids, indexing, utf8
 from tokenpipe.core.indexing import arange_like, extend, marks, merge_at, offsets_of, positions, row_indices, sum_into
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.stages.doubling import DoublingMatch
 from tokenpipe.stages.lookup import LongestMatch, chunks_at_each_byte
 from tokenpipe.stages.segments import Segments, Settled, text_of
 from tokenpipe.stages.stage import Stage
@@ -23,7 +24,7 @@ class AddedTokenMatcher(Stage):
         table = literals.build_literals(tokens)
         super().__init__(table.ids, table.flags, table.opens, table.neighbours)
         self.literals = table
-        self.longest = LongestMatch(table.prefixes)
+        self.longest, self.doubling = LongestMatch(table.prefixes), DoublingMatch(table.doubling)
 
     def forward(self, segments: Segments) -> Segments:
         text, size = text_of(segments), segments.values.size(0)
@@ -63,7 +64,10 @@ class AddedTokenMatcher(Stage):
         opens = self.tables_on_device(text.values)[2]
         starts = positions(opens[text.values.long()] != 0)
         room = text.offsets[segment_of_byte[starts] + 1] - starts
-        numbers, sizes = self.longest(chunks_at_each_byte(text.values), starts, room)
+        room = torch.minimum(room, self.longest.most_bytes(chunks_at_each_byte(text.values), starts))
+        likely = positions(room > 0)
+        starts = starts[likely]
+        numbers, sizes = self.doubling(text.values, starts, room[likely])
         matches = positions(numbers != ids.UNKNOWN)
         numbers, starts, ends = numbers[matches], starts[matches], (starts + sizes)[matches]
         following = offsets_of(marks(starts, text.values.size(0)))[ends]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenpipe.tables import unicode
+from tokenpipe.tables.doubling import Doubling, build_doubling
 from tokenpipe.tables.prefixes import Prefixes, build_prefixes
 
 # A literal's flags, named as in `tokenizers`.
@@ -27,6 +28,7 @@ class Literal(NamedTuple):
 
 class LiteralSet(NamedTuple):
     prefixes: Prefixes  # text -> the literal's number
+    doubling: Doubling  # the same, for a search that long literals do not slow down
     ids: np.ndarray  # by number
     flags: np.ndarray
     opens: np.ndarray  # over bytes: 1 where a literal begins with it
@@ -40,6 +42,7 @@ def build_literals(literals: Sequence[Literal]) -> LiteralSet:
     flags = np.array([literal.flags for literal in literals], np.int32)
     return LiteralSet(
         prefixes=build_prefixes(numbers),
+        doubling=build_doubling(numbers),
         ids=np.array([literal.id for literal in literals], np.int32),
         flags=flags,
         opens=opens,

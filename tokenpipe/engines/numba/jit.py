@@ -66,6 +66,11 @@ def fixed_kernel(function: Callable[..., Any], nogil: bool = True) -> Kernel:
     return call
 
 
+def has_cache() -> bool:
+    """Whether a folder is writable, so that kernels outlive the process."""
+    return kernel(lambda: None).stats.cache_path is not None
+
+
 class _Notice(event.Listener):
     """Tells a user at a terminal, once, what the wait is for. Numba has no such event when it loads from the cache."""
 

@@ -7,9 +7,10 @@ from tokenpipe.engines.numba.intrinsics import load64, low_bits
 from tokenpipe.engines.numba.jit import inline
 from tokenpipe.engines.numba.utf8 import continues, read_paged
 from tokenpipe.tables.lexicon import BUCKET_SHIFT, Lexicon, mix
+from tokenpipe.tables.merges import ID_BITS, NO_MERGE, Merges, first_slot
 from tokenpipe.tables.prefixes import Prefixes, slot_of_four
 
-_mix, _slot_of_four = inline(mix), inline(slot_of_four)
+_first_slot, _mix, _slot_of_four = inline(first_slot), inline(mix), inline(slot_of_four)
 
 
 @inline
@@ -50,12 +51,18 @@ def find(lexicon: Lexicon, values: np.ndarray, start: int, size: int) -> int:
 
 
 @inline
-def find_longest(prefixes: Prefixes, values: np.ndarray, start: int, room: int) -> tuple[int, int]:
+def most_bytes(prefixes: Prefixes, values: np.ndarray, start: int, room: int) -> int:
     opening = load64(values, start)
     size = min(room, read_paged(prefixes.longest, ((opening & 255) << 8) | ((opening >> 8) & 255)))
     if size > 3:
         by_four = prefixes.longest_by_four[_slot_of_four(opening)]
         size = min(size, by_four) if by_four < 255 else size
+    return size
+
+
+@inline
+def find_longest(prefixes: Prefixes, values: np.ndarray, start: int, room: int) -> tuple[int, int]:
+    size = most_bytes(prefixes, values, start, room)
     while size > 0:
         if size == room or not continues(values, start + size):
             found = find(prefixes.lexicon, values, start, size)
@@ -63,3 +70,14 @@ def find_longest(prefixes: Prefixes, values: np.ndarray, start: int, room: int) 
                 return found, size
         size -= 1
     return UNKNOWN, 0
+
+
+@inline
+def rank_of(merges: Merges, left: int, right: int) -> int:
+    pair = (np.int64(left) << ID_BITS) | right
+    index = _first_slot(pair, merges.shift)
+    while True:
+        slot = merges.slots[np.uint64(index)]
+        if slot < 0 or (slot >> ID_BITS) == pair:
+            return slot & NO_MERGE  # which an empty slot has too
+        index += 1

@@ -13,7 +13,6 @@ from torch import Tensor
 from tokenpipe.core import utf8
 from tokenpipe.core.indexing import as_size, offsets_of, positions, row_indices, sum_into
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.core.tracing import is_traced
 
 
 class Edits(NamedTuple):
@@ -23,11 +22,6 @@ class Edits(NamedTuple):
     ends: Tensor
     values: Tensor
     offsets: Tensor
-
-
-def surely_none(found: Tensor) -> bool:
-    """Whether a stage can return early. An export cannot."""
-    return False if is_traced() else found.size(0) == 0
 
 
 def edited(text: Ragged, edits: Edits) -> tuple[Ragged, Tensor]:

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from tokenpipe.core import utf8
 from tokenpipe.core.indexing import arange_like, expand, extend, marks, offsets_of, positions, sum_into
-from tokenpipe.stages.normalizers.edits import Edits, edited, sources_by_weight, surely_none, weights_after
+from tokenpipe.core.tracing import surely_none
+from tokenpipe.stages.normalizers.edits import Edits, edited, sources_by_weight, weights_after
 from tokenpipe.stages.segments import Segments, rewritten, text_of
 from tokenpipe.stages.stage import Stage, Step
 from tokenpipe.tables import forms

@@ -18,9 +18,10 @@ from tokenpipe.core.indexing import (
     row_indices,
 )
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.tracing import surely_none
 from tokenpipe.stages.lookup import LongestMatch, chunks_at_each_byte
 from tokenpipe.stages.normalizers.clusters import opens_cluster
-from tokenpipe.stages.normalizers.edits import Edits, edited, sources_by_weight, surely_none, weights_after
+from tokenpipe.stages.normalizers.edits import Edits, edited, sources_by_weight, weights_after
 from tokenpipe.stages.segments import Segments, rewritten, text_of
 from tokenpipe.stages.stage import Stage, Step
 from tokenpipe.tables import precompiled

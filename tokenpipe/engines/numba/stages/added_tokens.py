@@ -6,9 +6,10 @@ import numpy as np
 
 from tokenpipe.core.ids import ROW, UNKNOWN
 from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block, translate
+from tokenpipe.engines.numba.doubling import match_by_doubling, room_for_blocks
 from tokenpipe.engines.numba.intrinsics import copy16, count_bits, low_bits, lowest_bit
 from tokenpipe.engines.numba.jit import inline, stage_kernel
-from tokenpipe.engines.numba.lookup import find_longest
+from tokenpipe.engines.numba.lookup import most_bytes
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, append, new_text, rewritten, span, text_size
 from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged
@@ -33,7 +34,8 @@ def match(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
     rest = new_text(segments, text_size(segments), scratch)
     anchors, settled = take(scratch, len(old) + most, np.int64), take(scratch, len(old) + most, np.int32)
     spans = take(scratch, 2 * len(anchors) * (len(segments.origins) > 0), np.int64)
-    size = found = passed = bounds[0] = 0
+    blocks = take(scratch, room_for_blocks(literals.doubling), np.int64)
+    size = found = passed = bounds[0] = blocks[0] = 0
     for segment in range(len(segments.starts)):
         while passed < len(old) and old[passed] == segment:
             anchors[passed + found] = segment + found
@@ -46,7 +48,7 @@ def match(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
         first, end = span(segments, segment)
         kept_from, flags = first, 0
         while True:
-            start, stop, number = _next_literal(literals, values, first, kept_from, end)
+            start, stop, number = _next_literal(literals, blocks, values, first, kept_from, end)
             while flags & RSTRIP and kept_from < start and _kind_at(literals, values, kept_from) == SPACE:
                 kept_from += read_character(values, kept_from)[1]
             if len(spans) and kept_from > first:  # the token before has its end only now
@@ -69,15 +71,18 @@ def match(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
 
 
 @inline
-def _next_literal(literals: LiteralSet, values: np.ndarray, first: int, at: int, end: int) -> tuple[int, int, int]:
+def _next_literal(
+    literals: LiteralSet, blocks: np.ndarray, values: np.ndarray, first: int, at: int, end: int
+) -> tuple[int, int, int]:
     """The span and number of the first literal from `at` on, or the segment's end and UNKNOWN."""
     while at < end:
         skipped = lowest_bit(_candidates(literals.opens, values, at, end))
         at += skipped
         if skipped == BLOCK:
             continue
-        number, size = find_longest(literals.prefixes, values, at, end - at)
-        stop = at + max(size, 1)
+        room = most_bytes(literals.prefixes, values, at, end - at)
+        number = match_by_doubling(literals.doubling, blocks, values, at, at + room) if room else UNKNOWN
+        stop = at + max(literals.doubling.sizes[number], 1)
         if number != UNKNOWN and not (
             literals.flags[number] & SINGLE_WORD
             and (

@@ -10,15 +10,14 @@ import numpy as np
 
 from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.engines.numba.jit import inline, stage_kernel
-from tokenpipe.engines.numba.lookup import find
+from tokenpipe.engines.numba.lookup import find, rank_of
 from tokenpipe.engines.numba.memo import LONGEST, tokenize_pieces
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, longest_size
-from tokenpipe.tables.merges import DROPPED, ID_BITS, NO_MERGE, Merges, first_slot
+from tokenpipe.tables.merges import DROPPED, NO_MERGE, Merges
 
 FAN = 16
 NO_KEY = NO_MERGE << 32
-_first_slot = inline(first_slot)
 
 
 @stage_kernel
@@ -85,17 +84,6 @@ def merge(merges: Merges, symbols: np.ndarray, count: int, tree: np.ndarray) -> 
         symbols[found] = symbols[position]
         found, position = found + 1, following[position]
     return found
-
-
-@inline
-def rank_of(merges: Merges, left: int, right: int) -> int:
-    pair = (np.int64(left) << ID_BITS) | right
-    index = _first_slot(pair, merges.shift)
-    while True:
-        slot = merges.slots[np.uint64(index)]
-        if slot < 0 or (slot >> ID_BITS) == pair:
-            return slot & NO_MERGE  # which an empty slot has too
-        index += 1
 
 
 @inline

@@ -12,7 +12,8 @@ from tokenpipe.engines.numba.lookup import find
 from tokenpipe.engines.numba.memo import LONGEST, SHORT, tokenize_pieces
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, span, text_size
-from tokenpipe.engines.numba.stages.bpe import merge, rank_of, room_to_merge
+from tokenpipe.engines.numba.stages.bpe import merge, room_to_merge
+from tokenpipe.engines.numba.lookup import rank_of
 from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged
 from tokenpipe.tables.letters import CONTINUES, ENDS, PLACES, Letters
 from tokenpipe.tables.merges import DROPPED, reach_slot

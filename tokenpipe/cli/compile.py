@@ -1,0 +1,37 @@
+"""tokenpipe compile"""
+
+import sys
+from typing import Any
+
+import click
+
+import tokenpipe as tp
+from tokenpipe.cli import parameters
+from tokenpipe.cli.printing import examples, print_json
+
+
+@click.command("compile", epilog=examples("compile", "compile tok -o max_length=128"))
+@click.argument("tokenizers", nargs=-1)
+@parameters.options
+@parameters.as_json
+def compile_kernels(tokenizers: tuple[str, ...], options: dict[str, Any], as_json: bool) -> None:
+    """Compile the CPU kernels ahead of time, so that no first call has to.
+
+    Those that the TOKENIZERS use, or without any, those of all families and steps.
+    """
+    if options and not tokenizers:
+        raise click.UsageError("Options need a TOKENIZER.")
+    from tqdm import tqdm
+
+    from tokenpipe.cli.first_calls import make_first_calls, sample_tokenizers
+    from tokenpipe.engines.numba.jit import has_cache
+
+    if not has_cache():
+        raise OSError("No folder for the kernels is writable. Name one in NUMBA_CACHE_DIR.")
+    opened = [tp.from_pretrained(name, **options) for name in tokenizers] or sample_tokenizers()
+    for tokenizer in tqdm(opened, unit="tokenizer", disable=not sys.stderr.isatty(), leave=False):
+        make_first_calls(tokenizer)
+    if as_json:
+        print_json({"tokenizers": len(opened)})
+    else:
+        click.echo("The kernels are compiled and cached")
