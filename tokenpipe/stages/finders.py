@@ -1,19 +1,43 @@
 """The searches behind `Split` and `Replace`. Each maps a text to the `flags` of its bytes."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from tokenpipe.core import utf8
 from tokenpipe.core.indexing import arange_like, marks, offsets_of, positions, reachable
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.stages.affixes import spelled_at
+from tokenpipe.stages.scanner import Scanner
 from tokenpipe.stages.stage import Stage
 from tokenpipe.tables.regex import flags
+from tokenpipe.tables.regex.dfa import compile_regex
 
 
 def finder_of(pattern: dict[str, str]) -> Stage:
-    if not pattern.get("String"):
-        raise ValueError(f"The pattern {pattern} is not implemented.")
-    return StringFinder(pattern["String"])
+    return StringFinder(pattern["String"]) if pattern.get("String") else RegexFinder(pattern.get("Regex", ""))
+
+
+def check_pattern(pattern: dict[str, str]) -> None:
+    if list(pattern) not in [["String"], ["Regex"]] or not all(isinstance(text, str) for text in pattern.values()):
+        raise ValueError(f'A pattern is {{"String": text}} or {{"Regex": expression}}, not {pattern!r:.60}.')
+    if "Regex" in pattern:
+        compile_regex(pattern["Regex"])
+
+
+class RegexFinder(Stage):
+    def __init__(self, expression: str) -> None:
+        regex = compile_regex(expression)
+        super().__init__(regex.classes.of_code, regex.classes.of_byte.clip(min=0).astype(np.int64))
+        self.regex, self.leftward, self.rightward = regex, Scanner(regex.leftward), Scanner(regex.rightward)
+
+    def forward(self, text: Ragged) -> Tensor:
+        of_code, of_byte = self.tables_on_device(text.values)
+        starts, codes, _ = utf8.wide_characters(text.values)
+        classes = of_byte.gather(0, text.values.long()).scatter(0, starts, utf8.read_paged(of_code, codes))
+        edges = marks(text.offsets, classes.size(0) + 1).long()
+        states = self.leftward((classes + edges[1:] * self.leftward.restart).flip(0)).flip(0)
+        return self.rightward(states + edges[:-1] * self.rightward.restart)
 
 
 class StringFinder(Stage):

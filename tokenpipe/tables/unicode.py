@@ -18,19 +18,19 @@ DECODE = -128
 
 
 @cache
-def _facts(source: str) -> dict[str, Any]:
+def facts(source: str) -> dict[str, Any]:
     return json.loads(files(__package__).joinpath(f"unicode_{source}.json").read_bytes())
 
 
 def members(source: str, name: str) -> np.ndarray:
     """For every code point, whether it is in the named set."""
-    runs = np.diff([0, *_facts(source)[name], CODE_POINTS])
+    runs = np.diff([0, *facts(source)[name], CODE_POINTS])
     return np.repeat(np.arange(len(runs)) % 2 == 1, runs)
 
 
 def mapping(source: str, name: str) -> dict[str, str]:
     """The characters that the named conversion changes, with what they become."""
-    return dict(_facts(source)[name])
+    return dict(facts(source)[name])
 
 
 def paged(values: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tokenpipe.stages.decoders.edits import EARLIER, FIRST, LAST, LATER, Edit
 from tokenpipe.stages.decoders.merging import BytesOfAlphabet, DropEmpty, DropRepeats, FuseTokens, JoinBytes, Repair
+from tokenpipe.stages.finders import check_pattern
 from tokenpipe.stages.pre_tokenizers.metaspace import MetaspaceSettings
 from tokenpipe.stages.stage import Stage
 
@@ -88,6 +89,9 @@ class CTCDecoder(Decoder):
 class ReplaceDecoder(Decoder):
     pattern: dict[str, str]
     content: str
+
+    def __post_init__(self) -> None:
+        check_pattern(self.pattern)
 
     def operations(self) -> Operations:
         ((kind, pattern),) = self.pattern.items()

@@ -7,7 +7,7 @@ import torch
 from tokenpipe.core.indexing import expand, extend, marks
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.stages.affixes import ByteReplace, byte_array
-from tokenpipe.stages.finders import finder_of
+from tokenpipe.stages.finders import check_pattern, finder_of
 from tokenpipe.stages.segments import Segments, rewritten, text_of
 from tokenpipe.stages.stage import Stage, Step
 from tokenpipe.tables.regex import flags
@@ -17,6 +17,9 @@ from tokenpipe.tables.regex import flags
 class Replace(Step):
     pattern: dict[str, str]
     content: str
+
+    def __post_init__(self) -> None:
+        check_pattern(self.pattern)
 
     def stages(self) -> list[Stage]:
         if ByteReplace.takes(self.pattern.get("String", ""), self.content):

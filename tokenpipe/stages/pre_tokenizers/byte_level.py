@@ -7,7 +7,7 @@ import numpy as np
 from tokenpipe.core.indexing import expand
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.stages.affixes import Prefix
-from tokenpipe.stages.pre_tokenizers.pattern import Pattern
+from tokenpipe.stages.pre_tokenizers.split import Pattern
 from tokenpipe.stages.segments import Segments, rewritten, text_of
 from tokenpipe.stages.stage import Stage, Step
 from tokenpipe.tables.merges import byte_alphabet

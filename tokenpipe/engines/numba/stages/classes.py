@@ -46,7 +46,7 @@ def split(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
             elif kind == RUN:
                 runs, next_runs = _add(runs, next_runs, (1 << width) - 1, bit)
 
-        edges, next_segment = _bounds_in_block(offsets, segment, base)
+        edges, next_segment = bounds_in_block(offsets, segment, base)
         breaks, was_run = breaks | edges | (runs ^ ((runs << 1) | was_run)), top_bit(runs)
         after_inside, was_inside = (~gaps << 1) | was_inside, top_bit(~gaps)
         opens, closes = ~gaps & (breaks | ~after_inside), after_inside & (breaks | gaps)
@@ -67,7 +67,7 @@ def _add(mask: int, next_mask: int, bits: int, shift: int) -> tuple[int, int]:
 
 
 @inline
-def _bounds_in_block(offsets: np.ndarray, segment: int, base: int) -> tuple[int, int]:
+def bounds_in_block(offsets: np.ndarray, segment: int, base: int) -> tuple[int, int]:
     """The mask of the offsets in this block, from `segment` on, and the first one past it."""
     mask = 0
     while segment < len(offsets) and offsets[segment] < base + BLOCK:

@@ -22,11 +22,13 @@ from tokenpipe.engines.numba.stages import (
     pattern,
     replace,
     spelling,
+    split,
     word_level,
     wordpiece,
 )
 from tokenpipe.stages.added_tokens import AddedTokenMatcher
 from tokenpipe.stages.affixes import ByteReplace, Prefix, byte_array
+from tokenpipe.stages.finders import RegexFinder
 from tokenpipe.stages.models.bpe import BytePairs
 from tokenpipe.stages.models.characters import CharacterLookup
 from tokenpipe.stages.models.identifiers import PiecesOrWhole
@@ -39,7 +41,7 @@ from tokenpipe.stages.normalizers.replace import MatchReplacer
 from tokenpipe.stages.pre_tokenizers.byte_level import ByteAlphabet, PrefixSpace
 from tokenpipe.stages.pre_tokenizers.classes import ClassSplitter
 from tokenpipe.stages.pre_tokenizers.metaspace import CharacterSplitter
-from tokenpipe.stages.pre_tokenizers.pattern import Pattern
+from tokenpipe.stages.pre_tokenizers.split import MatchSplitter, Pattern
 from tokenpipe.stages.segments import CloseGaps
 from tokenpipe.tables.lexicon import build_lexicon
 from tokenpipe.tables.patterns import pattern_classes
@@ -66,7 +68,18 @@ def _character_splitter(stage: CharacterSplitter) -> Binding:
 
 
 def _match_replacer(stage: MatchReplacer) -> Binding:
-    return Binding(replace.replace_string, (np.array(stage.finder.string), byte_array(stage.content)))
+    return _with_finder(stage.finder, replace.replace_regex, replace.replace_string, byte_array(stage.content))
+
+
+def _match_splitter(stage: MatchSplitter) -> Binding:
+    rules = stage.cuts_before, stage.cuts_after, stage.cuts_between, stage.keeps_matches, stage.keeps_rest
+    return _with_finder(stage.finder, split.split_regex, split.split_string, tuple(-rule for rule in rules))
+
+
+def _with_finder(finder: Any, for_regex: Kernel, for_string: Kernel, settings: Any) -> Binding:
+    if isinstance(finder, RegexFinder):
+        return Binding(for_regex, (finder.regex, settings))
+    return Binding(for_string, (np.array(finder.string), settings))
 
 
 def _word_lookup(model: WordLookup) -> Binding:
@@ -117,6 +130,7 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     ByteAlphabet: lambda stage: Binding(byte_level.spell_bytes, stage.spellings),
     CharacterSplitter: _character_splitter,
     ClassSplitter: lambda stage: Binding(classes.split, stage.classes),
+    MatchSplitter: _match_splitter,
     Pattern: lambda stage: Binding(pattern.split, (pattern_classes(), stage.most_digits)),
     Spelling: lambda stage: Binding(spelling.spell),
     WordLookup: _word_lookup,

@@ -1,4 +1,4 @@
-"""The kernel of `stages.pre_tokenizers.pattern`.
+"""The kernel of `stages.pre_tokenizers.split.Pattern`: a fast path for GPT-2's and cl100k's expressions.
 
 Each byte gets its character's class. Comparing blocks of these with their neighbours gives a bit for each byte
 that opens a piece, and a list of the few places where that is not the whole story; those are settled one by one.

@@ -10,7 +10,7 @@ from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.rows import SLACK
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import NewText, Segments, append, new_text, rewritten, span, text_size, trace
-from tokenpipe.engines.numba.stages.finders import find_string
+from tokenpipe.engines.numba.stages.finders import find_regex, find_string
 from tokenpipe.tables.regex.flags import EMPTY_AFTER, INSIDE, OPENS
 
 
@@ -18,6 +18,13 @@ from tokenpipe.tables.regex.flags import EMPTY_AFTER, INSIDE, OPENS
 def replace_string(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
     (string, content), found = tables[0], take(scratch, text_size(segments) + SLACK, np.int8)
     find_string(string, segments, found)
+    return _replace(found, content, segments, scratch)
+
+
+@stage_kernel
+def replace_regex(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
+    (regex, content), found = tables[0], take(scratch, text_size(segments) + SLACK, np.int8)
+    find_regex(regex, segments, scratch, found)
     return _replace(found, content, segments, scratch)
 
 

@@ -32,7 +32,7 @@ from tokenpipe.stages.models.wordpiece import LongestPieces
 from tokenpipe.stages.normalizers.character_map import CharacterMap
 from tokenpipe.stages.pre_tokenizers.byte_level import PrefixSpace
 from tokenpipe.stages.pre_tokenizers.classes import ClassSplitter
-from tokenpipe.stages.pre_tokenizers.pattern import Pattern
+from tokenpipe.stages.pre_tokenizers.split import Pattern
 
 STAGES: dict[type, Callable[[Any, Segments], Segments]] = {
     AddedTokenMatcher: match,

@@ -1,4 +1,4 @@
-"""The kernels of `stages.pre_tokenizers.pattern`.
+"""The kernels of `stages.pre_tokenizers.split.Pattern`.
 
 Whether a character opens a piece follows from a few of its neighbours.
 """
@@ -11,7 +11,7 @@ from tokenpipe.engines.triton.jit import Block, Pointer, any_lane, block_positio
 from tokenpipe.engines.triton.segments import Segments, rewrite
 from tokenpipe.engines.triton.spans import PIECE, Spans, is_first, per_item, step
 from tokenpipe.engines.triton.utf8 import byte_at, character_start, continues, read_at, width_of
-from tokenpipe.stages.pre_tokenizers.pattern import Pattern
+from tokenpipe.stages.pre_tokenizers.split import Pattern
 from tokenpipe.tables import charmaps, patterns
 
 LINE_END = tl.constexpr(patterns.WHITE | patterns.NEWLINE)
