@@ -52,7 +52,8 @@ def compile_regex(pattern: str) -> Regex:
 
 
 def matches_empty(pattern: str) -> bool:
-    """Whether a valid pattern has a way to match without taking a character."""
+    """Whether the pattern has a way to match without taking a character."""
+    compile_regex(pattern)  # for its errors
     return widths(parse(pattern).match)[0] == 0
 
 

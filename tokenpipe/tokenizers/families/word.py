@@ -13,6 +13,7 @@ from tokenpipe.stages.pre_tokenizers.classes import SplitWords
 from tokenpipe.stages.pre_tokenizers.split import Split
 from tokenpipe.stages.stage import Step
 from tokenpipe.stages.vocabulary import AddedToken
+from tokenpipe.tables.regex.dfa import matches_empty
 from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.options import Options
@@ -37,6 +38,8 @@ class WordOptions(Options):
         check_choice("split", self.split, ["whitespace", "basic_english"])
         if self.split != "whitespace" and (self.pattern is not None or self.normalizer is not None):
             raise ValueError(f'split="{self.split}" has its own rules, and goes with no pattern= or normalizer=.')
+        if self.pattern is not None and matches_empty(self.pattern):
+            raise ValueError(f"The pattern {self.pattern} matches the empty string, but each match must be a word.")
 
     def special(self, token: str) -> AddedToken:
         return AddedToken(token, normalized=False, single_word=token.isalnum())

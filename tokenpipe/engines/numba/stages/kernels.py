@@ -15,25 +15,32 @@ from tokenpipe.engines.numba.stages import (
     bpe,
     byte_level,
     character_map,
+    character_pairs,
     characters,
     classes,
+    decoders,
     identifiers,
     metaspace,
     pattern,
     replace,
     spelling,
     split,
+    unigram,
     word_level,
     wordpiece,
 )
 from tokenpipe.stages.added_tokens import AddedTokenMatcher
 from tokenpipe.stages.affixes import ByteReplace, Prefix, byte_array
+from tokenpipe.stages.decoders.edits import ReplaceEnd
+from tokenpipe.stages.decoders.merging import FuseTokens, JoinBytes
 from tokenpipe.stages.finders import RegexFinder
 from tokenpipe.stages.models.bpe import BytePairs
+from tokenpipe.stages.models.character_pairs import CharacterPairs
 from tokenpipe.stages.models.characters import CharacterLookup
 from tokenpipe.stages.models.identifiers import PiecesOrWhole
 from tokenpipe.stages.models.kmers import KmerLookup
 from tokenpipe.stages.models.spelling import Spelling
+from tokenpipe.stages.models.unigram import BestPath
 from tokenpipe.stages.models.word_level import WordLookup
 from tokenpipe.stages.models.wordpiece import LongestPieces
 from tokenpipe.stages.normalizers.character_map import CharacterMap
@@ -44,7 +51,9 @@ from tokenpipe.stages.pre_tokenizers.metaspace import CharacterSplitter
 from tokenpipe.stages.pre_tokenizers.split import MatchSplitter, Pattern
 from tokenpipe.stages.segments import CloseGaps
 from tokenpipe.tables.lexicon import build_lexicon
+from tokenpipe.tables.merges import ranks_of_all_pairs
 from tokenpipe.tables.patterns import pattern_classes
+from tokenpipe.tables.trie import build_trie
 
 
 class Binding(NamedTuple):
@@ -82,6 +91,11 @@ def _with_finder(finder: Any, for_regex: Kernel, for_string: Kernel, settings: A
     return Binding(for_string, (np.array(finder.string), settings))
 
 
+def _replace_end(stage: ReplaceEnd) -> Binding:
+    strings = _padded(stage.old), len(stage.old), _padded(stage.new), len(stage.new)
+    return Binding(decoders.replace_end, (*strings, int(stage.at_start)))
+
+
 def _word_lookup(model: WordLookup) -> Binding:
     lexicon = model.lookup.lexicon
     return Binding(word_level.tokenize_words, (lexicon, model.unknown_id), likely_pieces(lexicon))
@@ -102,8 +116,21 @@ def _pieces_or_whole(model: PiecesOrWhole) -> Binding:
 
 def _byte_pairs(model: BytePairs) -> Binding:
     whole = build_lexicon(model.whole)
-    tables = model.merges, whole if model.ignore_merges else build_lexicon({})
+    byte_ranks = ranks_of_all_pairs(model.merges, model.byte_ids)
+    tables = model.merges, whole if model.trusts_whole else build_lexicon({}), model.byte_ids, byte_ranks
     return Binding(bpe.tokenize_bpe, tables, likely_pieces(whole))
+
+
+def _character_pairs(model: CharacterPairs) -> Binding:
+    whole = build_lexicon(model.whole)
+    tables = model.merges, whole if model.trusts_whole else build_lexicon({}), model.letters, int(model.cuts)
+    return Binding(character_pairs.tokenize_character_pairs, tables, likely_pieces(whole))
+
+
+def _best_path(model: BestPath) -> Binding:
+    trie, unknown_score = build_trie(model.ids, model.scores), model.scores[-1:].astype(np.float64)
+    tables = unigram.Model(trie, unknown_score, model.byte_ids, model.unknown_id, int(model.restarts), model.longest)
+    return Binding(unigram.tokenize_unigram, tables, likely_pieces(build_lexicon(model.whole)))
 
 
 def _character_lookup(model: CharacterLookup) -> Binding:
@@ -137,6 +164,11 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     LongestPieces: _longest_pieces,
     PiecesOrWhole: _pieces_or_whole,
     BytePairs: _byte_pairs,
+    CharacterPairs: _character_pairs,
+    BestPath: _best_path,
     CharacterLookup: _character_lookup,
     KmerLookup: _kmer_lookup,
+    FuseTokens: lambda stage: Binding(decoders.fuse_tokens),
+    JoinBytes: lambda stage: Binding(decoders.join_bytes, stage.digits),
+    ReplaceEnd: _replace_end,
 }
