@@ -166,7 +166,7 @@ def test_each_piece_of_syntax():
 def test_random_patterns(seed):
     draw = random.Random(seed)
     for _ in range(EXAMPLES):
-        assert_same_matches(random_pattern(draw, 2), texts(draw, 200))
+        assert_same_matches(random_pattern(draw, 2), texts(draw, 400, range(8)))  # Oniguruma gives up on long ones
 
 
 @pytest.mark.parametrize("pattern", [r"\d{1,3}", r"'[^']*'", r"1+(?=a)", r"(11)*$", O200K])
@@ -194,7 +194,9 @@ def test_split(behavior, invert):
 def test_replace(content):
     rows = texts(random.Random(0), 60, (0, 1, 2, 5, 30, 200))
     for pattern in ["a", "é", "aa", "", *map(Regex, [r"\s+", "a*", "^|$"])]:
-        reference = reference_of(normalizers.Replace(pattern, content))
+        characters = ["<pad>", *sorted({*"".join(rows), *content})]  # ByteLevel would fail on text put at the start
+        reference = tokenizers.Tokenizer(models.BPE({char: number for number, char in enumerate(characters)}, []))
+        reference.normalizer = normalizers.Replace(pattern, content)
         reference.decoder = decoders.Sequence([decoders.Replace(pattern, "_"), decoders.Fuse()])
         assert_same(ours_of(reference), reference, rows)
 
