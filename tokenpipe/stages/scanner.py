@@ -45,12 +45,14 @@ class Scanner(Stage):
         used, rounds = torch.full_like(exits, -1), exits.new_zeros([])
         if not torch.jit.is_scripting():  # noqa: SIM102
             if is_traced():
-                state = used, exits, rounds
-                used, exits, _ = torch.while_loop(self._goes_on, lambda *now: self._round(*now, blocks), state)
+                used, exits, _ = self._traced_rounds((used, exits, rounds), blocks)
                 return self._by_maps(used, exits, blocks)
         while bool(self._goes_on(used, exits, rounds)):
             used, exits, rounds = self._round(used, exits, rounds, blocks)
         return exits if int(rounds) < self.most_rounds else self._by_maps(used, exits, blocks)
+
+    def _traced_rounds(self, state: tuple[Tensor, ...], *fixed: Tensor) -> tuple[Tensor, ...]:
+        return torch.while_loop(self._goes_on, lambda *now: self._round(*now, *fixed), state)
 
     def _goes_on(self, used: Tensor, exits: Tensor, rounds: Tensor) -> Tensor:
         return (used != _shifted(exits)).any() & (rounds < self.most_rounds)
@@ -97,4 +99,4 @@ def _varies(maps: Tensor, previous: Tensor) -> Tensor:
 
 
 def _double(maps: Tensor, previous: Tensor) -> tuple[Tensor, Tensor]:
-    return maps.gather(1, maps.index_select(0, previous)), previous[previous]
+    return maps.gather(1, maps.gather(0, previous[:, None].expand_as(maps))), previous[previous]
