@@ -32,7 +32,7 @@ def members(source: str, name: str) -> np.ndarray:
 
 def numbers(source: str, name: str) -> np.ndarray:
     """For every code point, its value of the named property."""
-    values, lengths = _facts(source)[name]
+    values, lengths = facts(source)[name]
     return np.repeat(np.array(values, np.int32), lengths)
 
 
