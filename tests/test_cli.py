@@ -192,7 +192,9 @@ def on_a_terminal(command, **environment):
     ours, theirs = os.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     command = [sys.executable, "-m", "tokenpipe", *command.split()]
-    printed = subprocess.run(command, stdout=subprocess.PIPE, stderr=theirs, check=True, env=os.environ | environment).stdout
+    printed = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=theirs, check=True, env=os.environ | environment
+    ).stdout
     os.close(theirs)
     drawn = b""
     with open(ours, "rb", buffering=0) as terminal, suppress(OSError):

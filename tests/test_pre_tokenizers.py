@@ -15,10 +15,12 @@ FRAGMENTS = [
     "plain" * 14,
     "?!" * 33,
 ]
+BEHAVIORS = ["Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"]
 STEPS = {
     "words": {"type": "Whitespace"},
     "spaces": {"type": "WhitespaceSplit"},
     "scripts": {"type": "UnicodeScripts"},
+    **{behavior: {"type": "Punctuation", "behavior": behavior} for behavior in BEHAVIORS},
     **{f"at_{ord(char):x}": {"type": "CharDelimiterSplit", "delimiter": char} for char in "a▁😀"},
     **{f"each_{length}": {"type": "FixedLength", "length": length} for length in [1, 3, 2**62]},
 }
@@ -48,14 +50,14 @@ def texts(count):
     return ["", *("".join(draw.choices(some, k=draw.choice([1, 2, 5, 20]))) for some in chosen), ""]
 
 
-@pytest.mark.parametrize("names", [*STEPS, "scripts each_3", "at_61 each_3 words scripts"])
+@pytest.mark.parametrize("names", [*STEPS, "scripts Contiguous each_3", "at_61 each_3 words scripts"])
 def test_pieces(names):
     assert_same(*pair(names), texts(300))
     assert_same(*pair(names), ["", " "])
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", ["words", "scripts"])
+@pytest.mark.parametrize("name", ["words", "scripts", "Contiguous"])
 def test_every_character(name):
     tok, reference = tp.WordTokenizer(["<pad>", "<unk>"], pre_tokenizer=STEPS[name]), pair(name)[1]
     rows = [row for row in sweep("a_") if not "\U00040000" < row[1] < "\U000e0000" and row[1] < "\U000f0100"]
@@ -82,6 +84,7 @@ def test_exported(export, tmp_path):
     [
         ({"type": "FixedLength", "length": 0}, "at least 1"),
         ({"type": "CharDelimiterSplit", "delimiter": "ab"}, "one character"),
+        ({"type": "Punctuation", "behavior": "Kept"}, "behavior"),
     ],
 )
 def test_bad_settings(step, message):

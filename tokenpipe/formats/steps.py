@@ -37,6 +37,7 @@ from tokenpipe.stages.pre_tokenizers.classes import (
 )
 from tokenpipe.stages.pre_tokenizers.fixed_length import FixedLength
 from tokenpipe.stages.pre_tokenizers.metaspace import Metaspace
+from tokenpipe.stages.pre_tokenizers.punctuation import Punctuation
 from tokenpipe.stages.pre_tokenizers.scripts import UnicodeScripts
 from tokenpipe.stages.pre_tokenizers.split import Split
 from tokenpipe.stages.vocabulary import Vocabulary
@@ -71,7 +72,8 @@ KINDS[NORMALIZER] |= {
     kind.__name__: kind for kind in [NFC, NFD, NFKC, NFKD, Lowercase, Nmt, Precompiled, Strip, StripAccents]
 }
 KINDS[PRE_TOKENIZER] |= {
-    kind.__name__: kind for kind in [CharDelimiterSplit, FixedLength, UnicodeScripts, Whitespace, WhitespaceSplit]
+    kind.__name__: kind
+    for kind in [CharDelimiterSplit, FixedLength, Punctuation, UnicodeScripts, Whitespace, WhitespaceSplit]
 }
 # Steps that an option can name, and tokenizer.json cannot.
 _OWN_KINDS: dict[str, dict[str, Any]] = {NORMALIZER: {"SentencePieceCharsmap": SentencePieceCharsmap}}

@@ -4,7 +4,6 @@ import numpy as np
 
 from tokenpipe.engines.numba.jit import inline
 from tokenpipe.engines.numba.lookup import rank_of
-from tokenpipe.engines.numba.scratch import take
 from tokenpipe.tables.doubling import EMPTY, Doubling
 from tokenpipe.tables.merges import NO_MERGE
 

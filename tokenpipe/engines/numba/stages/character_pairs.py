@@ -8,12 +8,11 @@ from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.engines.numba.blocks import BLOCK, has, load_block, translate
 from tokenpipe.engines.numba.intrinsics import low_bits, lowest_bit
 from tokenpipe.engines.numba.jit import inline, stage_kernel
-from tokenpipe.engines.numba.lookup import find
+from tokenpipe.engines.numba.lookup import find, rank_of
 from tokenpipe.engines.numba.memo import LONGEST, SHORT, tokenize_pieces
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, span, text_size
 from tokenpipe.engines.numba.stages.bpe import merge, room_to_merge
-from tokenpipe.engines.numba.lookup import rank_of
 from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged
 from tokenpipe.tables.letters import CONTINUES, ENDS, PLACES, Letters
 from tokenpipe.tables.merges import DROPPED, reach_slot
