@@ -214,12 +214,13 @@ def test_compile():
     assert "Options need a TOKENIZER" in run("compile -o max_length=4", 2)
 
 
-def test_the_samples_that_are_compiled_have_every_kernel_of_a_pipeline():
+def test_the_samples_that_are_compiled_have_every_kernel_that_encodes():
     from tokenpipe.cli.first_calls import sample_tokenizers
     from tokenpipe.engines.numba.stages.kernels import KERNELS
 
     stages = [stage for tok in sample_tokenizers() for stage in tok.modules()]
-    assert {kind for kind in KERNELS if "decoders" not in kind.__module__} <= set(map(type, stages))
+    encoding = {kind for kind in KERNELS if not kind.__module__.endswith((".spelling", ".edits", ".merging"))}
+    assert encoding <= set(map(type, stages))
 
 
 @pytest.mark.full

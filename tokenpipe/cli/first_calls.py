@@ -45,7 +45,7 @@ def sample_tokenizers() -> list[tp.Tokenizer]:
 
 
 def make_first_calls(tok: tp.Tokenizer) -> None:
-    ids = torch.tensor([[0, 1], [1, 0]])
+    lists: Any = [[0, 1], [1, 0]]
     calls: list[Callable[[], Any]] = [
         lambda: tok.encode(TEXTS[0]),
         lambda: tok.encode_batch(TEXTS),
@@ -55,8 +55,8 @@ def make_first_calls(tok: tp.Tokenizer) -> None:
         lambda: tok([text.split() for text in TEXTS]),
         lambda: tok(tp.Ragged.from_texts(TEXTS)),
         lambda: tok.decode([0, 1]),
-        lambda: tok.decode_batch(ids),
-        lambda: tok.decode_batch(ids.tolist()),
+        lambda: tok.decode_batch(torch.tensor(lists)),
+        lambda: tok.decode_batch(lists),
         lambda: tp.CausalLM(tok)(TEXTS),
         lambda: tp.EdgePairs(tok)(TEXTS),
         lambda: tp.MaskedLM(tok)(TEXTS),
