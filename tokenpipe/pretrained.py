@@ -7,9 +7,11 @@ from tokenpipe.cells import GeneTokenizer
 from tokenpipe.cells.files import read_gene_files
 from tokenpipe.core.checks import check_names
 from tokenpipe.core.files import StrPath
+from tokenpipe.formats.configs import ROLE_KEYS
 from tokenpipe.formats.description import Description
+from tokenpipe.formats.errors import refusing
 from tokenpipe.formats.folder import read_source
-from tokenpipe.formats.hugging_face import OWN_KEY, ROLE_KEYS, from_hugging_face, prefix_space_changes, refusing
+from tokenpipe.formats.hugging_face import OWN_KEY, from_hugging_face, prefix_space_changes
 from tokenpipe.tokenizers import (
     BPETokenizer,
     CaptionTokenizer,
@@ -38,7 +40,7 @@ FAMILIES = {family.family: family for family in _CLASSES}
 
 
 def from_pretrained(source: StrPath, *, revision: str | None = None, **options: Any) -> Any:
-    """The tokenizer in a folder, a tokenizer.json, or a model on the Hugging Face hub (at `revision`).
+    """The tokenizer in a folder, a tokenizer.json, a SentencePiece model, or on the Hugging Face hub (at `revision`).
 
     `options` replace the saved ones.
     """

@@ -9,17 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from tokenpipe.core.files import read_json, read_lines
+from tokenpipe.formats.configs import ROLE_KEYS, listed_added, read_config
 from tokenpipe.formats.description import Description
+from tokenpipe.formats.errors import refusing
 from tokenpipe.formats.folder import OWN_FILE, read_source
-from tokenpipe.formats.hugging_face import (
-    OWN_KEY,
-    ROLE_KEYS,
-    listed_added,
-    read_config,
-    refusing,
-    vocabulary_file,
-    with_config,
-)
+from tokenpipe.formats.hugging_face import OWN_KEY, with_config
+from tokenpipe.formats.standard_classes import vocabulary_file
 from tokenpipe.formats.tokenizer_json import with_added_tokens
 from tokenpipe.vocab import Vocab
 from tokenpipe.vocab.pickles import read_pickle

@@ -9,8 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from tokenpipe.core.files import StrPath, read_json, replacing
+from tokenpipe.formats.configs import read_config
 from tokenpipe.formats.description import Description, from_plain
-from tokenpipe.formats.hugging_face import read_config, read_hugging_face, refusing
+from tokenpipe.formats.errors import refusing
+from tokenpipe.formats.hugging_face import read_hugging_face
+from tokenpipe.formats.sentencepiece import SUFFIXES, read_sentencepiece
+from tokenpipe.formats.tiktoken import is_tiktoken
 from tokenpipe.formats.tokenizer_json import tokens_of_model, with_added_tokens
 
 FolderReader = Callable[[Path, dict[str, Any]], Description]  # takes the folder and its config
@@ -22,6 +26,13 @@ _OTHER_FILES = [
     *["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "config.json"],
     *["vocab.json", "annotation_tokens.txt", *_SOMETIMES_WRITTEN],
 ]
+_MODEL_FILES = [
+    "tokenizer.model",
+    "spiece.model",
+    "spm.model",
+    "sentencepiece*.model",
+    "*.spm",
+]  # others may be weights
 
 
 def write_folder(files: Mapping[str, bytes], folder: StrPath) -> None:
@@ -47,6 +58,9 @@ def read_source(source: StrPath, revision: str | None, readers: Mapping[str, Fol
     if path.is_file():
         if path.name == OWN_FILE:
             return from_plain(read_json(path), path)
+        if path.suffix.lower() in SUFFIXES or is_tiktoken(path):
+            with refusing(path):
+                return read_sentencepiece(path)
         if path.suffix.lower() in (".txt", ".pkl", ".pickle", ".pt", ".pth"):
             raise ValueError(f"{path} is not a whole tokenizer. Pass its folder, or give it to a tokenizer's class.")
         return read_hugging_face(path.parent, path)
@@ -79,6 +93,10 @@ def _download(name: StrPath, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download  # slow to import
 
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=[OWN_FILE, STANDARD_FILE, *_OTHER_FILES]))
+        wanted = [OWN_FILE, STANDARD_FILE, *_OTHER_FILES]
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
+        if not ((folder / OWN_FILE).is_file() or (folder / STANDARD_FILE).is_file()):
+            snapshot_download(name, revision=folder.name, allow_patterns=_MODEL_FILES)
+        return folder
     except Exception as error:  # the hub's client has error classes of its own
         raise OSError(f"{name!r} is not a folder here, and the Hugging Face hub did not give it: {error}") from error

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from tokenpipe.core.extras import require
 from tokenpipe.formats import steps as written
+from tokenpipe.formats.configs import ROLE_KEYS
 from tokenpipe.formats.description import FORMAT, VERSION, Description
-from tokenpipe.formats.hugging_face import OWN_KEY, ROLE_KEYS, fingerprint
+from tokenpipe.formats.hugging_face import OWN_KEY, fingerprint
 from tokenpipe.formats.templates import write_post_processor
 from tokenpipe.formats.tokenizer_json import ADDED_FLAGS
 from tokenpipe.stages.pipeline import Steps
@@ -77,6 +78,9 @@ def tokenizer_json(contents: Contents) -> tuple[dict[str, Any], list[str]]:
         for part, component in written.write_step(step, vocabulary):
             parts[part].append(component)
     (model,), vocab = parts[written.MODEL], vocabulary.vocab.get_stoi()
+    if steps.symbols:  # each becomes a piece, which is then taken whole
+        parts[written.PRE_TOKENIZER].insert(0, written.isolating(steps.symbols))
+        model["ignore_merges"] = True
 
     added = sorted(vocabulary.added_tokens, key=lambda token: vocab[token.content])
     listed = {token["content"] for token in options["added_tokens"]}

@@ -14,11 +14,13 @@ import numpy as np
 
 from tokenpipe.core.checks import check_names
 from tokenpipe.stages.decoders import steps as decoders
+from tokenpipe.stages.decoders.sentencepiece import SentencePieceDecoder
 from tokenpipe.stages.decoders.steps import Join
 from tokenpipe.stages.models.bpe import BPE
 from tokenpipe.stages.models.characters import Characters
 from tokenpipe.stages.models.identifiers import Identifiers
 from tokenpipe.stages.models.kmers import Kmers
+from tokenpipe.stages.models.sentencepiece_words import SentencePieceWords
 from tokenpipe.stages.models.word_level import WordLevel
 from tokenpipe.stages.models.wordpiece import WordPiece
 from tokenpipe.stages.normalizers.character_map import BertNormalizer, PythonLowercase
@@ -128,6 +130,22 @@ def _(step: Join, vocabulary: Vocabulary) -> Written:
 
 
 @write_step.register
+def _(step: SentencePieceDecoder, vocabulary: Vocabulary) -> Written:
+    def whole(tokens: Sequence[str]) -> dict[str, str]:
+        return {"Regex": rf"\A(?:{_any_of(tokens)})\z"}
+
+    steps = [replacement(whole(step.control_symbols), "")] if step.control_symbols else []
+    steps.append(replacement(whole([step.unk_piece]), step.unk_surface))
+    steps += [{"type": "ByteFallback"}] * step.byte_fallback + [{"type": "Fuse"}]
+    if step.strip != "none":
+        steps.append(replacement({"Regex": r"\A▁+" if step.strip == "all" else r"\A▁"}, ""))
+    for component in [*steps, replacement({"String": "▁"}, " ")]:
+        yield DECODER, component
+    if step.denormalizer:
+        yield LOSS, "SentencePiece's denormalizer"
+
+
+@write_step.register
 def _(step: PythonLowercase, vocabulary: Vocabulary) -> Written:
     # The standard Lowercase has no rule for a final sigma.
     cased, ignorable = r"[\p{Cased}&&\P{Case_Ignorable}]", r"\p{Case_Ignorable}*+"
@@ -152,6 +170,12 @@ def _(step: SplitWords, vocabulary: Vocabulary) -> Written:
 @write_step.register
 def _(model: WordLevel, vocabulary: Vocabulary) -> Written:
     yield MODEL, {"type": "WordLevel", "unk_token": _unknown_token(vocabulary)}
+
+
+@write_step.register
+def _(model: SentencePieceWords, vocabulary: Vocabulary) -> Written:
+    yield from write_step(WordLevel(), vocabulary)
+    yield LOSS, f"{'byte_fallback' if model.byte_fallback else 'fuse_unk'} for words"
 
 
 @write_step.register
@@ -188,9 +212,21 @@ def _unknown_token(vocabulary: Vocabulary) -> str:
     return NO_UNKNOWN_TOKEN if vocabulary.unknown_token is None else vocabulary.unknown_token
 
 
+def replacement(pattern: dict[str, str], content: str) -> Component:
+    return {"type": "Replace", "pattern": pattern, "content": content}
+
+
+def isolating(strings: Sequence[str]) -> Component:
+    return {"type": "Split", "pattern": {"Regex": _any_of(strings)}, "behavior": "Isolated", "invert": False}
+
+
+def _any_of(strings: Sequence[str]) -> str:
+    return "|".join(map(re.escape, sorted(strings, key=len, reverse=True)))
+
+
 def _replacing(replacements: Mapping[str, str]) -> Written:
     for old, new in replacements.items():
-        yield NORMALIZER, {"type": "Replace", "pattern": {"String": old}, "content": new}
+        yield NORMALIZER, replacement({"String": old}, new)
 
 
 def _find_all(expression: str) -> tuple[str, Component]:

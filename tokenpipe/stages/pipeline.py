@@ -1,6 +1,6 @@
 """A tokenizer's steps as data, and the module that runs them. This is the one place that knows their order:
 
-text -> added tokens -> normalizers -> normalized added tokens -> pre-tokenizers -> model -> ids
+text -> added tokens -> normalizers -> normalized added tokens -> symbols -> pre-tokenizers -> model -> ids
 """
 
 from collections.abc import Sequence
@@ -41,6 +41,7 @@ class Steps:
     trim_offsets: str | None = None
     # If given, words that came already split get these normalizers instead, and no pre-tokenizers.
     word_normalizers: Sequence[Step] | None = None
+    symbols: Sequence[str] = ()  # like added tokens, but found as they are spelled in the normalized text
     shows_words: bool = True  # whether decoded tokens tell where words begin
     template: TemplateProcessing = field(default=TemplateProcessing(), compare=False)
 
@@ -69,7 +70,8 @@ def stages_before_model(steps: Steps, vocabulary: Vocabulary) -> list[Stage]:
     splitters = _stages_of(steps.pre_tokenizers)
     if getattr(steps.model, "reads_bytes", False):
         del splitters[-1]  # the spelling in the byte alphabet
-    return _without_gaps([*_matcher(vocabulary, None), *normalizers, *_matcher(vocabulary, normalizers), *splitters])
+    matchers = [*_matcher(vocabulary, normalizers), *_symbol_matcher(vocabulary, steps.symbols)]
+    return _without_gaps([*_matcher(vocabulary, None), *normalizers, *matchers, *splitters])
 
 
 def normalize(steps: Steps, texts: list[str]) -> list[str]:
@@ -98,6 +100,13 @@ def _matcher(vocabulary: Vocabulary, normalizers: list[Stage] | None) -> list[St
         for token, text in zip(tokens, texts, strict=True)
     ]
     return [AddedTokenMatcher(literals)] if literals else []
+
+
+def _symbol_matcher(vocabulary: Vocabulary, symbols: Sequence[str]) -> list[Stage]:
+    for symbol in symbols:
+        if symbol not in vocabulary.vocab:
+            raise ValueError(f"The user's symbol {symbol!r:.60} is not in the vocabulary. Add it, or leave it out.")
+    return [AddedTokenMatcher([Literal(symbol, vocabulary.vocab[symbol], 0) for symbol in symbols])] if symbols else []
 
 
 def _normalize(normalizers: list[Stage], texts: list[str]) -> list[str]:

@@ -19,7 +19,14 @@ from tokenpipe.tokenizers.templates import TEMPLATE_OPTIONS
 from tokenpipe.tokenizers.text_encoder import TextEncoder
 from tokenpipe.vocab import Vocab, VocabLike, as_vocab
 
-_LONG_OPTIONS = ("merges", "scores", "added_tokens", "medians", "annotation_tokens")  # `repr` gives only their size
+_LONG_OPTIONS = (
+    "merges",
+    "scores",
+    "user_symbols",
+    "added_tokens",
+    "medians",
+    "annotation_tokens",
+)  # `repr` gives only their size
 _setting = threading.Lock()  # or of two options that are set at once, one could be lost
 
 
@@ -30,7 +37,7 @@ class SerializableModule(DeviceModule):
     options_class: ClassVar[type[Options]] = Options
     __jit_ignored_attributes__: ClassVar[list[str]] = [
         *["vocab", "_derived", "_saved"],
-        *["specials", "added_tokens", "merges", "scores", "normalizer", "pre_tokenizer", "decoder"],
+        *["specials", "added_tokens", "merges", "scores", "user_symbols", "normalizer", "pre_tokenizer", "decoder"],
         *TEMPLATE_OPTIONS,
     ]
 

@@ -21,12 +21,12 @@ class Edit(NamedTuple):
     old: str
     new: str
     places: tuple[int, ...] = PLACES
-    at: str = ""  # "start" or "end" to replace only there
+    at: str = ""  # "start" or "end" to replace only there, "whole" only a token that is nothing else
     is_regex: bool = False
 
     def stage(self) -> Stage:
         if self.at:
-            return AtPlaces([ReplaceEnd(self.old, self.new, self.at == "start")], self.places)
+            return AtPlaces([ReplaceEnd(self.old, self.new, self.at)], self.places)
         return AtPlaces(Replace({"Regex" if self.is_regex else "String": self.old}, self.new).stages(), self.places)
 
 
@@ -64,14 +64,15 @@ class AtPlaces(Stage):
 class ReplaceEnd(Stage):
     old: list[int]
 
-    def __init__(self, old: str, new: str, at_start: bool) -> None:
+    def __init__(self, old: str, new: str, at: str) -> None:
         super().__init__(byte_array(new))
-        self.old, self.at_start = list(old.encode()), at_start
+        self.old, self.at_start, self.whole = list(old.encode()), at == "start", at == "whole"
 
     def forward(self, segments: Segments) -> Segments:
         text, new = text_of(segments), self.tables_on_device(segments.values)[0]
         at = segments.starts if self.at_start else (segments.ends - len(self.old)).clamp(min=0)
-        found = (spelled_at(text.values, at, self.old) & (text.lengths() >= len(self.old))).long()
+        fits = text.lengths() == len(self.old) if self.whole else text.lengths() >= len(self.old)
+        found = (spelled_at(text.values, at, self.old) & fits).long()
         starts = [arange_like(at) * 0 + text.values.size(0), segments.starts + found * len(self.old) * self.at_start]
         sizes = [found * new.size(0), text.lengths() - found * len(self.old)]
         if not self.at_start:

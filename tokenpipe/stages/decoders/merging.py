@@ -59,10 +59,14 @@ class DropRepeats(Stage):
 
 
 class JoinBytes(Stage):
-    """A run of tokens such as <0x0A> becomes its text or, if that is not UTF-8, one U+FFFD for each."""
+    """A run of tokens such as <0x0A> becomes its text or, if that is not UTF-8, one U+FFFD for each.
 
-    def __init__(self) -> None:
+    With `keeps_valid`, the characters in such a run that are well-formed stay.
+    """
+
+    def __init__(self, keeps_valid: bool = False) -> None:
         super().__init__(np.array(["0123456789abcdef".find(chr(byte).lower()) for byte in range(256)]))
+        self.keeps_valid = keeps_valid
 
     def forward(self, segments: Segments) -> Segments:
         values, starts, sizes = segments.values, segments.starts, segments.ends - segments.starts
@@ -74,7 +78,9 @@ class JoinBytes(Stage):
 
         opens = _opens_row(segments) | ~is_byte | ~extend(is_byte, 1, 0)[:-1]
         runs, bounds = opens.cumsum(0) - 1, extend(positions(opens), 0, 1, opens.size(0))
-        broken = sum_into(utf8.invalid_bytes(Ragged(data, bounds)).long(), runs, bounds.size(0))[runs] > 0
+        broken = utf8.invalid_bytes(Ragged(data, bounds))
+        if not self.keeps_valid:
+            broken = sum_into(broken.long(), runs, bounds.size(0))[runs] > 0
         pool = _with_replacement_character(torch.cat([values, data]))
         starts = torch.where(broken, pool.size(0) - 3, torch.where(is_byte, arange_like(data) + values.size(0), starts))
         sizes = torch.where(broken, 3, torch.where(is_byte, 1, sizes))

@@ -110,6 +110,8 @@ def _edited(joined: bytes, edit: Edit) -> bytes:
         return joined[:-1].replace(_BETWEEN + old, _BETWEEN + new) + _BETWEEN
     if edit.at == "end":
         return _BETWEEN + joined[1:].replace(old + _BETWEEN, new + _BETWEEN)
+    if edit.at == "whole":
+        return joined.replace(_BETWEEN + old + _BETWEEN, _BETWEEN + new + _BETWEEN)
     if old and not edit.is_regex:
         return joined.replace(old, new)
     with torch.device("cpu"):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from tokenpipe.core.checks import check_choice
 from tokenpipe.core.files import StrPath
-from tokenpipe.formats.hugging_face import read_merges
+from tokenpipe.formats.standard_classes import read_merges
 from tokenpipe.stages.decoders.steps import (
     ByteFallback,
     ByteLevelDecoder,
@@ -49,6 +49,7 @@ class BPEOptions(Options):
     prefix: str = ""
     suffix: str = ""
     dropout: float = 0.0
+    user_symbols: Sequence[str] = ()  # as in SentencePiece: found in the normalized text, and never merged
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -73,7 +74,7 @@ class BPEOptions(Options):
         is_plain = not (self.byte_fallback or self.fuse_unk or self.prefix or self.suffix)
         settings = self.byte_fallback, self.fuse_unk, self.prefix, self.suffix
         model = BPE(self.merges, self.ignore_merges, is_plain and is_byte_level[-1:] == [True], *settings)
-        return Steps(model, [], splitters, self._own_decoders(any(is_byte_level)))
+        return Steps(model, [], splitters, self._own_decoders(any(is_byte_level)), symbols=self.user_symbols)
 
     def given_splitting(self) -> list[Step]:
         steps = super().given_splitting()

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from tokenpipe.core.checks import check_choice, check_count
 from tokenpipe.stages.decoders.steps import Fuse, Join
+from tokenpipe.stages.models.sentencepiece_words import SentencePieceWords
 from tokenpipe.stages.models.word_level import WordLevel
 from tokenpipe.stages.normalizers.character_map import PythonLowercase
 from tokenpipe.stages.pipeline import Steps
@@ -31,6 +32,8 @@ class WordOptions(Options):
     lowercase: bool = False
     pattern: str | None = None
     joiner: str = " "
+    fuse_unk: bool = False  # unknown words side by side are one token
+    byte_fallback: bool = False  # an unknown word becomes tokens such as <0x41>
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,7 +54,8 @@ class WordOptions(Options):
         elif self.pattern is not None:
             others = rf"(?:(?!{self.pattern})[^\s\x1c-\x1f])+"
             splitters = [Split({"Regex": f"(?:{self.pattern})|{others}"}, "Removed", invert=True)]
-        return Steps(WordLevel(), normalizers, splitters, decoders, word_normalizers=for_words)
+        model = SentencePieceWords(self.byte_fallback) if self.fuse_unk or self.byte_fallback else WordLevel()
+        return Steps(model, normalizers, splitters, decoders, word_normalizers=for_words)
 
 
 class WordTokenizer(Tokenizer):

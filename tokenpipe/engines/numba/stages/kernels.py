@@ -21,6 +21,7 @@ from tokenpipe.engines.numba.stages import (
     metaspace,
     pattern,
     replace,
+    sentencepiece_words,
     spelling,
     word_level,
     wordpiece,
@@ -31,6 +32,7 @@ from tokenpipe.stages.models.bpe import BytePairs
 from tokenpipe.stages.models.characters import CharacterLookup
 from tokenpipe.stages.models.identifiers import PiecesOrWhole
 from tokenpipe.stages.models.kmers import KmerLookup
+from tokenpipe.stages.models.sentencepiece_words import WordsWithFallback
 from tokenpipe.stages.models.spelling import Spelling
 from tokenpipe.stages.models.word_level import WordLookup
 from tokenpipe.stages.models.wordpiece import LongestPieces
@@ -72,6 +74,10 @@ def _match_replacer(stage: MatchReplacer) -> Binding:
 def _word_lookup(model: WordLookup) -> Binding:
     lexicon = model.lookup.lexicon
     return Binding(word_level.tokenize_words, (lexicon, model.unknown_id), likely_pieces(lexicon))
+
+
+def _words_with_fallback(model: WordsWithFallback) -> Binding:
+    return Binding(sentencepiece_words.tokenize_words, (model.lookup.lexicon, model.unknown_id, model.byte_ids))
 
 
 def _piece_tables(model: LongestPieces) -> wordpiece.Model:
@@ -120,6 +126,7 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     Pattern: lambda stage: Binding(pattern.split, (pattern_classes(), stage.most_digits)),
     Spelling: lambda stage: Binding(spelling.spell),
     WordLookup: _word_lookup,
+    WordsWithFallback: _words_with_fallback,
     LongestPieces: _longest_pieces,
     PiecesOrWhole: _pieces_or_whole,
     BytePairs: _byte_pairs,

@@ -1,0 +1,31 @@
+"""The kernel of `stages.models.sentencepiece_words`."""
+
+from typing import Any
+
+import numpy as np
+
+from tokenpipe.core.ids import UNKNOWN
+from tokenpipe.engines.numba.jit import stage_kernel
+from tokenpipe.engines.numba.lookup import find
+from tokenpipe.engines.numba.segments import Segments, span
+
+
+@stage_kernel
+def tokenize_words(tables: Any, segments: Segments, scratch: np.ndarray, ids: np.ndarray, bounds: np.ndarray) -> None:
+    lexicon, unknown_id, byte_ids = tables[0]
+    count = bounds[0] = 0
+    for anchor in range(len(segments.anchors) - 1):
+        after_unknown = False
+        for number in range(segments.anchors[anchor], segments.anchors[anchor + 1]):
+            start, end = span(segments, number)
+            if start < end:
+                found = find(lexicon, segments.values, start, end - start)
+                if found == UNKNOWN and len(byte_ids):
+                    for at in range(start, end):
+                        ids[count] = byte_ids[segments.values[at]]
+                        count += 1
+                elif found != UNKNOWN or not after_unknown:
+                    ids[count] = unknown_id if found == UNKNOWN else found
+                    count += 1
+                after_unknown = found == UNKNOWN
+            bounds[number + 1] = count

@@ -1,0 +1,105 @@
+"""The files beside a tokenizer's vocabulary, and what transformers' classes assume where those are silent."""
+
+from pathlib import Path
+from typing import Any
+
+from tokenpipe.core.files import read_json, read_lines
+from tokenpipe.formats.errors import refusing
+from tokenpipe.vocab import Vocab
+
+Config = dict[str, Any]
+
+ROLE_KEYS = ["pad_token", "unk_token", "bos_token", "eos_token", "cls_token", "sep_token", "mask_token"]
+
+# Each class that we know, and the other classes and the model types that tokenize as it does.
+_ALIKE = {
+    "albert": "",
+    "bert": "convbert distilbert dpr dprcontextencoder dprquestionencoder electra ernie layoutlm lxmert megatron-bert "
+    "mobilebert squeezebert",
+    "camembert": "",
+    "clip": "clipseg groupvit owlv2 owlvit xclip",
+    "debertav2": "deberta-v2",
+    "esm": "",
+    "gpt2": "gpt_neo gptj",
+    "gptneox": "gpt_neox",
+    "llama": "",
+    "openaigpt": "openai-gpt",
+    "qwen2": "qwen2_moe qwen3 qwen3_moe",
+    "roberta": "bart longformer",
+    "t5": "mt5 switch_transformers",
+    "xlmroberta": "xlm-roberta xmod",
+    "xlnet": "",
+}
+_CLASSES = {name: known for known, others in _ALIKE.items() for name in [known, *others.split()]}
+
+_END = "<|endoftext|>"
+_ROBERTA_ROLES = ["<pad>", "<unk>", "<s>", "</s>", "<s>", "</s>", "<mask>"]
+_ROLES: dict[str, Any] = {  # in the order of ROLE_KEYS
+    "albert": ["<pad>", "<unk>", "[CLS]", "[SEP]", "[CLS]", "[SEP]", "[MASK]"],
+    "camembert": _ROBERTA_ROLES,
+    "clip": [_END, _END, "<|startoftext|>", _END],
+    "debertav2": ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[CLS]", "[SEP]", "[MASK]"],
+    "esm": ["<pad>", "<unk>", None, "<eos>", "<cls>", None, "<mask>"],
+    "gpt2": [None, _END, _END, _END, None, None, None],
+    "gptneox": ["<|padding|>", _END, _END, _END],
+    "openaigpt": [None, "<unk>"],
+    "qwen2": [_END, _END, None, _END],
+    "roberta": _ROBERTA_ROLES,
+    "t5": ["<pad>", "<unk>", None, "</s>"],
+    "xlmroberta": _ROBERTA_ROLES,
+    "xlnet": ["<pad>", "<unk>", "<s>", "</s>", "<cls>", "<sep>", "<mask>"],
+}
+
+
+def read_config(folder: Path) -> Config:
+    def read(name: str) -> Config:
+        content = read_json(folder / name) if (folder / name).is_file() else {}
+        if not isinstance(content, dict):
+            raise ValueError(f"{folder / name} is damaged: it does not hold a JSON object.")
+        return content
+
+    model, config = read("config.json"), read("tokenizer_config.json")
+    if (folder / "chat_template.jinja").is_file():
+        config["chat_template"] = "".join(read_lines(folder / "chat_template.jinja", unpack=False))
+    # As in transformers, the two older files count only where the config does not list the added tokens itself.
+    if "added_tokens_decoder" not in config:
+        config |= read("special_tokens_map.json") | {"added_tokens": read("added_tokens.json")}
+    config = {key: model[key] for key in ["model_type", "tokenizer_class"] if model.get(key)} | config
+    with refusing(folder):
+        return with_usual_roles(config)
+
+
+def with_usual_roles(config: Config) -> Config:
+    return dict(zip(ROLE_KEYS, _ROLES.get(class_of(config) or "", []), strict=False)) | config
+
+
+def name_of(config: Config) -> str | None:
+    """The tokenizer's class, short and in lower case, or else the model's type."""
+    name = config.get("tokenizer_class")
+    return name.removesuffix("Fast").removesuffix("Tokenizer").lower() if name else config.get("model_type")
+
+
+def class_of(config: Config) -> str | None:
+    """Which of the classes that we know it is, if any."""
+    return _CLASSES.get(name_of(config) or "")
+
+
+def content_of(token: Any) -> Any:
+    return token["content"] if isinstance(token, dict) else token
+
+
+def listed_specials(config: Config) -> list[Any]:
+    groups = [config.get(key) or [] for key in ["additional_special_tokens", "extra_special_tokens"]]
+    return [token for group in groups for token in (group.values() if isinstance(group, dict) else group)]
+
+
+def listed_added(config: Config) -> list[dict[str, Any]]:
+    """The added tokens that the configs give an id, in the order of those."""
+    added = [{"id": int(key)} | entry for key, entry in config.get("added_tokens_decoder", {}).items()]
+    special = {content_of(token) for token in [*map(config.get, ROLE_KEYS), *listed_specials(config)]}
+    for token, token_id in config.get("added_tokens", {}).items():
+        added.append(
+            {"content": token, "id": token_id, "special": token in special, "normalized": token not in special}
+        )
+    ids = Vocab({entry["content"]: entry["id"] for entry in added})
+    return sorted(added, key=lambda entry: ids[entry["content"]])
