@@ -72,3 +72,9 @@ def assert_rows(rows, ours, theirs, what="ids"):
 def sweep(form):
     """Every code point in the given surroundings, many to a row."""
     return ["".join(form.replace("_", c) for c in EVERY_CHARACTER[at : at + 256]) for at in range(0, 1112064, 256)]
+
+
+def write(folder, files):
+    for name, value in files.items():
+        content = value if isinstance(value, str | bytes) else json.dumps(value)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)

@@ -30,7 +30,7 @@ def test_the_fuzzer_finds_nothing():
     command = [sys.executable, FUZZER, "--cases", str(settings().max_examples * 5)]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count(" 0 kinds of finding") == 7
+    assert done.stdout.count(" 0 kinds of finding") == 9
     assert " 0 accepted" not in done.stdout
 
 

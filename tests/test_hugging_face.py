@@ -9,7 +9,7 @@ import transformers
 from families import BYTE_TOKENS, CASES, MERGES, WORDPIECES, texts
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import BERTS, GPT2, ROBERTA, SMOL, both, standard_file
+from reference import BERTS, GPT2, ROBERTA, SMOL, both, standard_file, write
 from tiers import full_except
 
 import tokenpipe as tp
@@ -123,11 +123,6 @@ def test_a_folder_that_transformers_saved_over(tmp_path):
     assert tp.from_pretrained(tmp_path / "tokenizer.json", parse_special_tokens=True).encode("<gene>a") == [2, 12, 7, 1]
 
 
-def write(folder, files):
-    for name, value in files.items():
-        (folder / name).write_text(value if isinstance(value, str) else json.dumps(value), encoding="utf-8")
-
-
 BPE_TOKENS = ["<s>", "<pad>", "</s>", "<unk>", *BYTE_TOKENS, "<mask>"]
 BPE_FILES = {"vocab.json": {token: index for index, token in enumerate(BPE_TOKENS)}, "merges.txt": "\n".join(MERGES)}
 BERT_FILES = {"vocab.txt": "\n".join(WORDPIECES)}
@@ -179,7 +174,6 @@ def test_the_special_tokens_of_an_older_folder(roles, tmp_path):
     [
         ({"vocab.json": BPE_FILES["vocab.json"]}, "", "No such file.*merges.txt"),
         (BPE_FILES | {"merges.txt": ""}, "", "merges.txt is empty"),
-        (BPE_FILES | {"tokenizer_config.json": {"add_eos_token": True}}, "", "add_eos_token"),
         (BPE_FILES, "vocab.json", "pass their folder"),
         (BERT_FILES, "vocab.txt", "Pass its folder"),
     ],

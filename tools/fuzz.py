@@ -8,6 +8,7 @@ A crash or a hang ends the process with a traceback; `--verbose` then tells the 
 """
 
 import argparse
+import base64
 import copy
 import faulthandler
 import io
@@ -23,7 +24,7 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import count, pairwise
+from itertools import count, pairwise, product
 from pathlib import Path
 from random import Random
 from time import process_time
@@ -196,6 +197,46 @@ def tokenizer_json(random: Random, folder: Path) -> None:
     open_damaged(files, name if name in files else random.choice(list(files)), random, folder)
 
 
+@cache
+def sentencepiece_files() -> list[bytes]:
+    import sentencepiece
+
+    files = []
+    kinds = ["unigram", "bpe", "word", "char"]
+    with tempfile.TemporaryDirectory() as folder:
+        rules = Path(folder, "rules.tsv")  # the usual rules would be nearly all of the file
+        rules.write_text("41\t61\n65 301\tE9\n9\t20 20\n")
+        for kind, has_bytes in product(kinds, [False, True]):
+            settings = {"normalization_rule_name": "identity"} if has_bytes else {"normalization_rule_tsv": str(rules)}
+            settings |= {"vocab_size": 70 + 256 * has_bytes, "hard_vocab_limit": False, "byte_fallback": has_bytes}
+            settings |= {"model_type": kind, "user_defined_symbols": ["<x>"], "num_threads": 1, "minloglevel": 3}
+            stream = io.BytesIO()
+            sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(TEXTS), model_writer=stream, **settings)
+            files.append(stream.getvalue().replace(folder.encode(), b"x" * len(folder)))  # it differs from run to run
+    return files
+
+
+def sentencepiece_model(random: Random, folder: Path) -> None:
+    """Alone, or beside a config that names a class of transformers."""
+    data = bytearray(random.choice(sentencepiece_files()))
+    for _ in range(random.choice([0, 1, 1, 3])):  # in place, so that the sizes of the fields stay right
+        data[random.randrange(len(data))] = random.choice([0, 1, 2, 3, 4, 5, 6, 0x7F, 0xFF, random.randrange(256)])
+    (folder / "tokenizer.model").write_bytes(damaged_bytes(bytes(data), random) if random.random() < 0.3 else data)
+    if random.random() < 0.3:
+        name = random.choice(["Llama", "T5", "XLMRoberta", "Camembert", "DebertaV2", "Gemma", "Own"])
+        config = {"tokenizer_class": f"{name}Tokenizer", "add_bos_token": True, "extra_ids": 2, "mask_token": "<m>"}
+        (folder / "tokenizer_config.json").write_text(json.dumps(damaged_value(config, random)))
+    use(tp.from_pretrained(folder, max_batch_tokens=1 << 20))
+
+
+def tiktoken_ranks(random: Random, folder: Path) -> None:
+    tokens = [*(bytes([byte]) for byte in range(256)), b"th", b"the", b" c", b"at", b" cat", b"\xc3\xa9"]
+    lines = [b"%s %d\n" % (base64.b64encode(token), rank) for rank, token in enumerate(tokens)]
+    (folder / "ranks").write_bytes(damaged_bytes(b"".join(lines), random))
+    specials = {"<|endoftext|>": random.choice([300, 300, *EDGES])}
+    use(tp.BPETokenizer.from_tiktoken(folder / "ranks", pattern="gpt2", specials=specials))
+
+
 def tokenpipe_json(random: Random, folder: Path) -> None:
     files = saved_files(random.randrange(len(tokenizers())))
     open_damaged({"tokenpipe.json": files["tokenpipe.json"]}, "tokenpipe.json", random, folder)
@@ -316,7 +357,17 @@ def sparse_matrix(layout: str, parts: list[torch.Tensor], shape: tuple[int, ...]
 Target = Callable[[Random, Path], None]
 TARGETS = {
     target.__name__: target
-    for target in [vocabulary, pickles, tokenizer_json, tokenpipe_json, token_files, ragged, csr]
+    for target in [
+        vocabulary,
+        pickles,
+        tokenizer_json,
+        sentencepiece_model,
+        tiktoken_ranks,
+        tokenpipe_json,
+        token_files,
+        ragged,
+        csr,
+    ]
 }
 
 
