@@ -120,7 +120,7 @@ def test_scripted_and_exported(case, tmp_path):
     torch.testing.assert_close(scripted(rows, return_offsets=True), tok(rows, return_offsets=True))
     assert list(map(scripted.decode, ids)) == tok.decode_batch(ids)
     if case.startswith("word"):
-        tp.export(tok, tmp_path / "tok.onnx", check=rows)
+        tp.export.onnx(tok, tmp_path / "tok.onnx", examples=rows)
 
 
 @pytest.mark.parametrize(
