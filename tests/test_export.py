@@ -24,7 +24,7 @@ WORDS = tp.WordTokenizer.fit(LINES)
 ROUTES = {".pt": tp.export.torchscript, ".pt2": tp.export.program, ".onnx": tp.export.onnx}
 # One of each pipeline. The other cases differ from these only in their tables.
 FAMILIES = ["parsed_specials", "captions", "lowercase_characters", "dna", "kmers", "overlapping_kmers", "wordpiece"]
-FAMILIES += ["bpe_gpt2", "bpe_cl100k", "genes_and_pieces"]
+FAMILIES += ["bpe_gpt2", "bpe_cl100k", "character_bpe", "unigram", "genes_and_pieces"]
 
 # Each runs the jobs that `run_elsewhere` left in its folder, without tokenpipe.
 RUNNERS = {

@@ -21,6 +21,7 @@ from tokenpipe.stages.models.characters import Characters
 from tokenpipe.stages.models.identifiers import Identifiers
 from tokenpipe.stages.models.kmers import Kmers
 from tokenpipe.stages.models.sentencepiece_words import SentencePieceWords
+from tokenpipe.stages.models.unigram import Unigram
 from tokenpipe.stages.models.word_level import WordLevel
 from tokenpipe.stages.models.wordpiece import WordPiece
 from tokenpipe.stages.normalizers.character_map import BertNormalizer, PythonLowercase
@@ -187,9 +188,22 @@ def _(model: WordPiece, vocabulary: Vocabulary) -> Written:
 
 @write_step.register
 def _(model: BPE, vocabulary: Vocabulary) -> Written:
-    drops = vocabulary.on_unknown == "drop" or not model.meets_unknown(vocabulary)
-    unknown = None if drops else _unknown_token(vocabulary)
-    yield MODEL, {"type": "BPE", "unk_token": unknown, "ignore_merges": model.ignore_merges, "merges": [*model.merges]}
+    drops = vocabulary.on_unknown == "drop" or (model.reads_bytes and not model.meets_unknown(vocabulary))
+    settings = {name: value for name, value in vars(model).items() if value and name != "reads_bytes"}
+    merges: list[Any] = [*model.merges]
+    if not all(isinstance(merge, str) and not merge.startswith("#version") for merge in merges):  # a line of comment
+        merges = [merge.split(" ") if isinstance(merge, str) else [*merge] for merge in merges]
+    settings |= {"ignore_merges": model.ignore_merges, "merges": merges}
+    yield MODEL, {"type": "BPE", "unk_token": None if drops else _unknown_token(vocabulary)} | settings
+
+
+@write_step.register
+def _(model: Unigram, vocabulary: Vocabulary) -> Written:
+    listed = vocabulary.tokens[: max(vocabulary.model_ids.values(), default=-1) + 1]
+    tokens = [listed[-1] or "" if token is None else token for token in listed]  # of equal tokens, the last counts
+    vocab = [*map(list, zip(tokens, model.finite_scores(tokens), strict=True))]
+    unknown = None if vocabulary.unknown_token is None else vocabulary.unknown_id
+    yield MODEL, {"type": "Unigram", "unk_id": unknown, "byte_fallback": model.byte_fallback, "vocab": vocab}
 
 
 @write_step.register

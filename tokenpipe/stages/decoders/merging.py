@@ -65,8 +65,9 @@ class JoinBytes(Stage):
     """
 
     def __init__(self, keeps_valid: bool = False) -> None:
-        super().__init__(np.array(["0123456789abcdef".find(chr(byte).lower()) for byte in range(256)]))
-        self.keeps_valid = keeps_valid
+        digits = np.array(["0123456789abcdef".find(chr(byte).lower()) for byte in range(256)])
+        super().__init__(digits)
+        self.digits, self.keeps_valid = digits, keeps_valid
 
     def forward(self, segments: Segments) -> Segments:
         values, starts, sizes = segments.values, segments.starts, segments.ends - segments.starts

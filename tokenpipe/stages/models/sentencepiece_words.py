@@ -11,6 +11,7 @@ from tokenpipe.stages.lookup import Lookup, chunks_at_each_byte
 from tokenpipe.stages.segments import Segments
 from tokenpipe.stages.stage import Model, Stage, Tokens, only_ids
 from tokenpipe.stages.vocabulary import Vocabulary
+from tokenpipe.tables.letters import fallback_ids
 from tokenpipe.tables.lexicon import Lexicon
 
 
@@ -19,11 +20,9 @@ class SentencePieceWords(Model):
     byte_fallback: bool = False
 
     def stage(self, vocabulary: Vocabulary) -> Stage:
-        names = [f"<0x{byte:02X}>" for byte in range(256 * self.byte_fallback)]
-        for name in names:
-            if name not in vocabulary.vocab:
-                raise ValueError(f"Words with byte_fallback need a token for each byte, but {name} has none.")
-        byte_ids = np.array([vocabulary.vocab[name] for name in names], np.int32)
+        byte_ids = fallback_ids(vocabulary.model_ids, self.byte_fallback)
+        if self.byte_fallback and (byte_ids < 0).any():
+            raise ValueError("Words with byte_fallback need a token for each byte, from <0x00> to <0xFF>.")
         return WordsWithFallback(vocabulary.lexicon, vocabulary.unknown_id, byte_ids)
 
 
@@ -33,7 +32,7 @@ class WordsWithFallback(Stage):
     def __init__(self, lexicon: Lexicon, unknown_id: int, byte_ids: np.ndarray) -> None:
         super().__init__(byte_ids)
         self.byte_ids = byte_ids
-        self.lookup, self.unknown_id, self.has_bytes = Lookup(lexicon), unknown_id, len(byte_ids) > 0
+        self.lookup, self.unknown_id, self.has_bytes = Lookup(lexicon), unknown_id, bool(byte_ids[0] >= 0)
 
     def forward(self, segments: Segments) -> Tokens:
         present = segments.ends > segments.starts

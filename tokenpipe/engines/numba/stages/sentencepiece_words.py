@@ -8,6 +8,7 @@ from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.engines.numba.jit import stage_kernel
 from tokenpipe.engines.numba.lookup import find
 from tokenpipe.engines.numba.segments import Segments, span
+from tokenpipe.engines.numba.stages.character_pairs import fall_back
 
 
 @stage_kernel
@@ -20,10 +21,8 @@ def tokenize_words(tables: Any, segments: Segments, scratch: np.ndarray, ids: np
             start, end = span(segments, number)
             if start < end:
                 found = find(lexicon, segments.values, start, end - start)
-                if found == UNKNOWN and len(byte_ids):
-                    for at in range(start, end):
-                        ids[count] = byte_ids[segments.values[at]]
-                        count += 1
+                if found == UNKNOWN and fall_back(byte_ids, segments.values, start, end - start, ids, count):
+                    count += end - start
                 elif found != UNKNOWN or not after_unknown:
                     ids[count] = unknown_id if found == UNKNOWN else found
                     count += 1
