@@ -77,6 +77,7 @@ KINDS[PRE_TOKENIZER] |= {
 }
 # Steps that an option can name, and tokenizer.json cannot.
 _OWN_KINDS: dict[str, dict[str, Any]] = {NORMALIZER: {"SentencePieceCharsmap": SentencePieceCharsmap}}
+_OWN_KINDS[DECODER] = {"SentencePiece": SentencePieceDecoder}
 _NAMES = {kind: (part, name) for part, kinds in KINDS.items() for name, kind in kinds.items()}
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
 

@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from tokenpipe.core.files import StrPath, read_lines
 from tokenpipe.formats.description import Description
@@ -11,6 +12,8 @@ from tokenpipe.formats.ranks import last_merges
 from tokenpipe.formats.roles import ROLES, usual_token
 from tokenpipe.formats.tokenizer_json import with_added_tokens
 from tokenpipe.tables.merges import byte_alphabet
+from tokenpipe.tables.patterns import EXPRESSIONS
+from tokenpipe.tables.regex.tiktoken_syntax import from_tiktoken_syntax
 
 _LINE = re.compile(r"((?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?|=)\s+([0-9]{1,9})")
 
@@ -21,8 +24,10 @@ def is_tiktoken(path: Path) -> bool:
     return bool(_LINE.fullmatch(first_line.strip()))
 
 
-def read_tiktoken(path: StrPath, specials: Mapping[str, int] | Iterable[str]) -> Description:
+def read_tiktoken(path: StrPath, pattern: str, specials: Mapping[str, int] | Iterable[str]) -> Description:
     """Special tokens without ids are numbered on from the last rank."""
+    if not isinstance(pattern, str) or isinstance(specials, str):
+        raise TypeError("pattern must be a string, and specials a list of tokens or a token -> id mapping.")
     ranks = _read_ranks(path)
     if not isinstance(specials, Mapping):
         specials = {token: token_id for token_id, token in enumerate(specials, max(ranks.values()) + 1)}
@@ -33,7 +38,15 @@ def read_tiktoken(path: StrPath, specials: Mapping[str, int] | Iterable[str]) ->
     merges = [(left, right) for left, right in last_merges(ranks) if left in ranks and right in ranks]
     roles = {f"{role}_token": usual_token(role, specials) for role in ROLES}
     options = {"merges": merges, "ignore_merges": True, "added_tokens": entries, "on_unknown": "error"}
-    return Description("bpe", tokens, None, options | roles)
+    return Description("bpe", tokens, None, options | roles | _splitting(pattern))
+
+
+def _splitting(pattern: str) -> dict[str, Any]:
+    names = [name for name, expression in EXPRESSIONS.items() if expression == pattern]
+    if names or pattern.isidentifier():
+        return {"pattern": [*names, pattern][0]}
+    matches = {"pattern": {"Regex": from_tiktoken_syntax(pattern)}, "behavior": "Removed", "invert": True}
+    return {"pre_tokenizer": [{"type": "Split"} | matches], "byte_level": True}
 
 
 def _read_ranks(path: StrPath) -> dict[str, int]:

@@ -137,7 +137,7 @@ class Options(_CallOptions):
 def _checked(name: str, value: Any, kind: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
-    if kind is float and type(value) is int:
+    if kind in (float, float | None) and type(value) is int:
         value = float(value)
     if name in ("template", "single_template") and isinstance(value, str):
         value = value.split()

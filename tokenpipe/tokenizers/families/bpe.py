@@ -1,13 +1,15 @@
 """BPE over bytes, as in GPT-2 and most language models since, or over characters, as in Llama 2 and Gemma."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tokenpipe.core.checks import check_choice
 from tokenpipe.core.files import StrPath
+from tokenpipe.formats.errors import refusing
 from tokenpipe.formats.standard_classes import read_merges
+from tokenpipe.formats.tiktoken import read_tiktoken
 from tokenpipe.stages.decoders.steps import (
     ByteFallback,
     ByteLevelDecoder,
@@ -117,6 +119,15 @@ class BPETokenizer(SubwordTokenizer):
         super().__init__(
             vocab, merges=read_merges(merges) if isinstance(merges, str | os.PathLike) else merges, **options
         )
+
+    @classmethod
+    def from_tiktoken(
+        cls, path: StrPath, pattern: str, specials: Mapping[str, int] | Sequence[str] = (), **options: Any
+    ) -> "BPETokenizer":
+        """From tiktoken's file of ranks and its `pat_str`. `specials` without ids follow the last rank."""
+        with refusing(path):
+            _, tokens, _, found = read_tiktoken(path, pattern, specials)
+        return cls(tokens, **found | cls.options_class.completed(found, options))
 
     @classmethod
     def fit(

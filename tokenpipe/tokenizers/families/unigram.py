@@ -16,15 +16,16 @@ from tokenpipe.vocab import VocabLike
 
 @dataclass(frozen=True)
 class UnigramOptions(Options):
-    scores: Sequence[float] = ()  # by id
+    scores: Sequence[float | None] = ()  # by id; None for a token that is never found in a text
     byte_fallback: bool = False
+    sentencepiece: bool = False  # add the scores in float32, as that library does
 
     def steps(self, spec: Spec) -> Steps:
         size = len(spec.vocab) - sum(not token.in_model for token in self.added_tokens)
         if not size <= len(self.scores) <= len(spec.vocab):
             raise ValueError(f"There are {size:,} tokens but {len(self.scores):,} scores. Give one for each token.")
         decoders: list[Decoder] = [MetaspaceDecoder(), *[ByteFallback()] * self.byte_fallback]
-        return Steps(Unigram(self.scores, self.byte_fallback), [], [Metaspace()], decoders)
+        return Steps(Unigram(self.scores, self.byte_fallback, self.sentencepiece), [], [Metaspace()], decoders)
 
 
 class UnigramTokenizer(SubwordTokenizer):
