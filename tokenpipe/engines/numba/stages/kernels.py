@@ -25,6 +25,7 @@ from tokenpipe.engines.numba.stages import (
     replace,
     sentencepiece_words,
     spelling,
+    split,
     unigram,
     word_level,
     wordpiece,
@@ -36,6 +37,7 @@ from tokenpipe.stages.affixes import ByteReplace, Prefix, byte_array
 from tokenpipe.stages.decoders.edits import ReplaceEnd
 from tokenpipe.stages.decoders.merging import FuseTokens, JoinBytes
 from tokenpipe.stages.decoders.sentencepiece import StripOpening
+from tokenpipe.stages.finders import RegexFinder
 from tokenpipe.stages.models.bpe import BytePairs
 from tokenpipe.stages.models.character_pairs import CharacterPairs
 from tokenpipe.stages.models.characters import CharacterLookup
@@ -55,8 +57,8 @@ from tokenpipe.stages.pre_tokenizers.byte_level import ByteAlphabet, PrefixSpace
 from tokenpipe.stages.pre_tokenizers.classes import ClassSplitter
 from tokenpipe.stages.pre_tokenizers.fixed_length import LengthSplitter
 from tokenpipe.stages.pre_tokenizers.metaspace import CharacterSplitter
-from tokenpipe.stages.pre_tokenizers.pattern import Pattern
 from tokenpipe.stages.pre_tokenizers.scripts import ScriptSplitter
+from tokenpipe.stages.pre_tokenizers.split import MatchSplitter, Pattern
 from tokenpipe.stages.segments import CloseGaps
 from tokenpipe.tables.lexicon import build_lexicon
 from tokenpipe.tables.merges import ranks_of_all_pairs
@@ -85,7 +87,18 @@ def _character_splitter(stage: CharacterSplitter) -> Binding:
 
 
 def _match_replacer(stage: MatchReplacer) -> Binding:
-    return Binding(replace.replace_string, (np.array(stage.finder.string), byte_array(stage.content)))
+    return _with_finder(stage.finder, replace.replace_regex, replace.replace_string, byte_array(stage.content))
+
+
+def _match_splitter(stage: MatchSplitter) -> Binding:
+    rules = stage.cuts_before, stage.cuts_after, stage.cuts_between, stage.keeps_matches, stage.keeps_rest
+    return _with_finder(stage.finder, split.split_regex, split.split_string, tuple(-rule for rule in rules))
+
+
+def _with_finder(finder: Any, for_regex: Kernel, for_string: Kernel, settings: Any) -> Binding:
+    if isinstance(finder, RegexFinder):
+        return Binding(for_regex, (finder.regex, settings))
+    return Binding(for_string, (np.array(finder.string), settings))
 
 
 def _replace_end(stage: ReplaceEnd) -> Binding:
@@ -164,6 +177,7 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     LengthSplitter: lambda stage: Binding(fixed_length.split_by_length, stage.length),
     ScriptSplitter: lambda stage: Binding(scripts.split_by_script, stage.scripts),
     ClassSplitter: lambda stage: Binding(classes.split, stage.classes),
+    MatchSplitter: _match_splitter,
     Pattern: lambda stage: Binding(pattern.split, (pattern_classes(), stage.most_digits)),
     Spelling: lambda stage: Binding(spelling.spell),
     WordLookup: _word_lookup,
