@@ -95,9 +95,9 @@ def test_ids_and_decoding(case, tmp_path):
         assert getattr(tok, f"{role}_id") == {-1: None}.get(theirs := getattr(reference, f"{role}_id")(), theirs)
 
 
-@pytest.mark.parametrize("case", full_except([*QUICK, "bpe-llama", "bpe-suffix", "word-llama"], "char-usual"))
+@pytest.mark.parametrize("case", full_except([*QUICK, "bpe-llama", "bpe-suffix"], "char-usual"))
 def test_saved_and_back_in_transformers(case, tmp_path):
-    tok, rows = of_case(case, tmp_path)[0], ["the cat  sat", " a <x>y at 日本語", "that😀 mat"]
+    tok, rows = of_case(case, tmp_path)[0], ["the mat  sat", " a <x>y at 日本語", "that😀 mat"]
     ids = tok.encode_batch(rows).tolist()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
