@@ -118,7 +118,7 @@ def test_scripted_and_exported(case, tmp_path):
     tok, rows = of_case(case, tmp_path)[0], random_texts(20)
     scripted, ids = torch.jit.script(tok), tok.encode_batch(rows).tolist()
     torch.testing.assert_close(scripted(rows, return_offsets=True), tok(rows, return_offsets=True))
-    assert list(map(scripted.decode, ids)) == tok.decode_batch(ids)
+    assert [scripted.decode(torch.tensor(row, dtype=torch.int64)) for row in ids] == tok.decode_batch(ids)
     if case.startswith("word"):
         tp.export.onnx(tok, tmp_path / "tok.onnx", examples=rows)
 

@@ -21,7 +21,8 @@ class Message:
 
     def get(self, number: int, default: Value) -> Value:
         """The last value counts."""
-        return [default, *self.all(number, type(default))][-1]
+        values = self.all(number, type(default))
+        return values[-1] if values else default
 
     def message(self, number: int) -> "Message":
         """Where there are several, they are merged."""

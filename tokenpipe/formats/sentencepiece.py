@@ -4,7 +4,7 @@ import base64
 import math
 import struct
 import warnings
-from collections import defaultdict
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -125,7 +125,7 @@ def _normalizers(spec: NormalizerSpec, user_symbols: list[str], as_suffix: bool)
     space = SPACE if spec.escape_whitespaces else " "
     dummy = replacement({"Regex": r"\z"}, space) if as_suffix else {"type": "Prepend", "prepend": space}
     charsmap = {"type": "SentencePieceCharsmap", "precompiled_charsmap": spec.charsmap, "user_symbols": user_symbols}
-    steps = [charsmap] if spec.charsmap else []
+    steps: list[Component] = [charsmap] if spec.charsmap else []
     if spec.remove_extra_whitespaces:
         steps.append(replacement({"Regex": rf"\A +|[ {space}]+\z|(?<= ) +"}, ""))
     if spec.add_dummy_prefix:  # a text that the rules delete still gets it, unless extra whitespace goes
@@ -176,11 +176,8 @@ def _bpe(model: ModelFile) -> Options:
 
 def _has_ties(pieces: list[str], ranks: dict[str, float]) -> bool:
     """Runs of one character, such as Llama's spaces, merge in the right order all the same."""
-    characters, counts = defaultdict(set), defaultdict(int)
-    for piece in pieces:
-        characters[ranks[piece]].update(piece)
-        counts[ranks[piece]] += 1
-    return any(count > 1 and len(characters[rank]) > 1 for rank, count in counts.items())
+    groups = (list(group) for _, group in groupby(pieces, ranks.get))
+    return any(len(group) > 1 and len(set("".join(group))) > 1 for group in groups)
 
 
 def _char(model: ModelFile) -> Options:
