@@ -11,8 +11,8 @@ import tokenpipe as tp
 from tokenpipe.cli import parameters
 from tokenpipe.cli.printing import examples, print_json
 
-KINDS = ["word", "caption", "char", "wordpiece", "bpe", "gene", "dna", "kmer"]
-_SIZE_NAMES = {"word": "max_size", "gene": "max_size", "wordpiece": "vocab_size", "bpe": "vocab_size"}
+KINDS = ["word", "caption", "char", "wordpiece", "bpe", "unigram", "gene", "dna", "kmer"]
+_SIZE_NAMES = {"word": "max_size", "gene": "max_size"} | dict.fromkeys(["wordpiece", "bpe", "unigram"], "vocab_size")
 
 
 @click.command(
@@ -26,7 +26,7 @@ _SIZE_NAMES = {"word": "max_size", "gene": "max_size", "wordpiece": "vocab_size"
 @click.option("--kind", required=True, type=click.Choice(KINDS), help="The family of the tokenizer.")
 @parameters.out_folder
 @click.option("--min-freq", default=1, type=click.IntRange(0), help="Leave out what is rarer than this.")
-@click.option("--vocab-size", type=click.IntRange(1), help="The most tokens. For wordpiece and bpe, 30000 by default.")
+@click.option("--vocab-size", type=click.IntRange(1), help="The most tokens. For subwords, 30000 by default.")
 @parameters.options
 @parameters.ray
 @parameters.as_json

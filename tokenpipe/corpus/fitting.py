@@ -15,7 +15,6 @@ from tokenpipe.readers.paths import Paths
 from tokenpipe.readers.source import OnBatch, ReadOptions
 from tokenpipe.readers.splitting import Share, split_by_size
 from tokenpipe.tokenizers import Tokenizer
-from tokenpipe.tokenizers.families.subword import SubwordTokenizer
 from tokenpipe.tokenizers.fitting import Count, Countable, Family
 
 
@@ -36,8 +35,6 @@ def fit_files(
     """
     if not (isinstance(family, type) and issubclass(family, Tokenizer) and hasattr(family, "fit")):
         raise TypeError(f"fit_files takes a tokenizer's class, such as tp.WordTokenizer, not {family!r:.60}.")
-    if ray is not None and issubclass(family, SubwordTokenizer):
-        raise ValueError(f"{family.__name__} is trained on one machine. Leave ray out, and fit on some of the files.")
     sources = open_sources(files, ReadOptions(field, layer, genes), family)
     for source in sources:
         source.warn_before_fit()
@@ -57,7 +54,7 @@ class _Corpus(Countable):
         return total
 
     def __iter__(self) -> Iterator[str]:
-        """For the families that do more than count."""
+        """For a family that does more than count."""
         for strings in map_shares(self.shares, _strings, None, self.progress):
             yield from strings
 

@@ -11,6 +11,7 @@ from tokenpipe.tables.merges import build_reach
 
 # A character's place in its piece is the sum of these. The first takes the prefix, and the second the suffix.
 CONTINUES, ENDS, PLACES = 1, 2, 4
+BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 class Letters(NamedTuple):
@@ -27,8 +28,7 @@ class Letters(NamedTuple):
 
 def fallback_ids(ids: Mapping[str, int], byte_fallback: bool) -> np.ndarray:
     """By byte, the id of a token such as <0x0A>, or UNKNOWN."""
-    found = [ids.get(f"<0x{byte:02X}>", UNKNOWN) if byte_fallback else UNKNOWN for byte in range(256)]
-    return np.array(found, np.int32)
+    return np.array([ids.get(token, UNKNOWN) if byte_fallback else UNKNOWN for token in BYTE_TOKENS], np.int32)
 
 
 def build_letters(

@@ -7,15 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
-
 from tokenpipe.core.checks import check_count
-from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.choice import choose_engine
-from tokenpipe.engines.plan import compiled
+from tokenpipe.engines.definitions import PieceCounter
 from tokenpipe.formats.roles import ROLES
 from tokenpipe.formats.templates import FIRST, SECOND
-from tokenpipe.stages.models.spelling import spelled_pieces, spelled_text
+from tokenpipe.stages.models.spelling import Spelling, summed
+from tokenpipe.stages.pipeline import Pipeline
 from tokenpipe.tokenizers import arrow
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import CPU
@@ -33,6 +31,12 @@ def of_specials(
     family: type[Family], roles: dict[str, str], specials: Sequence[str], options: dict[str, Any]
 ) -> Family:
     """A tokenizer of special tokens alone: the family's roles in their order, the caller's, then `specials`."""
+    options = with_specials(roles, specials, options)
+    return family(with_named_tokens([], options), **options)
+
+
+def with_specials(roles: dict[str, str], specials: Sequence[str], options: dict[str, Any]) -> dict[str, Any]:
+    """The options, with each role's token and all other special tokens."""
     named = {f"{role}_token": roles.get(role) for role in [*roles, *ROLES]}
     template = Options.parse({name: options.get(name, ()) for name in ["template", "single_template"]})
     wrapping = [token for tokens in template.values() for token in tokens if token not in (FIRST, SECOND)]
@@ -40,8 +44,7 @@ def of_specials(
         *Options.of({"specials": specials}).specials,
         *(token for token in dict.fromkeys(wrapping) if token not in specials),
     ]
-    options = named | options | {"specials": specials}
-    return family(with_named_tokens([], options), **options)
+    return named | options | {"specials": specials}
 
 
 def with_named_tokens(tokens: Iterable[str], options: dict[str, Any]) -> list[str]:
@@ -69,44 +72,36 @@ class Countable(ABC):
 
 
 def count_pieces(untrained: Tokenizer, texts: Iterable[Any], min_freq: int) -> dict[str, int]:
-    pieces = frequent(_tally(texts, partial(_pieces, untrained)), min_freq)
-    return {piece: count for piece, count in pieces.items() if piece not in untrained.vocab}
+    pieces = frequent(_tally(texts, partial(_count, untrained, False)), min_freq)
+    for token in untrained.vocab:
+        pieces.pop(token, None)
+    return pieces
 
 
 def count_characters(untrained: Tokenizer, texts: Iterable[Any], min_freq: int) -> dict[str, int]:
-    return frequent(_tally(texts, partial(_characters, untrained)), min_freq)
+    return frequent(_tally(texts, partial(_count, untrained, True)), min_freq)
 
 
 def _tally(texts: Iterable[Any], count: Count) -> Counter[str]:
     return texts.tally(count) if isinstance(texts, Countable) else count(read_in_chunks(texts))
 
 
-def _pieces(untrained: Tokenizer, texts: Iterable[Text]) -> Counter[str]:
-    counts: Counter[bytes] = Counter()
-    for text in texts:
-        counts.update(spelled_pieces(_spelled(untrained, text)))
-    return Counter({piece.decode(): count for piece, count in counts.items()})
-
-
-def _characters(untrained: Tokenizer, texts: Iterable[Text]) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for text in texts:
-        prepared = spelled_text(_spelled(untrained, text))
-        found = np.bincount(np.frombuffer(prepared.encode("utf-32-le"), "<u4"))
-        counts.update({chr(code): int(found[code]) for code in found.nonzero()[0]})
-    return counts
-
-
-def _spelled(untrained: Tokenizer, text: Text) -> Ragged:
+def _count(untrained: Tokenizer, by_character: bool, texts: Iterable[Text]) -> Counter[str]:
     tables = untrained.row_encoder.tables
-    return compiled(choose_engine(text.rows), tables.spelling if text.groups is None else tables.word_spelling)(
-        text.rows
-    )
+    counters: dict[tuple[Any, Pipeline], Any] = {}
+    for text in texts:
+        engine, pipeline = choose_engine(text.rows), tables.pipeline if text.groups is None else tables.word_pipeline
+        if (engine, pipeline) not in counters:
+            spelling = Pipeline(list(pipeline.stages), Spelling(by_character))  # type: ignore[arg-type]
+            counter = engine.compile_counter(spelling) if hasattr(engine, "compile_counter") else None
+            counters[engine, pipeline] = counter or PieceCounter(spelling)
+        counters[engine, pipeline].add(text.rows)
+    return summed(counter.total() for counter in counters.values())
 
 
 def frequent(counts: Mapping[Key, int], min_freq: int) -> dict[Key, int]:
     check_count("min_freq", min_freq, 0)
-    return {key: count for key, count in counts.items() if count >= min_freq}
+    return dict(counts) if min_freq <= 1 else {key: count for key, count in counts.items() if count >= min_freq}
 
 
 def read_in_chunks(texts: Iterable[Any]) -> Iterator[Text]:

@@ -7,9 +7,7 @@ from typing import Any
 from tokenpipe.engines.plan import compiled
 from tokenpipe.stages.decoders.table import DecodingTable
 from tokenpipe.stages.models.sizes import token_sizes
-from tokenpipe.stages.models.spelling import Spelling
 from tokenpipe.stages.pipeline import Pipeline, normalize, stages_before_model
-from tokenpipe.stages.stage import Stage
 from tokenpipe.stages.trimming import Trimmer
 from tokenpipe.tokenizers.spec import Spec
 
@@ -52,16 +50,3 @@ class Tables:
             return self.pipeline
         steps = replace(self.steps, normalizers=self.steps.word_normalizers, pre_tokenizers=())
         return Pipeline(stages_before_model(steps, self.vocabulary), self.pipeline.model)
-
-    @cached_property
-    def spelling(self) -> Pipeline:
-        return _spelling(self.pipeline)
-
-    @cached_property
-    def word_spelling(self) -> Pipeline:
-        return _spelling(self.word_pipeline)
-
-
-def _spelling(pipeline: Pipeline) -> Pipeline:
-    stages: list[Stage] = list(pipeline.stages)  # type: ignore[arg-type]
-    return Pipeline(stages, Spelling())

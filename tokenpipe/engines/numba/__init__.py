@@ -1,5 +1,6 @@
 """The `numba` engine: CPU kernels that equal the definitions. `engines.definitions` describes its functions."""
 
+from tokenpipe.engines.numba.counting import compile_counter
 from tokenpipe.engines.numba.decoding import compile_decoder
 from tokenpipe.engines.numba.fused import fuse
 from tokenpipe.engines.numba.layout import masking, rows, template  # noqa: F401 (they register their kernels)
@@ -12,6 +13,7 @@ from tokenpipe.engines.numba.text import pack, validate_text
 __all__ = [
     "adopt",
     "compile_aligner",
+    "compile_counter",
     "compile_decoder",
     "compile_pipeline",
     "fuse",

@@ -122,7 +122,7 @@ def _recall_short(
 def _announce(memo: Memo, values: np.ndarray, starts: np.ndarray, ends: np.ndarray, piece: Any) -> None:
     """A long piece gets a key that no slot has."""
     start = np.int64(starts[piece])
-    key, tail = _short_key(values, start, min(ends[piece] - start, SHORT + 1))
+    key, tail = short_key(values, start, min(ends[piece] - start, SHORT + 1))
     home, place = _home(key, tail), piece & np.uint64(AHEAD - 1)
     prefetch(memo.slots, home)
     memo.coming[place], memo.coming[place + np.uint64(AHEAD)] = key, tail
@@ -131,7 +131,7 @@ def _announce(memo: Memo, values: np.ndarray, starts: np.ndarray, ends: np.ndarr
 
 @inline
 def _recall_long(memo: Memo, values: np.ndarray, start: int, size: int, ids: np.ndarray, count: int) -> int:
-    key, tail = _long_key(values, start, size)
+    key, tail = long_key(values, start, size)
     slot, known = _search(memo.slots, _home(key, tail), key, tail)
     at, found = memo.slots[slot + IDS], memo.slots[slot + COUNT]
     if not (known and span_equals(values, start, size, memo.arena, at + found)):
@@ -146,7 +146,7 @@ def _remember(memo: Memo, values: np.ndarray, start: int, size: int, ids: np.nda
     if usage[ENTRIES] >= MOST_ENTRIES or usage[ARENA_USED] > ARENA - 2 * LONGEST:
         fill(slots, 0, len(slots), 0)
         fill(usage, 0, len(usage), 0)
-    key, tail = _short_key(values, start, size) if size <= SHORT else _long_key(values, start, size)
+    key, tail = short_key(values, start, size) if size <= SHORT else long_key(values, start, size)
     slot, _ = _search(slots, _home(key, tail), key, tail)
     store64(slots, slot + KEY, key)
     store64(slots, slot + TAIL, tail)
@@ -163,13 +163,13 @@ def _remember(memo: Memo, values: np.ndarray, start: int, size: int, ids: np.nda
 
 
 @inline
-def _short_key(values: np.ndarray, start: int, size: int) -> tuple[int, int]:
+def short_key(values: np.ndarray, start: int, size: int) -> tuple[int, int]:
     key = load64(values, start) & load64(KEY_MASKS, 2 * size)
     return key, (load64(values, start + 8) & load64(KEY_MASKS, 2 * size + 1)) | (size << 56)
 
 
 @inline
-def _long_key(values: np.ndarray, start: int, size: int) -> tuple[int, int]:
+def long_key(values: np.ndarray, start: int, size: int) -> tuple[int, int]:
     return hash_span(values, start, size, 1), -size
 
 

@@ -12,6 +12,7 @@ from tokenpipe.stages.models.word_level import WordLevel
 from tokenpipe.stages.models.wordpiece import WordPiece
 from tokenpipe.stages.stage import Model
 from tokenpipe.stages.vocabulary import Vocabulary
+from tokenpipe.tables.letters import BYTE_TOKENS
 
 # In the place of a number of bytes: one character; all that the other tokens leave; and no rule.
 CHARACTER, REST, UNTOLD = -1, -2, 0
@@ -42,7 +43,7 @@ def _spelled(vocabulary: Vocabulary) -> np.ndarray:
 
 def _byte_tokens(vocabulary: Vocabulary) -> list[int]:
     ids = vocabulary.model_ids
-    return [ids[token] for byte in range(256) if (token := f"<0x{byte:02X}>") in ids]
+    return [ids[token] for token in BYTE_TOKENS if token in ids]
 
 
 def _word_pieces(model: WordPiece, vocabulary: Vocabulary) -> np.ndarray:

@@ -1,35 +1,50 @@
 """A stand-in for a model, which shows the pieces that one would get. A vocabulary is counted from those."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 import numpy as np
 
-from tokenpipe.core.indexing import expand
+from tokenpipe.core import utf8
+from tokenpipe.core.indexing import expand, extend
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.stages.segments import Segments
 from tokenpipe.stages.stage import Stage, Tokens, only_ids
 
 BYTE, LAST_BYTE = 1 << 29, 1 << 30  # above the ids of added tokens, which stand between the pieces
+SEPARATOR = 0xFF  # never in UTF-8
 
 
 class Spelling(Stage):
     """Its "ids" are the bytes of each piece plus BYTE, or plus LAST_BYTE for the last one."""
 
+    def __init__(self, by_character: bool) -> None:
+        super().__init__()
+        self.by_character = by_character  # whether each character is a piece
+
     def forward(self, segments: Segments) -> Tokens:
         pieces, ranks, offsets = expand(segments.ends - segments.starts)
         at = segments.starts[pieces] + ranks
-        return only_ids(segments.values[at] + BYTE * (1 + (at == segments.ends[pieces] - 1)), offsets)
+        is_last = at == segments.ends[pieces] - 1
+        if self.by_character:
+            is_last = utf8.opens_character(extend(segments.values, 0, 1)[at + 1])
+        return only_ids(segments.values[at] + BYTE * (1 + is_last), offsets)
 
 
-def spelled_text(ids: Ragged) -> str:
-    """All the pieces, joined."""
-    return _without_added_tokens(ids).astype(np.uint8).tobytes().decode()
-
-
-def spelled_pieces(ids: Ragged) -> list[bytes]:
-    values = _without_added_tokens(ids)
-    ended = np.insert(values.astype(np.uint8), np.flatnonzero(values >= LAST_BYTE) + 1, 0xFF)  # never in UTF-8
-    return ended.tobytes().split(b"\xff")[:-1]
-
-
-def _without_added_tokens(ids: Ragged) -> np.ndarray:
+def spelled_pieces(ids: Ragged) -> list[str]:
     values = ids.values.cpu().numpy()
-    return values[values >= BYTE]
+    values = values[values >= BYTE]
+    return separated(np.insert(values.astype(np.uint8), np.flatnonzero(values >= LAST_BYTE) + 1, SEPARATOR))
+
+
+def separated(data: np.ndarray) -> list[str]:
+    """The strings in UTF-8 that has a SEPARATOR after each."""
+    return list(map(bytes.decode, data.tobytes().split(bytes([SEPARATOR]))[:-1]))
+
+
+def summed(counts: Iterable[Counter[str]]) -> Counter[str]:
+    """The others are added to the largest, in place: adding takes a step in Python for each piece."""
+    total, *others = sorted(counts, key=len, reverse=True) or [Counter()]
+    for other in others:
+        total.update(other)
+    return total

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from tokenpipe.core.checks import check_choice
 from tokenpipe.core.files import StrPath
@@ -28,10 +28,11 @@ from tokenpipe.stages.stage import Step
 from tokenpipe.tables.merges import byte_alphabet
 from tokenpipe.tables.patterns import EXPRESSIONS
 from tokenpipe.tokenizers import fitting
-from tokenpipe.tokenizers.families.subword import SubwordTokenizer
+from tokenpipe.tokenizers.families.subword import SubwordTokenizer, count_words, first_tokens
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
-from tokenpipe.vocab import Vocab, VocabLike
+from tokenpipe.tokenizers.trainers.bpe import alphabet, learn_merges
+from tokenpipe.vocab import VocabLike
 
 
 @dataclass(frozen=True)
@@ -126,11 +127,24 @@ class BPETokenizer(SubwordTokenizer):
         specials: Sequence[str] = (),
         **options: Any,
     ) -> "BPETokenizer":
-        """`<|endoftext|>` as eos, the `specials`, the 256 bytes, and what `tokenizers` learns (extra `hf`)."""
-        untrained = fitting.of_specials(cls, {"eos": "<|endoftext|>"}, specials, options | {"merges": []})
-        alphabet = list(byte_alphabet())
-        model = untrained._train(texts, "BpeTrainer", vocab_size, min_freq, initial_alphabet=alphabet)
-        return fitting.trained(untrained, Vocab(model["vocab"]), merges=model["merges"])
+        """`<|endoftext|>` as eos, the `specials`, the 256 bytes, and the merges of the commonest pairs.
+
+        With `byte_level=False`, `<unk>` and the characters of the texts take the place of the bytes.
+        """
+        roles, options = {"eos": "<|endoftext|>"}, options | {"merges": []}
+        untrained = fitting.of_specials(cls, roles, specials, options)
+        steps = untrained.row_encoder.spec.steps
+        of_bytes = any(isinstance(step, ByteLevel) for step in steps.pre_tokenizers)
+        if not of_bytes:
+            untrained = fitting.of_specials(cls, roles | {"unk": "<unk>"}, specials, options)
+        model = cast(BPE, steps.model)
+        words = count_words(untrained, texts, vocab_size, min_freq)
+        if model.reads_bytes:
+            words = {word.encode().decode("latin-1").translate(byte_alphabet()): count for word, count in words.items()}
+        affixes = model.continuing_subword_prefix, model.end_of_word_suffix
+        first = first_tokens(untrained, alphabet(words, byte_alphabet() * of_bytes, *affixes), vocab_size)
+        tokens, merges = learn_merges(words, first, vocab_size, min_freq, *affixes)
+        return fitting.trained(untrained, tokens, merges=merges)
 
 
 def _merges(merges: Iterable[Any]) -> tuple[Any, ...]:

@@ -1,14 +1,11 @@
-"""What the subword families share: adding tokens, and training by `tokenizers`."""
+"""What the subword families share: adding tokens, and the start of fitting."""
 
-import json
 import warnings
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 from tokenpipe.core.checks import check_count, check_text
-from tokenpipe.core.extras import require
-from tokenpipe.formats.standard_files import tokenizer_json
 from tokenpipe.stages.vocabulary import AddedToken
+from tokenpipe.tables.letters import BYTE_TOKENS
 from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.vocab import Vocab
@@ -42,26 +39,19 @@ class SubwordTokenizer(Tokenizer):
         self._configure(vocab, spec.options.updated({"added_tokens": list(added.values())}))
         return len(vocab) - len(spec.vocab)
 
-    def _train(self, texts: Iterable[str], trainer: str, vocab_size: int, min_freq: int, **settings: Any) -> Any:
-        """The "model" of the tokenizer.json that `tokenizers` learns, starting from this one's special tokens."""
-        tokenizers = require("tokenizers", "hf")
-        check_count("vocab_size", vocab_size, 1)
-        check_count("min_freq", min_freq, 0)
-        data, _ = tokenizer_json(self._contents())
-        learner = tokenizers.Tokenizer.from_str(json.dumps(data))
-        settings |= {"vocab_size": vocab_size, "min_frequency": min_freq, "show_progress": False}
-        settings.setdefault("special_tokens", list(self.vocab))
-        learner.train_from_iterator(_checked_chunks(texts), getattr(tokenizers.trainers, trainer)(**settings))
-        if (size := learner.get_vocab_size()) > vocab_size:
-            message = f"The special tokens and the alphabet alone are {size:,} tokens, over vocab_size={vocab_size}."
-            warnings.warn(f"{message} They are all kept, and nothing longer is learnt.", stacklevel=3)
-        return json.loads(learner.to_str())["model"]
+
+def count_words(untrained: Tokenizer, texts: Iterable[str], vocab_size: int, min_freq: int) -> dict[str, int]:
+    """All of them: a rare word may hold common subwords."""
+    check_count("vocab_size", vocab_size, 1)
+    check_count("min_freq", min_freq, 0)
+    return fitting.count_pieces(untrained, texts, 1)
 
 
-def _checked_chunks(texts: Iterable[str]) -> Iterator[list[str]]:
-    rows_read = 0
-    for chunk in fitting.chunks(texts):
-        for number, text in enumerate(chunk, rows_read):
-            check_text(text, f"Row {number}")
-        rows_read += len(chunk)
-        yield chunk
+def first_tokens(untrained: Tokenizer, alphabet: Iterable[str], vocab_size: int) -> list[str]:
+    """The special tokens, the tokens of bytes if there is a `byte_fallback`, and the alphabet."""
+    falls_back = getattr(untrained.row_encoder.spec.options, "byte_fallback", False)
+    tokens = list(dict.fromkeys([*untrained.vocab, *BYTE_TOKENS * falls_back, *alphabet]))
+    if len(tokens) > vocab_size:
+        message = f"The special tokens and the alphabet alone are {len(tokens):,} tokens, over vocab_size={vocab_size}."
+        warnings.warn(f"{message} They are all kept, and nothing longer is learnt.", stacklevel=3)
+    return tokens

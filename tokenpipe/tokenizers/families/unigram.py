@@ -8,7 +8,8 @@ from tokenpipe.stages.decoders.steps import ByteFallback, Decoder, MetaspaceDeco
 from tokenpipe.stages.models.unigram import Unigram
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.pre_tokenizers.metaspace import Metaspace
-from tokenpipe.tokenizers.families.subword import SubwordTokenizer
+from tokenpipe.tokenizers import fitting
+from tokenpipe.tokenizers.families.subword import SubwordTokenizer, count_words, first_tokens
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.vocab import VocabLike
@@ -48,3 +49,30 @@ class UnigramTokenizer(SubwordTokenizer):
                 raise TypeError("A Unigram vocabulary needs scores: pass scores=, or a list of (token, score).")
             tokens, scores = [token for token, _ in tokens], [score for _, score in tokens]
         super().__init__(tokens, scores=list(scores), **options)
+
+    @classmethod
+    def fit(
+        cls,
+        texts: Iterable[str],
+        vocab_size: int = 30000,
+        min_freq: int = 1,
+        specials: Sequence[str] = (),
+        **options: Any,
+    ) -> "UnigramTokenizer":
+        """`<pad> <unk> <s> </s>`, the `specials`, then by falling score the characters and the most useful strings."""
+        from tokenpipe.tokenizers.trainers.unigram import learn_scores  # Numba is slow to import
+
+        roles = {"pad": "<pad>", "unk": "<unk>", "bos": "<s>", "eos": "</s>"}
+        options = fitting.with_specials(roles, specials, options)
+        named = fitting.with_named_tokens([], options)
+        untrained = cls(named, [0.0] * len(named), **options)
+        words = count_words(untrained, texts, vocab_size, min_freq)
+        letters = sorted(set("".join(words)))
+        first = first_tokens(untrained, letters, vocab_size)
+        learnt = learn_scores(words, vocab_size - len(first), min_freq, first)
+        # A text that spells a byte's token, such as <0x0A>, has to come out as its six characters.
+        of_bytes = 7 * min(learnt.values(), default=-1.0)
+        scores = dict.fromkeys(named, 0.0) | {token: of_bytes for token in first[len(named) :] if token not in learnt}
+        scores |= {token: score for token, score in learnt.items() if token not in scores}
+        # `tokenizers` reads longer numbers inexactly.
+        return fitting.trained(untrained, scores, scores=[round(score, 6) for score in scores.values()])

@@ -1,6 +1,7 @@
 """BERT's tokenizer."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -11,11 +12,15 @@ from tokenpipe.stages.normalizers.character_map import BertNormalizer
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.pre_tokenizers.classes import BertPreTokenizer
 from tokenpipe.tokenizers import fitting
-from tokenpipe.tokenizers.families.subword import SubwordTokenizer
+from tokenpipe.tokenizers.families.subword import SubwordTokenizer, count_words, first_tokens
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.templates import wrapping
-from tokenpipe.vocab import Vocab, VocabLike
+from tokenpipe.tokenizers.trainers.bpe import alphabet, learn_merges
+from tokenpipe.vocab import VocabLike
+
+TOLERATED_SHARE = 0.01  # of the characters that are fitted on, in words that are too long
+ANY_LENGTH = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -74,19 +79,25 @@ class WordPieceTokenizer(SubwordTokenizer):
         specials: Sequence[str] = (),
         **options: Any,
     ) -> "WordPieceTokenizer":
-        """`[PAD] [UNK] [CLS] [SEP] [MASK]`, the `specials`, and what `tokenizers` learns (extra `hf`)."""
+        """`[PAD] [UNK] [CLS] [SEP] [MASK]`, the `specials`, the alphabet, and the merges of the commonest pairs.
+
+        Where long words are common, as in DNA, `max_word_length` is lifted unless it is given.
+        """
         roles = {role: f"[{role.upper()}]" for role in ["pad", "unk", "cls", "sep", "mask"]}
         untrained = fitting.of_specials(cls, roles, specials, options)
-        prefix, words = untrained.row_encoder.spec.options.prefix, fitting.count_pieces(untrained, texts, 1)
-        # The trainer numbers the letters inside words in a random order, and breaks ties by id. So they go in first.
-        inner = sorted({prefix + letter for word in words for letter in word[1:]})
-        settings = {"continuing_subword_prefix": prefix, "special_tokens": [*untrained.vocab, *inner]}
-        model = untrained._train(_spelt_out(words), "WordPieceTrainer", vocab_size, min_freq, **settings)
-        return fitting.trained(untrained, Vocab(model["vocab"]))
+        settings, words = untrained.row_encoder.spec.options, count_words(untrained, texts, vocab_size, min_freq)
+        first = first_tokens(untrained, alphabet(words, "", settings.prefix, ""), vocab_size)
+        tokens, _ = learn_merges(words, first, vocab_size, min_freq, settings.prefix)
+        limit = settings.max_word_length
+        if (share := _share_in_longer_words(words, limit)) > TOLERATED_SHARE:
+            if "max_word_length" not in options:
+                return fitting.trained(untrained, tokens, max_word_length=ANY_LENGTH)
+            warnings.warn(
+                f"{share:.0%} of the text is in words over max_word_length={limit}, which are unknown.", stacklevel=2
+            )
+        return fitting.trained(untrained, tokens)
 
 
-def _spelt_out(counts: dict[str, int]) -> Iterator[str]:
-    """Texts that hold each word so many times: the trainer takes no counts."""
-    for word, count in counts.items():
-        for done in range(0, count, 1000):
-            yield f"{word} " * min(count - done, 1000)
+def _share_in_longer_words(counts: dict[str, int], length: int) -> float:
+    total = sum(len(word) * count for word, count in counts.items())
+    return sum(len(word) * count for word, count in counts.items() if len(word) > length) / max(total, 1)

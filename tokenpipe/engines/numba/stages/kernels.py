@@ -23,7 +23,6 @@ from tokenpipe.engines.numba.stages import (
     metaspace,
     pattern,
     replace,
-    spelling,
     unigram,
     word_level,
     wordpiece,
@@ -37,7 +36,6 @@ from tokenpipe.stages.models.character_pairs import CharacterPairs
 from tokenpipe.stages.models.characters import CharacterLookup
 from tokenpipe.stages.models.identifiers import PiecesOrWhole
 from tokenpipe.stages.models.kmers import KmerLookup
-from tokenpipe.stages.models.spelling import Spelling
 from tokenpipe.stages.models.unigram import BestPath
 from tokenpipe.stages.models.word_level import WordLookup
 from tokenpipe.stages.models.wordpiece import LongestPieces
@@ -145,7 +143,6 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     CharacterSplitter: _character_splitter,
     ClassSplitter: lambda stage: Binding(classes.split, stage.classes),
     Pattern: lambda stage: Binding(pattern.split, (pattern_classes(), stage.most_digits)),
-    Spelling: lambda stage: Binding(spelling.spell),
     WordLookup: _word_lookup,
     LongestPieces: _longest_pieces,
     PiecesOrWhole: _pieces_or_whole,
