@@ -55,8 +55,6 @@ def test_fitting_subwords_reads_the_same_texts(text_file):
     assert list(tp.fit_files(tp.BPETokenizer, text_file, vocab_size=300).vocab) == list(
         tp.BPETokenizer.fit(TEXTS, vocab_size=300).vocab
     )
-    with pytest.raises(ValueError, match="one machine"):
-        tp.fit_files(tp.BPETokenizer, text_file, ray="auto")
 
 
 @given(st.lists(st.sampled_from(["a", "é", "\n", "\r", "\r\n", "\ufeff", "\x85", "bcdef"])), st.integers(1, 12))

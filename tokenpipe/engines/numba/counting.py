@@ -21,7 +21,7 @@ from tokenpipe.engines.numba.utf8 import continues
 from tokenpipe.stages.models.spelling import BYTE, LAST_BYTE, SEPARATOR, separated, spelled_pieces, summed
 from tokenpipe.stages.pipeline import Pipeline
 
-FIRST_CAPACITY, GROWTH = 1 << 15, 4  # in pieces
+FIRST_CAPACITY, GROWTH = 1 << 17, 4  # in pieces
 BYTES_PER_PIECE = 64  # pages cost nothing until they are used
 # A slot, in int64. TAIL is 0 in an empty one, and START is a place in the text.
 SLOT, KEY, TAIL, COUNT, START = 4, 0, 1, 2, 3

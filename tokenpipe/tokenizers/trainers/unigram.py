@@ -16,7 +16,7 @@ LONGEST_TOKEN = 16  # characters
 # Words are cut into parts so short, and no token is so unlikely, that no product of probabilities falls to 0.
 LONGEST_PART, LEAST_PROBABILITY = 32, 1e-9
 MOST_SEEDS, KEPT_IN_A_ROUND, ESTIMATES_IN_A_ROUND = 1_000_000, 0.8, 2
-# Learning takes each token for this much less likely than it is. Or nearly random text, such as DNA, would stay letters.
+# Each token counts as this much less likely while learning, or nearly random text such as DNA would stay letters.
 PER_TOKEN = 0.1
 PARTS_AT_ONCE = 1 << 15  # between two chances to interrupt
 NO_TOKEN = 0

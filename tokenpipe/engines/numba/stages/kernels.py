@@ -1,6 +1,7 @@
 """For each stage, its kernel and the tables that this takes."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,7 +123,9 @@ def _character_pairs(model: CharacterPairs) -> Binding:
 def _best_path(model: BestPath) -> Binding:
     trie, unknown_score = build_trie(model.ids, model.scores), model.scores[-1:].astype(np.float64)
     tables = unigram.Model(trie, unknown_score, model.byte_ids, model.unknown_id, int(model.restarts), model.longest)
-    return Binding(unigram.tokenize_unigram, tables, likely_pieces(build_lexicon(model.whole)))
+    # Most pieces are longer than a token, and need the memo's room.
+    likely = dict(islice(model.whole.items(), 1 << 13))
+    return Binding(unigram.tokenize_unigram, tables, likely_pieces(build_lexicon(likely)))
 
 
 def _character_lookup(model: CharacterLookup) -> Binding:
