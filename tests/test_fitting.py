@@ -141,7 +141,9 @@ def test_a_signal_is_handled_while_learning(family):
 def fit_command(file, kind, size, out):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        done = CliRunner().invoke(main, [*f"fit --kind {kind} --vocab-size {size} --json --out".split(), str(out), str(file)])
+        done = CliRunner().invoke(
+            main, [*f"fit --kind {kind} --vocab-size {size} --json --out".split(), str(out), str(file)]
+        )
     assert json.loads(done.stdout)["vocab_size"] == size
     return tp.from_pretrained(out)
 
