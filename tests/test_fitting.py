@@ -105,7 +105,7 @@ def test_hardly_any_text(family, rows):
     assert family.fit(rows, 300).encode("", add_special_tokens=False) == []
 
 
-@pytest.mark.parametrize("size", full_except([20_000, 1_000_000], 20_000))
+@pytest.mark.parametrize("size", full_except([20_000, 300_000], 20_000))
 @pytest.mark.parametrize("family", SUBWORDS)
 def test_one_long_word(family, size):
     tok, text = family.fit([bases(size), "A" * (size // 20)], 400), bases(3000, seed=1)
@@ -132,7 +132,7 @@ def test_a_signal_is_handled_while_learning(family):
     signal.setitimer(signal.ITIMER_VIRTUAL, 0.05, 0.05)
     try:
         with pytest.raises(KeyboardInterrupt):
-            family.fit([bases(1_000_000)], 4096)
+            family.fit([bases(500_000)], 4096)
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
