@@ -1,6 +1,7 @@
 """For each stage, its kernel and the tables that this takes."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,6 @@ from tokenpipe.engines.numba.stages import (
     pattern,
     replace,
     sentencepiece_words,
-    spelling,
     split,
     unigram,
     word_level,
@@ -44,7 +44,6 @@ from tokenpipe.stages.models.characters import CharacterLookup
 from tokenpipe.stages.models.identifiers import PiecesOrWhole
 from tokenpipe.stages.models.kmers import KmerLookup
 from tokenpipe.stages.models.sentencepiece_words import WordsWithFallback
-from tokenpipe.stages.models.spelling import Spelling
 from tokenpipe.stages.models.unigram import BestPath
 from tokenpipe.stages.models.word_level import WordLookup
 from tokenpipe.stages.models.wordpiece import LongestPieces
@@ -144,7 +143,9 @@ def _character_pairs(model: CharacterPairs) -> Binding:
 def _best_path(model: BestPath) -> Binding:
     trie, unknown_score = build_trie(model.ids, model.scores), model.scores[-1:].astype(np.float64)
     tables = unigram.Model(trie, unknown_score, model.byte_ids, model.unknown_id, int(model.restarts), model.longest)
-    return Binding(unigram.tokenize_unigram, tables, likely_pieces(build_lexicon(model.whole)))
+    # Most pieces are longer than a token, and need the memo's room.
+    likely = dict(islice(model.whole.items(), 1 << 13))
+    return Binding(unigram.tokenize_unigram, tables, likely_pieces(build_lexicon(likely)))
 
 
 def _character_lookup(model: CharacterLookup) -> Binding:
@@ -179,7 +180,6 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     ClassSplitter: lambda stage: Binding(classes.split, stage.classes),
     MatchSplitter: _match_splitter,
     Pattern: lambda stage: Binding(pattern.split, (pattern_classes(), stage.most_digits)),
-    Spelling: lambda stage: Binding(spelling.spell),
     WordLookup: _word_lookup,
     WordsWithFallback: _words_with_fallback,
     LongestPieces: _longest_pieces,
