@@ -4,6 +4,7 @@ import random
 
 import pytest
 import tokenizers
+import torch
 from reference import assert_rows, assert_same
 
 import tokenpipe as tp
@@ -16,7 +17,7 @@ def pair(tokens):
     return tp.from_transformers(reference, pad_token="<pad>", parse_special_tokens=True), reference
 
 
-@pytest.mark.parametrize("longest", [1, 2, 7, 8, 9, 64, 300])
+@pytest.mark.parametrize("longest", [1, 2, 8, 31, 63, 64, 300])
 def test_tokens_that_share_their_parts(longest):
     draw = random.Random(longest)
     source = "".join(draw.choices(["a", "a", "ab", "aaaa", "é", " "], k=longest + 20))
@@ -40,6 +41,11 @@ def test_a_long_token_that_nearly_matches_everywhere(token, engine):
     tok, reference = pair([token])
     rows = ["a" * 100_000 + "b" + "a" * 2000]
     assert_rows(rows, tok.encode_batch(rows).tolist(), [reference.encode(rows[0]).ids])
+
+
+def test_long_tokens_script():
+    tok, _ = pair(["a" * 40, "a" * 50 + "b"])
+    assert torch.jit.script(tok)(["a" * 91 + "b", "b"])["input_ids"].tolist() == [[2, 2, 0], [0, 1, 1]]
 
 
 def test_many_tokens():

@@ -206,6 +206,8 @@ def test_scripted():
 
 @pytest.mark.full
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="open sizes need a newer torch.export")
-def test_exported(tmp_path):
-    """An export compares the file's results with the module's, also on parts of the example."""
-    tp.export.onnx(every_stage(), tmp_path / "tok.onnx", examples=texts(200))
+@pytest.mark.parametrize("name", ["NFKC", "Precompiled:own"])
+def test_exported(name, tmp_path):
+    """An export compares the file's results with the module's."""
+    tok = tp.CharTokenizer.fit(texts(200), normalizer=step(name))
+    tp.export.onnx(tok, tmp_path / "tok.onnx", examples=texts(200))

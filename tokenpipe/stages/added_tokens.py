@@ -18,13 +18,16 @@ from tokenpipe.stages.segments import Segments, Settled, text_of
 from tokenpipe.stages.stage import Stage
 from tokenpipe.tables import literals
 
+SHORT_TOKEN = 32  # bytes. Up to here it takes fewer operations to try each size than to search by doubling
+
 
 class AddedTokenMatcher(Stage):
     def __init__(self, tokens: Sequence[literals.Literal]) -> None:
         table = literals.build_literals(tokens)
         super().__init__(table.ids, table.flags, table.opens, table.neighbours)
         self.literals = table
-        self.longest, self.doubling = LongestMatch(table.prefixes), DoublingMatch(table.doubling)
+        self.longest = LongestMatch(table.prefixes)
+        self.doubling = DoublingMatch(table.doubling) if table.prefixes.lexicon.longest > SHORT_TOKEN else None
 
     def forward(self, segments: Segments) -> Segments:
         text, size = text_of(segments), segments.values.size(0)
@@ -64,10 +67,14 @@ class AddedTokenMatcher(Stage):
         opens = self.tables_on_device(text.values)[2]
         starts = positions(opens[text.values.long()] != 0)
         room = text.offsets[segment_of_byte[starts] + 1] - starts
-        room = torch.minimum(room, self.longest.most_bytes(chunks_at_each_byte(text.values), starts))
-        likely = positions(room > 0)
-        starts = starts[likely]
-        numbers, sizes = self.doubling(text.values, starts, room[likely])
+        chunks = chunks_at_each_byte(text.values)
+        if self.doubling is None:
+            numbers, sizes = self.longest(chunks, starts, room)
+        else:
+            room = torch.minimum(room, self.longest.most_bytes(chunks, starts))
+            likely = positions(room > 0)
+            starts = starts[likely]
+            numbers, sizes = self.doubling(text.values, starts, room[likely])
         matches = positions(numbers != ids.UNKNOWN)
         numbers, starts, ends = numbers[matches], starts[matches], (starts + sizes)[matches]
         following = offsets_of(marks(starts, text.values.size(0)))[ends]

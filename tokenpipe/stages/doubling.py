@@ -5,7 +5,6 @@ from torch import Tensor
 
 from tokenpipe.core.indexing import extend, offsets_of, positions, sum_into
 from tokenpipe.core.tracing import surely_none
-from tokenpipe.stages.lookup import ranks_of_pairs
 from tokenpipe.stages.stage import Stage
 from tokenpipe.tables import doubling, merges
 
@@ -17,7 +16,7 @@ class DoublingMatch(Stage):
 
     def forward(self, values: Tensor, starts: Tensor, room: Tensor) -> tuple[Tensor, Tensor]:
         """The number and size of the longest string at each start that fits its room; or UNKNOWN and 0."""
-        slots, results, sizes = self.tables_on_device(values)
+        _, results, sizes = self.tables_on_device(values)
         if surely_none(starts):
             return starts, starts
         ones, size = torch.ones_like(starts), values.size(0) + 1
@@ -25,13 +24,20 @@ class DoublingMatch(Stage):
         blocks = [extend(values[positions(is_needed)].long(), 0, 1)]
         for level in range(self.levels - 1):
             second_halves = extend(blocks[-1], 0, 1 << level)[1 << level :]
-            blocks.append(ranks_of_pairs(slots, self.shift, self.depth, blocks[-1], second_halves))
+            blocks.append(self._joined(blocks[-1], second_halves))
 
         at, names = offsets_of(is_needed)[starts], torch.full_like(starts, doubling.EMPTY)
         ends = at + room
         for level in range(self.levels - 1, -1, -1):
-            longer = ranks_of_pairs(slots, self.shift, self.depth, names, blocks[level][at])
+            longer = self._joined(names, blocks[level][at])
             fits = (longer != merges.NO_MERGE) & (at + (1 << level) <= ends)
             at, names = at + fits.long() * (1 << level), torch.where(fits, longer, names)
         numbers = results[names].long()
         return numbers, sizes[numbers]
+
+    def _joined(self, left: Tensor, right: Tensor) -> Tensor:
+        """The name of two names side by side, or NO_MERGE. It reads all slots at once, which keeps an export small."""
+        pairs = (left * (1 << merges.ID_BITS) + right)[:, None]
+        places = merges.first_slot(pairs, self.shift) + torch.arange(self.depth, device=left.device)
+        slots = self.tables_on_device(left)[0][places]
+        return torch.where((slots >> merges.ID_BITS) == pairs, slots & merges.NO_MERGE, merges.NO_MERGE).amin(1)

@@ -1,4 +1,4 @@
-"""Find spans of a text in a lexicon, at a cost per 8 bytes of the spans; and pairs of ids in a table of merges."""
+"""Find spans of a text in a lexicon, at a cost per 8 bytes of the spans."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,7 @@ from tokenpipe.core import ids
 from tokenpipe.core.indexing import expand, extend, max_into, positions, sum_into
 from tokenpipe.core.utf8 import read_paged
 from tokenpipe.stages.stage import Stage
-from tokenpipe.tables import lexicon, merges
+from tokenpipe.tables import lexicon
 from tokenpipe.tables.prefixes import Prefixes, slot_of_four
 
 
@@ -69,17 +69,3 @@ class LongestMatch(Stage):
             torch.where(found == ids.UNKNOWN, 0, (ranks + 1) * (1 << 32) + found + 1), searches, room.size(0), 0
         )
         return (best & 0xFFFFFFFF) - 1, best >> 32
-
-
-def ranks_of_pairs(slots: Tensor, shift: int, depth: int, left: Tensor, right: Tensor) -> Tensor:
-    """In a table of merges. A pair that it lacks, or that has a negative id, gets NO_MERGE."""
-    pairs = torch.where((left < 0) | (right < 0), -2, left * (1 << merges.ID_BITS) + right)
-    first = merges.first_slot(pairs, shift)
-    found = slots[first]
-    crowded = positions((found >= 0) & (pairs >= 0) & ((found >> merges.ID_BITS) != pairs))  # the others are done
-    others = slots[first[crowded][:, None] + torch.arange(depth, device=first.device)]
-    return _rank_in(found, pairs).scatter(0, crowded, _rank_in(others, pairs[crowded][:, None]).amin(1))
-
-
-def _rank_in(slots: Tensor, pairs: Tensor) -> Tensor:
-    return torch.where((slots >> merges.ID_BITS) == pairs, slots & merges.NO_MERGE, merges.NO_MERGE)
