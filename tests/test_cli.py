@@ -219,7 +219,7 @@ def test_the_samples_that_are_compiled_have_every_kernel_that_encodes():
     from tokenpipe.engines.numba.stages.kernels import KERNELS
 
     stages = [stage for tok in sample_tokenizers() for stage in tok.modules()]
-    encoding = {kind for kind in KERNELS if not kind.__module__.endswith((".spelling", ".edits", ".merging"))}
+    encoding = {kind for kind in KERNELS if not re.search("decoders|spelling|sentencepiece", kind.__module__)}
     assert encoding <= set(map(type, stages))
 
 

@@ -17,7 +17,7 @@ from tokenpipe.cli.printing import examples, print_json
 def compile_kernels(tokenizers: tuple[str, ...], options: dict[str, Any], as_json: bool) -> None:
     """Compile the CPU kernels ahead of time, so that no first call has to.
 
-    Those that the TOKENIZERS use, or without any, those of all families and steps.
+    Those that the TOKENIZERS use, or without any, those of all families and of tokenizer.json's steps.
     """
     if options and not tokenizers:
         raise click.UsageError("Options need a TOKENIZER.")

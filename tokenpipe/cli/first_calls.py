@@ -25,7 +25,7 @@ DECODERS = [{"type": "ByteFallback"}, {"type": "Fuse"}, {"type": "Strip", "conte
 
 
 def sample_tokenizers() -> list[tp.Tokenizer]:
-    """Between them, these use the kernel of every step and model."""
+    """Between them, these use the kernel of every family, and of every step that tokenizer.json has."""
     letters = ["<pad>", "<unk>", "<mask>", "a", "t", "at"]
     roles: dict[str, Any] = {"pad_token": "<pad>", "unk_token": "<unk>", "mask_token": "<mask>"}
     steps: dict[str, Any] = {"normalizer": NORMALIZERS, "pre_tokenizer": PRE_TOKENIZERS, "decoder": DECODERS}
