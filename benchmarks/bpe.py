@@ -7,8 +7,7 @@ from time import perf_counter
 
 import tokenpipe as tp
 from benchmarks import corpora, peers
-from benchmarks.harness import Table, cores, race
-from benchmarks.startup import report_opening
+from benchmarks.harness import Table, cores
 
 PAD = 50256
 
@@ -55,13 +54,9 @@ def main() -> None:
         "tiktoken": partial(peers.with_tiktoken, path, PAD),
         "tokenizers 0.23": partial(peers.with_tokenizers_0, path, PAD),
     }
-    warm, timed = corpora.wikitext()
     table = Table("BPE")
     with cores(1):
-        table.row("WikiText, batch 256", race(makers, warm, timed, 256))
-        table.row("WikiText, batch 32", race(makers, warm, timed, 32))
-        table.row("WikiText, batch 256, cold memo", race(makers, ["a"], timed, 256))
-        table.row("Shakespeare, batch 256", race(makers, *corpora.shakespeare(), 256))
-        table.row("UDHR, batch 256", race(makers, *corpora.udhr(), 256))
+        for name, read in (corpora.KINDS | {"Shakespeare": corpora.shakespeare}).items():
+            table.race(name, makers, read(), 256)
+        table.race("WikiText, cold memo", makers, (["a"], corpora.wikitext()[1]), 256)
         report_hard_input(tp.from_pretrained(path))
-    report_opening("gpt2", path)

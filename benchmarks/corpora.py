@@ -1,7 +1,14 @@
 """The texts of the benchmarks, each as a part to warm on and a part to time."""
 
+import gettext
 import os
+import re
+import sysconfig
+import tarfile
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from huggingface_hub import hf_hub_download
 
@@ -29,6 +36,18 @@ def tokenizer_file(name: str) -> str:
             f"{file} is missing. Fetch it: hf download {name} {file.name} --local-dir {file.parent}"
         )
     return str(file)
+
+
+@cache
+def scratch_folder() -> TemporaryDirectory:
+    return TemporaryDirectory()
+
+
+def real_tokenizer_file(name: str) -> str:
+    """The tokenizer.json in one of the archives among the real files."""
+    with tarfile.open(path(f"tokenizers/{name}.tar.xz")) as archive:
+        archive.extract(f"{name}/tokenizer.json", scratch_folder().name, filter="data")
+    return str(Path(scratch_folder().name, name, "tokenizer.json"))
 
 
 def prose() -> list[str]:
@@ -61,6 +80,33 @@ def udhr(*languages: str) -> Corpus:
     texts = by_language.values()
     first_halves = [row for rows in texts for row in rows[: len(rows) // 2]]
     return first_halves, [row for rows in texts for row in rows[len(rows) // 2 :]]
+
+
+@cache
+def python_library() -> Corpus:
+    """Code, comments and docstrings between blank lines. The two parts are different modules."""
+    modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    parts = [re.split(r"\n\s*\n", module.read_text(encoding="utf-8")) for module in modules]
+    parts = [[block for block in blocks if len(block) <= 2000] for blocks in parts]
+    return [row for rows in parts[::2] for row in rows], [row for rows in parts[1::2] for row in rows]
+
+
+@cache
+def translations(*languages: str) -> Corpus:
+    """Django's messages that are not ASCII, five to a row. The two parts have no message in common."""
+    messages: dict[str, None] = {}
+    for catalogue in sorted(Path(str(files("django"))).rglob("*.mo"), key=lambda file: (file.parts[-3], file)):
+        if not languages or catalogue.parts[-3] in languages:
+            with catalogue.open("rb") as file:
+                texts = vars(gettext.GNUTranslations(file))["_catalog"]
+            messages |= dict.fromkeys(text for key, text in texts.items() if key and not text.isascii())
+    listed = list(messages)
+    rows = [" ".join(listed[start : start + 5]) for start in range(0, len(listed), 5)]
+    return rows[::2], rows[1::2]
+
+
+# What a headline figure is a range over.
+KINDS = {"WikiText": wikitext, "Python": python_library, "Translations": translations}
 
 
 def repeated(target: Path, megabytes: int) -> Path:

@@ -82,6 +82,19 @@ def race(
     return speeds
 
 
+def filling_speed(make: Maker, timed: Sequence[str], size: int) -> float:
+    """The MB/s of a contestant that only wrote to each item of these outputs, in memory that it has used before."""
+    outputs = [tensor.numpy() for batch in map(make(), batches(timed, size)) for tensor in batch.values()]
+    memory, taken = np.ones(max(output.nbytes for output in outputs), np.uint8), []
+    for _ in range(ROUNDS):
+        views = [memory[: output.nbytes] for output in outputs]
+        start = perf_counter()
+        for view in views:
+            view.fill(1)
+        taken.append(perf_counter() - start)
+    return sum(len(row.encode()) for row in timed) / 1e6 / median(taken)
+
+
 def peak_megabytes(program: str, *arguments: str) -> float:
     """The most memory that a program took, in a process of its own."""
     report = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"  # getrusage has the parent's
@@ -100,15 +113,37 @@ class Table:
         self.unit = unit
         self.names: list[str] = []
 
-    def row(self, label: str, speeds: dict[str, list[float]]) -> None:
-        if not self.names:
-            self.names = list(speeds)
-            print(f"| {self.unit} | " + " | ".join(self.names) + " | ratio to the best |")
-            print("| --- " + "| ---: " * (len(self.names) + 1) + "|")
+    def row(self, label: str, speeds: dict[str, list[float]], limit: float | None = None) -> None:
+        """`limit` is the speed of only filling the output."""
+        last = [] if limit is None else [f"{limit:.0f}"]
+        self.names = self.names or self._header(list(speeds))
         ours, *peers = speeds.values()
         cells = [f"{median(speeds[name]):.1f}" if name in speeds else "" for name in self.names]
         lead = f"{min(ratio(ours, peer) for peer in peers):.2f}" if peers else ""
-        print(f"| {label} | {' | '.join(cells)} | {lead} |", flush=True)
+        print(f"| {label} | {' | '.join([*cells, lead, *last])} |", flush=True)
+
+    def race(self, label: str, makers: dict[str, Maker], corpus: tuple[list[str], list[str]], size: int) -> None:
+        """A row for batches of this size, without the peers that fail on this text or give other ids."""
+        self.names = self.names or self._header(list(makers), "filling only")
+        agreeing = {name: make for name, make in makers.items() if agrees(next(iter(makers.values())), make, corpus[1])}
+        limit = filling_speed(next(iter(makers.values())), corpus[1], size)
+        self.row(f"{label}, batch {size:,}", race(agreeing, *corpus, size), limit)
+
+    def _header(self, names: list[str], *last: str) -> list[str]:
+        header = [*names, "ratio to the best", *last]
+        print(f"| {self.unit} | {' | '.join(header)} |\n| --- {'| ---: ' * len(header)}|")
+        return names
+
+
+def agrees(ours: Maker, theirs: Maker, rows: Sequence[str]) -> bool:
+    if ours is theirs:
+        return True
+    run = ours()
+    try:
+        other = theirs()
+        return all(torch.equal(run(batch)["input_ids"], other(batch)["input_ids"]) for batch in batches(rows, 256))
+    except Exception:  # each library refuses a tokenizer in its own way
+        return False
 
 
 def padded(flat: np.ndarray, lengths: np.ndarray, pad_id: int) -> Batch:

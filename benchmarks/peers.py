@@ -2,6 +2,7 @@
 
 import json
 import sys
+import zlib
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
@@ -16,11 +17,20 @@ import tokenizers
 import tokie
 import torch
 
+from benchmarks.corpora import scratch_folder
 from benchmarks.harness import Batch, padded, padded_lists
 from tokenpipe.tables.merges import token_bytes
 from tokenpipe.tables.patterns import EXPRESSIONS
 
 Run = Callable[[list[str]], Batch]
+
+
+@cache
+def without_template(path: str) -> str:
+    """A copy of a tokenizer.json that adds no special tokens."""
+    copy = Path(scratch_folder().name, f"{zlib.crc32(path.encode())}.json")
+    copy.write_text(json.dumps(json.loads(Path(path).read_bytes()) | {"post_processor": None}), encoding="utf-8")
+    return str(copy)
 
 
 def with_tokie(path: str, pad_id: int) -> Run:
@@ -92,3 +102,11 @@ def _tokenizers_1() -> ModuleType:
     sys.modules.update(first)
     module.set_max_threads(1)
     return module
+
+
+QUICKEST = {
+    "gigatoken": with_gigatoken,
+    "fastokens": with_fastokens,
+    "tokie": with_tokie,
+    "tokenizers 1.0": with_tokenizers_1,
+}

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from functools import partial
 
+import torch
+
 import tokenpipe as tp
 from benchmarks import corpora, peers
 from benchmarks.bpe import PAD
@@ -14,6 +16,12 @@ from benchmarks.harness import Table, cores, race
 def main() -> None:
     environment = os.environ | {"RAYON_NUM_THREADS": "2", "TOKENIZERS_PARALLELISM": "true"}
     subprocess.run([sys.executable, "-m", __name__], env=environment, check=True)
+
+
+def unpadded(path: str, threads: int) -> peers.Run:
+    torch.set_num_threads(threads)
+    encode = tp.from_pretrained(path).encode_batch
+    return lambda rows: vars(encode(rows))
 
 
 if __name__ == "__main__":
@@ -27,5 +35,9 @@ if __name__ == "__main__":
     }
     table = Table("BPE on two cores")
     with cores(2):
-        for size in [256, 4096]:
-            table.row(f"WikiText, batch {size}", race(makers, *corpora.wikitext(), size))
+        for name, read in corpora.KINDS.items():
+            table.race(name, makers, read(), 4096)
+        table = Table("encode_batch in batches of 4,096")
+        for name, read in corpora.KINDS.items():
+            makers = {"two threads": partial(unpadded, path, 2), "one thread": partial(unpadded, path, 1)}
+            table.row(name, race(makers, *read(), 4096))

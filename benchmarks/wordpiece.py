@@ -4,8 +4,7 @@ from functools import partial
 
 import tokenpipe as tp
 from benchmarks import corpora, peers
-from benchmarks.harness import Table, cores, race
-from benchmarks.startup import report_opening
+from benchmarks.harness import Table, cores
 
 
 def main() -> None:
@@ -16,13 +15,7 @@ def main() -> None:
         "tokenizers 1.0": partial(peers.with_tokenizers_1, path, 0),
         "tokenizers 0.23": partial(peers.with_tokenizers_0, path, 0),
     }
-    english, mixed = corpora.wikitext(), corpora.udhr("deu_1996", "rus", "cmn_hans")
     with cores(1):
         table = Table("WordPiece")
-        for label, corpus, size in [
-            ("WikiText", english, 256),
-            ("WikiText", english, 1),
-            ("UDHR in German, Russian and Chinese", mixed, 256),
-        ]:
-            table.row(f"{label}, batch {size}", race(makers, *corpus, size))
-    report_opening("bert-base-uncased", path)
+        for name, read in corpora.KINDS.items():
+            table.race(name, makers, read(), 256)

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import tokenpipe as tp
 from benchmarks import corpora
-from benchmarks.harness import Batch, Maker, Table, cores, padded_lists, race
+from benchmarks.harness import Batch, Maker, Table, cores, padded_lists
 
 
 def contestants(texts: list[str]) -> dict[str, Maker]:
@@ -39,11 +39,6 @@ def contestants(texts: list[str]) -> dict[str, Maker]:
 def main() -> None:
     table = Table("Words")
     with cores(1):
-        for name, (warm, timed), sizes in [
-            ("WikiText", corpora.wikitext(), [256, 32, 1]),
-            ("Shakespeare", corpora.shakespeare(), [256, 32, 1]),
-            ("UDHR", corpora.udhr(), [256]),
-        ]:
-            makers = contestants(warm)
-            for size in sizes:
-                table.row(f"{name}, batch {size}", race(makers, warm, timed, size))
+        for name, read in (corpora.KINDS | {"Shakespeare": corpora.shakespeare}).items():
+            table.race(name, contestants(read()[0]), read(), 256)
+        table.race("Shakespeare", contestants(corpora.shakespeare()[0]), corpora.shakespeare(), 1)
