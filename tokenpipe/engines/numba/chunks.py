@@ -30,7 +30,7 @@ class Encoded(NamedTuple):
 def run_program(
     program: np.ndarray,
     aligner: np.ndarray,
-    needs_origins: bool,
+    needs_origins: int,
     text: tuple[np.ndarray, np.ndarray],
     row: int,
     scratch: np.ndarray,
@@ -47,7 +47,7 @@ def run_program(
         id_offsets[rows], end = row, row + 1
         while end < rows and offsets[end + 1] - offsets[row] + 4 * (end - row) <= CHUNK_BYTES:
             end += 1
-        segments = _segments_of(values, offsets[row : end + 1], needs_origins | (len(aligner) > 0), scratch)
+        segments = _segments_of(values, offsets[row : end + 1], needs_origins + len(aligner) > 0, scratch)
         segments = run_stages(program[:model], segments, scratch)
 
         # No token is shorter than a byte. The model leaves room before its ids, for the added tokens to go between.

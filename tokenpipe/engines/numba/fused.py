@@ -16,12 +16,12 @@ from numba.extending import intrinsic
 from tokenpipe.engines.numba import memory
 from tokenpipe.engines.numba.chunks import Encoded, run_program
 from tokenpipe.engines.numba.intrinsics import I64
-from tokenpipe.engines.numba.jit import entry_for, kernel
+from tokenpipe.engines.numba.jit import entry_for, fixed_kernel, stage_kernel
 from tokenpipe.engines.numba.layout.alignment import Aligner
 from tokenpipe.engines.numba.layout.rows import any_negative
 from tokenpipe.engines.numba.layout.template import PAIR, find_longest_row, frame_of, write_matrix
 from tokenpipe.engines.numba.pipeline import NO_ALIGNER, CompiledPipeline, Workspace
-from tokenpipe.engines.numba.program import Program, address_of, call_at, try_at
+from tokenpipe.engines.numba.program import LONGS, Program, address_of, call_at, try_at
 from tokenpipe.engines.numba.rows import NUMPY_TYPES, SLACK
 from tokenpipe.engines.numba.strings import STR, open_rows, write_utf8
 from tokenpipe.layout.batch import Matrices
@@ -32,6 +32,8 @@ from tokenpipe.layout.template import added_count
 MOST_BYTES, MOST_ROWS = 1 << 18, 1 << 10
 FEW_CELLS = memory.SMALLEST // PAIR.itemsize
 DECLINED = -1
+ENCODE_STRINGS = numba.int64, numba.int64, numba.int64, LONGS, numba.boolean
+MASK = np.dtype(np.bool_)
 
 
 def fuse(encode: Any, aligner: Aligner | None, matrices: Matrices, meets_unknown: bool) -> Callable[..., Any] | None:
@@ -49,12 +51,12 @@ class Buffers:
         strings = np.empty((MOST_ROWS, 3), np.int64)
         text = np.empty(MOST_BYTES + SLACK, np.uint8), np.empty(MOST_ROWS + 1, np.int64)
         encoded = workspace.new_encoded(2 * MOST_BYTES, np.empty(MOST_ROWS + 1, np.int64), aligner)
-        programs = workspace.program.addresses, aligner.addresses, workspace.needs_origins
+        programs = workspace.program.addresses, aligner.addresses, int(workspace.needs_origins)
         run = *programs, text, 0, workspace.scratch, encoded
         writer = address_of(write_utf8, numba.boolean(*map(numba.typeof, (strings, *text))))
         runner = address_of(run_program, numba.int64(*map(numba.typeof, run)))
-        fixed = writer, runner, STR, strings, *programs, *text, workspace.scratch, *encoded
-        self.encode = partial(entry_for(_encode_strings, *fixed, 0, 0, text[1], False), *fixed)
+        self._program = Program((_encode_strings, (writer, runner, STR, strings, run), ENCODE_STRINGS))
+        self.kernel, self.tables = self._program.addresses[0].tolist()
         self.offsets = encoded.offsets
         self.sources = {"ids": encoded.ids, "spans": encoded.spans.view(PAIR), "words": encoded.words}
 
@@ -78,66 +80,56 @@ class FusedPlan:
         self.frame = self.outputs[0][3]
 
     def run(self, texts: list[str], convert: Any = torch.from_numpy) -> dict[str, Any] | None:
-        rows, pipeline = tuple(texts), self.pipeline  # no other thread can change a tuple
-        count, workspace = len(rows), pipeline.take_workspace()
+        rows = tuple(texts)  # which no other thread can change
+        count, workspace = len(rows), self.pipeline.take_workspace()
         try:
             buffers = workspace.fused.get(self.aligner)
             if buffers is None:
                 buffers = workspace.fused[self.aligner] = Buffers(workspace, self.aligner)
-            longest = buffers.encode(id(rows), count, self.frame, self.meets_unknown)
+            longest = _call(buffers.kernel, buffers.tables, id(rows), count, self.frame, self.meets_unknown)
             width = padded_width(longest, self.options) if self.widens else longest
             cells = (count or 1) * width
             if not DECLINED < longest <= self.most or cells > self.most_cells:
                 return None
 
             empty: Any = np.empty if cells < FEW_CELLS else memory.matrix
-            batch: dict[str, Any] = {}
-            mask, offsets = empty((count, width), np.bool_), buffers.offsets
+            shape, offsets = (count, width), buffers.offsets
+            mask = empty(shape, MASK)
+            batch = {"input_ids": None, "attention_mask": None}  # in this order
             for key, source, write, frame, fill, kind in self.outputs:
-                matrix, values = empty((count, width), kind), buffers.sources[source]
+                matrix, values = empty(shape, kind), buffers.sources[source]
                 write(values, offsets, values, offsets, frame, fill, self.left, matrix, mask)
                 batch[key] = convert(matrix.view(np.int64).reshape(count, width, 2) if kind is PAIR else matrix)
-                if len(batch) == 1:
-                    batch["attention_mask"] = convert(mask)
+            batch["attention_mask"] = convert(mask)
             return batch
         finally:
-            pipeline.idle.append(workspace)
+            self.pipeline.idle.append(workspace)
 
 
-@partial(kernel, nogil=False)
-def _encode_strings(
-    writer: int,
-    runner: int,
-    string_type: int,
-    strings: np.ndarray,
-    program: np.ndarray,
-    aligner: np.ndarray,
-    needs_origins: bool,
-    values: np.ndarray,
-    offsets: np.ndarray,
-    scratch: np.ndarray,
-    ids: np.ndarray,
-    id_offsets: np.ndarray,
-    spans: np.ndarray,
-    words: np.ndarray,
-    texts: int,
-    count: int,
-    frame: np.ndarray,
-    meets_unknown: bool,
-) -> int:
+@partial(fixed_kernel, nogil=False)
+def _call(address: int, tables: int, texts: int, count: int, frame: np.ndarray, meets_unknown: bool) -> int:
+    """Each array that Python passes takes time, so the buffers go by one address."""
+    return call_at(address, count, (tables, texts, count, frame, meets_unknown))
+
+
+@stage_kernel
+def _encode_strings(tables: Any, texts: int, count: int, frame: np.ndarray, meets_unknown: bool) -> int:
     """Returns the length of the longest row, or DECLINED."""
-    strings, offsets, id_offsets = strings[:count], offsets[: count + 1], id_offsets[: count + 1]
+    writer, runner, string_type, strings, (program, aligner, needs_origins, text, row, scratch, encoded) = tables[0]
+    strings, values, offsets = strings[:count], text[0], text[1][: count + 1]
     if count > MOST_ROWS or not open_rows(texts, string_type, strings, offsets) or offsets[count] > MOST_BYTES:
         return DECLINED
     if not call_at(writer, np.bool_(False), (strings, values, offsets)):
         return DECLINED
-    thread, encoded = _release_gil(), Encoded(ids, id_offsets, spans, words)
-    run = program, aligner, needs_origins, (values, offsets), np.int64(0), scratch, encoded
-    done = try_at(runner, np.int64(DECLINED), run)
+    encoded = Encoded(encoded.ids, encoded.offsets[: count + 1], encoded.spans, encoded.words)
+    thread = _release_gil()
+    done = try_at(
+        runner, np.int64(DECLINED), (program, aligner, needs_origins, (values, offsets), row, scratch, encoded)
+    )
     _acquire_gil(thread)
-    if done < count or (meets_unknown and any_negative(ids, id_offsets)):
+    if done < count or (meets_unknown and any_negative(encoded.ids, encoded.offsets)):
         return DECLINED
-    return find_longest_row(id_offsets, id_offsets, frame)[0]
+    return find_longest_row(encoded.offsets, encoded.offsets, frame)[0]
 
 
 @intrinsic

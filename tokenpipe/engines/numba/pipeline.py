@@ -112,7 +112,7 @@ class Workspace:
         encoded = self.new_encoded(most, np.empty(len(offsets), np.int64), aligner)
         while True:
             try:
-                row = run_program(program, aligner.addresses, self.needs_origins, text, row, scratch, encoded)
+                row = run_program(program, aligner.addresses, int(self.needs_origins), text, row, scratch, encoded)
             except OutOfScratch:  # a long row
                 scratch = new_scratch(max(2 * scratch.nbytes, 16 * int(np.diff(offsets).max())))
                 row = encoded.offsets.item(-1)
