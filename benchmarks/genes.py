@@ -40,22 +40,23 @@ def with_tokenpipe(max_length: int | None) -> Callable[[Any], Batch]:
     return tok.for_genes(GENES, max_length=max_length)
 
 
-def with_argsort(matrix: sparse.csr_matrix, max_length: int | None) -> Batch:
-    """It checks nothing. The columns are in the order of their ids, so a stable sort settles ties as we do."""
+def with_argsort(matrix: sparse.csr_matrix, max_length: int | None, kind: Any = None) -> Batch:
+    """It checks nothing. A stable sort settles ties as we do, but the default one is much quicker."""
     lengths = np.diff(matrix.indptr).clip(max=max_length)
     ids = np.zeros((len(lengths), lengths.max()), np.int64)
     for row, (start, end) in enumerate(pairwise(matrix.indptr)):
         columns = matrix.indices[start:end]
-        order = np.argsort(-matrix.data[start:end] / MEDIANS[columns], kind="stable")[:max_length]
+        order = np.argsort(-matrix.data[start:end] / MEDIANS[columns], kind=kind)[:max_length]
         ids[row, : len(order)] = columns[order] + FIRST_ID
     return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(ids != 0)}
 
 
-def race(runs: dict[str, Callable[[Any], Batch]], work: Sequence[Any], amount: float) -> dict[str, list[float]]:
+def race(runs: dict[str, Callable[..., Batch]], work: Sequence[Any], amount: float) -> dict[str, list[float]]:
     """Each contestant's `amount` a second in each round, after checking that they agree."""
     for item in work:
-        ours, *others = (run(item) for run in runs.values())
-        if not all(torch.equal(ours[key], theirs[key]) for theirs in others for key in theirs):
+        run, peer = runs.values()
+        ours, theirs = run(item), peer(item, kind="stable")
+        if not all(torch.equal(ours[key], theirs[key]) for key in theirs):
             raise AssertionError(f"{' and '.join(runs)} differ")
     speeds: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(ROUNDS):
@@ -89,7 +90,7 @@ def from_file(path: Path) -> None:
     dataset, cells, backed = tp.CellDataset(path), with_tokenpipe(MAX_LENGTH), anndata.read_h5ad(path, backed="r").X
     runs = {
         "tokenpipe": lambda indices: cells(dataset.__getitems__(indices)),
-        "anndata backed, NumPy argsort": lambda indices: with_argsort(backed[indices], MAX_LENGTH),
+        "anndata backed, NumPy argsort": lambda indices, kind=None: with_argsort(backed[indices], MAX_LENGTH, kind),
     }
     table, count = Table(f"From a file of {len(dataset):,} cells of 500 to 1,500 genes", "k cells/s"), 24 * BATCH_SIZE
     shuffled = np.random.default_rng(0).permutation(len(dataset))
