@@ -109,9 +109,9 @@ def translations(*languages: str) -> Corpus:
 KINDS = {"WikiText": wikitext, "Python": python_library, "Translations": translations}
 
 
-def repeated(target: Path, megabytes: int) -> Path:
-    """A large file for measuring memory: WikiText, over and over."""
-    block = "".join(f"{line}\n" for part in wikitext() for line in part).encode()
+def repeated(target: Path, megabytes: int, corpus: Corpus | None = None) -> Path:
+    """A large file: a corpus, or else WikiText, over and over."""
+    block = "".join(f"{row}\n" for part in corpus or wikitext() for row in part).encode()
     with target.open("wb") as file:
         file.writelines([block] * round(megabytes * 1e6 / len(block)))
     return target

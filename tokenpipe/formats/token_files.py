@@ -56,7 +56,7 @@ class _GrowingArray:
         self.write_header()
 
     def extend(self, values: np.ndarray) -> None:
-        self.file.write(values.astype(self.dtype).data)
+        self.file.write(values.astype(self.dtype, copy=False).data)
         self.size += len(values)
 
     def write_header(self) -> None:

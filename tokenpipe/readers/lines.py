@@ -6,10 +6,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
-import numpy as np
-
 from tokenpipe.core.files import damaged, not_utf8, read_lines
-from tokenpipe.engines.numba.rows import SLACK, ArrayRagged
+from tokenpipe.engines.numba.text import split_lines
 from tokenpipe.readers.source import Span, TextSource
 from tokenpipe.tokenizers.rows import Text
 
@@ -46,7 +44,7 @@ class LineFile(TextSource):
 
     def _parse(self, block: bytes, first_line: int) -> tuple[Text, int]:
         """The block's documents, and its number of lines."""
-        text = _lines_as_text(block)
+        text = Text(split_lines(block))
         return text, len(text.rows)
 
     def _lines_before(self, span: Span) -> int:
@@ -88,16 +86,6 @@ def read_blocks(path: Path, start: int, end: int | None) -> Iterator[bytes]:
         pending.append(data[cut:])
     if rest := _normalize_newlines(b"".join(pending)):
         yield rest if rest.endswith(b"\n") else rest + b"\n"
-
-
-def _lines_as_text(block: bytes) -> Text:
-    """May raise UnicodeDecodeError. The general validation of text is skipped: its copies would double the time."""
-    if not block.isascii():
-        block.decode()
-    ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
-    offsets = np.concatenate([[0], ends - np.arange(len(ends))])
-    values = bytearray().join([block.replace(b"\n", b""), bytes(SLACK)])
-    return Text(ArrayRagged(np.frombuffer(values, np.uint8), offsets))
 
 
 def _read_bytes(path: Path, start: int, end: int | None) -> Iterator[bytes]:

@@ -10,8 +10,12 @@ from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.utf8 import check_utf8
 from tokenpipe.core.validation import check_bytes, validate_offsets
 from tokenpipe.engines.numba import memory
+from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block
+from tokenpipe.engines.numba.intrinsics import copy, low_bits, lowest_bit
+from tokenpipe.engines.numba.jit import kernel
 from tokenpipe.engines.numba.rows import SLACK, ArrayRagged, Arrays, arrays
 from tokenpipe.engines.numba.strings import STR, open_strings, write_utf8
+from tokenpipe.engines.numba.utf8 import is_valid
 
 
 class Strings(ArrayRagged):
@@ -49,15 +53,39 @@ def validate_text(text: Ragged, device: object) -> Ragged:
     check_bytes(text)
     # The copy is what is checked, so nothing that happens to the original can mislead a kernel.
     own = _copied(validate_offsets(text))
-    values, offsets = own.arrays
-    try:
-        str(values[: offsets[-1]].data, "utf-8")
-        sound = not ((values[offsets[offsets < offsets[-1]]] & 0xC0) == 0x80).any()
-    except UnicodeDecodeError:
-        sound = False
-    if not sound:
+    if not _are_text(*own.arrays):
         check_utf8(own)
     return own
+
+
+def split_lines(block: bytes) -> Ragged:
+    """Lines that each end in a newline, as rows without it. May raise UnicodeDecodeError."""
+    padded, values = (memory.empty(len(block) + SLACK, np.uint8) for _ in range(2))
+    padded[: len(block)], offsets = np.frombuffer(block, np.uint8), memory.empty(len(block) + 1, np.int64)
+    offsets = offsets[: _copy_lines(padded, len(block), values, offsets) + 1].copy()
+    if not _are_text(values, offsets):
+        block.decode()
+    return ArrayRagged(values, offsets)
+
+
+@kernel
+def _copy_lines(block: np.ndarray, size: int, values: np.ndarray, offsets: np.ndarray) -> int:
+    count = offsets[0] = 0
+    for base in range(0, size, BLOCK):
+        newlines = equal(load_block(block, base), ord("\n")) & low_bits(size - base)
+        while newlines:
+            offsets[count + 1] = base + lowest_bit(newlines) - count
+            copy(values, offsets[count], block, offsets[count] + count, offsets[count + 1] - offsets[count])
+            newlines, count = newlines & (newlines - 1), count + 1
+    return count
+
+
+@kernel
+def _are_text(values: np.ndarray, offsets: np.ndarray) -> bool:
+    valid = True
+    for row in range(len(offsets) - 1):
+        valid &= is_valid(values, offsets[row], offsets[row + 1])
+    return valid
 
 
 def _copied(text: Ragged) -> ArrayRagged:

@@ -5,6 +5,8 @@ import numpy as np
 from tokenpipe.engines.numba.intrinsics import load64
 from tokenpipe.engines.numba.jit import inline
 
+HIGH_BITS = ~0x7F7F7F7F7F7F7F7F
+
 
 @inline
 def read_character(values: np.ndarray, at: int) -> tuple[int, int]:
@@ -43,6 +45,9 @@ def read_paged(table: np.ndarray, code: int) -> int:
 def is_valid(values: np.ndarray, at: int, end: int) -> bool:
     """Whether any bytes are well-formed UTF-8."""
     while at < end:
+        if ((load64(values, at) | load64(values, at + 8)) & HIGH_BITS) == 0:
+            at += 16
+            continue
         code, size = read_character(values, at)
         shortest = 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
         sound = size == shortest and at + size <= end and code < 0x110000 and not 0xD800 <= code <= 0xDFFF
