@@ -34,6 +34,14 @@ def text_size(segments: Segments) -> int:
 
 
 @inline
+def longest_size(segments: Segments) -> int:
+    longest = np.uint32(0)
+    for number in range(len(segments.ends)):
+        longest = max(longest, np.uint32(segments.ends[number] - segments.starts[number]))
+    return np.int64(longest)  # type: ignore[return-value]
+
+
+@inline
 def spelled_at(values: np.ndarray, at: int, string: np.ndarray, count: int) -> bool:
     index = 0
     while index < count and values[at + index] == string[index]:
