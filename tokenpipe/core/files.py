@@ -76,7 +76,12 @@ def damaged(path: StrPath, last_good: str, error: Exception) -> ValueError:
 
 def read_json(path: StrPath, unpack: bool = False) -> Any:
     """The value in a JSON file."""
-    return parse_json("".join(read_lines(path, unpack)), path)
+    with _open_text(path, unpack) as file:
+        try:
+            text = file.read()
+        except Exception:
+            text = "".join(read_lines(path, unpack))  # which fails too, and names the line
+    return parse_json(text, path)
 
 
 def parse_json(text: str, path: StrPath, first_line: int = 1) -> Any:

@@ -56,13 +56,11 @@ def with_added_tokens(model_vocab: Any, added: list[dict[str, Any]]) -> tuple[li
     vocab = Vocab(model_vocab)
     tokens = vocab.get_itos()
     appended = {entry["content"]: entry["id"] for entry in added if entry["content"] not in vocab}
-    for token_id, token in enumerate(Vocab(appended).get_itos()):
-        if token_id == len(tokens):
-            tokens.append(token)
-        elif token is not None:
-            if tokens[token_id] is not None:
-                raise ValueError(f"the added token {token!r} has the id {token_id} of {tokens[token_id]!r}.")
-            tokens[token_id] = token
+    tokens += [None] * (len(Vocab(appended)) - len(tokens))
+    for token, token_id in appended.items():
+        if tokens[token_id] is not None:
+            raise ValueError(f"the added token {token!r} has the id {token_id} of {tokens[token_id]!r}.")
+        tokens[token_id] = token
     entries = {
         entry["content"]: {flag: entry[flag] for flag in ADDED_FLAGS if flag in entry}
         | {"content": entry["content"], "in_model": entry["content"] in vocab}

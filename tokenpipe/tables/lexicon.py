@@ -37,11 +37,13 @@ def mix(chunk: Tensor, index: Tensor, seed: int) -> Tensor:
 
 
 def build_lexicon(ids: Mapping[bytes, int]) -> Lexicon:
-    strings = [string for string in ids if string]
-    sizes = np.fromiter(map(len, strings), np.int64, len(strings))
-    pool, offsets = join_bytes([string + bytes(-len(string) % 8) for string in strings])
-    chunks, starts = pool.view("<i8"), offsets[:-1] // 8
-    indices = np.arange(len(chunks)) - np.repeat(starts, (sizes + 7) // 8)
+    strings = {string: ids[string] for string in ids if string} if b"" in ids else ids
+    data, offsets = join_bytes(list(strings))
+    sizes = np.diff(offsets)
+    counts = (sizes + 7) // 8
+    starts, chunks = counts.cumsum() - counts, np.zeros(counts.sum(), "<i8")
+    chunks.view(np.uint8)[np.arange(len(data)) + np.repeat(8 * starts - offsets[:-1], sizes)] = data
+    indices = np.arange(len(chunks)) - np.repeat(starts, counts)
     bucket_count = 2 << len(strings).bit_length()
     mix_arrays: Callable[..., np.ndarray] = mix  # type: ignore[assignment]
 
@@ -53,7 +55,7 @@ def build_lexicon(ids: Mapping[bytes, int]) -> Lexicon:
             break
 
     depth = max(1, int(depths.max()))
-    order = np.argsort(buckets, kind="stable")
+    order = np.argsort(buckets * len(buckets) + np.arange(len(buckets)))  # as a stable sort would, but sooner
 
     def by_bucket(values: np.ndarray, dtype: type) -> np.ndarray:
         return np.pad(values[order].astype(dtype), (0, depth), constant_values=-1)
@@ -61,7 +63,7 @@ def build_lexicon(ids: Mapping[bytes, int]) -> Lexicon:
     return Lexicon(
         buckets=np.pad(depths.cumsum(), (1, 0)).astype(np.int32),
         hashes=by_bucket(hashes, np.int64),
-        ids=by_bucket(np.fromiter(map(ids.__getitem__, strings), np.int64, len(strings)), np.int32),
+        ids=by_bucket(np.fromiter(strings.values(), np.int64, len(strings)), np.int32),
         sizes=by_bucket(sizes, np.int32),
         starts=by_bucket(starts, np.int32),
         chunks=np.pad(chunks, (0, 1)),

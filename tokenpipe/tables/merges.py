@@ -1,8 +1,10 @@
 """The tables of BPE's merges, and the alphabet that a byte-level vocabulary is spelled in."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from itertools import accumulate, pairwise, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -31,12 +33,15 @@ def byte_alphabet() -> str:
 
 def token_bytes(tokens: Sequence[str | None]) -> list[bytes | None]:
     """What each token stands for; None where it is not spelled in the byte alphabet."""
-    table = ["\uffff"] * 0x200
-    for byte, char in enumerate(byte_alphabet()):
-        table[ord(char)] = chr(byte)
-    spellings = [(token or "\uffff").translate(table) for token in tokens]
-    encoded = [spelling.encode("latin-1", "ignore") for spelling in spellings]
-    return [data if len(data) == len(spelling) else None for data, spelling in zip(encoded, spellings, strict=True)]
+    table = np.full(0x201, -1, np.int16)  # by code point; the last is for all others
+    table[list(map(ord, byte_alphabet()))] = range(256)
+    spelled = [token or " " for token in tokens]
+    values = table[np.frombuffer("".join(spelled).encode("utf-32-le"), np.uint32).clip(max=0x200)]
+    data, ends = values.astype(np.uint8).tobytes(), list(accumulate(map(len, spelled)))
+    found: list[bytes | None] = [data[start:end] for start, end in pairwise([0, *ends])]
+    for token in np.unique(np.searchsorted(ends, np.flatnonzero(values < 0), "right")).tolist():
+        found[token] = None
+    return found
 
 
 def first_slot(pair: Tensor, shift: int) -> Tensor:
@@ -46,20 +51,34 @@ def first_slot(pair: Tensor, shift: int) -> Tensor:
 
 def merge_ids(ids: Mapping[str, int], merges: Sequence[Merge], prefix: str = "") -> np.ndarray:
     """Each merge's left, right and resulting id, as three rows. The right token loses the `prefix`."""
-    found: list[int] = []
-    try:
-        for merge in merges:
-            left, right = merge.split(" ") if isinstance(merge, str) else merge
-            rest = right.encode()[len(prefix.encode()) :].decode() if prefix else right
-            found += ids[left], ids[right], ids[left + rest]
-    except (KeyError, ValueError):
-        raise ValueError(
-            f"Merge {len(found) // 3 + 1}, {merge!r:.60}, is not two tokens of the vocabulary that join to a "
-            "third. Check that the vocabulary and the merges belong together."
-        ) from None
-    if max(len(merges), *ids.values(), 0) >= NO_MERGE:
+    if max(len(merges), max(ids.values(), default=0)) >= NO_MERGE:
         raise ValueError(f"BPE takes fewer than {NO_MERGE} tokens and merges.")
-    return np.array(found, np.int64).reshape(-1, 3).T
+    lefts, rights = _halves(merges)
+    rests = [right.encode()[len(prefix.encode()) :].decode(errors="replace") for right in rights] if prefix else rights
+    columns = lefts, rights, map(operator.add, lefts, rests)
+    found = np.array([np.fromiter(map(ids.get, column, repeat(-1)), np.int64, len(merges)) for column in columns])
+    for wrong in np.flatnonzero((found < 0).any(0))[:1]:
+        raise _wrong_merge(merges, wrong)
+    return found
+
+
+def _halves(merges: Sequence[Merge]) -> tuple[list[str], list[str]]:
+    lines: Any = merges
+    if {*map(type, merges)} == {str} and {*map(str.count, lines, repeat(" "))} == {1}:  # all are split at once
+        halves = " ".join(lines).split(" ")
+        return halves[::2], halves[1::2]
+    pairs = [merge.split(" ") if isinstance(merge, str) else merge for merge in merges]
+    for number, pair in enumerate(pairs):
+        if len(pair) != 2:
+            raise _wrong_merge(merges, number)
+    return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+
+
+def _wrong_merge(merges: Sequence[Merge], number: int) -> ValueError:
+    return ValueError(
+        f"Merge {number + 1}, {merges[number]!r:.60}, is not two tokens of the vocabulary that join to a third. "
+        "Check that the vocabulary and the merges belong together."
+    )
 
 
 def build_merges(triples: np.ndarray) -> Merges:
@@ -69,7 +88,7 @@ def build_merges(triples: np.ndarray) -> Merges:
     ranks = len(left) - 1 - from_end
     bits = (2 * len(pairs) + 1).bit_length()
     homes: np.ndarray = first_slot(pairs, 63 - bits)  # type: ignore[arg-type, assignment]
-    order = np.lexsort([ranks, homes])
+    order = np.argsort((homes << ID_BITS) | ranks)
     steps = np.arange(len(order))
     places = np.maximum.accumulate(homes[order] - steps) + steps
     depth = int((places - homes[order]).max(initial=0)) + 1

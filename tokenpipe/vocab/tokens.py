@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
+from contextlib import suppress
 from typing import Any
 
 from tokenpipe.core.checks import check_integer
@@ -27,11 +28,11 @@ def tokens_by_id(source: Any) -> TokensById:
         tokens.pop()
     if len(tokens) > MAX_ID + 1:
         raise ValueError(f"{len(tokens):,} tokens are too many: the largest id is {MAX_ID:,}.")
-    for index, token in enumerate(tokens):
-        is_plainly_fine = type(token) is str and token.isprintable()  # spares nearly every token a call
-        if not is_plainly_fine and token is not None:
-            tokens[index] = checked_token(token, index)
-    return tokens
+    if set(map(type, tokens)) <= {str, type(None)}:
+        with suppress(UnicodeEncodeError):
+            "".join(filter(None, tokens)).encode()  # which checks all at once
+            return tokens
+    return [None if token is None else checked_token(token, index) for index, token in enumerate(tokens)]
 
 
 def checked_token(token: Any, index: int) -> str:
@@ -46,6 +47,9 @@ def checked_token(token: Any, index: int) -> str:
 
 
 def _place(ids: Mapping[Any, Any]) -> TokensById:
+    numbers = list(ids.values())
+    if {*map(type, numbers)} == {int} and {*map(type, ids)} == {str} and numbers == list(range(len(numbers))):
+        return list(ids)
     tokens: TokensById = []
     for token, index in ids.items():
         if not isinstance(token, str):
@@ -54,10 +58,7 @@ def _place(ids: Mapping[Any, Any]) -> TokensById:
             index = check_integer(f"The id of {token!r}", index)
         if not 0 <= index <= MAX_ID:
             raise ValueError(f"The id of {token!r} is {index}, but ids run from 0 to {MAX_ID:,}.")
-        if index == len(tokens):
-            tokens.append(token)
-            continue
-        if index > len(tokens):
+        if index >= len(tokens):
             tokens.extend([None] * (index + 1 - len(tokens)))
         if tokens[index] is not None:
             raise ValueError(f"{tokens[index]!r} and {token!r} both have id {index}. Give each its own.")

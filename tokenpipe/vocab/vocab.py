@@ -30,7 +30,11 @@ class Vocab:
     def __init__(self, tokens: Iterable[str | None] | Mapping[str, int]) -> None:
         source, default_index = _unwrap(tokens)
         self._frozen = False
-        self._set_tokens(tokens_by_id(source))
+        if type(tokens) is Vocab:  # a copy takes a tenth of the time
+            self._tokens: TokensById = source
+            self._ids: dict[str, int] = tokens._ids.copy()
+        else:
+            self._set_tokens(tokens_by_id(source))
         self.set_default_index(default_index)
 
     @classmethod
