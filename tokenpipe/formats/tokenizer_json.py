@@ -13,6 +13,7 @@ from tokenpipe.formats.steps import DECODER, NORMALIZER, PRE_TOKENIZER, Componen
 from tokenpipe.formats.templates import read_post_processor
 from tokenpipe.tables.patterns import EXPRESSIONS
 from tokenpipe.vocab import Vocab
+from tokenpipe.vocab.tokens import tokens_by_id
 
 ADDED_FLAGS = ["special", "lstrip", "rstrip", "single_word", "normalized"]
 
@@ -56,7 +57,7 @@ def with_added_tokens(model_vocab: Any, added: list[dict[str, Any]]) -> tuple[li
     vocab = Vocab(model_vocab)
     tokens = vocab.get_itos()
     appended = {entry["content"]: entry["id"] for entry in added if entry["content"] not in vocab}
-    tokens += [None] * (len(Vocab(appended)) - len(tokens))
+    tokens += [None] * (len(tokens_by_id(appended)) - len(tokens))
     for token, token_id in appended.items():
         if tokens[token_id] is not None:
             raise ValueError(f"the added token {token!r} has the id {token_id} of {tokens[token_id]!r}.")

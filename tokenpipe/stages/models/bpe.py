@@ -31,8 +31,8 @@ class BPE(Model):
         triples = merges.merge_ids(ids, self.merges, self.continuing_subword_prefix)
         missing_id = merges.DROPPED if vocabulary.on_unknown == "drop" else vocabulary.unknown_id
         if self.reads_bytes:
-            spellings = zip(vocabulary.tokens, vocabulary.token_bytes, strict=True)
-            whole = {spelling: ids[token] for token, spelling in spellings if spelling and token in ids}
+            spellings = vocabulary.token_bytes
+            whole = {spelling: token_id for token_id in ids.values() if (spelling := spellings[token_id])}
             byte_ids = np.array([ids.get(char, missing_id) for char in merges.byte_alphabet()], np.int32)
             return BytePairs(byte_ids, triples, whole, self.ignore_merges)
 

@@ -134,7 +134,9 @@ class BPETokenizer(SubwordTokenizer):
 
 
 def _merges(merges: Iterable[Any]) -> tuple[Any, ...]:
-    lines = []
+    merges, lines = tuple(merges), []
+    if {*map(type, merges)} == {str}:
+        return merges
     for merge in merges:
         if type(merge) is not str:
             if not (isinstance(merge, list | tuple) and len(merge) == 2):
