@@ -37,11 +37,14 @@ def test_offsets_come_from_the_kernels(name, monkeypatch, three_threads):
 
 def test_offsets_are_right_where_the_sizes_of_tokens_do_not_tell_them():
     model = {"type": "Unigram", "unk_id": 0, "vocab": [["<unk>", 0], ["<pad>", 0], ["a", -1], ["ab", -1]]}
-    assert_same(*both_from({"model": model}), ["a日本ab?a", "??ab", "ab"])
+    tok, reference = both_from({"model": model})
+    tok.pad_token = "<pad>"
+    assert_same(tok, reference, ["a日本ab?a", "??ab", "ab"])
 
 
 def test_offsets_of_a_text_that_outgrows_its_buffers():
-    tok = tp.CharTokenizer(["<pad>", "<unk>", "i"], normalizer={"type": "Prepend", "prepend": "i" * 300})
+    longer = {"type": "Prepend", "prepend": "i" * 300}
+    tok = tp.CharTokenizer(["<pad>", "<unk>", "i"], normalizer=longer, add_special_tokens=False)
     batch = tok(["x"] * 2000, return_offsets=True)
     assert batch["offset_mapping"].shape == (2000, 301, 2)
     assert (batch["offset_mapping"] == torch.tensor([0, 1])).all()
@@ -50,7 +53,7 @@ def test_offsets_of_a_text_that_outgrows_its_buffers():
 @pytest.mark.parametrize("stop", [0, 1])
 def test_byte_tokens_are_decoded_as_the_reference_does(stop):
     tokens = ["<pad>", "▁▁a", "é", "<0x4>", "<0xZZ>", "long" * 9, *(f"<0x{byte:02X}>" for byte in range(256))]
-    reference = tokenizers.Tokenizer(tokenizers.models.WordLevel({token: at for at, token in enumerate(tokens)}, "é"))
+    reference = tokenizers.Tokenizer(tokenizers.models.WordLevel({token: at for at, token in enumerate(tokens)}, "?"))
     steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, stop)]
     reference.decoder = decoders.Sequence(steps)
     reference.add_special_tokens(["<pad>"])
