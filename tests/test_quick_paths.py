@@ -1,13 +1,14 @@
 """What only the CPU engine does: offsets and decoding in kernels, threads, and memory that is used again."""
 
 import gc
+import json
 import random
 
 import numpy as np
 import pytest
 import tokenizers
 import torch
-from reference import BERTS, GPT2, ROBERTA, assert_rows, assert_same, both, both_from
+from reference import BERTS, GPT2, ROBERTA, assert_rows, assert_same, both
 from tokenizers import decoders
 
 import tokenpipe as tp
@@ -37,8 +38,9 @@ def test_offsets_come_from_the_kernels(name, monkeypatch, three_threads):
 
 def test_offsets_are_right_where_the_sizes_of_tokens_do_not_tell_them():
     model = {"type": "Unigram", "unk_id": 0, "vocab": [["<unk>", 0], ["<pad>", 0], ["a", -1], ["ab", -1]]}
-    tok, reference = both_from({"model": model})
-    tok.pad_token = "<pad>"
+    reference = tokenizers.Tokenizer.from_str(json.dumps({"model": model}))
+    reference.add_special_tokens(["<unk>", "<pad>"])
+    tok = tp.from_transformers(reference)
     assert_same(tok, reference, ["a日本ab?a", "??ab", "ab"])
 
 

@@ -47,7 +47,7 @@ def compile_aligner(encode: Any, sizes: TokenSizes, trimmer: Trimmer | None) -> 
         return None
     encoded = numba.types.NamedTuple([numba.typeof(np.empty(0, encode.bindings[-1].dtype)), *[LONGS] * 3], Encoded)
     signature = numba.none, SEGMENTS, POSITIONS, numba.types.Tuple([BYTES, LONGS]), encoded
-    calls = [(_align, (sizes.by_place, int(sizes.each_is_a_word)), signature)]
+    calls: list[Any] = [(_align, (sizes.by_place, int(sizes.each_is_a_word)), signature)]
     if trimmer is not None:
         calls.append((_trim, (trimmer.trims, int(trimmer.keeps_prefix)), signature))
     return Aligner(encode, Program(*calls))
@@ -106,7 +106,7 @@ def _record(spans: np.ndarray, words: np.ndarray, token: int, first: int, last: 
 
 
 @stage_kernel
-def _trim(tables: Any, _: Segments, __: np.ndarray, text: Arrays, encoded: Encoded) -> None:
+def _trim(tables: Any, segments: Segments, bounds: np.ndarray, text: Arrays, encoded: Encoded) -> None:
     (trims, keeps_prefix), (values, text_offsets), (ids, offsets, spans, _) = tables[0], text, encoded
     for row in range(len(offsets) - 1):
         at, character = text_offsets[row], 0
