@@ -106,6 +106,11 @@ def test_random_pipelines(seed):
     rows = accepted(reference, random_pipelines.texts(draw, 30))
     assert_same(tok, reference, rows)
     assert_same(tok, reference, list(zip(rows[:8], rows[8:16], strict=False)))
+    long = [" ".join(rows[start:] * 3) for start in range(8)]
+    assert (
+        tok.encode_batch(long, max_length=9).tolist()
+        == tok.encode_batch(tp.Ragged.from_texts(long), max_length=9).tolist()
+    )
     ids = [draw.choices(range(tok.vocab_size), k=draw.randint(1, 9)) for _ in range(30)]
     ids += [row + row[-1:] for row in ids]
     assert_rows(ids, tok.decode_batch(ids), reference.decode_batch(ids, False), "decode")

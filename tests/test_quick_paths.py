@@ -12,6 +12,8 @@ from reference import BERTS, GPT2, ROBERTA, assert_rows, assert_same, both
 from tokenizers import decoders
 
 import tokenpipe as tp
+from tokenpipe.layout.options import overrides
+from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.text_encoder import TextEncoder
 
 ROWS = ["Héllo  wörld, it's 日本語 😀!", "", " a <mask> b [MASK]c<|endoftext|>", "unaffable ☃☃ " + "x" * 120]
@@ -97,3 +99,15 @@ def test_memory_is_not_used_again_while_a_view_holds_it(kept):
     addresses = {ids.data_ptr() for ids in later}
     del later
     assert tok(["b " * 100] * 500)["input_ids"].data_ptr() in addresses
+
+
+@pytest.mark.parametrize("name", [BERTS[0], GPT2, ROBERTA])
+def test_a_long_row_is_tokenized_only_as_far_as_it_is_kept(name):
+    tok, _ = both(name)
+    rows = ["short", "Some words, and é. " * 900, "\0" * 999 + "a b" + "=" * 5000 + " an end" * 999, "x" * 999]
+    options = {"max_length": 12, "return_offsets": True}
+    torch.testing.assert_close(tok(rows, **options), tok(tp.Ragged.from_texts(rows), **options))
+    whole, heads = (tok.row_encoder.read(rows, None, overrides(most), CPU, False).first for most in [None, 12])
+    assert (heads.lengths() < whole.lengths()).tolist() == [False, True, True, False]
+    packed = tp.CausalLM(tok, pack="concat", max_length=12) if name == GPT2 else None
+    assert packed is None or packed(rows)["attention_mask"].sum() == len(whole.values) + len(rows)

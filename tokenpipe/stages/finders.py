@@ -29,6 +29,7 @@ class RegexFinder(Stage):
     def __init__(self, expression: str) -> None:
         regex = compile_regex(expression)
         super().__init__(regex.classes.of_code, regex.classes.of_byte.clip(min=0).astype(np.int64))
+        self.expression = expression
         self.regex, self.leftward, self.rightward = regex, Scanner(regex.leftward), Scanner(regex.rightward)
 
     def forward(self, text: Ragged) -> Tensor:

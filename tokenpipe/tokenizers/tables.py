@@ -6,6 +6,7 @@ from typing import Any
 
 from tokenpipe.engines.plan import compiled
 from tokenpipe.stages.decoders.table import DecodingTable
+from tokenpipe.stages.locality import stops_at_word_ends
 from tokenpipe.stages.models.sizes import token_sizes
 from tokenpipe.stages.models.spelling import Spelling
 from tokenpipe.stages.pipeline import Pipeline, normalize, stages_before_model
@@ -44,6 +45,11 @@ class Tables:
                 engine.compile_decoder(self.decoder) if hasattr(engine, "compile_decoder") else None
             )
         return self._decoders[engine]
+
+    @cached_property
+    def stops_at_word_ends(self) -> bool:
+        refuses = self.meets_unknown and self.vocabulary.on_unknown == "error"  # anywhere in a row
+        return not refuses and stops_at_word_ends(self.pipeline, self.steps.model, self.vocabulary)
 
     @cached_property
     def word_pipeline(self) -> Pipeline:

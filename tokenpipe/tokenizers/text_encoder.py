@@ -29,6 +29,7 @@ from tokenpipe.layout.rows import (
 from tokenpipe.layout.template import closing_of, opening_of
 from tokenpipe.stages.stage import Tokens
 from tokenpipe.tokenizers.device import CPU
+from tokenpipe.tokenizers.heads import encode_heads, has_long_row, long_row_size
 from tokenpipe.tokenizers.row_encoder import RowEncoder
 from tokenpipe.tokenizers.rows import Text, holds_ids, one_row, read_ids, read_text
 from tokenpipe.tokenizers.spec import Spec
@@ -62,12 +63,16 @@ class TextEncoder(RowEncoder):
     def read(
         self, texts: list[str], pairs: Optional[list[str]], given: Overrides, device: torch.device, takes_ids: bool
     ) -> Rows:
-        """Eager, the rows may also be a `Ragged` or lists of words, and with `takes_ids` ids."""
+        """Eager, the rows may also be a `Ragged` or lists of words, and with `takes_ids` ids.
+
+        A single text that is over `max_length` stays so, but may lose tokens that truncation would drop.
+        """
         if not torch.jit.is_scripting():
             plan = self.plan(choose_engine(texts), given)
-            first = self._encode_any(plan, texts, device, takes_ids)
-            second = None if pairs is None else self._encode_any(plan, pairs, device, takes_ids)
-            return self._rows(first, second, plan.layout)
+            encode = partial(self._encode_any, plan, device=device, takes_ids=takes_ids)
+            if pairs is None and has_long_row(texts, plan.layout.options) and self.tables.stops_at_word_ends:
+                return self._rows(encode_heads(encode, texts, plan.layout.options), None, plan.layout)
+            return self._rows(encode(texts), None if pairs is None else encode(pairs), plan.layout)
         pair = None if pairs is None else Ragged.from_texts(pairs).to(device)
         return self._read_sound(Ragged.from_texts(texts).to(device), pair, given)
 
@@ -125,7 +130,8 @@ class TextEncoder(RowEncoder):
         matrices = None if self.meets_unknown and self.drops_unknown else matrices_of(plan.layout, *settings)
         aligns = matrices is not None and matrices.options.return_offsets
         aligner = self.tables.aligner_on(plan.engine, self.tables.pipeline) if aligns else None
-        return self._keep(key, plan.fused(aligner, matrices, self.meets_unknown))
+        long_row = long_row_size(plan.layout.options)
+        return self._keep(key, plan.fused(aligner, matrices, self.meets_unknown, long_row))
 
     def ids(self, text: Text) -> Ragged:
         """Eager only: the tokens of a text that `read_text` has made, with nothing added."""
