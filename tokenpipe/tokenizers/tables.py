@@ -8,9 +8,7 @@ from tokenpipe.engines.plan import compiled
 from tokenpipe.stages.decoders.table import DecodingTable
 from tokenpipe.stages.locality import stops_at_word_ends
 from tokenpipe.stages.models.sizes import token_sizes
-from tokenpipe.stages.models.spelling import Spelling
 from tokenpipe.stages.pipeline import Pipeline, normalize, stages_before_model
-from tokenpipe.stages.stage import Stage
 from tokenpipe.stages.trimming import Trimmer
 from tokenpipe.tokenizers.spec import Spec
 
@@ -58,16 +56,3 @@ class Tables:
             return self.pipeline
         steps = replace(self.steps, normalizers=self.steps.word_normalizers, pre_tokenizers=())
         return Pipeline(stages_before_model(steps, self.vocabulary), self.pipeline.model)
-
-    @cached_property
-    def spelling(self) -> Pipeline:
-        return _spelling(self.pipeline)
-
-    @cached_property
-    def word_spelling(self) -> Pipeline:
-        return _spelling(self.word_pipeline)
-
-
-def _spelling(pipeline: Pipeline) -> Pipeline:
-    stages: list[Stage] = list(pipeline.stages)  # type: ignore[arg-type]
-    return Pipeline(stages, Spelling())
