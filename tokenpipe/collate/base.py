@@ -78,10 +78,13 @@ class Collator(nn.Module):
             self.padding,
             self.pad_to_multiple_of,
             self.padding_side,
-            self.truncation,
+            self._truncation(),
             self.dtype,
             return_offsets=False,
         )
+
+    def _truncation(self) -> Optional[str]:
+        return self.truncation
 
     def _layout(self) -> Layout:
         """For checks at the start. A batch takes the layout that comes with its rows."""

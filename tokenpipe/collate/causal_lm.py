@@ -40,7 +40,7 @@ class CausalLM(NextToken):
 
     def _documents(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> Documents:
         first, second, layout, _, _ = self._read(rows, pairs, device)
-        template, options = _template(layout, second is not None), self._document_options(layout)
+        template, options = _template(layout, second is not None), layout.options
         inputs = wrap(first, second, template, options)
         if second is None:
             max_length = options.max_length

@@ -34,7 +34,7 @@ class EdgePairs(NextToken):
         if seconds is not None:
             raise TypeError("EdgePairs takes one text a row. For prompts and completions, use CausalLM.")
         ids, _, layout, _, _ = self.tokenizer.row_encoder.read(texts, None, self._overrides(), device, True)
-        (inputs, targets), options = _templates(layout), self._document_options(layout)
+        (inputs, targets), options = _templates(layout), layout.options
         return Documents(wrap(ids, None, inputs, options), wrap(ids, None, targets, options), layout)
 
 

@@ -11,7 +11,7 @@ from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout import packing
 from tokenpipe.layout.batch import Matrices, Matrix, input_ids, padded_ids
 from tokenpipe.layout.layout import Layout, with_overrides
-from tokenpipe.layout.options import CallOptions, override, overrides
+from tokenpipe.layout.options import overrides
 from tokenpipe.layout.padding import pad
 from tokenpipe.layout.rows import rows_like
 from tokenpipe.layout.template import Template, around
@@ -29,8 +29,8 @@ class NextToken(Collator):
     """With `pack`, a long document is split and not cut, unless the collator itself is given a `truncation`."""
 
     def __init__(self, tokenizer: Tokenizer, key: str, pack: str | None, **options: Any) -> None:
-        super().__init__(tokenizer, **options)
         self.key, self.pack = key, pack
+        super().__init__(tokenizer, **options)
         if pack is not None:
             check_choice("pack", pack, ["concat", "best_fit"])
             packed_length(self._layout())
@@ -38,7 +38,6 @@ class NextToken(Collator):
                 raise ValueError("A packed row holds many documents, so keep= has no one row to take a field from.")
 
     def _documents(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> Documents:
-        """Each is truncated by `_document_options`."""
         raise NotImplementedError
 
     @staticmethod
@@ -46,10 +45,8 @@ class NextToken(Collator):
         """Those of a single text's inputs and answers, if a padded batch is nothing but these."""
         raise NotImplementedError
 
-    def _document_options(self, layout: Layout) -> CallOptions:
-        if self.pack is None or self.truncation is not None:
-            return layout.options
-        return override(layout.options, overrides(truncation="none"))
+    def _truncation(self) -> str | None:
+        return self.truncation if self.pack is None or self.truncation is not None else "none"
 
     def _padded(self, documents: Documents) -> dict[str, Tensor]:
         inputs, answers, layout = documents
@@ -63,7 +60,7 @@ class NextToken(Collator):
         sources, ranks, offsets = (
             packing.concatenate(inputs, length) if self.pack == "concat" else packing.best_fit(inputs, length)
         )
-        layout = with_overrides(layout, overrides(padding="max_length", padding_side="right"))
+        layout = with_overrides(layout, overrides(padding="max_length", padding_side="right", truncation="right"))
         packed_inputs = rows_like(inputs, inputs.values[sources], offsets)
         batch = self._padded(Documents(packed_inputs, rows_like(inputs, answers.values[sources], offsets), layout))
         batch["position_ids"] = pad(rows_like(inputs, ranks, offsets), layout.options, 0, torch.int64)[0]

@@ -103,3 +103,9 @@ def row_limit(options: CallOptions) -> int:
     """The most tokens in a row; 2**62 if there is no limit."""
     max_length = options.max_length
     return max_length if max_length is not None and options.truncation != "none" else 1 << 62
+
+
+def long_row_size(options: CallOptions) -> int:
+    """The characters in a row of which truncation surely drops the latter half, unless the text is unusual."""
+    max_length = options.max_length
+    return 16 * (max_length + 16) if max_length is not None and options.truncation == "right" else 1 << 62

@@ -10,7 +10,7 @@ import torch
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.stages.added_tokens import AddedTokenMatcher
 from tokenpipe.stages.affixes import ByteReplace, Prefix
-from tokenpipe.stages.finders import RegexFinder
+from tokenpipe.stages.finders import RegexFinder, StringFinder
 from tokenpipe.stages.models.bpe import BPE
 from tokenpipe.stages.models.characters import Characters
 from tokenpipe.stages.normalizers.character_map import CharacterMap
@@ -53,8 +53,10 @@ def stops_at_word_ends(pipeline: Pipeline, model: Model, vocabulary: Vocabulary)
 def _is_local(stage: torch.nn.Module) -> bool:
     if type(stage) is ByteReplace:
         return stage.old == ord(" ")
-    if type(stage) is MatchReplacer:  # of runs of spaces
-        return isinstance(stage.finder, RegexFinder) and stage.finder.expression in [" {2,}", r"\s+"]
+    if type(stage) is MatchReplacer and isinstance(stage.finder, StringFinder):
+        return not re.search(r"[\w\s]", bytes(stage.finder.string).decode())
+    if type(stage) is MatchReplacer and isinstance(stage.finder, RegexFinder):
+        return stage.finder.expression in [" {2,}", r"\s+"]
     return type(stage) in _LOCAL
 
 

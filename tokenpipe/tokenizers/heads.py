@@ -3,20 +3,12 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tokenpipe.layout.options import CallOptions
+from tokenpipe.layout.options import CallOptions, long_row_size
 from tokenpipe.stages.locality import WORD_END
 
-CHARACTERS_A_TOKEN = 8  # more than nearly any text has
 SPARE_TOKENS = 8
 
 Encoded = TypeVar("Encoded", bound=Any)
-
-
-def long_row_size(options: CallOptions) -> int:
-    """In characters. A shorter row is not worth cutting."""
-    if options.max_length is None or options.truncation != "right":
-        return 1 << 62
-    return 2 * CHARACTERS_A_TOKEN * (options.max_length + SPARE_TOKENS)
 
 
 def has_long_row(texts: Any, options: CallOptions) -> bool:

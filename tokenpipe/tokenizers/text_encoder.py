@@ -29,7 +29,7 @@ from tokenpipe.layout.rows import (
 from tokenpipe.layout.template import closing_of, opening_of
 from tokenpipe.stages.stage import Tokens
 from tokenpipe.tokenizers.device import CPU
-from tokenpipe.tokenizers.heads import encode_heads, has_long_row, long_row_size
+from tokenpipe.tokenizers.heads import encode_heads, has_long_row
 from tokenpipe.tokenizers.row_encoder import RowEncoder
 from tokenpipe.tokenizers.rows import Text, holds_ids, one_row, read_ids, read_text
 from tokenpipe.tokenizers.spec import Spec
@@ -130,8 +130,7 @@ class TextEncoder(RowEncoder):
         matrices = None if self.meets_unknown and self.drops_unknown else matrices_of(plan.layout, *settings)
         aligns = matrices is not None and matrices.options.return_offsets
         aligner = self.tables.aligner_on(plan.engine, self.tables.pipeline) if aligns else None
-        long_row = long_row_size(plan.layout.options)
-        return self._keep(key, plan.fused(aligner, matrices, self.meets_unknown, long_row))
+        return self._keep(key, plan.fused(aligner, matrices, self.meets_unknown))
 
     def ids(self, text: Text) -> Ragged:
         """Eager only: the tokens of a text that `read_text` has made, with nothing added."""

@@ -25,14 +25,15 @@ from tokenpipe.engines.numba.program import LONGS, Program, address_of, call_at,
 from tokenpipe.engines.numba.rows import NUMPY_TYPES, SLACK
 from tokenpipe.engines.numba.strings import STR, open_rows, write_utf8
 from tokenpipe.layout.batch import Matrices
-from tokenpipe.layout.options import row_limit
+from tokenpipe.layout.options import long_row_size, row_limit
 from tokenpipe.layout.padding import padded_width
 from tokenpipe.layout.template import added_count
 
 MOST_BYTES, MOST_ROWS = 1 << 18, 1 << 10
+FEW_BYTES = 1 << 13  # which take less time than the steps one by one
 FEW_CELLS = memory.SMALLEST // PAIR.itemsize
 DECLINED = -1
-ENCODE_STRINGS = numba.int64, numba.int64, numba.int64, LONGS, numba.boolean
+ENCODE_STRINGS = *[numba.int64] * 4, LONGS, numba.boolean
 MASK = np.dtype(np.bool_)
 
 
@@ -65,6 +66,7 @@ class FusedPlan:
     def __init__(self, pipeline: CompiledPipeline, aligner: Program, matrices: Matrices, meets_unknown: bool) -> None:
         options = self.options = matrices.options
         self.pipeline, self.aligner, self.meets_unknown = pipeline, aligner, meets_unknown
+        self.long_row = min(long_row_size(options), MOST_BYTES)  # the steps tokenize only the heads of such rows
         limit, refuses = row_limit(options), options.truncation == "error"
         self.most, self.most_cells = limit if refuses else 1 << 62, options.max_batch_tokens
         self.left = options.padding_side == "left"
@@ -86,7 +88,9 @@ class FusedPlan:
             buffers = workspace.fused.get(self.aligner)
             if buffers is None:
                 buffers = workspace.fused[self.aligner] = Buffers(workspace, self.aligner)
-            longest = _call(buffers.kernel, buffers.tables, id(rows), count, self.frame, self.meets_unknown)
+            longest = _call(
+                buffers.kernel, buffers.tables, id(rows), count, self.long_row, self.frame, self.meets_unknown
+            )
             width = padded_width(longest, self.options) if self.widens else longest
             cells = (count or 1) * width
             if not DECLINED < longest <= self.most or cells > self.most_cells:
@@ -107,17 +111,21 @@ class FusedPlan:
 
 
 @partial(fixed_kernel, nogil=False)
-def _call(address: int, tables: int, texts: int, count: int, frame: np.ndarray, meets_unknown: bool) -> int:
+def _call(
+    address: int, tables: int, texts: int, count: int, long_row: int, frame: np.ndarray, meets_unknown: bool
+) -> int:
     """Each array that Python passes takes time, so the buffers go by one address."""
-    return call_at(address, count, (tables, texts, count, frame, meets_unknown))
+    return call_at(address, count, (tables, texts, count, long_row, frame, meets_unknown))
 
 
 @stage_kernel
-def _encode_strings(tables: Any, texts: int, count: int, frame: np.ndarray, meets_unknown: bool) -> int:
+def _encode_strings(tables: Any, texts: int, count: int, long_row: int, frame: np.ndarray, meets_unknown: bool) -> int:
     """Returns the length of the longest row, or DECLINED."""
     writer, runner, string_type, strings, (program, aligner, needs_origins, text, row, scratch, encoded) = tables[0]
     strings, values, offsets = strings[:count], text[0], text[1][: count + 1]
-    if count > MOST_ROWS or not open_rows(texts, string_type, strings, offsets) or offsets[count] > MOST_BYTES:
+    if count > MOST_ROWS or not open_rows(texts, string_type, strings, offsets):
+        return DECLINED
+    if offsets[count] > min(MOST_BYTES, count * long_row + FEW_BYTES):
         return DECLINED
     if not call_at(writer, np.bool_(False), (strings, values, offsets)):
         return DECLINED
