@@ -26,7 +26,7 @@ def fuse_tokens(_: Any, segments: Segments, scratch: np.ndarray) -> Segments:
 
 @stage_kernel
 def join_bytes(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
-    digits, anchors, text = tables[0], segments.anchors, new_text(segments, text_size(segments), scratch)
+    (digits, keeps_valid), anchors, text = tables[0], segments.anchors, new_text(segments, text_size(segments), scratch)
     token = count = size = 0
     for row in range(1, len(anchors)):
         while token < anchors[row]:
@@ -34,6 +34,8 @@ def join_bytes(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments
             while token + run < anchors[row] and _byte_of(digits, segments, token + run) >= 0:
                 text.values[size + run] = _byte_of(digits, segments, token + run)
                 run += 1
+                if keeps_valid and run == _width(text.values[size]):  # then each character is a run
+                    break
             if run == 0:
                 start, end = span(segments, token)
                 size = text.bounds[count + 1] = append(text, size, segments.values, start, end)
@@ -42,6 +44,7 @@ def join_bytes(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments
                 size = text.bounds[count + 1] = size + run
                 count += 1
             else:
+                run = 1 if keeps_valid else run
                 for _ in range(run):
                     store64(text.values, size, REPLACEMENT_CHARACTER)
                     size = text.bounds[count + 1] = size + 3
@@ -53,16 +56,36 @@ def join_bytes(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments
 
 @stage_kernel
 def replace_end(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
-    old, old_size, new, new_size, at_start = tables[0]  # both are padded, for copies of 16 bytes
+    old, old_size, new, new_size, at_start, whole = tables[0]  # both are padded, for copies of 16 bytes
     values, size = segments.values, 0
     text = new_text(segments, text_size(segments) + len(segments.ends) * new_size, scratch)
     for token in range(len(segments.ends)):
         start, end = span(segments, token)
-        found = end - start >= old_size and spelled_at(values, start if at_start else end - old_size, old, old_size)
+        fits = end - start == old_size if whole else end - start >= old_size
+        found = fits and spelled_at(values, start if at_start else end - old_size, old, old_size)
         size = append(text, size, new, 0, new_size * found * at_start)
         size = append(text, size, values, start + old_size * found * at_start, end - old_size * found * (1 - at_start))
         size = text.bounds[token + 1] = append(text, size, new, 0, new_size * found * (1 - at_start))
     return rewritten(segments, text, size)
+
+
+@stage_kernel
+def strip_opening(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
+    repeats, anchors, values = tables[0], segments.anchors, segments.values
+    text, size = new_text(segments, text_size(segments), scratch), 0
+    for row in range(len(anchors) - 1):
+        is_opening = True
+        for token in range(anchors[row], anchors[row + 1]):
+            start, end = span(segments, token)
+            cut = is_opening and start < end and values[start] == 0x20
+            is_opening = is_opening and start + cut * repeats == end
+            size = text.bounds[token + 1] = append(text, size, values, start + cut, end)
+    return rewritten(segments, text, size)
+
+
+@inline
+def _width(lead: int) -> int:
+    return 1 + (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0)
 
 
 @inline
