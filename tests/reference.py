@@ -40,7 +40,7 @@ def both_from(data):
     return tp.from_transformers(reference, parse_special_tokens=True), reference
 
 
-def assert_same(tok, reference, rows, **options):
+def assert_same(tok, reference, rows, skips=(False, True), **options):
     """Ids on both engines; offsets, words and types; and decoding."""
     expected = reference.encode_batch(rows, is_pretokenized=bool(rows) and isinstance(rows[0], list))
     ids = [row.ids for row in expected]
@@ -58,7 +58,7 @@ def assert_same(tok, reference, rows, **options):
         ]:
             ours = [row[:length].tolist() for row, length in zip(batch[name], lengths, strict=True)]
             assert_rows(rows[part], ours, list(map(read, expected[part])), name)
-    for skip in [False, True]:
+    for skip in skips:
         assert_rows(rows, tok.decode_batch(ids, None, skip), reference.decode_batch(ids, skip), "decode")
 
 
