@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 import onnxruntime
@@ -9,7 +10,8 @@ import torch
 
 import tokenpipe as tp
 from benchmarks import corpora, peers
-from benchmarks.harness import Batch, Table, cores, peak_megabytes, race
+from benchmarks.harness import ROUNDS, Batch, Table, cores, peak_megabytes, race, ratio
+from benchmarks.pretrained import tokenizer_files
 from benchmarks.words import contestants
 
 LONG_WORD = """
@@ -36,7 +38,28 @@ def scripted_from_bytes(path: Path):
     return lambda text: scripted.forward_bytes(text.values, text.offsets)
 
 
+def race_pretrained() -> None:
+    """On a part of WikiText, since the peer takes a second for each megabyte."""
+    warm, timed = (rows[:1024] for rows in corpora.wikitext())
+    print("\n### Exported, times as fast as tokenizers 0.23\n")
+    print("| | scripted, from bytes | onnxruntime | tokenizers 0.23, MB/s |\n| --- | ---: | ---: | ---: |")
+    with cores(1), TemporaryDirectory() as folder:
+        for label, path in tokenizer_files().items():
+            tok = tp.from_pretrained(path)
+            tp.export.torchscript(tok, scripted := Path(folder, "tok.pt"))
+            tp.export.onnx(tok, graph := Path(folder, "tok.onnx"))
+            makers = {"scripted": partial(scripted_from_bytes, scripted), "onnx": partial(in_onnxruntime, graph)}
+            inputs = dict.fromkeys(makers, tp.Ragged.from_texts)
+            makers["peer"] = partial(peers.with_tokenizers_0, path, tok.pad_id)
+            *ours, peer = race(makers, warm, timed, 256, inputs, min(ROUNDS, 3)).values()
+            print(
+                f"| {label} | {' | '.join(f'{ratio(each, peer):.2f}' for each in ours)} | {median(peer):.1f} |",
+                flush=True,
+            )
+
+
 def main() -> None:
+    race_pretrained()
     corpus = corpora.wikitext()
     families = {"words": (tp.WordTokenizer.fit(corpus[0]), contestants(corpus[0])["WordLevel"])}
     for label, name in [("WordPiece", corpora.BERT), ("BPE", corpora.GPT2)]:

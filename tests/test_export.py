@@ -1,5 +1,6 @@
 """Files that run without tokenpipe: every family on every route, collators, cells, and real models."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import random_pipelines
 import torch
 import transformers
 from families import CASES
@@ -107,6 +109,19 @@ def test_every_family_runs_without_tokenpipe(name, suffix, tmp_path, run_elsewhe
         expected = case.tok(texts)
         assert found.keys() == expected.keys()
         assert all(np.array_equal(found[key], expected[key]) for key in expected)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(int(os.environ.get("EXAMPLES", 40)) // 10))
+def test_a_random_pipeline_scripts_and_exports(seed, tmp_path):
+    reference, draw = random_pipelines.pipeline(seed)
+    tok, texts = tp.from_transformers(reference, parse_special_tokens=True), random_pipelines.texts(draw, 30)
+    expected, scripted = tok(texts, return_offsets=True), torch.jit.script(tok)
+    torch.testing.assert_close(scripted(texts, return_offsets=True), expected)
+    assert scripted.decode_batch(expected["input_ids"]) == tok.decode_batch(expected["input_ids"])
+    suffix = [".onnx", ".pt2"][seed % 2]
+    ROUTES[suffix](tok, tmp_path / f"tok{suffix}")
+    assert torch.equal(loaded(tmp_path / f"tok{suffix}")(*tensors(texts))[0], expected["input_ids"])
 
 
 class Classifier(nn.Module):
