@@ -13,11 +13,13 @@ class Message:
     """Fields by number. A varint is an int, and all else is bytes."""
 
     def __init__(self, data: bytes) -> None:
-        self._fields = list(_fields(data))
+        self._values: dict[tuple[int, type], list[Any]] = {}
+        for number, value in _fields(data):
+            self._values.setdefault((number, type(value)), []).append(value)
 
     def all(self, number: int, kind: type[Value]) -> list[Value]:
         """A value of another wire type is an unknown field, and so is left out."""
-        return [value for field, value in self._fields if field == number and type(value) is kind]
+        return self._values.get((number, kind), [])
 
     def get(self, number: int, default: Value) -> Value:
         """The last value counts."""
@@ -34,7 +36,7 @@ def _fields(data: bytes) -> Iterator[tuple[int, Any]]:
     while at < len(data):
         tag, at = _varint(data, at)
         number, wire_type = divmod(tag, 8)
-        if not number or wire_type not in (_VARINT, _SIZED, *_FIXED_SIZES):
+        if not number or not (wire_type in (_VARINT, _SIZED) or wire_type in _FIXED_SIZES):
             raise ValueError("a field has an invalid tag")
         count, at = (_FIXED_SIZES[wire_type], at) if wire_type in _FIXED_SIZES else _varint(data, at)
         if wire_type == _VARINT:
@@ -48,6 +50,8 @@ def _fields(data: bytes) -> Iterator[tuple[int, Any]]:
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
     """The number, and where it ends."""
+    if at < len(data) and data[at] < 0x80:
+        return data[at], at + 1
     value = 0
     for place, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << 7 * place
