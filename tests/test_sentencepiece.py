@@ -146,15 +146,16 @@ def test_unused_pieces(tmp_path):
         both(edited(trained("bpe"), retire), tmp_path)
 
 
-def test_runs_of_spaces_with_equal_scores(tmp_path):
+@pytest.mark.parametrize("counts", [[2, 4, 8, 5, 3, 6, 7], [*range(2, 15), 16], [2, 3, 4, 5, 6], [2, 4, 8]], ids=str)
+def test_runs_of_spaces_with_equal_scores(counts, tmp_path):
     def add_spaces(model):
-        for count in [2, 4, 8, 5, 3, 6, 7]:
+        for count in counts:
             model.pieces.add(piece="▁" * count, score=-1e9)
 
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         tok, reference = both(edited(trained("bpe", **SETTINGS["llama"]), add_spaces), tmp_path)
-    assert_same(tok, reference, [" " * count + end for count in range(30) for end in ["", "the", "q"]])
+    assert_same(tok, reference, [" " * count + end for count in range(50) for end in ["", "the", "q"]])
 
 
 def test_a_folder_with_a_model_and_a_config(tmp_path):
