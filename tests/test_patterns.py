@@ -12,10 +12,8 @@ from reference import EVERY_CHARACTER, assert_rows, assert_same
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 import tokenpipe as tp
-from tokenpipe.stages.finders import RegexFinder
 from tokenpipe.tables import unicode
 from tokenpipe.tables.patterns import EXPRESSIONS
-from tokenpipe.tables.regex import flags
 from tokenpipe.tables.regex.parser import escape
 from tokenpipe.tables.regex.tiktoken_syntax import from_tiktoken_syntax
 
@@ -176,7 +174,7 @@ def test_long_runs_where_a_guess_at_the_state_stays_wrong(pattern):
 
 
 def test_a_pattern_that_makes_other_engines_backtrack():
-    tok = tp.WordTokenizer(["<unk>"], pattern=r"(a|aa)+b|(a*)*c|a")
+    tok = tp.BPETokenizer(BYTES, [], pattern=r"(a|aa)+b|(a*)*c|a")
     assert len(tok.encode("a" * 100_000)) == 100_000
 
 
@@ -214,12 +212,11 @@ def test_the_fast_paths_equal_the_tables(name):
 
 @pytest.mark.full
 def test_sets_hold_the_characters_that_oniguruma_gives_them():
-    text = "".join(EVERY_CHARACTER)
-    names = random.Random(0).sample([name for name in unicode.facts("regex")["names"] if name.isalnum()], 8)
-    for pattern in [r"\w", r"[\W]", r"\d", r"\s", r"(?i)[^\p{Lu}]", *(rf"\p{{{name}}}" for name in names)]:
-        found = RegexFinder(pattern)(tp.Ragged.from_texts([text]))
-        rest = bytes(torch.tensor(bytearray(text.encode()), dtype=torch.uint8)[found & flags.INSIDE == 0].numpy())
-        assert rest.decode() == decoders.Replace(Regex(f"(?:{pattern}){{1,999}}"), "").decode([text]), pattern
+    draw = random.Random(0)
+    rows = ["".join(EVERY_CHARACTER[:0x3400] + draw.sample(EVERY_CHARACTER, 10_000))]
+    names = draw.sample([name for name in unicode.facts("regex")["names"] if name.isalnum()], EXAMPLES)
+    for pattern in [r"\w", r"[\W]", r"\b", r"\d", r"\s", r"(?i)[^\p{Lu}]", *(rf"\p{{{name}}}" for name in names)]:
+        assert_same_matches(pattern, rows)
 
 
 @pytest.mark.full

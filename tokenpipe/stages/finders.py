@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core import utf8
-from tokenpipe.core.indexing import arange_like, marks, offsets_of, positions, reachable
+from tokenpipe.core.indexing import arange_like, extend, marks, offsets_of, positions, reachable
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.stages.affixes import spelled_at
-from tokenpipe.stages.scanner import Scanner
+from tokenpipe.stages.scanner import BLOCK, Scanner
 from tokenpipe.stages.stage import Stage
 from tokenpipe.tables.regex import flags
 from tokenpipe.tables.regex.dfa import compile_regex
@@ -30,14 +30,29 @@ class RegexFinder(Stage):
         regex = compile_regex(expression)
         super().__init__(regex.classes.of_code, regex.classes.of_byte.clip(min=0).astype(np.int64))
         self.regex, self.leftward, self.rightward = regex, Scanner(regex.leftward), Scanner(regex.rightward)
+        self.block = BLOCK
 
     def forward(self, text: Ragged) -> Tensor:
         of_code, of_byte = self.tables_on_device(text.values)
-        starts, codes, _ = utf8.wide_characters(text.values)
-        classes = of_byte.gather(0, text.values.long()).scatter(0, starts, utf8.read_paged(of_code, codes))
-        edges = marks(text.offsets, classes.size(0) + 1).long()
-        states = self.leftward((classes + edges[1:] * self.leftward.restart).flip(0)).flip(0)
-        return self.rightward(states + edges[:-1] * self.rightward.restart)
+        values, offsets = text.values, text.offsets
+        starts, codes, _ = utf8.wide_characters(values)
+        classes = of_byte.gather(0, extend(values, 0, 2 * self.block).long())
+        classes = classes.scatter(0, starts, utf8.read_paged(of_code, codes))
+        lasts = torch.where(offsets > 0, offsets - 1, offsets[-1])
+        classes = _added_at(classes, lasts, self.leftward.restart)
+
+        count = values.size(0) // self.block + 2  # one spare, so that an export has no size that may be 1
+        firsts = torch.arange(count, device=values.device) * self.block
+        places = torch.arange(self.block, device=values.device)[:, None] + firsts
+        blocks = classes.gather(0, places.flatten()).view_as(places)
+        states = self.leftward(blocks.flip([0, 1])).flip([0, 1]).flatten()
+        states = _added_at(states, offsets % self.block * count + offsets // self.block, self.rightward.restart)
+        return self.rightward(states.view_as(places)).to(torch.uint8).t().flatten().gather(0, arange_like(values))
+
+
+def _added_at(values: Tensor, at: Tensor, amount: int) -> Tensor:
+    """Once, also where a position is given twice."""
+    return values.scatter(0, at, values[at] + amount)
 
 
 class StringFinder(Stage):
@@ -56,4 +71,4 @@ class StringFinder(Stage):
             following = offsets_of(marks(starts, size))[starts + length]
             starts = starts[positions(reachable(following, arange_like(starts) == 0))]
         covered = (starts[:, None] + torch.arange(length, device=values.device)).flatten()
-        return marks(starts, size).long() * flags.OPENS + marks(covered, size).long() * flags.INSIDE
+        return marks(starts, size).to(torch.uint8) * flags.OPENS + marks(covered, size).to(torch.uint8) * flags.INSIDE

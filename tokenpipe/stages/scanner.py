@@ -9,40 +9,42 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenpipe.core.indexing import arange_like, extend, offsets_of, positions, run_bounds
+from tokenpipe.core.indexing import arange_like, offsets_of, positions, run_bounds
 from tokenpipe.core.tracing import is_traced
 from tokenpipe.stages.stage import Stage
 from tokenpipe.tables.regex.dfa import Dfa
 
+BLOCK = 8
+
 
 class Scanner(Stage):
+    """From symbols to outputs, both as matrices with a block of the text in each column."""
+
     def __init__(self, dfa: Dfa) -> None:
         super().__init__(dfa.following.astype(np.int64), dfa.outputs.astype(np.int64))
         self.restart, self.state_count = dfa.restart, len(dfa.following) // (2 * dfa.restart)
-        self.width, self.guess_from, self.most_rounds = 16, 4, 12
+        self.guess_from, self.most_rounds = 3, 24  # a guess comes from the last symbols of the block before
 
-    def forward(self, symbols: Tensor) -> Tensor:
-        """The output for each symbol."""
-        following, outputs = self.tables_on_device(symbols)
-        count = symbols.size(0) // self.width + 2
-        blocks = extend(symbols, 0, 2 * self.width).gather(0, torch.arange(count * self.width, device=symbols.device))
-        blocks = blocks.view(count, self.width)
-        state, entries = _shifted(self._exits(blocks)), []
-        for column in blocks.t().unbind(0):
-            entries.append(state + column)
-            state = following.gather(0, entries[-1])
-        return outputs.gather(0, torch.stack(entries, 1).flatten().gather(0, arange_like(symbols)))
+    def forward(self, blocks: Tensor) -> Tensor:
+        guesses = _shifted(self._run(torch.zeros_like(blocks[0]), blocks[-self.guess_from :])[0])
+        exits, steps = self._run(guesses, blocks)
+        entries = _shifted(self._settled(guesses, exits, blocks))
+        wrong = positions(entries != guesses)
+        redone = torch.stack(self._run(entries[wrong], blocks.index_select(1, wrong))[1])
+        all_steps = torch.stack(steps).scatter(1, wrong.expand_as(redone), redone)
+        return self.tables_on_device(blocks)[1].gather(0, all_steps.flatten()).view_as(blocks)
 
-    def _run(self, state: Tensor, blocks: Tensor) -> Tensor:
-        following = self.tables_on_device(state)[0]
-        for column in blocks.t().unbind(0):
-            state = following.gather(0, state + column)
-        return state
+    def _run(self, states: Tensor, blocks: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The state after each block, and where each step read the tables."""
+        following, steps = self.tables_on_device(states)[0], []
+        for symbols in blocks.unbind(0):
+            steps.append(states + symbols)
+            states = following.gather(0, steps[-1])
+        return states, steps
 
-    def _exits(self, blocks: Tensor) -> Tensor:
-        """The state after each block."""
-        exits = self._run(torch.zeros_like(blocks[:, 0]), blocks[:, self.width - self.guess_from :])
-        used, rounds = torch.full_like(exits, -1), exits.new_zeros([])
+    def _settled(self, used: Tensor, exits: Tensor, blocks: Tensor) -> Tensor:
+        """The true state after each block. `exits` are those that the states `used` have led to."""
+        rounds = exits.new_zeros([])
         if not torch.jit.is_scripting():  # noqa: SIM102
             if is_traced():
                 used, exits, _ = self._traced_rounds((used, exits, rounds), blocks)
@@ -58,14 +60,14 @@ class Scanner(Stage):
         return (used != _shifted(exits)).any() & (rounds < self.most_rounds)
 
     def _round(self, used: Tensor, exits: Tensor, rounds: Tensor, blocks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Run each block whose exit came from another state (`used`) than the one that its neighbour ends in."""
         entries = _shifted(exits)
         wrong = positions(used != entries)
-        return entries, exits.scatter(0, wrong, self._run(entries[wrong], blocks.index_select(0, wrong))), rounds + 1
+        redone = self._run(entries[wrong], blocks.index_select(1, wrong))[0]
+        return entries, exits.scatter(0, wrong, redone), rounds + 1
 
     def _by_maps(self, used: Tensor, exits: Tensor, blocks: Tensor) -> Tensor:
         # A wrong block puts those after it in doubt, up to the next segment.
-        entries, restarts = _shifted(exits), blocks.amax(1) >= self.restart
+        entries, restarts = _shifted(exits), (blocks >= self.restart).any(0)
         wrong_before = offsets_of(used != entries)
         in_doubt = wrong_before[1:] > wrong_before[run_bounds(exits * 0, _shifted(restarts))[0]]
         chosen = positions(in_doubt)
@@ -74,8 +76,8 @@ class Scanner(Stage):
         every = torch.arange(self.state_count, device=exits.device) * row
         maps = torch.where(_shifted(in_doubt)[chosen][:, None], every, entries[chosen][:, None])
         following = self.tables_on_device(exits)[0]
-        for column in blocks.index_select(0, chosen)[:, :, None].unbind(1):
-            maps = following[maps + column]
+        for symbols in blocks.index_select(1, chosen)[:, :, None].unbind(0):
+            maps = following[maps + symbols]
         return exits.scatter(0, chosen, _composed(maps // row) * row)
 
 

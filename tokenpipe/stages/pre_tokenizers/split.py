@@ -66,7 +66,7 @@ class MatchSplitter(Stage):
 
     def forward(self, segments: Segments) -> Segments:
         text = text_of(segments)
-        found = extend(self.finder(text), 1, 1).byte()
+        found = extend(self.finder(text), 1, 1)
         opens, is_inside = (found[1:] & flags.OPENS) != 0, (found & flags.INSIDE) != 0
         inside, after_inside = is_inside[1:], is_inside[:-1]
         cuts = marks(text.offsets, opens.size(0)) | (opens & ~inside)
