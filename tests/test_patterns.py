@@ -173,6 +173,11 @@ def test_long_runs_where_a_guess_at_the_state_stays_wrong(pattern):
     assert_same_matches(pattern, rows + texts(random.Random(0), 2, [3000]))
 
 
+def test_a_long_list_of_words():
+    words = [*(f"<extra_id_{number}>" for number in range(1000)), "ab", "a", "abc", *map(chr, range(0x6000, 0x6800))]
+    assert_same_matches("|".join(words), ["<extra_id_999><extra_id_1000>", "abc a 日本"])
+
+
 def test_a_pattern_that_makes_other_engines_backtrack():
     tok = tp.BPETokenizer(BYTES, [], pattern=r"(a|aa)+b|(a*)*c|a")
     assert len(tok.encode("a" * 100_000)) == 100_000

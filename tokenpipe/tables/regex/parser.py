@@ -255,8 +255,7 @@ def _switched(modes: str, switch: str) -> str:
 
 
 def _choice(options: list[list[Node]]) -> Node:
-    nodes: list[Node] = [Concatenation(_with_cases(parts)) for parts in options]
-    return nodes[0] if len(nodes) == 1 else Choice(nodes)
+    return tree.first_of([_with_cases(parts) for parts in options])
 
 
 def _with_cases(parts: list[Node]) -> list[Node]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from tokenpipe.tables.regex.charsets import EVERY, one_of
 
@@ -68,6 +69,34 @@ LAST_LINE_END = Choice([TEXT_END, Ahead(Concatenation([NEWLINE, TEXT_END]))])
 def boundary(members: int) -> Node:
     left, right = Behind(members), Character(members)
     return Choice([Concatenation([left, Ahead(right, True)]), Concatenation([Ahead(left, True), Ahead(right)])])
+
+
+def first_of(options: Sequence[Sequence[Node]]) -> Node:
+    """A choice between concatenations. Those that open with a literal form a trie, so a list of words stays small."""
+    shared = 0
+    while len(options) > 1 and len(heads := {_literal(parts[shared:]) for parts in options}) == 1 and heads != {0}:
+        shared += 1
+    if shared:
+        return Concatenation([*options[0][:shared], first_of([parts[shared:] for parts in options])])
+
+    nodes: list[Node] = []
+    for are_literal, run in groupby(options, lambda parts: _literal(parts) != 0):
+        # Options that open with different literals never both match, so their order does not matter.
+        groups: dict[int, list[Sequence[Node]]] = {}
+        for number, parts in enumerate(run):
+            groups.setdefault(_literal(parts) if are_literal else number, []).append(parts)
+        alone = [head for head, group in groups.items() if are_literal and list(map(len, group)) == [1]]
+        for head in alone:
+            del groups[head]
+        nodes += [Character(sum(alone))] if alone else []
+        nodes += [first_of(group) if len(group) > 1 else Concatenation(group[0]) for group in groups.values()]
+    return nodes[0] if len(nodes) == 1 else Choice(nodes)
+
+
+def _literal(parts: Sequence[Node]) -> int:
+    """The set that the parts open with, if that is of one character, or else 0."""
+    members = parts[0].members if parts and isinstance(parts[0], Character) else 0
+    return members if members.bit_count() == 1 else 0
 
 
 def widths(node: Node) -> tuple[int, float]:
