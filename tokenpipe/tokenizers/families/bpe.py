@@ -1,13 +1,15 @@
 """BPE over bytes, as in GPT-2 and most language models since, or over characters, as in Llama 2 and Gemma."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from tokenpipe.core.checks import check_choice
 from tokenpipe.core.files import StrPath
-from tokenpipe.formats.hugging_face import read_merges
+from tokenpipe.formats.errors import refusing
+from tokenpipe.formats.standard_classes import read_merges
+from tokenpipe.formats.tiktoken import read_tiktoken
 from tokenpipe.stages.decoders.steps import (
     ByteFallback,
     ByteLevelDecoder,
@@ -28,10 +30,11 @@ from tokenpipe.stages.stage import Step
 from tokenpipe.tables.merges import byte_alphabet
 from tokenpipe.tables.patterns import EXPRESSIONS
 from tokenpipe.tokenizers import fitting
-from tokenpipe.tokenizers.families.subword import SubwordTokenizer
+from tokenpipe.tokenizers.families.subword import SubwordTokenizer, count_words, first_tokens
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
-from tokenpipe.vocab import Vocab, VocabLike
+from tokenpipe.tokenizers.trainers.bpe import alphabet, learn_merges
+from tokenpipe.vocab import VocabLike
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class BPEOptions(Options):
     prefix: str = ""
     suffix: str = ""
     dropout: float = 0.0
+    user_symbols: Sequence[str] = ()  # as in SentencePiece: found in the normalized text, and never merged
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -73,7 +77,7 @@ class BPEOptions(Options):
         is_plain = not (self.byte_fallback or self.fuse_unk or self.prefix or self.suffix)
         settings = self.byte_fallback, self.fuse_unk, self.prefix, self.suffix
         model = BPE(self.merges, self.ignore_merges, is_plain and is_byte_level[-1:] == [True], *settings)
-        return Steps(model, [], splitters, self._own_decoders(any(is_byte_level)))
+        return Steps(model, [], splitters, self._own_decoders(any(is_byte_level)), symbols=self.user_symbols)
 
     def given_splitting(self) -> list[Step]:
         steps = super().given_splitting()
@@ -118,6 +122,15 @@ class BPETokenizer(SubwordTokenizer):
         )
 
     @classmethod
+    def from_tiktoken(
+        cls, path: StrPath, pattern: str, specials: Mapping[str, int] | Sequence[str] = (), **options: Any
+    ) -> "BPETokenizer":
+        """From tiktoken's file of ranks and its `pat_str`. `specials` without ids follow the last rank."""
+        with refusing(path):
+            _, tokens, _, found = read_tiktoken(path, pattern, specials)
+        return cls(tokens, **found | cls.options_class.completed(found, options))
+
+    @classmethod
     def fit(
         cls,
         texts: Iterable[str],
@@ -126,15 +139,30 @@ class BPETokenizer(SubwordTokenizer):
         specials: Sequence[str] = (),
         **options: Any,
     ) -> "BPETokenizer":
-        """`<|endoftext|>` as eos, the `specials`, the 256 bytes, and what `tokenizers` learns (extra `hf`)."""
-        untrained = fitting.of_specials(cls, {"eos": "<|endoftext|>"}, specials, options | {"merges": []})
-        alphabet = list(byte_alphabet())
-        model = untrained._train(texts, "BpeTrainer", vocab_size, min_freq, initial_alphabet=alphabet)
-        return fitting.trained(untrained, Vocab(model["vocab"]), merges=model["merges"])
+        """`<|endoftext|>` as eos, the `specials`, the 256 bytes, and the merges of the commonest pairs.
+
+        With `byte_level=False`, `<unk>` and the characters of the texts take the place of the bytes.
+        """
+        roles, options = {"eos": "<|endoftext|>"}, options | {"merges": []}
+        untrained = fitting.of_specials(cls, roles, specials, options)
+        steps = untrained.row_encoder.spec.steps
+        of_bytes = any(isinstance(step, ByteLevel) for step in steps.pre_tokenizers)
+        if not of_bytes:
+            untrained = fitting.of_specials(cls, roles | {"unk": "<unk>"}, specials, options)
+        model = cast(BPE, steps.model)
+        words = count_words(untrained, texts, vocab_size, min_freq)
+        if model.reads_bytes:
+            words = {word.encode().decode("latin-1").translate(byte_alphabet()): count for word, count in words.items()}
+        affixes = model.continuing_subword_prefix, model.end_of_word_suffix
+        first = first_tokens(untrained, alphabet(words, byte_alphabet() * of_bytes, *affixes), vocab_size)
+        tokens, merges = learn_merges(words, first, vocab_size, min_freq, *affixes)
+        return fitting.trained(untrained, tokens, merges=merges)
 
 
 def _merges(merges: Iterable[Any]) -> tuple[Any, ...]:
-    lines = []
+    merges, lines = tuple(merges), []
+    if {*map(type, merges)} == {str}:
+        return merges
     for merge in merges:
         if type(merge) is not str:
             if not (isinstance(merge, list | tuple) and len(merge) == 2):

@@ -1,6 +1,7 @@
 """For each stage, its kernel and the tables that this takes."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from tokenpipe.engines.numba.stages import (
     metaspace,
     pattern,
     replace,
-    spelling,
+    sentencepiece_words,
     split,
     unigram,
     word_level,
@@ -35,13 +36,14 @@ from tokenpipe.stages.added_tokens import AddedTokenMatcher
 from tokenpipe.stages.affixes import ByteReplace, Prefix, byte_array
 from tokenpipe.stages.decoders.edits import ReplaceEnd
 from tokenpipe.stages.decoders.merging import FuseTokens, JoinBytes
+from tokenpipe.stages.decoders.sentencepiece import StripOpening
 from tokenpipe.stages.finders import RegexFinder
 from tokenpipe.stages.models.bpe import BytePairs
 from tokenpipe.stages.models.character_pairs import CharacterPairs
 from tokenpipe.stages.models.characters import CharacterLookup
 from tokenpipe.stages.models.identifiers import PiecesOrWhole
 from tokenpipe.stages.models.kmers import KmerLookup
-from tokenpipe.stages.models.spelling import Spelling
+from tokenpipe.stages.models.sentencepiece_words import WordsWithFallback
 from tokenpipe.stages.models.unigram import BestPath
 from tokenpipe.stages.models.word_level import WordLookup
 from tokenpipe.stages.models.wordpiece import LongestPieces
@@ -100,12 +102,16 @@ def _with_finder(finder: Any, for_regex: Kernel, for_string: Kernel, settings: A
 
 def _replace_end(stage: ReplaceEnd) -> Binding:
     strings = _padded(stage.old), len(stage.old), _padded(stage.new), len(stage.new)
-    return Binding(decoders.replace_end, (*strings, int(stage.at_start)))
+    return Binding(decoders.replace_end, (*strings, int(stage.at_start), int(stage.whole)))
 
 
 def _word_lookup(model: WordLookup) -> Binding:
     lexicon = model.lookup.lexicon
     return Binding(word_level.tokenize_words, (lexicon, model.unknown_id), likely_pieces(lexicon))
+
+
+def _words_with_fallback(model: WordsWithFallback) -> Binding:
+    return Binding(sentencepiece_words.tokenize_words, (model.lookup.lexicon, model.unknown_id, model.byte_ids))
 
 
 def _piece_tables(model: LongestPieces) -> wordpiece.Model:
@@ -137,7 +143,9 @@ def _character_pairs(model: CharacterPairs) -> Binding:
 def _best_path(model: BestPath) -> Binding:
     trie, unknown_score = build_trie(model.ids, model.scores), model.scores[-1:].astype(np.float64)
     tables = unigram.Model(trie, unknown_score, model.byte_ids, model.unknown_id, int(model.restarts), model.longest)
-    return Binding(unigram.tokenize_unigram, tables, likely_pieces(build_lexicon(model.whole)))
+    # Most pieces are longer than a token, and need the memo's room.
+    likely = dict(islice(model.whole.items(), 1 << 13))
+    return Binding(unigram.tokenize_unigram, tables, likely_pieces(build_lexicon(likely)))
 
 
 def _character_lookup(model: CharacterLookup) -> Binding:
@@ -172,8 +180,8 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     ClassSplitter: lambda stage: Binding(classes.split, stage.classes),
     MatchSplitter: _match_splitter,
     Pattern: lambda stage: Binding(pattern.split, (pattern_classes(), stage.most_digits)),
-    Spelling: lambda stage: Binding(spelling.spell),
     WordLookup: _word_lookup,
+    WordsWithFallback: _words_with_fallback,
     LongestPieces: _longest_pieces,
     PiecesOrWhole: _pieces_or_whole,
     BytePairs: _byte_pairs,
@@ -182,6 +190,7 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     CharacterLookup: _character_lookup,
     KmerLookup: _kmer_lookup,
     FuseTokens: lambda stage: Binding(decoders.fuse_tokens),
-    JoinBytes: lambda stage: Binding(decoders.join_bytes, stage.digits),
+    JoinBytes: lambda stage: Binding(decoders.join_bytes, (stage.digits, int(stage.keeps_valid))),
     ReplaceEnd: _replace_end,
+    StripOpening: lambda stage: Binding(decoders.strip_opening, int(stage.repeats)),
 }
