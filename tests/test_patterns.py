@@ -183,7 +183,7 @@ def test_a_pattern_that_makes_other_engines_backtrack():
     assert len(tok.encode("a" * 100_000)) == 100_000
 
 
-@pytest.mark.parametrize("invert", [False, True])
+@pytest.mark.parametrize("invert", [False, pytest.param(True, marks=pytest.mark.full)])
 @pytest.mark.parametrize("behavior", BEHAVIORS)
 def test_split(behavior, invert):
     rows = texts(random.Random(0), 60, (0, 1, 2, 5, 30, 200))
@@ -228,9 +228,9 @@ def test_sets_hold_the_characters_that_oniguruma_gives_them():
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="open sizes need a newer torch.export")
 @pytest.mark.parametrize("route", [tp.export.torchscript, tp.export.program, tp.export.onnx])
 def test_exports(route, tmp_path):
-    splitter = pre_tokenizers.Split(Regex(r"\d{1,3}|\b"), "removed", invert=True)
-    tok = ours_of(reference_of(normalizers.Replace("aa", "1"), [splitter]))
-    route(tok, tmp_path / "file", examples=["a" * 2001, "", "é 12345 aaa"])  # it checks the file on these
+    replace = {"type": "Replace", "pattern": {"String": "aa"}, "content": ""}
+    tok = tp.WordTokenizer(["<pad>", "<unk>", "111", "1", "a"], pattern=r"\d{1,3}", normalizer=replace)
+    route(tok, tmp_path / "file", examples=["1" * 2002, "", "é 11aa11 aaa"])  # it checks the file on these
 
 
 @pytest.mark.parametrize(

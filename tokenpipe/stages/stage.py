@@ -22,7 +22,9 @@ class Stage(nn.Module):
 
     def __init__(self, *tables: np.ndarray) -> None:
         super().__init__()
-        self._originals = [torch.from_numpy(table) for table in tables] or [torch.empty(0, device="cpu")]
+        # torch.export cannot save an empty tensor that points into NumPy's memory.
+        tensors = [torch.from_numpy(table) if table.size else torch.from_numpy(table).clone() for table in tables]
+        self._originals = tensors or [torch.empty(0, device="cpu")]
         self._copies = [torch.empty(0, device="cpu")]  # a stand-in that gives TorchScript the type
 
     def tables_on_device(self, values: Tensor) -> list[Tensor]:

@@ -97,19 +97,21 @@ class Nfa:
         return self._repeat(node, after, if_empty)
 
     def _repeat(self, node: tree.Repeat, after: int, if_empty: int) -> int:
-        def optional(again: int, again_if_empty: int, done: int) -> tuple[int, ...]:
-            return (self._entry(node.body, again, again_if_empty), done)[:: -1 if node.lazy else 1]
+        def optional(again: int, done: int) -> tuple[int, ...]:
+            return (self._entry(node.body, again, done), done)[:: -1 if node.lazy else 1]
 
         if node.most is None:
             rest = self._reserve()
-            self.states[rest] = State(Kind.BRANCH, optional(rest, after, after))
+            self.states[rest] = State(Kind.BRANCH, optional(rest, after))
             self._numbers.setdefault(self.states[rest], rest)
-            rest_if_empty = self._state(Kind.BRANCH, *optional(rest, if_empty, if_empty))
+            rest_if_empty = self._state(Kind.BRANCH, *optional(rest, if_empty))
         else:
             rest, rest_if_empty = after, if_empty
             for _ in range(node.most - node.least):
-                branches = optional(rest, rest, after), optional(rest, rest_if_empty, if_empty)
+                branches = optional(rest, after), optional(rest, if_empty)
                 rest, rest_if_empty = (self._state(Kind.BRANCH, *targets) for targets in branches)
         for _ in range(node.least):
-            rest, rest_if_empty = self._entry(node.body, rest, rest), self._entry(node.body, rest, rest_if_empty)
+            # Only before a loop without end does Oniguruma go on after a round that has read nothing.
+            on_empty = (rest, rest_if_empty) if node.most is None else (after, if_empty)
+            rest, rest_if_empty = self._entry(node.body, rest, on_empty[0]), self._entry(node.body, rest, on_empty[1])
         return rest_if_empty
