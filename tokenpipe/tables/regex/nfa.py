@@ -111,7 +111,5 @@ class Nfa:
                 branches = optional(rest, after), optional(rest, if_empty)
                 rest, rest_if_empty = (self._state(Kind.BRANCH, *targets) for targets in branches)
         for _ in range(node.least):
-            # Only before a loop without end does Oniguruma go on after a round that has read nothing.
-            on_empty = (rest, rest_if_empty) if node.most is None else (after, if_empty)
-            rest, rest_if_empty = self._entry(node.body, rest, on_empty[0]), self._entry(node.body, rest, on_empty[1])
+            rest, rest_if_empty = self._entry(node.body, rest, after), self._entry(node.body, rest, if_empty)
         return rest_if_empty
