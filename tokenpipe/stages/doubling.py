@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core.indexing import extend, offsets_of, positions, sum_into
-from tokenpipe.core.tracing import surely_none
+from tokenpipe.core.tracing import is_traced, surely_none
+from tokenpipe.stages.lookup import ranks_of_pairs
 from tokenpipe.stages.stage import Stage
 from tokenpipe.tables import doubling, merges
 
@@ -36,8 +37,5 @@ class DoublingMatch(Stage):
         return numbers, sizes[numbers]
 
     def _joined(self, left: Tensor, right: Tensor) -> Tensor:
-        """The name of two names side by side, or NO_MERGE. It reads all slots at once, which keeps an export small."""
-        pairs = (left * (1 << merges.ID_BITS) + right)[:, None]
-        places = merges.first_slot(pairs, self.shift) + torch.arange(self.depth, device=left.device)
-        slots = self.tables_on_device(left)[0][places]
-        return torch.where((slots >> merges.ID_BITS) == pairs, slots & merges.NO_MERGE, merges.NO_MERGE).amin(1)
+        """The name of two names side by side, or NO_MERGE."""
+        return ranks_of_pairs(self.tables_on_device(left)[0], self.shift, self.depth, left, right, at_once=is_traced())

@@ -1,4 +1,4 @@
-"""Find spans of a text in a lexicon, at a cost per 8 bytes of the spans."""
+"""Find spans of a text in a lexicon, at a cost per 8 bytes of the spans; and pairs of ids in a table of merges."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,7 @@ from tokenpipe.core import ids
 from tokenpipe.core.indexing import expand, extend, max_into, positions, sum_into
 from tokenpipe.core.utf8 import read_paged
 from tokenpipe.stages.stage import Stage
-from tokenpipe.tables import lexicon
+from tokenpipe.tables import lexicon, merges
 from tokenpipe.tables.prefixes import Prefixes, slot_of_four
 
 
@@ -69,3 +69,22 @@ class LongestMatch(Stage):
             torch.where(found == ids.UNKNOWN, 0, (ranks + 1) * (1 << 32) + found + 1), searches, room.size(0), 0
         )
         return (best & 0xFFFFFFFF) - 1, best >> 32
+
+
+def ranks_of_pairs(slots: Tensor, shift: int, depth: int, left: Tensor, right: Tensor, at_once: bool = False) -> Tensor:
+    """NO_MERGE for a pair that the table lacks, or that has a negative id.
+
+    `at_once` reads all the slots where a pair can be. That is slower, but takes fewer operations to export.
+    """
+    pairs = torch.where((left < 0) | (right < 0), -2, left * (1 << merges.ID_BITS) + right)
+    first, probes = merges.first_slot(pairs, shift), torch.arange(depth, device=pairs.device)
+    if at_once:
+        return _rank_in(slots[first[:, None] + probes], pairs[:, None]).amin(1)
+    found = slots[first]
+    crowded = positions((found >= 0) & (pairs >= 0) & ((found >> merges.ID_BITS) != pairs))  # the others are done
+    others = slots[first[crowded][:, None] + probes]
+    return _rank_in(found, pairs).scatter(0, crowded, _rank_in(others, pairs[crowded][:, None]).amin(1))
+
+
+def _rank_in(slots: Tensor, pairs: Tensor) -> Tensor:
+    return torch.where((slots >> merges.ID_BITS) == pairs, slots & merges.NO_MERGE, merges.NO_MERGE)

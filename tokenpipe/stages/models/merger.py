@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tokenpipe.core.indexing import arange_like, extend, max_into, min_into, positions
 from tokenpipe.core.tracing import is_traced
+from tokenpipe.stages.lookup import ranks_of_pairs
 from tokenpipe.stages.stage import Stage
 from tokenpipe.tables import merges
 
@@ -95,17 +96,7 @@ class Merger(Stage):
         return ready[chosen & (leftmost | ~disruptive[ranks[ready]])]
 
     def _ranks(self, left: Tensor, right: Tensor) -> Tensor:
-        slots = self.tables_on_device(left)[0]
-        pairs = torch.where((left < 0) | (right < 0), -2, left * (1 << merges.ID_BITS) + right)
-        first = merges.first_slot(pairs, self.shift)
-        found = slots[first]
-        crowded = positions((found >= 0) & (pairs >= 0) & ((found >> merges.ID_BITS) != pairs))  # the others are done
-        others = slots[first[crowded][:, None] + torch.arange(self.depth, device=first.device)]
-        return _rank_in(found, pairs).scatter(0, crowded, _rank_in(others, pairs[crowded][:, None]).amin(1))
-
-
-def _rank_in(slots: Tensor, pairs: Tensor) -> Tensor:
-    return torch.where((slots >> merges.ID_BITS) == pairs, slots & merges.NO_MERGE, merges.NO_MERGE)
+        return ranks_of_pairs(self.tables_on_device(left)[0], self.shift, self.depth, left, right)
 
 
 def _can_merge(ranks: Tensor) -> Tensor:
