@@ -43,6 +43,7 @@ def test_a_long_token_that_nearly_matches_everywhere(token, engine):
     assert_rows(rows, tok.encode_batch(rows).tolist(), [reference.encode(rows[0]).ids])
 
 
+@pytest.mark.full
 def test_long_tokens_script():
     tok, _ = pair(["a" * 40, "a" * 50 + "b"])
     assert torch.jit.script(tok)(["a" * 91 + "b", "b"])["input_ids"].tolist() == [[2, 2, 0], [0, 1, 1]]

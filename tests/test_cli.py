@@ -214,6 +214,7 @@ def test_compile():
     assert "Options need a TOKENIZER" in run("compile -o max_length=4", 2)
 
 
+@pytest.mark.full
 def test_the_samples_that_are_compiled_have_every_kernel_that_encodes():
     from tokenpipe.cli.first_calls import sample_tokenizers
     from tokenpipe.engines.numba.stages.kernels import KERNELS

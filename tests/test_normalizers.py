@@ -197,6 +197,7 @@ def every_stage():
     return tp.BPETokenizer([*byte_alphabet(), "<pad>"], [], normalizer=[*map(step, names), own], pad_token="<pad>")
 
 
+@pytest.mark.full
 def test_scripted():
     tok, rows = every_stage(), texts(200)
     scripted = torch.jit.script(tok)
@@ -206,8 +207,7 @@ def test_scripted():
 
 @pytest.mark.full
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="open sizes need a newer torch.export")
-@pytest.mark.parametrize("name", ["NFKC", "Precompiled:own"])
-def test_exported(name, tmp_path):
+def test_exported(tmp_path):
     """An export compares the file's results with the module's."""
-    tok = tp.CharTokenizer.fit(texts(200), normalizer=step(name))
+    tok = tp.CharTokenizer.fit(texts(200), normalizer=[step("Precompiled:own"), step("NFKC")])
     tp.export.onnx(tok, tmp_path / "tok.onnx", examples=texts(200))

@@ -72,7 +72,7 @@ def test_every_character(name):
 
 @pytest.mark.full
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="open sizes need a newer torch.export")
-@pytest.mark.parametrize("export", [tp.export.torchscript, tp.export.onnx])
+@pytest.mark.parametrize("export", [tp.export.torchscript, tp.export.program])
 def test_exported(export, tmp_path):
     """An export compares the file's results with the module's."""
     tok = tp.WordTokenizer.fit(texts(100), pre_tokenizer=[STEPS["scripts"], STEPS["each_3"]])

@@ -74,7 +74,7 @@ class RuleFinder(Stage):
             units = bases[units].long() ^ byte
             alive = alive & (labels[units].long() == byte) & (room >= size)
             byte = values[starts + size].long()
-            is_key = alive & (replacements[units] >= 0) & (utf8.opens_character(byte))
+            is_key = alive & (replacements[units] >= 0) & utf8.opens_character(byte)
             found, sizes = torch.where(is_key, units, found), torch.where(is_key, size, sizes)
             if self.shortest:
                 alive = alive & ~is_key
