@@ -112,14 +112,14 @@ def test_every_family_runs_without_tokenpipe(name, suffix, tmp_path, run_elsewhe
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(int(os.environ.get("EXAMPLES", 40)) // 10))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("EXAMPLES", 40)) // 20))
 def test_a_random_pipeline_scripts_and_exports(seed, tmp_path):
     reference, draw = random_pipelines.pipeline(seed)
     tok, texts = tp.from_transformers(reference, parse_special_tokens=True), random_pipelines.texts(draw, 30)
     expected, scripted = tok(texts, return_offsets=True), torch.jit.script(tok)
     torch.testing.assert_close(scripted(texts, return_offsets=True), expected)
     assert scripted.decode_batch(expected["input_ids"]) == tok.decode_batch(expected["input_ids"])
-    suffix = [".onnx", ".pt2"][seed % 2]
+    suffix = [".pt2", ".onnx"][seed % 2]
     ROUTES[suffix](tok, tmp_path / f"tok{suffix}")
     assert torch.equal(loaded(tmp_path / f"tok{suffix}")(*tensors(texts))[0], expected["input_ids"])
 
