@@ -1,10 +1,11 @@
 """Find spans of a text in a lexicon, at a cost per 8 bytes of the spans."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tokenpipe.core import ids
-from tokenpipe.core.indexing import expand, extend, max_into, positions, sum_into
+from tokenpipe.core.indexing import arange_like, expand, extend, max_into, min_into, positions, sum_into
 from tokenpipe.core.utf8 import read_paged
 from tokenpipe.stages.stage import Stage
 from tokenpipe.tables import lexicon
@@ -19,6 +20,25 @@ def chunks_at_each_byte(values: Tensor) -> Tensor:
     return chunks
 
 
+def leading_bytes(chunks: Tensor, sizes: Tensor) -> Tensor:
+    """So many bytes of each chunk, up to all 8."""
+    keep = torch.tensor([(1 << (8 * size)) - 1 for size in range(8)] + [-1], device=chunks.device)
+    return chunks & keep[sizes.clamp(max=8)]
+
+
+def earlier_equals(text_chunks: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
+    """For each span, the first one with the same bytes. Where that lost its slot to another, the span itself."""
+    spans, indices, offsets = expand((sizes + 7) >> 3)
+    chunks = leading_bytes(text_chunks[starts[spans] + 8 * indices], sizes[spans] - 8 * indices)
+    here, slot_count = arange_like(sizes), 4 * sizes.size(0) + 1
+    hashes = sum_into(lexicon.mix(chunks, indices, 1), spans, sizes.size(0))
+    slots = ((hashes >> 32) & 0x7FFFFFFF) % torch.full_like(hashes, slot_count)
+    firsts = min_into(here, slots, slot_count, 1 << 62)[slots]
+    firsts = torch.where(sizes[firsts] == sizes, firsts, here)
+    mismatches = sum_into((chunks != chunks[offsets[firsts][spans] + indices]).long(), spans, sizes.size(0))
+    return torch.where(mismatches == 0, firsts, here)
+
+
 class Lookup(Stage):
     def __init__(self, table: lexicon.Lexicon) -> None:
         super().__init__(table.buckets, table.hashes, table.ids, table.sizes, table.starts, table.chunks)
@@ -29,8 +49,7 @@ class Lookup(Stage):
         """The id of each span, or UNKNOWN. `text_chunks` is from `chunks_at_each_byte`."""
         buckets, hashes, known_ids, known_sizes, known_starts, known_chunks = self.tables_on_device(starts)
         spans, indices, _ = expand(((sizes + 7) >> 3) * (sizes <= self.longest))
-        keep = torch.tensor([(1 << (8 * size)) - 1 for size in range(8)] + [-1], device=starts.device)
-        chunks = text_chunks[starts[spans] + 8 * indices] & keep[(sizes[spans] - 8 * indices).clamp(max=8)]
+        chunks = leading_bytes(text_chunks[starts[spans] + 8 * indices], sizes[spans] - 8 * indices)
         wanted = sizes + sum_into(lexicon.mix(chunks, indices, self.seed), spans, sizes.size(0))
 
         bucket = (wanted >> lexicon.BUCKET_SHIFT) & (buckets.size(0) - 2)
@@ -45,6 +64,23 @@ class Lookup(Stage):
         expected = known_chunks[(known_starts[entries][spans] + indices).clamp(0, known_chunks.size(0) - 1)]
         mismatches = sum_into((chunks != expected).long(), spans, sizes.size(0))
         return torch.where((known_sizes[entries] == sizes) & (mismatches == 0), known_ids[entries].long(), ids.UNKNOWN)
+
+
+class Sieve(Stage):
+    """Rules out most spans that a lexicon lacks, by their size and first chunk, at a fraction of a lookup's cost."""
+
+    def __init__(self, table: lexicon.Lexicon) -> None:
+        passes = np.zeros(8 << len(table.ids).bit_length(), bool)
+        passes[_sieve_slot(table.chunks[table.starts], table.sizes, len(passes))] = True  # type: ignore[arg-type]
+        super().__init__(passes)
+
+    def forward(self, openings: Tensor, sizes: Tensor) -> Tensor:
+        passes = self.tables_on_device(sizes)[0]
+        return passes[_sieve_slot(leading_bytes(openings, sizes), sizes, passes.size(0))]
+
+
+def _sieve_slot(chunks: Tensor, sizes: Tensor, count: int) -> Tensor:
+    return ((chunks * 0x2545F4914F6CDD1D >> 40) + sizes) & (count - 1)
 
 
 class LongestMatch(Stage):

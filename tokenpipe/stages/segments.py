@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core import ids
-from tokenpipe.core.indexing import arange_like, expand, extend, merge_at, offsets_of, positions, sum_into
+from tokenpipe.core.indexing import arange_like, expand, extend, marks, merge_at, offsets_of, positions, sum_into
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.stages.stage import Stage, Tokens, only_ids
 
@@ -73,6 +73,14 @@ def rewritten(segments: Segments, text: Ragged, sources: Tensor) -> Segments:
 def split_into(segments: Segments, pieces: Pieces) -> Segments:
     values, _, _, anchors, settled, origins, row_starts, _ = segments
     return Segments(values, pieces.starts, pieces.ends, pieces.offsets[anchors], settled, origins, row_starts, False)
+
+
+def cut_at(segments: Segments, cuts: Tensor) -> Pieces:
+    """Segments without gaps, cut at these positions too."""
+    bounds, size = text_of(segments).offsets, segments.values.size(0)
+    opens = marks(torch.cat([bounds, cuts]), size + 1)[:-1]
+    edges = extend(positions(opens), 0, 1, size)
+    return Pieces(edges[:-1], edges[1:], offsets_of(opens)[bounds])
 
 
 class CloseGaps(Stage):

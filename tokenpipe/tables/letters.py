@@ -12,6 +12,8 @@ from tokenpipe.tables.merges import build_reach
 # A character's place in its piece is the sum of these. The first takes the prefix, and the second the suffix.
 CONTINUES, ENDS, PLACES = 1, 2, 4
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
+# To leave a cut out changes no id. So only these first bytes are tried: not the letters of most scripts with spaces.
+MAY_OPEN_A_PART = np.array([byte >= 0xE0 or (byte < 0x80 and not chr(byte).isalpha()) for byte in range(256)], np.int8)
 
 
 class Letters(NamedTuple):

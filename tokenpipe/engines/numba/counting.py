@@ -5,7 +5,7 @@ does, and Python counts that. A table that fills up is emptied into the counts, 
 """
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from tokenpipe.engines.numba.rows import SLACK, ArrayRagged
 from tokenpipe.engines.numba.segments import Segments, span
 from tokenpipe.engines.numba.stages.kernels import KERNELS, Binding
 from tokenpipe.engines.numba.utf8 import continues
-from tokenpipe.stages.models.spelling import BYTE, LAST_BYTE, SEPARATOR, separated, spelled_pieces, summed
+from tokenpipe.stages.models.spelling import BYTE, LAST_BYTE, SEPARATOR, Spelling, separated, spelled_pieces, summed
 from tokenpipe.stages.pipeline import Pipeline
 
 FIRST_CAPACITY, GROWTH = 1 << 17, 4  # in pieces
@@ -78,7 +78,7 @@ class TableCounter:
 
     def _start(self, capacity: int) -> None:
         self.table = Table.of(capacity)
-        model = Binding(count, (self.table, int(self.pipeline.model.by_character)))
+        model = Binding(count, (self.table, int(cast(Spelling, self.pipeline.model).by_character)))
         self.workspace = Workspace([*self.stages, model], self.pipeline.needs_origins)
 
 

@@ -14,7 +14,7 @@ from tokenpipe.core import utf8
 from tokenpipe.core.indexing import expand, extend, marks, offsets_of, positions, sum_into
 from tokenpipe.stages.models.merger import Merger
 from tokenpipe.stages.models.subwords import Subwords, SubwordStage, characters_of
-from tokenpipe.stages.segments import Pieces, Segments, split_into
+from tokenpipe.stages.segments import Pieces, Segments, cut_at, split_into
 from tokenpipe.stages.stage import Tokens
 from tokenpipe.tables import letters as tables
 from tokenpipe.tables import merges
@@ -27,12 +27,15 @@ class CharacterPairs(SubwordStage):
         self, letters: tables.Letters, triples: np.ndarray, whole: Mapping[bytes, int], ignore_merges: bool
     ) -> None:
         affixes = np.pad(letters.affixes, (0, 1))
-        super().__init__(whole, ignore_merges, letters.of_code, letters.ids, letters.byte_ids, affixes)
+        super().__init__(
+            whole, ignore_merges, letters.of_code, letters.ids, letters.byte_ids, affixes, tables.MAY_OPEN_A_PART > 0
+        )
         self.letters, self.merges, self.triples = letters, merges.build_merges(triples), triples
         self.missing_id, self.fuses = letters.missing_id, bool(letters.fuses)
         self.prefix_size, self.suffix_size = letters.prefix_size, len(letters.affixes) - letters.prefix_size
         drops = letters.missing_id == merges.DROPPED and (letters.byte_ids < 0).any()  # then neighbours may meet
         self.cuts = not (ignore_merges or drops or len(letters.affixes))
+        self.takes_gaps = not self.cuts
 
     def prepare(self) -> None:
         self.merger = Merger(self.merges, self.triples, self.letters.reach)
@@ -51,17 +54,16 @@ class CharacterPairs(SubwordStage):
 
     def _parts(self, segments: Segments) -> Pieces:
         values = segments.values
-        pieces, at, sizes = characters_of(values, segments.starts, segments.ends - segments.starts)
-        letters = utf8.per_byte(self.tables_on_device(values)[0], values)[at]
-        firsts = positions((self.merger.reach(letters) == 0) | (at == segments.starts[pieces]))
-        lasts = extend(firsts, 0, 1, at.size(0))[1:] - 1
-        counts = sum_into(torch.ones_like(firsts), pieces[firsts], segments.starts.size(0))
-        return Pieces(at[firsts], at[lasts] + sizes[lasts], offsets_of(counts))
+        of_code, _, _, _, may_open = self.tables_on_device(values)
+        tried = positions(may_open[values.long()])
+        left = utf8.read_paged(of_code, utf8.characters_at(values, utf8.previous_characters(values, tried))[0])
+        right = utf8.read_paged(of_code, utf8.characters_at(values, tried)[0])
+        return cut_at(segments, tried[positions(self.merger.reach(left, right) == 0)])
 
     def split(self, values: Tensor, starts: Tensor, sizes: Tensor) -> Subwords:
-        of_code, letter_ids, _, _ = self.tables_on_device(values)
+        of_code, letter_ids, _, _, _ = self.tables_on_device(values)
         pieces, at, widths = characters_of(values, starts, sizes)
-        letters = utf8.per_byte(of_code, values)[at]
+        letters = utf8.read_paged(of_code, utf8.characters_at(values, at)[0])
         continues, ends = (at != starts[pieces]).long(), (at + widths == (starts + sizes)[pieces]).long()
         known_ids = letter_ids[letters * tables.PLACES + continues * tables.CONTINUES + ends * tables.ENDS].long()
         symbols, characters, widths = self._symbols(values, at, widths, known_ids, continues, ends)
@@ -81,7 +83,7 @@ class CharacterPairs(SubwordStage):
         self, values: Tensor, at: Tensor, sizes: Tensor, known_ids: Tensor, continues: Tensor, ends: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """From characters: the id of each symbol to start from, its character, and its width in bytes."""
-        _, _, byte_ids, affixes = self.tables_on_device(values)
+        _, _, byte_ids, affixes, _ = self.tables_on_device(values)
         known, others = known_ids >= 0, positions(known_ids < 0)
 
         # Each of the others is spelled with its affixes, and falls back if all those bytes have tokens.

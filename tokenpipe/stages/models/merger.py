@@ -22,13 +22,13 @@ class Merger(Stage):
         self.shift, self.depth = tables.shift, tables.depth
         self.orderly = not disruptive.any()
 
-    def reach(self, letters: Tensor) -> Tensor:
-        """For each letter, the most symbols in a token that holds both it and the one before."""
-        return self.tables_on_device(letters)[3][merges.reach_slot(extend(letters, 1, 0)[:-1], letters)].long()
+    def reach(self, left: Tensor, right: Tensor) -> Tensor:
+        """The most symbols in a token that has these two letters side by side."""
+        return self.tables_on_device(left)[3][merges.reach_slot(left, right)].long()
 
     def forward(self, symbols: Tensor, letters: Tensor, opens: Tensor) -> tuple[Tensor, Tensor]:
         """From the id and the letter of each symbol, and which open a piece: the ids, and each one's first symbol."""
-        size, here, reach = symbols.size(0), arange_like(symbols), self.reach(letters)
+        size, here, reach = symbols.size(0), arange_like(symbols), self.reach(extend(letters, 1, 0)[:-1], letters)
         opens = opens | (reach == 0)
         groups, joins_previous = self._groups(opens, reach)
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core import utf8
-from tokenpipe.core.indexing import expand, extend, positions, sum_into
+from tokenpipe.core.indexing import arange_like, expand, extend, offsets_of, positions, sum_into
 from tokenpipe.core.ragged import join_bytes
-from tokenpipe.stages.lookup import Lookup, chunks_at_each_byte
+from tokenpipe.stages.lookup import Lookup, chunks_at_each_byte, earlier_equals
 from tokenpipe.stages.segments import Segments
 from tokenpipe.stages.stage import Stage, Tokens, only_ids
 from tokenpipe.tables.lexicon import build_lexicon
@@ -67,10 +67,21 @@ class SubwordStage(Stage):
 
     def tokens(self, segments: Segments) -> Tokens:
         values, starts, sizes = segments.values, segments.starts, segments.ends - segments.starts
-        whole = self.lookup(chunks_at_each_byte(values), starts, sizes)
+        chunks = chunks_at_each_byte(values)
+        whole = self.lookup(chunks, starts, sizes)
         hard = positions((whole < 0) & (sizes > 0))
-        ids, pieces, firsts, lasts = self.split(values, starts[hard], sizes[hard])
+        ids, pieces, firsts, lasts = self._split_each_once(values, chunks, starts[hard], sizes[hard])
         return combine(segments, whole, ids, hard[pieces], firsts, lasts, segments.origins is not None)
+
+    def _split_each_once(self, values: Tensor, chunks: Tensor, starts: Tensor, sizes: Tensor) -> Subwords:
+        """A piece that repeats another gets a copy of its tokens."""
+        equals = earlier_equals(chunks, starts, sizes)
+        distinct = positions(equals == arange_like(equals))
+        ids, pieces, firsts, lasts = self.split(values, starts[distinct], sizes[distinct])
+        counts = sum_into(torch.ones_like(pieces), distinct[pieces], starts.size(0))
+        pieces, ranks, _ = expand(counts[equals])
+        copied, shifts = offsets_of(counts)[equals][pieces] + ranks, (starts - starts[equals])[pieces]
+        return Subwords(ids[copied], pieces, firsts[copied] + shifts, lasts[copied] + shifts)
 
 
 def characters_of(values: Tensor, starts: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tokenpipe.core import ids
 from tokenpipe.core.indexing import as_size, expand, extend, marks, offsets_of, positions, sum_into
-from tokenpipe.stages.lookup import LongestMatch, chunks_at_each_byte
+from tokenpipe.stages.lookup import LongestMatch, Sieve, chunks_at_each_byte
 from tokenpipe.stages.models.subwords import Subwords, SubwordStage, characters_of
 from tokenpipe.stages.models.viterbi import Viterbi, nodes_of
 from tokenpipe.stages.stage import Model, Stage
@@ -34,12 +34,12 @@ class Unigram(Model):
     def stage(self, vocabulary: Vocabulary) -> Stage:
         scores = np.array(self.scores, np.float32 if self.sentencepiece else np.float64)
         scored = np.isfinite(scores)
-        lowest = scores[scored].min() if scored.any() else scores.dtype.type(0)
+        lowest = float(scores[scored].min()) if scored.any() else 0.0
         usable = [*scored.tolist(), *[False] * len(vocabulary.vocab)]
         tokens = {
             token: token_id for token, token_id in vocabulary.findable_ids().items() if token and usable[token_id]
         }
-        scores = np.append(scores, scores.dtype.type(lowest - UNKNOWN_PENALTY))
+        scores = np.append(scores, lowest - UNKNOWN_PENALTY).astype(scores.dtype)
         return BestPath(tokens, scores, fallback_ids(vocabulary.model_ids, self.byte_fallback), vocabulary.unknown_id)
 
     def meets_unknown(self, vocabulary: Vocabulary) -> bool:
@@ -65,6 +65,7 @@ class BestPath(SubwordStage):
 
     def prepare(self) -> None:
         self.matcher = LongestMatch(build_prefixes(self.whole))
+        self.sieve = Sieve(self.matcher.prefixes.lexicon)
         self.viterbi = Viterbi(self.longest, self.restarts)
 
     def split(self, values: Tensor, starts: Tensor, sizes: Tensor) -> Subwords:
@@ -102,7 +103,9 @@ class BestPath(SubwordStage):
         lengths = torch.maximum(numbers[before[characters] + most_bytes] - characters, room.clamp(max=1))
         sources, ranks, _ = expand(lengths)
         sizes = before[(characters + 1)[sources] + ranks] - before[characters][sources]
-        found = self.matcher.lookup(chunks, starts[sources], sizes)
+        likely = positions(self.sieve(chunks[starts][sources], sizes) | (ranks == 0))
+        sources, ranks = sources[likely], ranks[likely]
+        found = self.matcher.lookup(chunks, starts[sources], sizes[likely])
         kept = positions((found >= 0) | (ranks == 0))
         return sources[kept], ranks[kept] + 1, found[kept]
 

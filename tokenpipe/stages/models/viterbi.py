@@ -60,7 +60,8 @@ class Viterbi(nn.Module):
         return winners
 
     def _traced_runs(self, state: tuple[Tensor, ...], last: Tensor, lattice: list[Tensor]) -> Tensor:
-        return torch.while_loop(lambda *now: now[0] < last, lambda *now: self._run(*now, last, lattice), state)[2]
+        fixed: Any = last, lattice
+        return torch.while_loop(lambda *now: now[0] < last, lambda *now: self._run(*now, *fixed), state)[2]
 
     def _run(
         self, step: Tensor, best: Tensor, winners: Tensor, last: Tensor, lattice: list[Tensor]
@@ -88,7 +89,9 @@ class Viterbi(nn.Module):
 
     def _traced_steps(self, state: tuple[Tensor, ...], base: Tensor, stop: Tensor, lattice: list[Tensor]) -> Any:
         return torch.while_loop(
-            lambda *now: self._goes_on(*now[:2], base, stop, lattice[0]), lambda *now: _step(*now, base, lattice), state
+            lambda step, best, _: self._goes_on(step, best, base, stop, lattice[0]),
+            lambda step, best, winners: _step(step, best, winners, base, lattice),
+            state,
         )
 
     def _goes_on(self, step: Tensor, best: Tensor, base: Tensor, stop: Tensor, offsets: Tensor) -> Tensor:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 
 from tokenpipe.core.checks import check_choice
-from tokenpipe.core.indexing import extend, marks, offsets_of, positions
+from tokenpipe.core.indexing import positions
 from tokenpipe.stages.affixes import ByteReplace, Prefix, spelled_at
-from tokenpipe.stages.segments import Pieces, Segments, split_into, text_of
+from tokenpipe.stages.segments import Segments, cut_at, split_into
 from tokenpipe.stages.stage import Stage, Step
 
 
@@ -41,12 +41,10 @@ class CharacterSplitter(Stage):
         self.string, self.before, self.after = list(character.encode()), before, after
 
     def forward(self, segments: Segments) -> Segments:
-        values, bounds = segments.values, text_of(segments).offsets
+        values = segments.values
         likely = positions(values == self.string[0])
         found = likely[positions(spelled_at(values, likely, self.string))]
-        cuts = [bounds] + ([found] if self.before else [bounds[:0]])
+        cuts = [found if self.before else found[:0]]
         if self.after:
             cuts.append(found + len(self.string))
-        opens = marks(torch.cat(cuts), values.size(0) + 1)[:-1]
-        edges = extend(positions(opens), 0, 1, values.size(0))
-        return split_into(segments, Pieces(edges[:-1], edges[1:], offsets_of(opens)[bounds]))
+        return split_into(segments, cut_at(segments, torch.cat(cuts)))

@@ -55,8 +55,8 @@ def learn_scores(counts: Mapping[str, int], room: int, min_freq: int, taken: Ite
         longer = longer[np.argsort(-losses, kind="stable")[: max(room, int(KEPT_IN_A_ROUND * len(longer)))]]
 
     scores = np.log(_probabilities(uses, 1)[1:])
-    tokens = [words.text[place : place + length] for place, length in zip(places[1:], lengths[1:], strict=True)]
-    return {tokens[number]: scores.item(number) for number in np.argsort(-scores, kind="stable").tolist()}
+    spelled = [words.text[place : place + length] for place, length in zip(places[1:], lengths[1:], strict=True)]
+    return {spelled[number]: scores.item(number) for number in np.argsort(-scores, kind="stable").tolist()}
 
 
 def _repeated_strings(words: Words, min_freq: int) -> Strings:

@@ -14,11 +14,9 @@ from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, span, text_size
 from tokenpipe.engines.numba.stages.bpe import merge, rank_of, room_to_merge
 from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged
-from tokenpipe.tables.letters import CONTINUES, ENDS, PLACES, Letters
+from tokenpipe.tables.letters import CONTINUES, ENDS, MAY_OPEN_A_PART, PLACES, Letters
 from tokenpipe.tables.merges import DROPPED, reach_slot
 
-# To leave a cut out changes no id. So only these first bytes are tried: not the letters of most scripts with spaces.
-MAY_OPEN_A_PART = np.array([byte >= 0xE0 or (byte < 0x80 and not chr(byte).isalpha()) for byte in range(256)], np.int8)
 _reach_slot = inline(reach_slot)
 
 
