@@ -4,13 +4,14 @@ import json
 import warnings
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tokenpipe.core.extras import require
 from tokenpipe.formats import steps as written
+from tokenpipe.formats.configs import ROLE_KEYS
 from tokenpipe.formats.description import FORMAT, VERSION, Description
-from tokenpipe.formats.hugging_face import OWN_KEY, ROLE_KEYS, fingerprint
+from tokenpipe.formats.hugging_face import OWN_KEY, fingerprint
 from tokenpipe.formats.templates import write_post_processor
 from tokenpipe.formats.tokenizer_json import ADDED_FLAGS
 from tokenpipe.stages.pipeline import Steps
@@ -77,13 +78,17 @@ def tokenizer_json(contents: Contents) -> tuple[dict[str, Any], list[str]]:
         for part, component in written.write_step(step, vocabulary):
             parts[part].append(component)
     (model,), vocab = parts[written.MODEL], vocabulary.vocab.get_stoi()
+    if steps.symbols:  # each becomes a piece, which is then taken whole
+        parts[written.PRE_TOKENIZER].insert(0, written.isolating(steps.symbols))
+        model["ignore_merges"] = True
 
     added = sorted(vocabulary.added_tokens, key=lambda token: vocab[token.content])
     listed = {token["content"] for token in options["added_tokens"]}
     # The others would be decoded in their normalized spelling.
     added = [token if token.content in listed else replace(token, normalized=False) for token in added]
     entries = [
-        {"id": vocab[token.content]} | {key: asdict(token)[key] for key in ["content", *ADDED_FLAGS]} for token in added
+        {"id": vocab[token.content]} | {key: getattr(token, key) for key in ["content", *ADDED_FLAGS]}
+        for token in added
     ]
     appended = [token.content for token in added if not token.in_model]
     # Its readers count added tokens on from the size of the model's vocabulary, whatever id the file gives.

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, make_dataclass, replace
+from dataclasses import dataclass, fields, make_dataclass, replace
 from typing import Any, ClassVar, Optional, TypeVar
 
 import numpy as np
@@ -116,7 +116,7 @@ class Options(_CallOptions):
 
     def to_plain(self) -> dict[str, Any]:
         plain = vars(self) | {"dtype": str(self.dtype).removeprefix("torch.")}
-        return plain | {"added_tokens": list(map(asdict, self.added_tokens))}
+        return plain | {"added_tokens": [vars(token).copy() for token in self.added_tokens]}
 
     def __post_init__(self) -> None:
         check_count("spaces", self.spaces, 0)
@@ -137,7 +137,7 @@ class Options(_CallOptions):
 def _checked(name: str, value: Any, kind: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
-    if kind is float and type(value) is int:
+    if kind in (float, float | None) and type(value) is int:
         value = float(value)
     if name in ("template", "single_template") and isinstance(value, str):
         value = value.split()

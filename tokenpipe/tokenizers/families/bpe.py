@@ -1,13 +1,15 @@
 """BPE over bytes, as in GPT-2 and most language models since, or over characters, as in Llama 2 and Gemma."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, cast
 
 from tokenpipe.core.checks import check_choice
 from tokenpipe.core.files import StrPath
-from tokenpipe.formats.hugging_face import read_merges
+from tokenpipe.formats.errors import refusing
+from tokenpipe.formats.standard_classes import read_merges
+from tokenpipe.formats.tiktoken import read_tiktoken
 from tokenpipe.stages.decoders.steps import (
     ByteFallback,
     ByteLevelDecoder,
@@ -50,6 +52,7 @@ class BPEOptions(Options):
     prefix: str = ""
     suffix: str = ""
     dropout: float = 0.0
+    user_symbols: Sequence[str] = ()  # as in SentencePiece: found in the normalized text, and never merged
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -74,7 +77,7 @@ class BPEOptions(Options):
         is_plain = not (self.byte_fallback or self.fuse_unk or self.prefix or self.suffix)
         settings = self.byte_fallback, self.fuse_unk, self.prefix, self.suffix
         model = BPE(self.merges, self.ignore_merges, is_plain and is_byte_level[-1:] == [True], *settings)
-        return Steps(model, [], splitters, self._own_decoders(any(is_byte_level)))
+        return Steps(model, [], splitters, self._own_decoders(any(is_byte_level)), symbols=self.user_symbols)
 
     def given_splitting(self) -> list[Step]:
         steps = super().given_splitting()
@@ -119,6 +122,15 @@ class BPETokenizer(SubwordTokenizer):
         )
 
     @classmethod
+    def from_tiktoken(
+        cls, path: StrPath, pattern: str, specials: Mapping[str, int] | Sequence[str] = (), **options: Any
+    ) -> "BPETokenizer":
+        """From tiktoken's file of ranks and its `pat_str`. `specials` without ids follow the last rank."""
+        with refusing(path):
+            _, tokens, _, found = read_tiktoken(path, pattern, specials)
+        return cls(tokens, **found | cls.options_class.completed(found, options))
+
+    @classmethod
     def fit(
         cls,
         texts: Iterable[str],
@@ -148,7 +160,9 @@ class BPETokenizer(SubwordTokenizer):
 
 
 def _merges(merges: Iterable[Any]) -> tuple[Any, ...]:
-    lines = []
+    merges, lines = tuple(merges), []
+    if {*map(type, merges)} == {str}:
+        return merges
     for merge in merges:
         if type(merge) is not str:
             if not (isinstance(merge, list | tuple) and len(merge) == 2):

@@ -24,6 +24,7 @@ from tokenpipe.engines.numba.stages import (
     metaspace,
     pattern,
     replace,
+    sentencepiece_words,
     split,
     unigram,
     word_level,
@@ -35,12 +36,14 @@ from tokenpipe.stages.added_tokens import AddedTokenMatcher
 from tokenpipe.stages.affixes import ByteReplace, Prefix, byte_array
 from tokenpipe.stages.decoders.edits import ReplaceEnd
 from tokenpipe.stages.decoders.merging import FuseTokens, JoinBytes
+from tokenpipe.stages.decoders.sentencepiece import StripOpening
 from tokenpipe.stages.finders import RegexFinder
 from tokenpipe.stages.models.bpe import BytePairs
 from tokenpipe.stages.models.character_pairs import CharacterPairs
 from tokenpipe.stages.models.characters import CharacterLookup
 from tokenpipe.stages.models.identifiers import PiecesOrWhole
 from tokenpipe.stages.models.kmers import KmerLookup
+from tokenpipe.stages.models.sentencepiece_words import WordsWithFallback
 from tokenpipe.stages.models.unigram import BestPath
 from tokenpipe.stages.models.word_level import WordLookup
 from tokenpipe.stages.models.wordpiece import LongestPieces
@@ -99,12 +102,16 @@ def _with_finder(finder: Any, for_regex: Kernel, for_string: Kernel, settings: A
 
 def _replace_end(stage: ReplaceEnd) -> Binding:
     strings = _padded(stage.old), len(stage.old), _padded(stage.new), len(stage.new)
-    return Binding(decoders.replace_end, (*strings, int(stage.at_start)))
+    return Binding(decoders.replace_end, (*strings, int(stage.at_start), int(stage.whole)))
 
 
 def _word_lookup(model: WordLookup) -> Binding:
     lexicon = model.lookup.lexicon
     return Binding(word_level.tokenize_words, (lexicon, model.unknown_id), likely_pieces(lexicon))
+
+
+def _words_with_fallback(model: WordsWithFallback) -> Binding:
+    return Binding(sentencepiece_words.tokenize_words, (model.lookup.lexicon, model.unknown_id, model.byte_ids))
 
 
 def _piece_tables(model: LongestPieces) -> wordpiece.Model:
@@ -174,6 +181,7 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     MatchSplitter: _match_splitter,
     Pattern: lambda stage: Binding(pattern.split, (pattern_classes(), stage.most_digits)),
     WordLookup: _word_lookup,
+    WordsWithFallback: _words_with_fallback,
     LongestPieces: _longest_pieces,
     PiecesOrWhole: _pieces_or_whole,
     BytePairs: _byte_pairs,
@@ -182,6 +190,7 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     CharacterLookup: _character_lookup,
     KmerLookup: _kmer_lookup,
     FuseTokens: lambda stage: Binding(decoders.fuse_tokens),
-    JoinBytes: lambda stage: Binding(decoders.join_bytes, stage.digits),
+    JoinBytes: lambda stage: Binding(decoders.join_bytes, (stage.digits, int(stage.keeps_valid))),
     ReplaceEnd: _replace_end,
+    StripOpening: lambda stage: Binding(decoders.strip_opening, int(stage.repeats)),
 }
