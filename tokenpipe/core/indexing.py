@@ -46,7 +46,7 @@ def expand(counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Give item i `counts[i]` slots. Returns each slot's item and its rank there, and the offsets."""
     offsets = offsets_of(counts)
     items = row_indices(offsets, as_size(offsets[-1]))
-    return items, arange_like(items) - offsets[items], offsets
+    return items, arange_like(items) - offsets.gather(0, items), offsets
 
 
 def marks(at: Tensor, size: int) -> Tensor:
@@ -103,7 +103,7 @@ def _leads_on(following: Tensor, reached: Tensor) -> Tensor:
 def _double(following: Tensor, reached: Tensor) -> tuple[Tensor, Tensor]:
     """Take one step, and make all steps twice as long."""
     targets = torch.where(reached, following, following[-1])
-    return following[following], reached.scatter(0, targets, torch.ones_like(reached))
+    return following.gather(0, following), reached.scatter(0, targets, torch.ones_like(reached))
 
 
 def fails(wrong: Tensor, problem: str = "A value is out of range.") -> bool:

@@ -21,11 +21,11 @@ def wide_characters(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def characters_at(values: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
     """The code point and size of the character that begins at each position."""
     padded = extend(values, 0, 3)
-    lead = padded[starts].long()
+    lead = padded.gather(0, starts).long()
     sizes = 1 + (lead >= 0xC0).long() + (lead >= 0xE0).long() + (lead >= 0xF0).long()
-    codes = lead & torch.tensor([0, 0x7F, 0x1F, 0x0F, 0x0F], device=values.device)[sizes]
+    codes = lead & torch.tensor([0, 0x7F, 0x1F, 0x0F, 0x0F], device=values.device).gather(0, sizes)
     for index in range(1, 4):
-        codes = torch.where(sizes > index, codes * 64 + (padded[starts + index].long() & 0x3F), codes)
+        codes = torch.where(sizes > index, codes * 64 + (padded.gather(0, starts + index).long() & 0x3F), codes)
     return codes, sizes
 
 
@@ -33,7 +33,7 @@ def previous_characters(values: Tensor, starts: Tensor) -> Tensor:
     """Where the character before each position begins; 0 for the first."""
     starts = (starts - 1).clamp(min=0)
     for _ in range(3):
-        starts = starts - (~opens_character(values[starts])).long()
+        starts = starts - (~opens_character(values.gather(0, starts))).long()
     return starts
 
 
@@ -48,7 +48,7 @@ def encode(codes: Tensor) -> Ragged:
 
 
 def read_paged(table: Tensor, codes: Tensor) -> Tensor:
-    return table[table[codes >> 8].long() + (codes & 255)].long()
+    return table.gather(0, table.gather(0, codes >> 8).long() + (codes & 255)).long()
 
 
 def per_byte(table: Tensor, values: Tensor) -> Tensor:

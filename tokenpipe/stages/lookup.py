@@ -20,16 +20,21 @@ def chunks_at_each_byte(values: Tensor) -> Tensor:
     return chunks
 
 
-def leading_bytes(chunks: Tensor, sizes: Tensor) -> Tensor:
+def _leading_bytes(chunks: Tensor, sizes: Tensor) -> Tensor:
     """So many bytes of each chunk, up to all 8."""
     keep = torch.tensor([(1 << (8 * size)) - 1 for size in range(8)] + [-1], device=chunks.device)
-    return chunks & keep[sizes.clamp(max=8)]
+    return chunks & keep.gather(0, sizes.clamp(max=8))
+
+
+def _chunks_of(text_chunks: Tensor, starts: Tensor, sizes: Tensor, spans: Tensor, indices: Tensor) -> Tensor:
+    chunks = text_chunks.gather(0, starts.gather(0, spans) + 8 * indices)
+    return _leading_bytes(chunks, sizes.gather(0, spans) - 8 * indices)
 
 
 def earlier_equals(text_chunks: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
     """For each span, the first one with the same bytes. Where that lost its slot to another, the span itself."""
     spans, indices, offsets = expand((sizes + 7) >> 3)
-    chunks = leading_bytes(text_chunks[starts[spans] + 8 * indices], sizes[spans] - 8 * indices)
+    chunks = _chunks_of(text_chunks, starts, sizes, spans, indices)
     here, slot_count = arange_like(sizes), 4 * sizes.size(0) + 1
     hashes = sum_into(lexicon.mix(chunks, indices, 1), spans, sizes.size(0))
     slots = ((hashes >> 32) & 0x7FFFFFFF) % torch.full_like(hashes, slot_count)
@@ -49,21 +54,23 @@ class Lookup(Stage):
         """The id of each span, or UNKNOWN. `text_chunks` is from `chunks_at_each_byte`."""
         buckets, hashes, known_ids, known_sizes, known_starts, known_chunks = self.tables_on_device(starts)
         spans, indices, _ = expand(((sizes + 7) >> 3) * (sizes <= self.longest))
-        chunks = leading_bytes(text_chunks[starts[spans] + 8 * indices], sizes[spans] - 8 * indices)
+        chunks = _chunks_of(text_chunks, starts, sizes, spans, indices)
         wanted = sizes + sum_into(lexicon.mix(chunks, indices, self.seed), spans, sizes.size(0))
 
         bucket = (wanted >> lexicon.BUCKET_SHIFT) & (buckets.size(0) - 2)
-        entries = buckets[bucket].long()
-        deeper = positions((hashes[entries] != wanted) & (buckets[bucket + 1] - entries > 1))  # few are
+        entries = buckets.gather(0, bucket).long()
+        has_more = buckets.gather(0, bucket + 1) - entries > 1
+        deeper = positions((hashes.gather(0, entries) != wanted) & has_more)  # few are
         first, sought = entries[deeper], wanted[deeper]
         found = first
         for probe in range(1, self.depth):
             found = found + (hashes[first + probe] == sought) * probe
         entries = entries.scatter(0, deeper, found)
 
-        expected = known_chunks[(known_starts[entries][spans] + indices).clamp(0, known_chunks.size(0) - 1)]
-        mismatches = sum_into((chunks != expected).long(), spans, sizes.size(0))
-        return torch.where((known_sizes[entries] == sizes) & (mismatches == 0), known_ids[entries].long(), ids.UNKNOWN)
+        expected_at = (known_starts.gather(0, entries).gather(0, spans) + indices).clamp(0, known_chunks.size(0) - 1)
+        mismatches = sum_into((chunks != known_chunks.gather(0, expected_at)).long(), spans, sizes.size(0))
+        proved = (known_sizes.gather(0, entries) == sizes) & (mismatches == 0)
+        return torch.where(proved, known_ids.gather(0, entries).long(), ids.UNKNOWN)
 
 
 class Sieve(Stage):
@@ -76,7 +83,7 @@ class Sieve(Stage):
 
     def forward(self, openings: Tensor, sizes: Tensor) -> Tensor:
         passes = self.tables_on_device(sizes)[0]
-        return passes[_sieve_slot(leading_bytes(openings, sizes), sizes, passes.size(0))]
+        return passes.gather(0, _sieve_slot(_leading_bytes(openings, sizes), sizes, passes.size(0)))
 
 
 def _sieve_slot(chunks: Tensor, sizes: Tensor, count: int) -> Tensor:

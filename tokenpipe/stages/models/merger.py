@@ -24,7 +24,7 @@ class Merger(Stage):
 
     def reach(self, left: Tensor, right: Tensor) -> Tensor:
         """The most symbols in a token that has these two letters side by side."""
-        return self.tables_on_device(left)[3][merges.reach_slot(left, right)].long()
+        return self.tables_on_device(left)[3].gather(0, merges.reach_slot(left, right)).long()
 
     def forward(self, symbols: Tensor, letters: Tensor, opens: Tensor) -> tuple[Tensor, Tensor]:
         """From the id and the letter of each symbol, and which open a piece: the ids, and each one's first symbol."""
@@ -62,43 +62,47 @@ class Merger(Stage):
         results = self.tables_on_device(ids)[1]
         none = ids.size(0) - 1
         left = self._ready(ranks, previous, groups, joins_previous)
-        right = following[left]
-        after = following[right]
-        ids = ids.scatter(0, left, results[ranks[left]].long()).scatter(
+        right = following.gather(0, left)
+        after = following.gather(0, right)
+        ids = ids.scatter(0, left, results.gather(0, ranks.gather(0, left)).long()).scatter(
             0, right, torch.full_like(right, merges.DROPPED)
         )
         following, previous = (
             following.scatter(0, left, after),
             previous.scatter(0, after, torch.where(after == none, none, left)),
         )
-        changed = torch.cat([left, previous[left]])
+        changed = torch.cat([left, previous.gather(0, left)])
         ranks = ranks.scatter(0, right, torch.full_like(right, merges.NO_MERGE))
-        return ids, ranks.scatter(0, changed, self._ranks(ids[changed], ids[following[changed]])), following, previous
+        new_ranks = self._ranks(ids.gather(0, changed), ids.gather(0, following.gather(0, changed)))
+        return ids, ranks.scatter(0, changed, new_ranks), following, previous
 
     def _ready(self, ranks: Tensor, previous: Tensor, groups: Tensor, joins_previous: Tensor) -> Tensor:
         """The left symbols of the pairs to merge now."""
         disruptive = self.tables_on_device(ranks)[2]
         live = positions(ranks < merges.NO_MERGE)
-        live_ranks, live_groups = ranks[live], groups[live]
+        live_ranks, live_groups = ranks.gather(0, live), groups.gather(0, live)
         lowest = min_into(live_ranks, live_groups, joins_previous.size(0), merges.NO_MERGE)
-        on_left = torch.where(joins_previous, extend(lowest, 1, 0)[:-1], lowest)
-        on_right = torch.where(extend(joins_previous, 0, 1)[1:], extend(lowest, 0, 1)[1:], lowest)
-        ready = live[live_ranks == torch.minimum(lowest, torch.minimum(on_left, on_right))[live_groups]]
+        if self.orderly:  # or else each piece is one group
+            on_left = torch.where(joins_previous, extend(lowest, 1, 0)[:-1], lowest)
+            on_right = torch.where(extend(joins_previous, 0, 1)[1:], extend(lowest, 0, 1)[1:], lowest)
+            lowest = torch.minimum(lowest, torch.minimum(on_left, on_right))
+        ready = live[live_ranks == lowest.gather(0, live_groups)]
 
         # In a run such as "aaaa" every other pair merges, counted from its start; so that start must be ready too.
-        in_run = ranks[previous[ready]] == ranks[ready]
-        continues = in_run & (previous[ready] == extend(ready, 1, 0, -1)[:-1])
-        heads = positions(~continues)[(~continues).cumsum(0) - 1]
-        chosen = ~in_run[heads] & (((arange_like(ready) - heads) & 1) == 0)
+        before, ready_ranks, ready_groups = previous.gather(0, ready), ranks.gather(0, ready), groups.gather(0, ready)
+        in_run = ranks.gather(0, before) == ready_ranks
+        continues = in_run & (before == extend(ready, 1, 0, -1)[:-1])
+        heads = positions(~continues).gather(0, (~continues).cumsum(0) - 1)
+        chosen = ~in_run.gather(0, heads) & (((arange_like(ready) - heads) & 1) == 0)
         # A disruptive merge may be followed at once by an earlier one, which comes before its own next use.
-        leftmost = groups[ready] != extend(groups[ready], 1, 0, -1)[:-1]
-        return ready[chosen & (leftmost | ~disruptive[ranks[ready]])]
+        leftmost = ready_groups != extend(ready_groups, 1, 0, -1)[:-1]
+        return ready[chosen & (leftmost | ~disruptive.gather(0, ready_ranks))]
 
     def _ranks(self, left: Tensor, right: Tensor) -> Tensor:
         slots = self.tables_on_device(left)[0]
         pairs = torch.where((left < 0) | (right < 0), -2, left * (1 << merges.ID_BITS) + right)
         first = merges.first_slot(pairs, self.shift)
-        found = slots[first]
+        found = slots.gather(0, first)
         crowded = positions((found >= 0) & (pairs >= 0) & ((found >> merges.ID_BITS) != pairs))  # the others are done
         others = slots[first[crowded][:, None] + torch.arange(self.depth, device=first.device)]
         return _rank_in(found, pairs).scatter(0, crowded, _rank_in(others, pairs[crowded][:, None]).amin(1))

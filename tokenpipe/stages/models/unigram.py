@@ -95,19 +95,17 @@ class BestPath(SubwordStage):
         self, chunks: Tensor, at: Tensor, widths: Tensor, characters: Tensor, room: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The node, length and id of each token that stands in the pieces, and of each unknown character."""
-        starts, before = extend(at, 0, 1)[characters], offsets_of(widths)
-        most_bytes = torch.minimum(
-            self.matcher.most_bytes(chunks, starts), before[characters + room] - before[characters]
-        )
-        numbers = marks(before, as_size(before[-1]) + 1).cumsum(0) - 1
-        lengths = torch.maximum(numbers[before[characters] + most_bytes] - characters, room.clamp(max=1))
-        sources, ranks, _ = expand(lengths)
-        sizes = before[(characters + 1)[sources] + ranks] - before[characters][sources]
-        likely = positions(self.sieve(chunks[starts][sources], sizes) | (ranks == 0))
-        sources, ranks = sources[likely], ranks[likely]
-        found = self.matcher.lookup(chunks, starts[sources], sizes[likely])
+        bytes_before = offsets_of(widths)
+        numbers = marks(bytes_before, as_size(bytes_before[-1]) + 1).cumsum(0) - 1  # of each byte's character
+        starts, before = extend(at, 0, 1)[characters], bytes_before[characters]
+        ends = torch.minimum(before + self.matcher.most_bytes(chunks, starts), bytes_before[characters + room])
+        sources, ranks, _ = expand(torch.maximum(numbers[ends] - characters, room.clamp(max=1)))
+        sizes = bytes_before.gather(0, characters.gather(0, sources) + ranks + 1) - before.gather(0, sources)
+        likely = positions(self.sieve(chunks[starts].gather(0, sources), sizes) | (ranks == 0))
+        sources, ranks = sources.gather(0, likely), ranks.gather(0, likely)
+        found = self.matcher.lookup(chunks, starts.gather(0, sources), sizes.gather(0, likely))
         kept = positions((found >= 0) | (ranks == 0))
-        return sources[kept], ranks[kept] + 1, found[kept]
+        return sources.gather(0, kept), ranks.gather(0, kept) + 1, found.gather(0, kept)
 
     def _settled(self, values: Tensor, chunks: Tensor, tokens: Subwords, unknown: Tensor) -> Subwords:
         """An `unknown` one becomes the token that it spells, or its bytes, which each get its whole span."""

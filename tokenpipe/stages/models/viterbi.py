@@ -109,9 +109,9 @@ def _step(
     _, _, edge_offsets, sources, targets, scores = lattice
     following = step + 1
     edges = _between(_at(edge_offsets, step), _at(edge_offsets, following))
-    reached = targets[edges] - base
-    sums, before = best[sources[edges] - base] + scores[edges], best[reached]
-    chosen = torch.where(sums > before, edges, winners[reached])
+    reached = targets.gather(0, edges) - base
+    sums, before = best.gather(0, sources.gather(0, edges) - base) + scores.gather(0, edges), best.gather(0, reached)
+    chosen = torch.where(sums > before, edges, winners.gather(0, reached))
     return following, best.scatter(0, reached, torch.maximum(sums, before)), winners.scatter(0, reached, chosen)
 
 
