@@ -53,8 +53,8 @@ class _AnyCase(Node):
 
 
 def escape(text: str) -> str:
-    """A pattern that matches the text."""
-    return re.sub(r"[\\^$.|?*+()\[\]{}&#\s-]", r"\\\g<0>", text)
+    """A pattern that matches the text. Oniguruma reads Python's escapes of punctuation as Python does."""
+    return re.escape(text)
 
 
 def parse(pattern: str) -> Parsed:
