@@ -128,7 +128,7 @@ def _read_step(part: str, component: Component, ignores_others: bool) -> Any:
     if name == "Metaspace":  # as older files have it
         settings = {key: value for key, value in settings.items() if key != "str_rep" and value is not None}
         settings |= {} if settings.pop("add_prefix_space", True) else {"prepend_scheme": "never"}
-    types = {field.name: getattr(field.type, "__origin__", field.type) for field in fields(kind)}
+    types: dict[str, Any] = {field.name: getattr(field.type, "__origin__", field.type) for field in fields(kind)}
     if not ignores_others:
         check_names(settings.keys() - (BYTE_LEVEL.keys() if name == "ByteLevel" else set()), types)
     for key in settings.keys() & types.keys():

@@ -1,10 +1,11 @@
 """Find spans of a text in a lexicon, at a cost per 8 bytes of the spans; and pairs of ids in a table of merges."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tokenpipe.core import ids
-from tokenpipe.core.indexing import expand, extend, max_into, positions, sum_into
+from tokenpipe.core.indexing import arange_like, expand, extend, max_into, min_into, positions, sum_into
 from tokenpipe.core.utf8 import read_paged
 from tokenpipe.stages.stage import Stage
 from tokenpipe.tables import lexicon, merges
@@ -19,6 +20,30 @@ def chunks_at_each_byte(values: Tensor) -> Tensor:
     return chunks
 
 
+def _leading_bytes(chunks: Tensor, sizes: Tensor) -> Tensor:
+    """So many bytes of each chunk, up to all 8."""
+    keep = torch.tensor([(1 << (8 * size)) - 1 for size in range(8)] + [-1], device=chunks.device)
+    return chunks & keep.gather(0, sizes.clamp(max=8))
+
+
+def _chunks_of(text_chunks: Tensor, starts: Tensor, sizes: Tensor, spans: Tensor, indices: Tensor) -> Tensor:
+    chunks = text_chunks.gather(0, starts.gather(0, spans) + 8 * indices)
+    return _leading_bytes(chunks, sizes.gather(0, spans) - 8 * indices)
+
+
+def earlier_equals(text_chunks: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
+    """For each span, the first one with the same bytes. Where that lost its slot to another, the span itself."""
+    spans, indices, offsets = expand((sizes + 7) >> 3)
+    chunks = _chunks_of(text_chunks, starts, sizes, spans, indices)
+    here, slot_count = arange_like(sizes), 4 * sizes.size(0) + 1
+    hashes = sum_into(lexicon.mix(chunks, indices, 1), spans, sizes.size(0))
+    slots = ((hashes >> 32) & 0x7FFFFFFF) % torch.full_like(hashes, slot_count)
+    firsts = min_into(here, slots, slot_count, 1 << 62)[slots]
+    firsts = torch.where(sizes[firsts] == sizes, firsts, here)
+    mismatches = sum_into((chunks != chunks[offsets[firsts][spans] + indices]).long(), spans, sizes.size(0))
+    return torch.where(mismatches == 0, firsts, here)
+
+
 class Lookup(Stage):
     def __init__(self, table: lexicon.Lexicon) -> None:
         super().__init__(table.buckets, table.hashes, table.ids, table.sizes, table.starts, table.chunks)
@@ -29,22 +54,40 @@ class Lookup(Stage):
         """The id of each span, or UNKNOWN. `text_chunks` is from `chunks_at_each_byte`."""
         buckets, hashes, known_ids, known_sizes, known_starts, known_chunks = self.tables_on_device(starts)
         spans, indices, _ = expand(((sizes + 7) >> 3) * (sizes <= self.longest))
-        keep = torch.tensor([(1 << (8 * size)) - 1 for size in range(8)] + [-1], device=starts.device)
-        chunks = text_chunks[starts[spans] + 8 * indices] & keep[(sizes[spans] - 8 * indices).clamp(max=8)]
+        chunks = _chunks_of(text_chunks, starts, sizes, spans, indices)
         wanted = sizes + sum_into(lexicon.mix(chunks, indices, self.seed), spans, sizes.size(0))
 
         bucket = (wanted >> lexicon.BUCKET_SHIFT) & (buckets.size(0) - 2)
-        entries = buckets[bucket].long()
-        deeper = positions((hashes[entries] != wanted) & (buckets[bucket + 1] - entries > 1))  # few are
+        entries = buckets.gather(0, bucket).long()
+        has_more = buckets.gather(0, bucket + 1) - entries > 1
+        deeper = positions((hashes.gather(0, entries) != wanted) & has_more)  # few are
         first, sought = entries[deeper], wanted[deeper]
         found = first
         for probe in range(1, self.depth):
             found = found + (hashes[first + probe] == sought) * probe
         entries = entries.scatter(0, deeper, found)
 
-        expected = known_chunks[(known_starts[entries][spans] + indices).clamp(0, known_chunks.size(0) - 1)]
-        mismatches = sum_into((chunks != expected).long(), spans, sizes.size(0))
-        return torch.where((known_sizes[entries] == sizes) & (mismatches == 0), known_ids[entries].long(), ids.UNKNOWN)
+        expected_at = (known_starts.gather(0, entries).gather(0, spans) + indices).clamp(0, known_chunks.size(0) - 1)
+        mismatches = sum_into((chunks != known_chunks.gather(0, expected_at)).long(), spans, sizes.size(0))
+        proved = (known_sizes.gather(0, entries) == sizes) & (mismatches == 0)
+        return torch.where(proved, known_ids.gather(0, entries).long(), ids.UNKNOWN)
+
+
+class Sieve(Stage):
+    """Rules out most spans that a lexicon lacks, by their size and first chunk, at a fraction of a lookup's cost."""
+
+    def __init__(self, table: lexicon.Lexicon) -> None:
+        passes = np.zeros(8 << len(table.ids).bit_length(), bool)
+        passes[_sieve_slot(table.chunks[table.starts], table.sizes, len(passes))] = True  # type: ignore[arg-type]
+        super().__init__(passes)
+
+    def forward(self, openings: Tensor, sizes: Tensor) -> Tensor:
+        passes = self.tables_on_device(sizes)[0]
+        return passes.gather(0, _sieve_slot(_leading_bytes(openings, sizes), sizes, passes.size(0)))
+
+
+def _sieve_slot(chunks: Tensor, sizes: Tensor, count: int) -> Tensor:
+    return ((chunks * 0x2545F4914F6CDD1D >> 40) + sizes) & (count - 1)
 
 
 class LongestMatch(Stage):
@@ -80,7 +123,7 @@ def ranks_of_pairs(slots: Tensor, shift: int, depth: int, left: Tensor, right: T
     first, probes = merges.first_slot(pairs, shift), torch.arange(depth, device=pairs.device)
     if at_once:
         return _rank_in(slots[first[:, None] + probes], pairs[:, None]).amin(1)
-    found = slots[first]
+    found = slots.gather(0, first)
     crowded = positions((found >= 0) & (pairs >= 0) & ((found >> merges.ID_BITS) != pairs))  # the others are done
     others = slots[first[crowded][:, None] + probes]
     return _rank_in(found, pairs).scatter(0, crowded, _rank_in(others, pairs[crowded][:, None]).amin(1))
