@@ -53,9 +53,14 @@ NORMALIZER, PRE_TOKENIZER, MODEL, DECODER, LOSS = "normalizer", "pre_tokenizer",
 NO_UNKNOWN_TOKEN = "<no unknown token>"  # to name a token that does not exist makes an unknown one an error
 EACH_CHARACTER = r"[\s\S]"
 
+_NORMALIZERS = BertNormalizer, Lowercase, NFC, NFD, NFKC, NFKD, Nmt, Precompiled, Prepend, Replace, Strip, StripAccents
+_PRE_TOKENIZERS = (
+    *(BertPreTokenizer, ByteLevel, CharDelimiterSplit, Digits, FixedLength, Metaspace, Punctuation, Split),
+    *(UnicodeScripts, Whitespace, WhitespaceSplit),
+)
 KINDS: dict[str, dict[str, Any]] = {
-    NORMALIZER: {"BertNormalizer": BertNormalizer},
-    PRE_TOKENIZER: {"BertPreTokenizer": BertPreTokenizer, "ByteLevel": ByteLevel, "Digits": Digits, "Split": Split},
+    NORMALIZER: {kind.__name__: kind for kind in _NORMALIZERS} | {"ByteLevel": ByteLevelNormalizer},
+    PRE_TOKENIZER: {kind.__name__: kind for kind in _PRE_TOKENIZERS},
     DECODER: {
         "BPEDecoder": decoders.BPEDecoder,
         "ByteFallback": decoders.ByteFallback,
@@ -68,18 +73,11 @@ KINDS: dict[str, dict[str, Any]] = {
         "WordPiece": decoders.WordPieceDecoder,
     },
 }
-KINDS[NORMALIZER] |= {"ByteLevel": ByteLevelNormalizer, "Prepend": Prepend, "Replace": Replace}
-KINDS[PRE_TOKENIZER] |= {"Metaspace": Metaspace}
-KINDS[NORMALIZER] |= {
-    kind.__name__: kind for kind in [NFC, NFD, NFKC, NFKD, Lowercase, Nmt, Precompiled, Strip, StripAccents]
-}
-KINDS[PRE_TOKENIZER] |= {
-    kind.__name__: kind
-    for kind in [CharDelimiterSplit, FixedLength, Punctuation, UnicodeScripts, Whitespace, WhitespaceSplit]
-}
 # Steps that an option can name, and tokenizer.json cannot.
-_OWN_KINDS: dict[str, dict[str, Any]] = {NORMALIZER: {"SentencePieceCharsmap": SentencePieceCharsmap}}
-_OWN_KINDS[DECODER] = {"SentencePiece": SentencePieceDecoder}
+_OWN_KINDS: dict[str, dict[str, Any]] = {
+    NORMALIZER: {"SentencePieceCharsmap": SentencePieceCharsmap},
+    DECODER: {"SentencePiece": SentencePieceDecoder},
+}
 _NAMES = {kind: (part, name) for part, kinds in KINDS.items() for name, kind in kinds.items()}
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
 
