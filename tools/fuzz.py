@@ -232,7 +232,8 @@ def sentencepiece_model(random: Random, folder: Path) -> None:
 def tiktoken_ranks(random: Random, folder: Path) -> None:
     tokens = [*(bytes([byte]) for byte in range(256)), b"th", b"the", b" c", b"at", b" cat", b"\xc3\xa9"]
     lines = [b"%s %d\n" % (base64.b64encode(token), rank) for rank, token in enumerate(tokens)]
-    (folder / "ranks").write_bytes(damaged_bytes(b"".join(lines), random))
+    data = b"".join(random.sample(lines, len(lines) - random.choice([0, 0, 1, 50])))
+    (folder / "ranks").write_bytes(damaged_bytes(data, random) if random.random() < 0.7 else data)
     specials = {"<|endoftext|>": random.choice([300, 300, *EDGES])}
     use(tp.BPETokenizer.from_tiktoken(folder / "ranks", pattern="gpt2", specials=specials))
 
