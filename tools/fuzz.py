@@ -234,7 +234,7 @@ def tiktoken_ranks(random: Random, folder: Path) -> None:
     lines = [b"%s %d\n" % (base64.b64encode(token), rank) for rank, token in enumerate(tokens)]
     data = b"".join(random.sample(lines, len(lines) - random.choice([0, 0, 1, 50])))
     (folder / "ranks").write_bytes(damaged_bytes(data, random) if random.random() < 0.7 else data)
-    specials = {"<|endoftext|>": random.choice([300, 300, *EDGES])}
+    specials = {"<|endoftext|>": random.choice([300, 300, random.choice(EDGES)])}
     use(tp.BPETokenizer.from_tiktoken(folder / "ranks", pattern="gpt2", specials=specials))
 
 

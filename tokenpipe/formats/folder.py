@@ -95,7 +95,7 @@ def _download(name: StrPath, revision: str | None) -> Path:
     try:
         wanted = [OWN_FILE, STANDARD_FILE, *_OTHER_FILES]
         folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
-        if not ((folder / OWN_FILE).is_file() or (folder / STANDARD_FILE).is_file()):
+        if not any((folder / file).is_file() for file in [OWN_FILE, STANDARD_FILE, "vocab.txt", "merges.txt"]):
             snapshot_download(name, revision=folder.name, allow_patterns=_MODEL_FILES)
         return folder
     except Exception as error:  # the hub's client has error classes of its own
