@@ -52,7 +52,7 @@ def test_the_cluster_writes_the_files_of_a_local_run(address, files, tmp_path):
     assert ray.is_initialized()
 
 
-@pytest.mark.parametrize("family", [tp.WordTokenizer, tp.CaptionTokenizer, tp.CharTokenizer])
+@pytest.mark.parametrize("family", [tp.WordTokenizer, tp.CaptionTokenizer, tp.CharTokenizer, tp.BPETokenizer])
 def test_the_cluster_counts_the_same_vocabulary(address, files, family):
     fitted = tp.fit_files(family, files, field="text", min_freq=16, ray=address)
     assert list(fitted.vocab) == list(family.fit(TEXTS * 3, min_freq=16).vocab)

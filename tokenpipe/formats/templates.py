@@ -42,7 +42,7 @@ def _as_options(name: str, items: Named) -> dict[str, Any]:
 def _templates(step: Component, tokens: list[str | None]) -> tuple[Named, Named]:
     """For one text, and for a pair."""
     if step["type"] in ("BertProcessing", "RobertaProcessing"):
-        cls, sep = (_token_of(*step[role], tokens) for role in ["cls", "sep"])
+        cls, sep = (_token_of(token, token_id, tokens) for token, token_id in [step["cls"], step["sep"]])
         single = [(cls, 0), (FIRST, 0), (sep, 0)]
         is_bert = step["type"] == "BertProcessing"
         return single, single + ([(SECOND, 1), (sep, 1)] if is_bert else [(sep, 0), (SECOND, 0), (sep, 0)])

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tokenpipe.core import ids
 from tokenpipe.core.indexing import as_size, expand, extend, marks, offsets_of, positions, sum_into
-from tokenpipe.stages.lookup import LongestMatch, chunks_at_each_byte
+from tokenpipe.stages.lookup import LongestMatch, Sieve, chunks_at_each_byte
 from tokenpipe.stages.models.subwords import Subwords, SubwordStage, characters_of
 from tokenpipe.stages.models.viterbi import Viterbi, nodes_of
 from tokenpipe.stages.stage import Model, Stage
@@ -34,12 +34,12 @@ class Unigram(Model):
     def stage(self, vocabulary: Vocabulary) -> Stage:
         scores = np.array(self.scores, np.float32 if self.sentencepiece else np.float64)
         scored = np.isfinite(scores)
-        lowest = scores[scored].min() if scored.any() else scores.dtype.type(0)
+        lowest = float(scores[scored].min()) if scored.any() else 0.0
         usable = [*scored.tolist(), *[False] * len(vocabulary.vocab)]
         tokens = {
             token: token_id for token, token_id in vocabulary.findable_ids().items() if token and usable[token_id]
         }
-        scores = np.append(scores, scores.dtype.type(lowest - UNKNOWN_PENALTY))
+        scores = np.append(scores, lowest - UNKNOWN_PENALTY).astype(scores.dtype)
         return BestPath(tokens, scores, fallback_ids(vocabulary.model_ids, self.byte_fallback), vocabulary.unknown_id)
 
     def meets_unknown(self, vocabulary: Vocabulary) -> bool:
@@ -65,6 +65,7 @@ class BestPath(SubwordStage):
 
     def prepare(self) -> None:
         self.matcher = LongestMatch(build_prefixes(self.whole))
+        self.sieve = Sieve(self.matcher.prefixes.lexicon)
         self.viterbi = Viterbi(self.longest, self.restarts)
 
     def split(self, values: Tensor, starts: Tensor, sizes: Tensor) -> Subwords:
@@ -94,17 +95,17 @@ class BestPath(SubwordStage):
         self, chunks: Tensor, at: Tensor, widths: Tensor, characters: Tensor, room: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The node, length and id of each token that stands in the pieces, and of each unknown character."""
-        starts, before = extend(at, 0, 1)[characters], offsets_of(widths)
-        most_bytes = torch.minimum(
-            self.matcher.most_bytes(chunks, starts), before[characters + room] - before[characters]
-        )
-        numbers = marks(before, as_size(before[-1]) + 1).cumsum(0) - 1
-        lengths = torch.maximum(numbers[before[characters] + most_bytes] - characters, room.clamp(max=1))
-        sources, ranks, _ = expand(lengths)
-        sizes = before[(characters + 1)[sources] + ranks] - before[characters][sources]
-        found = self.matcher.lookup(chunks, starts[sources], sizes)
+        bytes_before = offsets_of(widths)
+        numbers = marks(bytes_before, as_size(bytes_before[-1]) + 1).cumsum(0) - 1  # of each byte's character
+        starts, before = extend(at, 0, 1)[characters], bytes_before[characters]
+        ends = torch.minimum(before + self.matcher.most_bytes(chunks, starts), bytes_before[characters + room])
+        sources, ranks, _ = expand(torch.maximum(numbers[ends] - characters, room.clamp(max=1)))
+        sizes = bytes_before.gather(0, characters.gather(0, sources) + ranks + 1) - before.gather(0, sources)
+        likely = positions(self.sieve(chunks[starts].gather(0, sources), sizes) | (ranks == 0))
+        sources, ranks = sources.gather(0, likely), ranks.gather(0, likely)
+        found = self.matcher.lookup(chunks, starts.gather(0, sources), sizes.gather(0, likely))
         kept = positions((found >= 0) | (ranks == 0))
-        return sources[kept], ranks[kept] + 1, found[kept]
+        return sources.gather(0, kept), ranks.gather(0, kept) + 1, found.gather(0, kept)
 
     def _settled(self, values: Tensor, chunks: Tensor, tokens: Subwords, unknown: Tensor) -> Subwords:
         """An `unknown` one becomes the token that it spells, or its bytes, which each get its whole span."""
