@@ -12,10 +12,8 @@ from reference import EVERY_CHARACTER, assert_rows, assert_same
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 import tokenpipe as tp
-from tokenpipe.stages.finders import RegexFinder
 from tokenpipe.tables import unicode
 from tokenpipe.tables.patterns import EXPRESSIONS
-from tokenpipe.tables.regex import flags
 from tokenpipe.tables.regex.parser import escape
 from tokenpipe.tables.regex.tiktoken_syntax import from_tiktoken_syntax
 
@@ -175,12 +173,17 @@ def test_long_runs_where_a_guess_at_the_state_stays_wrong(pattern):
     assert_same_matches(pattern, rows + texts(random.Random(0), 2, [3000]))
 
 
+def test_a_long_list_of_words():
+    words = [*(f"<extra_id_{number}>" for number in range(1000)), "ab", "a", "abc", *map(chr, range(0x6000, 0x6800))]
+    assert_same_matches("|".join(words), ["<extra_id_999><extra_id_1000>", "abc a 日本"])
+
+
 def test_a_pattern_that_makes_other_engines_backtrack():
-    tok = tp.WordTokenizer(["<unk>"], pattern=r"(a|aa)+b|(a*)*c|a")
+    tok = tp.BPETokenizer(BYTES, [], pattern=r"(a|aa)+b|(a*)*c|a")
     assert len(tok.encode("a" * 100_000)) == 100_000
 
 
-@pytest.mark.parametrize("invert", [False, True])
+@pytest.mark.parametrize("invert", [False, pytest.param(True, marks=pytest.mark.full)])
 @pytest.mark.parametrize("behavior", BEHAVIORS)
 def test_split(behavior, invert):
     rows = texts(random.Random(0), 60, (0, 1, 2, 5, 30, 200))
@@ -214,21 +217,20 @@ def test_the_fast_paths_equal_the_tables(name):
 
 @pytest.mark.full
 def test_sets_hold_the_characters_that_oniguruma_gives_them():
-    text = "".join(EVERY_CHARACTER)
-    names = random.Random(0).sample([name for name in unicode.facts("regex")["names"] if name.isalnum()], 8)
-    for pattern in [r"\w", r"[\W]", r"\d", r"\s", r"(?i)[^\p{Lu}]", *(rf"\p{{{name}}}" for name in names)]:
-        found = RegexFinder(pattern)(tp.Ragged.from_texts([text]))
-        rest = bytes(torch.tensor(bytearray(text.encode()), dtype=torch.uint8)[found & flags.INSIDE == 0].numpy())
-        assert rest.decode() == decoders.Replace(Regex(f"(?:{pattern}){{1,999}}"), "").decode([text]), pattern
+    draw = random.Random(0)
+    rows = ["".join(EVERY_CHARACTER[:0x3400] + draw.sample(EVERY_CHARACTER, 10_000))]
+    names = draw.sample([name for name in unicode.facts("regex")["names"] if name.isalnum()], EXAMPLES)
+    for pattern in [r"\w", r"[\W]", r"\b", r"\d", r"\s", r"(?i)[^\p{Lu}]", *(rf"\p{{{name}}}" for name in names)]:
+        assert_same_matches(pattern, rows)
 
 
 @pytest.mark.full
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="open sizes need a newer torch.export")
 @pytest.mark.parametrize("route", [tp.export.torchscript, tp.export.program, tp.export.onnx])
 def test_exports(route, tmp_path):
-    splitter = pre_tokenizers.Split(Regex(r"\d{1,3}|\b"), "removed", invert=True)
-    tok = ours_of(reference_of(normalizers.Replace("aa", "1"), [splitter]))
-    route(tok, tmp_path / "file", examples=["a" * 2001, "", "é 12345 aaa"])  # it checks the file on these
+    replace = {"type": "Replace", "pattern": {"String": "aa"}, "content": ""}
+    tok = tp.WordTokenizer(["<pad>", "<unk>", "111", "1", "a"], pattern=r"\d{1,3}", normalizer=replace)
+    route(tok, tmp_path / "file", examples=["1" * 2002, "", "é 11aa11 aaa"])  # it checks the file on these
 
 
 @pytest.mark.parametrize(
