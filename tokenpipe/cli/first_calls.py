@@ -1,8 +1,10 @@
 """Small calls that make Numba compile what later calls need: a kernel is compiled for the types that it first meets."""
 
 import base64
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -60,6 +62,7 @@ def make_first_calls(tok: tp.Tokenizer) -> None:
         lambda: tp.CausalLM(tok)(TEXTS),
         lambda: tp.EdgePairs(tok)(TEXTS),
         lambda: tp.MaskedLM(tok)(TEXTS),
+        lambda: _encode_a_file(tok),
     ]
     if isinstance(tok, tp.GeneTokenizer):
         genes = [token for token in tok.vocab if token[0] != "<"][:2]
@@ -67,3 +70,10 @@ def make_first_calls(tok: tp.Tokenizer) -> None:
     for call in calls:
         with suppress(ValueError):  # it lacks a special token for this call, or refuses these texts
             call()
+
+
+def _encode_a_file(tok: tp.Tokenizer) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "sample.txt")
+        file.write_text("\n".join(TEXTS), encoding="utf-8")
+        tp.encode_files(tok, file, Path(folder, "tokens"))
