@@ -75,5 +75,5 @@ def make_first_calls(tok: tp.Tokenizer) -> None:
 def _encode_a_file(tok: tp.Tokenizer) -> None:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "sample.txt")
-        file.write_text("\n".join(TEXTS), encoding="utf-8")
+        file.write_text("\n".join(TEXTS) + "\n", encoding="utf-8")
         tp.encode_files(tok, file, Path(folder, "tokens"))

@@ -54,8 +54,8 @@ class Buffers:
         encoded = workspace.new_encoded(2 * MOST_BYTES, np.empty(MOST_ROWS + 1, np.int64), aligner)
         programs = workspace.program.addresses, aligner.addresses, int(workspace.needs_origins)
         run = *programs, text, 0, workspace.scratch, encoded
-        writer = address_of(write_utf8, numba.boolean(*map(numba.typeof, (strings, *text))))
-        runner = address_of(run_program, numba.int64(*map(numba.typeof, run)))
+        writer = address_of(write_utf8, tuple(map(numba.typeof, (strings, *text))))
+        runner = address_of(run_program, tuple(map(numba.typeof, run)))
         self._program = Program((_encode_strings, (writer, runner, STR, strings, run), ENCODE_STRINGS))
         self.kernel, self.tables = self._program.addresses[0].tolist()
         self.offsets = encoded.offsets

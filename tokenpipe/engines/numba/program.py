@@ -28,16 +28,17 @@ class Program:
         self._calls = calls
         self._structs = [np.array(_words_of(tables), np.int64) for _, tables, _ in calls]
         kernels = [
-            address_of(kernel, result(types.CPointer(numba.typeof(tables)), *arguments))
+            address_of(kernel, (types.CPointer(numba.typeof(tables)), *arguments), result)
             for kernel, tables, (result, *arguments) in calls
         ]
         structs = [struct.ctypes.data for struct in self._structs]
         self.addresses = np.array([kernels, structs], np.int64).T.copy()
 
 
-def address_of(kernel: Kernel, signature: Any) -> int:
-    kernel.compile(signature)
-    compiled = kernel.overloads[signature.args]
+def address_of(kernel: Kernel, arguments: tuple[Any, ...], result: Any = None) -> int:
+    """Give no `result` for a kernel that Python calls too: Numba would cache the two apart, and compile it twice."""
+    kernel.compile(arguments if result is None else result(*arguments))
+    compiled = kernel.overloads[arguments]
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
 
 
