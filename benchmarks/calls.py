@@ -101,7 +101,7 @@ def short_texts(corpus: Corpus) -> Speeds:
     return race(makers, warm, timed, 1, dict.fromkeys(makers, lambda rows: rows[0]), compared=as_batch)
 
 
-def fitting(corpus: Corpus) -> Speeds:
+def fitting(repeats: int, corpus: Corpus) -> Speeds:
     """Both end with a list of the words by their counts."""
 
     def theirs(rows: list[str]) -> list[str]:
@@ -112,8 +112,8 @@ def fitting(corpus: Corpus) -> Speeds:
         return vars(tp.Ragged.from_texts(sorted(words)))
 
     makers: dict[str, Any] = {"tokenpipe": lambda: tp.WordTokenizer.fit, "Counter": lambda: theirs}
-    rows = [*corpus[0], *corpus[1]]
-    return race(makers, rows[:100], rows, len(rows), compared=as_set)
+    rows = [*corpus[0], *corpus[1]] * repeats
+    return race(makers, rows[:100], rows, len(rows), rounds=min(ROUNDS, 3), compared=as_set)
 
 
 RACES: dict[str, Callable[[Corpus], Speeds]] = {
@@ -123,7 +123,8 @@ RACES: dict[str, Callable[[Corpus], Speeds]] = {
     "`decode_batch` from 256 lists": decoding,
     "BERT with `return_offsets`, batches of 256": offsets,
     "`encode` of 32 characters": short_texts,
-    "`WordTokenizer.fit`": fitting,
+    "`WordTokenizer.fit` on 2 to 4 MB": partial(fitting, 1),
+    "likewise, on that text 20 times over": partial(fitting, 20),
 }
 
 
@@ -160,7 +161,17 @@ def report_one_sentence() -> None:
         print(f"| {label} | {median(seconds) * 1e6:.1f} |")
 
 
+def report_opening() -> None:
+    path, speeds = corpora.real_tokenizer_file("llama3"), ([], [])
+    for _ in range(ROUNDS):
+        for open_file, taken in zip([tp.from_pretrained, tokenizers.Tokenizer.from_file], speeds, strict=True):
+            taken.append(1 / timeit(lambda open_file=open_file: open_file(path).encode("a"), "gc.enable()", number=1))
+    print(f"\nOpening Llama 3 and a first call take {1 / median(speeds[0]):.2f} s.")
+    print(f"That is {ratio(*speeds):.2f} times as fast as tokenizers 0.23.")
+
+
 def main() -> None:
     with cores(1):
         report_races()
+        report_opening()
         report_one_sentence()

@@ -73,7 +73,8 @@ class Vocabulary:
     @cached_property
     def lexicon(self) -> Lexicon:
         """Of all that a model may find."""
-        return build_lexicon({token.encode(): i for token, i in (self.findable_ids() | self.label_ids()).items()})
+        ids = self.findable_ids() | self.label_ids()
+        return build_lexicon(dict(zip(map(str.encode, ids), ids.values(), strict=True)))
 
     @cached_property
     def token_bytes(self) -> list[bytes | None]:

@@ -5,6 +5,7 @@ decoding is a lookup in a table of spellings. Only what follows them runs at eac
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 import torch
@@ -31,14 +32,10 @@ class DecodingTable(Stage):
         operations = [operation for decoder in decoders or [Join()] for operation in decoder.operations()]
         while operations and isinstance(operations[-1], FuseTokens | Repair):  # making a string does both
             operations.pop()
-        by_place = _spellings(operations, vocabulary, respelled)
-        distinct = list({id(spellings): spellings for spellings in by_place}.values())
-        pool, offsets = join_bytes([spelling for spellings in distinct for spelling in spellings])
-        size = len(vocabulary.tokens)
-        starts = np.array([size * list(map(id, distinct)).index(id(spellings)) for spellings in by_place])
-
-        used = np.array([*(token is not None for token in vocabulary.tokens), False])
-        special = np.array([token in vocabulary.special_ids for token in vocabulary.tokens], bool)
+        pool, offsets, starts = _spellings(operations, vocabulary, respelled)
+        tokens, size = vocabulary.tokens, len(vocabulary.tokens)
+        used = np.append(np.not_equal(np.array(tokens, object), None), False)  # type: ignore[call-overload]
+        special = np.fromiter(map(vocabulary.special_ids.__contains__, tokens), bool, size)
         kinds = token_kinds.build_kinds(pool, offsets[starts[-1] :][: size + 1], special)
         ordinary = np.flatnonzero(used[:-1] & ~special).astype(np.int32)
         arrays = pool, offsets, used, kinds, ordinary if len(ordinary) else np.zeros(1, np.int32), starts
@@ -81,29 +78,42 @@ class DecodingTable(Stage):
 
 def _spellings(
     operations: list[Edit | Stage], vocabulary: Vocabulary, respelled: Mapping[str, str]
-) -> list[list[bytes]]:
-    """For each place in a row, the bytes of each token. Takes the operations that it has applied off the list."""
-    tokens = [(token or "").encode() for token in vocabulary.tokens]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The bytes and offsets of all spellings, and for each place in a row the number of the first token's.
+
+    Takes the operations that it has applied off the list.
+    """
+    tokens = [token or "" for token in vocabulary.tokens]
     for token, spelling in respelled.items():
-        tokens[vocabulary.vocab[token]] = spelling.encode()
-    joined = [_BETWEEN.join([b"", *tokens, b""])] * len(PLACES)
-    original = joined[0]
+        tokens[vocabulary.vocab[token]] = spelling
+    original = "\udcff".join(["", *tokens, ""]).encode(errors="surrogateescape")  # which gives _BETWEEN
+    by_place = [original] * len(PLACES)
     while operations and isinstance(edit := operations[0], Edit):
-        edited = {text: _edited(text, edit) for text in {joined[place] for place in edit.places}}
-        joined = [edited[text] if place in edit.places else text for place, text in enumerate(joined)]
+        edited = {text: _edited(text, edit) for text in {by_place[place] for place in edit.places}}
+        by_place = [edited[text] if place in edit.places else text for place, text in enumerate(by_place)]
         del operations[0]
 
-    lists = {text: tokens if text == original else text.split(_BETWEEN)[1:-1] for text in set(joined)}
+    distinct = list(dict.fromkeys(by_place))
+    starts = np.array([len(tokens) * distinct.index(text) for text in by_place])
     if operations and isinstance(operations[0], BytesOfAlphabet):
         del operations[0]
-        known = not respelled and lists.keys() == {original}
-        for text, spellings in lists.items():
-            data = vocabulary.token_bytes if known else token_bytes([spelling.decode() for spelling in spellings])
-            lists[text] = [new or old for new, old in zip(data, spellings, strict=True)]
-            for added in vocabulary.added_tokens:
-                if not added.in_model:  # it is text, even where it looks like the byte alphabet
-                    lists[text][vocabulary.vocab[added.content]] = spellings[vocabulary.vocab[added.content]]
-    return [lists[text] for text in joined]
+        is_unchanged = distinct == [original] and not respelled
+        spellings = [_as_bytes(text, vocabulary, is_unchanged) for text in distinct]
+        return *join_bytes(list(chain.from_iterable(spellings))), starts
+    joined = np.frombuffer(_BETWEEN + b"".join(text[1:] for text in distinct), np.uint8)
+    between = np.flatnonzero(joined == ord(_BETWEEN))
+    return np.delete(joined, between), between - np.arange(len(between)), starts
+
+
+def _as_bytes(joined: bytes, vocabulary: Vocabulary, is_unchanged: bool) -> list[bytes]:
+    """What the tokens stand for, if they are spelled in the byte alphabet."""
+    spellings = joined.split(_BETWEEN)[1:-1]
+    data = vocabulary.token_bytes if is_unchanged else token_bytes([spelling.decode() for spelling in spellings])
+    found = [new or old for new, old in zip(data, spellings, strict=True)]
+    for added in vocabulary.added_tokens:
+        if not added.in_model:  # it is text, even where it looks like the byte alphabet
+            found[vocabulary.vocab[added.content]] = spellings[vocabulary.vocab[added.content]]
+    return found
 
 
 def _edited(joined: bytes, edit: Edit) -> bytes:
