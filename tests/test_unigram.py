@@ -113,6 +113,12 @@ def test_without_an_unknown_token(engine):
         tp.UnigramTokenizer(vocab).encode_batch(["a", "aéza"])
 
 
+def test_scores_whose_sum_could_overflow_are_refused():
+    with pytest.raises(ValueError, match="Token 1 has the score -1e"):
+        tp.UnigramTokenizer(["<unk>", "a"], [0, -1e308])
+    assert tp.UnigramTokenizer(["<unk>", "a"], [0, -1e30]).encode("aaab") == [0, 1, 1, 1, 0]
+
+
 def test_sums_as_in_sentencepiece(engine, tmp_path):
     """Runs tie in exact arithmetic. The longest rows pass the sum at which that library starts again."""
     draw = random.Random(0)

@@ -1,5 +1,6 @@
 """The Unigram model: T5, XLM-R, ALBERT and most others that were made with SentencePiece."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.vocab import VocabLike
 
+LARGEST_SCORE = 1e30  # so that no sum overflows, which would leave a piece without a best path
+
 
 @dataclass(frozen=True)
 class UnigramOptions(Options):
@@ -25,6 +28,9 @@ class UnigramOptions(Options):
         size = len(spec.vocab) - sum(not token.in_model for token in self.added_tokens)
         if not size <= len(self.scores) <= len(spec.vocab):
             raise ValueError(f"There are {size:,} tokens but {len(self.scores):,} scores. Give one for each token.")
+        for token_id, score in enumerate(self.scores):
+            if score is not None and LARGEST_SCORE < abs(score) < math.inf:
+                raise ValueError(f"Token {token_id} has the score {score}. Keep scores within ±{LARGEST_SCORE}.")
         decoders: list[Decoder] = [MetaspaceDecoder(), *[ByteFallback()] * self.byte_fallback]
         return Steps(Unigram(self.scores, self.byte_fallback, self.sentencepiece), [], [Metaspace()], decoders)
 
