@@ -185,3 +185,10 @@ def test_a_collator_runs_on_its_tokenizers_device(objective):
     expected = {key: value.cuda() for key, value in collator(*arguments).items()}
     torch.testing.assert_close(collator.cuda()(*arguments), expected)
     torch.testing.assert_close(collator(*(tp.Ragged.from_texts(rows).to("cuda") for rows in arguments)), expected)
+
+
+def test_seq2seq_asks_for_a_start_where_no_token_opens_a_row():
+    tok = tp.WordTokenizer(["<pad>", "</s>", "a"])  # as T5's
+    with pytest.raises(ValueError, match="decoder_start_id="):
+        tp.Seq2Seq(tok)
+    assert tp.Seq2Seq(tok, decoder_start_id=0)([("a", "a")])["decoder_input_ids"].tolist() == [[0, 2]]

@@ -46,7 +46,14 @@ class Seq2Seq(Collator):
             None if decoder_start_id is None else check_count("decoder_start_id", decoder_start_id, 0)
         )
         layout = self.target_tokenizer.row_encoder.layout
-        self._decoder_opening(layout), closing_id(layout.special)
+        closing_id(layout.special)
+        try:
+            self._decoder_opening(layout)
+        except ValueError:
+            raise ValueError(
+                "The target's tokenizer has no edge, bos or cls token to start the decoder with. "
+                "Pass decoder_start_id=, which for a pretrained model is model.config.decoder_start_token_id."
+            ) from None
 
     def _decoder_opening(self, layout: Layout) -> list[int]:
         start = self.decoder_start_id
