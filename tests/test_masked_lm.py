@@ -97,6 +97,15 @@ def test_whole_words_are_those_of_the_reference(name):
     assert torch.equal(always_together, words[1:] == words[:-1])
 
 
+def test_a_lone_space_mark_belongs_to_the_word_that_it_opens():
+    tok = tp.UnigramTokenizer([(token, -1) for token in ["<pad>", "<unk>", "<mask>", "▁", "a", "▁cat"]])
+    assert tok.tokenize("a cat") == ["▁", "a", "▁cat"]
+    torch.manual_seed(0)
+    where = chosen(tp.MaskedLM(tok, whole_words=True)(["a cat"] * 50))
+    assert torch.equal(where[:, 0], where[:, 1])
+    assert not torch.equal(where[:, 1], where[:, 2])
+
+
 def test_spans_keep_the_probability():
     torch.manual_seed(0)
     where = chosen(tp.MaskedLM(TOK, span=4)(ROWS))

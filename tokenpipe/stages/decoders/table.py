@@ -40,6 +40,8 @@ class DecodingTable(Stage):
         used = np.array([*(token is not None for token in vocabulary.tokens), False])
         special = np.array([token in vocabulary.special_ids for token in vocabulary.tokens], bool)
         kinds = token_kinds.build_kinds(pool, offsets[starts[-1] :][: size + 1], special)
+        if "▁" in vocabulary.model_ids and "▁" not in vocabulary.special_ids:  # a space, but also a word's first piece
+            kinds[vocabulary.model_ids["▁"]] |= token_kinds.JOINS_NEXT
         ordinary = np.flatnonzero(used[:-1] & ~special).astype(np.int32)
         arrays = pool, offsets, used, kinds, ordinary if len(ordinary) else np.zeros(1, np.int32), starts
         super().__init__(*arrays)
