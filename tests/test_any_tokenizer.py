@@ -73,7 +73,7 @@ def accepted(reference, rows):
 
 
 @pytest.mark.parametrize(
-    "name", full_except([*WELL_KNOWN, "smiles-novomolgen", *WILD, *ON_THE_HUB], "llama2", "esm2", "wild-09", "wild-20")
+    "name", full_except([*WELL_KNOWN, "smiles-novomolgen", *WILD, *ON_THE_HUB], "llama2", "wild-09", "wild-20")
 )
 def test_real_files(data, name):
     path = standard_file(name) if "/" in name else real_folder(data, name) / "tokenizer.json"

@@ -103,3 +103,10 @@ def test_bpe_takes_any_pattern(tmp_path):
 def test_steps_that_are_refused(options, error, message):
     with pytest.raises(error, match=message):
         tp.WordTokenizer(["a"], **options)
+
+
+def test_words_take_added_tokens(tmp_path):
+    tok = tp.WordTokenizer.fit(["a b"])
+    assert tok.add_tokens("New York") == 1
+    assert tok.tokenize("a New York b") == ["a", "New York", "b"]
+    assert_survives(tok, ["a New York b"], tmp_path)

@@ -9,11 +9,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from tiers import full_except
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+QUICK_PAGES = [page.name for page in PAGES if page.name != "export.md"]
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", full_except(PAGES, *QUICK_PAGES), ids=lambda page: page.name)
 def test_the_examples_and_links_in_the_docs(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     for link in re.findall(r"\]\((?!http)([^)#]+)[^)]*\)", re.sub(r"```.*?```|`.*?`", "", text, flags=re.DOTALL)):

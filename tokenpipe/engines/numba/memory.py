@@ -11,7 +11,7 @@ from tokenpipe.engines.numba.threads import for_ranges, thread_count
 
 SMALLEST, LARGEST = 1 << 17, 1 << 26  # bytes in a block that is kept
 MOST_KEPT = 1 << 27  # in all of them
-BYTES_WORTH_A_THREAD = 1 << 20
+BYTES_WORTH_A_THREAD = 1 << 22
 
 _free: defaultdict[int, list[np.ndarray]] = defaultdict(list)
 

@@ -30,7 +30,8 @@ from tokenpipe.stages.stage import Step
 from tokenpipe.tables.merges import byte_alphabet
 from tokenpipe.tables.patterns import EXPRESSIONS
 from tokenpipe.tokenizers import fitting
-from tokenpipe.tokenizers.families.subword import SubwordTokenizer, count_words, first_tokens
+from tokenpipe.tokenizers.families.extensible import ExtensibleTokenizer
+from tokenpipe.tokenizers.families.subword import count_words, first_tokens
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.trainers.bpe import alphabet, learn_merges
@@ -105,7 +106,7 @@ class BPEOptions(Options):
         return decoders or [Fuse()]
 
 
-class BPETokenizer(SubwordTokenizer):
+class BPETokenizer(ExtensibleTokenizer):
     """Splits by a pattern, and merges the bytes of each piece. `merges` is merges.txt, or its lines, or pairs.
 
     >>> tok = BPETokenizer(["a", "b", "Ġ", "ab", "Ġab"], ["a b", "Ġ ab"])

@@ -10,7 +10,8 @@ from tokenpipe.stages.models.unigram import Unigram
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.pre_tokenizers.metaspace import Metaspace
 from tokenpipe.tokenizers import fitting
-from tokenpipe.tokenizers.families.subword import SubwordTokenizer, count_words, first_tokens
+from tokenpipe.tokenizers.families.extensible import ExtensibleTokenizer
+from tokenpipe.tokenizers.families.subword import count_words, first_tokens
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.vocab import VocabLike
@@ -35,7 +36,7 @@ class UnigramOptions(Options):
         return Steps(Unigram(self.scores, self.byte_fallback, self.sentencepiece), [], [Metaspace()], decoders)
 
 
-class UnigramTokenizer(SubwordTokenizer):
+class UnigramTokenizer(ExtensibleTokenizer):
     """Splits before spaces, and takes the tokens whose scores have the highest sum.
 
     `vocab` may also be a list of (token, score), as in a tokenizer.json.

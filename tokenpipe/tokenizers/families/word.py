@@ -16,7 +16,7 @@ from tokenpipe.stages.stage import Step
 from tokenpipe.stages.vocabulary import AddedToken
 from tokenpipe.tables.regex.dfa import matches_empty
 from tokenpipe.tokenizers import fitting
-from tokenpipe.tokenizers.base import Tokenizer
+from tokenpipe.tokenizers.families.extensible import ExtensibleTokenizer
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.vocab import VocabLike
@@ -61,7 +61,7 @@ class WordOptions(Options):
         return Steps(model, normalizers, splitters, decoders, word_normalizers=for_words)
 
 
-class WordTokenizer(Tokenizer):
+class WordTokenizer(ExtensibleTokenizer):
     """Looks up each word whole, and adds no special tokens.
 
     `split="whitespace"` equals `str.split()`, and `lowercase` equals `str.lower()`.

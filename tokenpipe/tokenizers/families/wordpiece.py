@@ -12,7 +12,8 @@ from tokenpipe.stages.normalizers.character_map import BertNormalizer
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.pre_tokenizers.classes import BertPreTokenizer
 from tokenpipe.tokenizers import fitting
-from tokenpipe.tokenizers.families.subword import SubwordTokenizer, count_words, first_tokens
+from tokenpipe.tokenizers.families.extensible import ExtensibleTokenizer
+from tokenpipe.tokenizers.families.subword import count_words, first_tokens
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.templates import wrapping
@@ -56,7 +57,7 @@ class WordPieceOptions(Options):
         )
 
 
-class WordPieceTokenizer(SubwordTokenizer):
+class WordPieceTokenizer(ExtensibleTokenizer):
     """Splits at whitespace and punctuation, and covers each word with the longest tokens from the left.
 
     >>> tok = WordPieceTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "cafe", "##s", "!"], lowercase=True)
