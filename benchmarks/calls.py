@@ -18,7 +18,7 @@ import tokenpipe as tp
 from benchmarks import corpora, peers
 from benchmarks.bpe import PAD
 from benchmarks.corpora import Corpus
-from benchmarks.harness import ROUNDS, Batch, Maker, agrees, cores, padded, padded_lists, race, ratio
+from benchmarks.harness import ROUNDS, Batch, Maker, cores, padded, padded_lists, race, ratio
 
 NO_CUT = 1 << 20  # a `max_length` that no row reaches, so that the peers need not truncate
 Speeds = dict[str, list[float]]
@@ -34,7 +34,7 @@ def with_an_option(size: int, corpus: Corpus) -> Speeds:
         return lambda rows: tok(rows, max_length=NO_CUT)
 
     makers = {"tokenpipe": ours} | {name: partial(make, gpt2(), PAD) for name, make in peers.QUICKEST.items()}
-    return race({name: make for name, make in makers.items() if agrees(ours, make, corpus[1])}, *corpus, size)
+    return race(makers, *corpus, size, drops_peers=True)
 
 
 def edge_pairs(corpus: Corpus) -> Speeds:

@@ -2,7 +2,6 @@
 
 from functools import partial
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
 import onnxruntime
@@ -10,7 +9,7 @@ import torch
 
 import tokenpipe as tp
 from benchmarks import corpora, peers
-from benchmarks.harness import ROUNDS, Batch, Table, cores, peak_megabytes, race, ratio
+from benchmarks.harness import ROUNDS, Batch, Table, cores, peak_megabytes, race
 from benchmarks.pretrained import tokenizer_files
 from benchmarks.words import contestants
 
@@ -39,23 +38,23 @@ def scripted_from_bytes(path: Path):
 
 
 def race_pretrained() -> None:
-    """On a part of WikiText, since the peer takes a second for each megabyte."""
-    warm, timed = (rows[:1024] for rows in corpora.wikitext())
-    print("\n### Exported, times as fast as tokenizers 0.23\n")
-    print("| | scripted, from bytes | onnxruntime | tokenizers 0.23, MB/s |\n| --- | ---: | ---: | ---: |")
+    """On a part of each text, since the peer takes a second for each megabyte."""
+    table = Table("Exported pretrained tokenizers")
     with cores(1), TemporaryDirectory() as folder:
         for label, path in tokenizer_files().items():
             tok = tp.from_pretrained(path)
-            tp.export.torchscript(tok, scripted := Path(folder, "tok.pt"))
-            tp.export.onnx(tok, graph := Path(folder, "tok.onnx"))
-            makers = {"scripted": partial(scripted_from_bytes, scripted), "onnx": partial(in_onnxruntime, graph)}
-            inputs = dict.fromkeys(makers, tp.Ragged.from_texts)
-            makers["peer"] = partial(peers.with_tokenizers_0, path, tok.pad_id)
-            *ours, peer = race(makers, warm, timed, 256, inputs, min(ROUNDS, 3)).values()
-            print(
-                f"| {label} | {' | '.join(f'{ratio(each, peer):.2f}' for each in ours)} | {median(peer):.1f} |",
-                flush=True,
-            )
+            torch.jit.script(tok).save(scripted := Path(folder, "tok.pt"))
+            files = {"scripted": partial(scripted_from_bytes, scripted)}
+            if label in ["Qwen 3", "Llama 2", "XLM-R"]:  # one of each model, since an export takes a minute or two
+                tp.export.onnx(tok, graph := Path(folder, "tok.onnx"))
+                files["onnxruntime"] = partial(in_onnxruntime, graph)
+            makers = files | {"tokenizers 0.23": partial(peers.with_tokenizers_0, path, tok.pad_id)}
+            corpus = (rows[:2048] for rows in corpora.python_library())
+            speeds = race(makers, *corpus, 256, dict.fromkeys(files, tp.Ragged.from_texts), min(ROUNDS, 3))
+            for route in files:
+                table.row(
+                    f"{label}, {route}", {"the file": speeds[route], "tokenizers 0.23": speeds["tokenizers 0.23"]}
+                )
 
 
 def main() -> None:

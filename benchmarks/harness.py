@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from statistics import median
 from time import perf_counter
@@ -49,8 +49,9 @@ def race(
     inputs: dict[str, Callable[[list[str]], Any]] | None = None,
     rounds: int = ROUNDS,
     compared: Callable[[Any], Batch] = dict,
+    drops_peers: bool = False,
 ) -> dict[str, list[float]]:
-    """Each contestant's MB/s in each round.
+    """Each contestant's MB/s in each round. With `drops_peers`, one that fails or differs is left out.
 
     Outside the timing, `inputs` converts batches for some, and `compared` takes what must agree from an output.
     """
@@ -58,27 +59,32 @@ def race(
     def prepared(name: str, rows: Sequence[str]) -> list[Any]:
         return list(map((inputs or {}).get(name, list), batches(rows, size)))
 
-    first, *others = makers
-    expected = list(map(compared, map(makers[first](), prepared(first, timed))))
-    for name in others:
+    def check(name: str) -> None:
         for ours, theirs in zip(expected, map(makers[name](), prepared(name, timed)), strict=True):
             for key, tensor in compared(theirs).items():
                 if not (ours[key].dtype == tensor.dtype and torch.equal(ours[key], tensor)):
                     raise AssertionError(f"{name} and {first} differ in {key}")
-    del expected
+
+    first, *others = makers
+    expected = list(map(compared, map(makers[first](), prepared(first, timed))))
+    speeds: dict[str, list[float]] = {first: []}
+    for name in others:
+        with suppress(*[Exception] * drops_peers):  # each library refuses a tokenizer in its own way
+            check(name)
+            speeds[name] = []
+    expected.clear()
 
     megabytes = sum(len(row.encode()) for row in timed) / 1e6
-    speeds: dict[str, list[float]] = {name: [] for name in makers}
     for _ in range(rounds):
-        for name, make in makers.items():
-            run, warming, work = make(), prepared(name, warm), prepared(name, timed)
+        for name, taken in speeds.items():
+            run, warming, work = makers[name](), prepared(name, warm), prepared(name, timed)
             gc.collect()
             for batch in warming:
                 run(batch)
             start = perf_counter()
             for batch in work:
                 run(batch)
-            speeds[name].append(megabytes / (perf_counter() - start))
+            taken.append(megabytes / (perf_counter() - start))
     return speeds
 
 
@@ -125,25 +131,13 @@ class Table:
     def race(self, label: str, makers: dict[str, Maker], corpus: tuple[list[str], list[str]], size: int) -> None:
         """A row for batches of this size, without the peers that fail on this text or give other ids."""
         self.names = self.names or self._header(list(makers), "filling only")
-        agreeing = {name: make for name, make in makers.items() if agrees(next(iter(makers.values())), make, corpus[1])}
         limit = filling_speed(next(iter(makers.values())), corpus[1], size)
-        self.row(f"{label}, batch {size:,}", race(agreeing, *corpus, size), limit)
+        self.row(f"{label}, batch {size:,}", race(makers, *corpus, size, drops_peers=True), limit)
 
     def _header(self, names: list[str], *last: str) -> list[str]:
         header = [*names, "ratio to the best", *last]
         print(f"| {self.unit} | {' | '.join(header)} |\n| --- {'| ---: ' * len(header)}|")
         return names
-
-
-def agrees(ours: Maker, theirs: Maker, rows: Sequence[str]) -> bool:
-    if ours is theirs:
-        return True
-    run = ours()
-    try:
-        other = theirs()
-        return all(torch.equal(run(batch)["input_ids"], other(batch)["input_ids"]) for batch in batches(rows, 256))
-    except Exception:  # each library refuses a tokenizer in its own way
-        return False
 
 
 def padded(flat: np.ndarray, lengths: np.ndarray, pad_id: int) -> Batch:

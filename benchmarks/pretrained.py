@@ -25,5 +25,5 @@ def main() -> None:
             makers = {
                 name: partial(make, peers.without_template(path), pad_id) for name, make in peers.QUICKEST.items()
             }
-            for name, read in corpora.KINDS.items():
-                table.race(f"{label}, {name}", {"tokenpipe": ours} | makers, read(), 256)
+            for name in ["Python", "Translations"]:
+                table.race(f"{label}, {name}", {"tokenpipe": ours} | makers, corpora.KINDS[name](), 256)
