@@ -258,3 +258,12 @@ def test_a_real_model_gives_the_same_logits_and_continuation():
     assert tok.decode_batch(model.generate(**ours, **options)) == reference.batch_decode(
         model.generate(**theirs, **options)
     )
+
+
+def test_a_piece_whose_bytes_are_all_dropped_still_has_a_number(engine):
+    rows = ["\x060", "a\x06", "\x06", "", "\x06<|im_end|>\x061\x062", "b"]
+    tok, reference = both(SMOL, True)
+    found = tok(rows, return_offsets=True)["word_ids"].tolist()
+    assert [[word for word in row if word >= 0] for row in found] == [
+        row.word_ids for row in reference.encode_batch(rows)
+    ]

@@ -15,7 +15,7 @@ from tokenpipe.core.ids import FIRST, SECOND
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.stages.added_tokens import AddedTokenMatcher
 from tokenpipe.stages.decoders.steps import Decoder
-from tokenpipe.stages.segments import CloseGaps, segments_of, text_of, tokens_of_rows
+from tokenpipe.stages.segments import CloseGaps, segments_of, text_of, tokens_of_rows, with_dropped_words
 from tokenpipe.stages.stage import Model, Stage, Step, Tokens
 from tokenpipe.stages.vocabulary import Vocabulary
 from tokenpipe.tables.literals import LSTRIP, RSTRIP, SINGLE_WORD, Literal
@@ -62,7 +62,9 @@ class Pipeline(nn.Module):
         segments = segments_of(text, with_origins or self.needs_origins)
         for stage in self.stages:
             segments = stage(segments)
-        return tokens_of_rows(segments, self.model(segments))
+        of_segments = self.model(segments)
+        tokens = tokens_of_rows(segments, of_segments)
+        return with_dropped_words(tokens, segments, of_segments.offsets) if with_origins else tokens
 
 
 def stages_before_model(steps: Steps, vocabulary: Vocabulary) -> list[Stage]:

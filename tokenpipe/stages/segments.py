@@ -112,3 +112,14 @@ def tokens_of_rows(segments: Segments, tokens: Tokens) -> Tokens:
     firsts = merge_at(tokens.firsts, token_at, settled.firsts[added], added_at)
     lasts = merge_at(tokens.lasts, token_at, settled.lasts[added], added_at)
     return Tokens(all_ids, offsets, firsts, lasts, merge_at(tokens.opens_word, token_at, is_token[added], added_at))
+
+
+def with_dropped_words(tokens: Tokens, segments: Segments, offsets: Tensor) -> Tokens:
+    """A piece without tokens still has a number. `tokens` are by row, and `offsets` by segment."""
+    dropped = positions((offsets[1:] == offsets[:-1]) & (segments.ends > segments.starts))
+    anchors, settled, count = segments.anchors, segments.settled, offsets.size(0)
+    kinds = torch.full_like(anchors, ids.ROW) if settled is None else settled.ids
+    following = offsets[dropped] + sum_into((kinds >= 0).long(), anchors, count).cumsum(0)[dropped]
+    row_ends = tokens.offsets[sum_into((kinds == ids.ROW).long(), anchors, count).cumsum(0)[dropped]]
+    skipped = sum_into((following < row_ends).long(), following, tokens.ids.size(0) + 1)[:-1]
+    return Tokens(tokens.ids, tokens.offsets, tokens.firsts, tokens.lasts, tokens.opens_word.long() + skipped)

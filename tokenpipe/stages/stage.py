@@ -70,7 +70,7 @@ class Tokens(NamedTuple):
     offsets: Tensor
     firsts: Tensor  # the position of each token's first byte
     lasts: Tensor  # and of its last
-    opens_word: Tensor
+    opens_word: Tensor  # or in the end, how many words it is on from the token before
 
 
 def only_ids(ids: Tensor, offsets: Tensor) -> Tokens:

@@ -62,6 +62,7 @@ def _align(tables: Any, segments: Segments, bounds: np.ndarray, _: Arrays, encod
         for segment in range(anchors[anchor - 1], anchors[anchor]):
             at, end = span(segments, segment)
             first, after = token, token + np.int64(bounds[segment + 1]) - np.int64(bounds[segment])
+            word += first == after and end > at  # all of it was dropped, and it still counts
             while token < after:
                 size = _size_of(sizes, ids, token, first, after)
                 if size == CHARACTER:
