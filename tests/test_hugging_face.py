@@ -5,6 +5,7 @@ import warnings
 
 import pytest
 import tokenizers
+import torch
 import transformers
 from families import BYTE_TOKENS, CASES, MERGES, WORDPIECES, texts
 from hypothesis import given
@@ -74,7 +75,7 @@ def test_the_files_of_a_folder(tmp_path):
     def names():
         return {path.name for path in tmp_path.iterdir()}
 
-    always = {"tokenpipe.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.json"}
+    always = {"tokenpipe.json", "tokenizer.json", "tokenizer_config.json", "vocab.json"}
     both(GPT2)[0].save_pretrained(tmp_path)
     assert names() == always | {"vocab.txt", "merges.txt"}
     assert tp.BPETokenizer(tmp_path / "vocab.txt", tmp_path / "merges.txt").encode("Hello world") == [15496, 995]
@@ -123,6 +124,25 @@ def test_a_folder_that_transformers_saved_over(tmp_path):
     assert tp.from_pretrained(tmp_path / "tokenizer.json", parse_special_tokens=True).encode("<gene>a") == [2, 12, 7, 1]
 
 
+@pytest.mark.parametrize("family", [tp.WordPieceTokenizer, tp.CharTokenizer])
+def test_what_transformers_changes_in_our_folder_comes_back(family, tmp_path):
+    tok = family.fit(["a b"], max_length=9)
+    write(tmp_path, {"special_tokens_map.json": {"pad_token": tok.pad_token}})  # as an earlier release left it
+    tok.save_pretrained(tmp_path)
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    theirs.save_pretrained(tmp_path)
+    assert torch.equal(tp.from_pretrained(tmp_path).get_extra_state(), tok.get_extra_state())
+
+    theirs.pad_token, theirs.padding_side, theirs.truncation_side = tok.mask_token, "left", "left"
+    theirs.chat_template = "new"
+    theirs.save_pretrained(tmp_path)
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path).pad_token == tok.mask_token
+    opened = [tp.from_pretrained(tmp_path), tp.from_pretrained(tmp_path / "tokenizer.json")]
+    for back in [*opened, tp.from_transformers(theirs)]:
+        assert back(["a b", "a"])["input_ids"].tolist() == theirs(["a b", "a"], padding=True).input_ids
+        assert (back.truncation, back.chat_template, back.decode([tok.pad_id], True)) == ("left", "new", "")
+
+
 BPE_TOKENS = ["<s>", "<pad>", "</s>", "<unk>", *BYTE_TOKENS, "<mask>"]
 BPE_FILES = {"vocab.json": {token: index for index, token in enumerate(BPE_TOKENS)}, "merges.txt": "\n".join(MERGES)}
 BERT_FILES = {"vocab.txt": "\n".join(WORDPIECES)}
@@ -167,6 +187,88 @@ def test_the_config_counts_as_in_transformers(kind, settings, standard, tmp_path
 def test_the_special_tokens_of_an_older_folder(roles, tmp_path):
     write(tmp_path, BPE_FILES | {"config.json": {"model_type": "roberta"}, "special_tokens_map.json": roles})
     assert_opens_as_in_transformers(tmp_path)
+
+
+def write_standard_folder(folder, config, change=lambda backend: None):
+    model = tokenizers.models.BPE(BPE_FILES["vocab.json"], [tuple(merge.split()) for merge in MERGES])
+    backend = tokenizers.Tokenizer(model)
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.add_special_tokens(["<mask>"])
+    change(backend)
+    backend.save(str(folder / "tokenizer.json"))
+    write(folder, {"tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast"} | config})
+    return backend
+
+
+def both_ways(folder):
+    """Our tokenizer and transformers' from this folder, and each as the other library makes it."""
+    tok = tp.from_pretrained(folder, parse_special_tokens=True)
+    theirs = transformers.AutoTokenizer.from_pretrained(folder)
+    tok.save_pretrained(folder / "ours")
+    theirs.save_pretrained(folder / "theirs")
+    options = {"parse_special_tokens": True}
+    ours = [tok, tp.from_transformers(theirs, **options), tp.from_pretrained(folder / "theirs", **options)]
+    return ours, [theirs, tok.to_transformers(), transformers.AutoTokenizer.from_pretrained(folder / "ours")]
+
+
+def test_the_flags_in_the_config_override_those_of_the_file(tmp_path):
+    mask = MASK | {"lstrip": True, "rstrip": False, "special": True}
+    write_standard_folder(tmp_path, {"added_tokens_decoder": {len(BPE_TOKENS) - 1: mask}})
+    for tok, theirs in zip(*both_ways(tmp_path), strict=True):
+        assert tok.tokenize("a <mask> a") == theirs.tokenize("a <mask> a") == ["a", "<mask>", "Ġ", "a"]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"image_token": "<s>"},
+        {"image_token": MASK | {"content": "<s>", "__type": "AddedToken"}},
+        {"extra_special_tokens": {"image_token": "<s>"}},
+        {"image_token": "<image>", "pad_token": "<new>", "additional_special_tokens": ["<more>"]},
+    ],
+    ids=str,
+)
+def test_named_special_tokens(config, tmp_path):
+    write_standard_folder(tmp_path, config)
+    ours, others = both_ways(tmp_path)
+    image, text = others[0].image_token, "a<s><image>b<more>"
+    for tok, theirs in zip(ours, others, strict=True):
+        assert tok.encode(text) == theirs.encode(text) == others[0].encode(text)
+        assert tok.named_specials == {"image_token": image} == {"image_token": theirs.image_token}
+        assert tok.decode(tok.encode(f"a{image}"), skip_special_tokens=True) == "a"
+
+
+@pytest.mark.parametrize("config", [{}, {"pad_token": "<s>", "padding_side": "right"}], ids=str)
+def test_the_padding_of_the_file_counts_where_the_config_is_silent(config, tmp_path):
+    def pad(backend):
+        backend.enable_padding(direction="left", pad_id=3, pad_token="<unk>")
+        backend.enable_truncation(50, direction="left")
+
+    backend = write_standard_folder(tmp_path, config, pad)
+    ours, others = both_ways(tmp_path)
+    expected = others[0](["a b c", "ab"], padding=True, truncation=True, max_length=4).input_ids
+    for tok, theirs in zip(ours, others, strict=True):
+        assert tok(["a b c", "ab"], max_length=4)["input_ids"].tolist() == expected
+        assert (tok.pad_token, tok.padding_side) == (theirs.pad_token, theirs.padding_side)
+    assert tp.from_transformers(backend).pad_id == 3
+
+
+def test_the_arguments_of_the_hub(tmp_path):
+    with pytest.raises(OSError, match="did not give it"):
+        tp.from_pretrained(BERTS[0], cache_dir=tmp_path, local_files_only=True)
+    for offline in [False, True]:
+        tok = tp.from_pretrained(BERTS[0], cache_dir=tmp_path, token=False, local_files_only=offline)
+        assert tok.encode("Hello") == [101, 7592, 102]
+
+    (snapshot,) = tmp_path.glob("models--*/snapshots/*")
+    tp.DNATokenizer().save_pretrained(snapshot / "dna")
+    cached = {"cache_dir": tmp_path, "local_files_only": True}
+    for source in [BERTS[0], snapshot]:
+        assert type(tp.from_pretrained(source, subfolder="dna", **cached)) is tp.DNATokenizer
+        with pytest.raises(FileNotFoundError, match="subfolder 'rna'"):
+            tp.from_pretrained(source, subfolder="rna", **cached)
+    with pytest.warns(UserWarning, match="revision='v2' has no effect"):
+        tp.from_pretrained(snapshot, revision="v2")
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,16 @@ def test_a_lone_space_mark_belongs_to_the_word_that_it_opens():
     assert not torch.equal(where[:, 1], where[:, 2])
 
 
+def test_whole_words_end_at_any_punctuation_and_hold_a_lone_space_byte():
+    rows = ["The end—of it…so «très» naïve 東京"] * 80
+    tok = tp.from_pretrained(ROBERTA)
+    assert "Ġ" in tok.tokenize(rows[0])
+    words = torch.tensor(transformers.AutoTokenizer.from_pretrained(ROBERTA)(rows[0]).word_ids()[1:-1])
+    torch.manual_seed(0)
+    where = chosen(tp.MaskedLM(tok, 0.4, whole_words=True)(rows))[:, 1:-1]
+    assert torch.equal((where[:, 1:] == where[:, :-1]).all(0), words[1:] == words[:-1])
+
+
 def test_spans_keep_the_probability():
     torch.manual_seed(0)
     where = chosen(tp.MaskedLM(TOK, span=4)(ROWS))

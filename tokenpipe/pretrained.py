@@ -5,13 +5,13 @@ from typing import Any
 
 from tokenpipe.cells import GeneTokenizer
 from tokenpipe.cells.files import read_gene_files
-from tokenpipe.core.checks import check_names
 from tokenpipe.core.files import StrPath
-from tokenpipe.formats.configs import ROLE_KEYS
+from tokenpipe.formats.configs import NAMED_KEY, ROLE_KEYS
 from tokenpipe.formats.description import Description
 from tokenpipe.formats.errors import refusing
 from tokenpipe.formats.folder import read_source
-from tokenpipe.formats.hugging_face import OWN_KEY, from_hugging_face, prefix_space_changes
+from tokenpipe.formats.hub import local_path
+from tokenpipe.formats.hugging_face import OWN_KEY, from_hugging_face
 from tokenpipe.tokenizers import (
     BPETokenizer,
     CaptionTokenizer,
@@ -22,6 +22,7 @@ from tokenpipe.tokenizers import (
     WordPieceTokenizer,
     WordTokenizer,
 )
+from tokenpipe.tokenizers.attributes import warn_if_ignored
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.saving import vocab_of
 
@@ -39,12 +40,31 @@ _CLASSES: list[type[Tokenizer]] = [
 FAMILIES = {family.family: family for family in _CLASSES}
 
 
-def from_pretrained(source: StrPath, *, revision: str | None = None, **options: Any) -> Any:
-    """The tokenizer in a folder, a tokenizer.json, a SentencePiece model, or on the Hugging Face hub (at `revision`).
+def from_pretrained(
+    source: StrPath,
+    *,
+    subfolder: str | None = None,
+    revision: str | None = None,
+    token: str | bool | None = None,
+    cache_dir: StrPath | None = None,
+    local_files_only: bool = False,
+    force_download: bool = False,
+    **options: Any,
+) -> Any:
+    """The tokenizer in a folder, a tokenizer.json, a SentencePiece model, or on the Hugging Face hub.
 
-    `options` replace the saved ones.
+    `options` replace the saved ones. The other arguments say where the files are, as in transformers.
     """
-    return _build(read_source(source, revision, {"GeneTokenizer": read_gene_files}), source, options)
+    path = local_path(
+        source,
+        subfolder or "",
+        revision,
+        token=token,
+        cache_dir=cache_dir,
+        local_files_only=local_files_only,
+        force_download=force_download,
+    )
+    return _build(read_source(path, {"GeneTokenizer": read_gene_files}), source, options)
 
 
 def from_transformers(tokenizer: Any, **options: Any) -> Any:
@@ -64,6 +84,7 @@ def from_transformers(tokenizer: Any, **options: Any) -> Any:
             "chat_template",
         ]
         config = {name: getattr(tokenizer, name) for name in names}
+        config[NAMED_KEY] = tokenizer.special_tokens_map
         config |= {key: value for key, value in tokenizer.init_kwargs.items() if key == OWN_KEY}
     return _build(from_hugging_face(json.loads(backend.to_str()), config, source), source, options)
 
@@ -72,10 +93,12 @@ def _build(description: Description, source: object, options: dict[str, Any]) ->
     if description.family not in FAMILIES:
         raise ValueError(f"{source} holds a tokenizer of the unknown family {description.family!r}. Upgrade tokenpipe.")
     family = FAMILIES[description.family]
-    check_names(options, vars(family.options_class()))
+    family.options_class.check_names(options)
     with refusing(f"{source} with {options!r:.200}" if options else source):
-        options = prefix_space_changes(description.options, options.get("add_prefix_space")) | options
-        return family(
+        tokenizer = family(
             vocab=vocab_of(description),
             **description.options | family.options_class.completed(description.options, options),
         )
+    for name in options:
+        warn_if_ignored(name, tokenizer.row_encoder.spec.options)
+    return tokenizer

@@ -27,7 +27,7 @@ def read_gene_folder(folder: Path) -> Description:
     """Like `read_source`, but a bare vocabulary is one of genes."""
     if not (folder / OWN_FILE).is_file() and OWN_KEY not in (config := read_config(folder)):
         return read_gene_files(folder, config)
-    description = read_source(folder, None, {})
+    description = read_source(folder, {})
     if description.family != "gene":
         raise ValueError(f"{folder} holds a {description.family} tokenizer. Open it with tp.from_pretrained.")
     return description

@@ -5,11 +5,14 @@ from typing import Any
 
 from tokenpipe.core.files import read_json, read_lines
 from tokenpipe.formats.errors import refusing
+from tokenpipe.formats.roles import ROLES
 from tokenpipe.vocab import Vocab
 
 Config = dict[str, Any]
 
 ROLE_KEYS = ["pad_token", "unk_token", "bos_token", "eos_token", "cls_token", "sep_token", "mask_token"]
+NAMED_KEY = "model_specific_special_tokens"
+_LISTS_OF_SPECIALS = ["additional_special_tokens", "extra_special_tokens"]
 
 # Each class that we know, and the other classes and the model types that tokenize as it does.
 _ALIKE = {
@@ -51,7 +54,7 @@ _ROLES: dict[str, Any] = {  # in the order of ROLE_KEYS
 }
 
 
-def read_config(folder: Path) -> Config:
+def read_config(folder: Path, with_older_files: bool = True) -> Config:
     def read(name: str) -> Config:
         content = read_json(folder / name) if (folder / name).is_file() else {}
         if not isinstance(content, dict):
@@ -62,7 +65,7 @@ def read_config(folder: Path) -> Config:
     if (folder / "chat_template.jinja").is_file():
         config["chat_template"] = "".join(read_lines(folder / "chat_template.jinja", unpack=False))
     # As in transformers, the two older files count only where the config does not list the added tokens itself.
-    if "added_tokens_decoder" not in config:
+    if with_older_files and "added_tokens_decoder" not in config:
         config |= read("special_tokens_map.json") | {"added_tokens": read("added_tokens.json")}
     config = {key: model[key] for key in ["model_type", "tokenizer_class"] if model.get(key)} | config
     with refusing(folder):
@@ -88,9 +91,37 @@ def content_of(token: Any) -> Any:
     return token["content"] if isinstance(token, dict) else token
 
 
+def _is_token(value: Any) -> bool:
+    return isinstance(value.get("content") if isinstance(value, dict) else value, str)
+
+
+def named_specials(config: Config) -> dict[str, Any]:
+    """Special tokens that have a name but no role, such as `image_token`."""
+    named = {key: token for key, token in config.items() if key.endswith("_token") and _is_token(token)}
+    for group in map(config.get, [*_LISTS_OF_SPECIALS, NAMED_KEY]):
+        named |= group if isinstance(group, dict) else {}
+    return {name: token for name, token in named.items() if name.removesuffix("_token") not in ROLES}
+
+
 def listed_specials(config: Config) -> list[Any]:
-    groups = [config.get(key) or [] for key in ["additional_special_tokens", "extra_special_tokens"]]
-    return [token for group in groups for token in (group.values() if isinstance(group, dict) else group)]
+    """All special tokens without a role."""
+    lists = [group or [] for group in map(config.get, _LISTS_OF_SPECIALS) if not isinstance(group, dict)]
+    return [*named_specials(config).values(), *(token for tokens in lists for token in tokens)]
+
+
+def pad_token_of(options: dict[str, Any]) -> str | None:
+    return options["eos_token"] if options["pad_token"] is None else options["pad_token"]
+
+
+def settings_of(options: dict[str, Any]) -> Config:
+    """What a config says of these options, and a user of transformers may change."""
+    return {key: options[key] for key in ROLE_KEYS} | {
+        "pad_token": pad_token_of(options),
+        "padding_side": options["padding_side"],
+        "truncation_side": "left" if options["truncation"] == "left" else "right",
+        "model_max_length": options["max_length"] or options.get("model_max_length"),
+        "chat_template": options.get("chat_template"),
+    }
 
 
 def listed_added(config: Config) -> list[dict[str, Any]]:

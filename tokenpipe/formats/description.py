@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 FORMAT = "tokenpipe"
-VERSION = 1
+VERSION = 2
 
 
 class Description(NamedTuple):
@@ -27,7 +27,11 @@ def from_plain(data: Any, source: object) -> Description:
     for name, kind in kinds.items():
         if name not in data or not isinstance(data[name], kind):
             raise ValueError(f'{source} is damaged: its "{name}" is missing or of the wrong type.')
-    return Description(**{name: data[name] for name in kinds})
+    description = Description(**{name: data[name] for name in kinds})
+    if data["version"] == 1:  # there true was the default, and added nothing to a template
+        unset = {name: None for name in ["add_bos", "add_eos"] if description.options.get(name) is True}
+        return description._replace(options=description.options | unset)
+    return description
 
 
 def check_format(data: Any, name: str, newest: int, source: object, what: str) -> None:

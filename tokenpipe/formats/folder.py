@@ -1,7 +1,5 @@
 """A saved tokenizer's folder, which it may share with a model."""
 
-import errno
-import re
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -12,7 +10,7 @@ from tokenpipe.core.files import StrPath, read_json, replacing
 from tokenpipe.formats.configs import read_config
 from tokenpipe.formats.description import Description, from_plain
 from tokenpipe.formats.errors import refusing
-from tokenpipe.formats.hugging_face import read_hugging_face
+from tokenpipe.formats.hugging_face import read_hugging_face, with_later_settings
 from tokenpipe.formats.sentencepiece import SUFFIXES, read_sentencepiece
 from tokenpipe.formats.tiktoken import is_tiktoken
 from tokenpipe.formats.tokenizer_json import tokens_of_model, with_added_tokens
@@ -22,17 +20,8 @@ FolderReader = Callable[[Path, dict[str, Any]], Description]  # takes the folder
 OWN_FILE = "tokenpipe.json"
 STANDARD_FILE = "tokenizer.json"
 _SOMETIMES_WRITTEN = ["vocab.txt", "merges.txt", "chat_template.jinja"]
-_OTHER_FILES = [
-    *["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "config.json"],
-    *["vocab.json", "annotation_tokens.txt", *_SOMETIMES_WRITTEN],
-]
-_MODEL_FILES = [
-    "tokenizer.model",
-    "spiece.model",
-    "spm.model",
-    "sentencepiece*.model",
-    "*.spm",
-]  # others may be weights
+# transformers 5 never updates this file, yet lets it override the config that it saves.
+_OUTDATED = "special_tokens_map.json"
 
 
 def write_folder(files: Mapping[str, bytes], folder: StrPath) -> None:
@@ -43,18 +32,15 @@ def write_folder(files: Mapping[str, bytes], folder: StrPath) -> None:
     with ExitStack() as stack:
         for name in sorted(files, key=lambda name: name != OWN_FILE):
             stack.enter_context(replacing(folder / name)).write_bytes(files[name])
-    for name in stale:
+    for name in [*stale, _OUTDATED]:
         (folder / name).unlink(missing_ok=True)
 
 
-def read_source(source: StrPath, revision: str | None, readers: Mapping[str, FolderReader]) -> Description:
-    """From a folder, a file in one, or the name of a model on the Hugging Face hub.
+def read_source(path: Path, readers: Mapping[str, FolderReader]) -> Description:
+    """From a folder, or a file in one.
 
     `readers` open the folders without a tokenizer.json whose config names one of these classes.
     """
-    path = Path(source)
-    if not path.exists():
-        path = _download(source, revision)
     if path.is_file():
         if path.name == OWN_FILE:
             return from_plain(read_json(path), path)
@@ -73,7 +59,7 @@ def read_source(source: StrPath, revision: str | None, readers: Mapping[str, Fol
     if standard and not _has_the_tokens(standard, description):
         message = f"{standard} no longer has the vocabulary in {OWN_FILE}, which is used. To use it, pass that file."
         warnings.warn(message, stacklevel=3)
-    return description
+    return with_later_settings(description, path)
 
 
 def _has_the_tokens(standard: Path, description: Description) -> bool:
@@ -85,18 +71,3 @@ def _has_the_tokens(standard: Path, description: Description) -> bool:
             return len(tokens) <= len(description.tokens) and {*tokens, None} == {*description.tokens, None}
     except ValueError:
         return False
-
-
-def _download(name: StrPath, revision: str | None) -> Path:
-    if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)):
-        raise FileNotFoundError(errno.ENOENT, "No saved tokenizer", str(name))
-    from huggingface_hub import snapshot_download  # slow to import
-
-    try:
-        wanted = [OWN_FILE, STANDARD_FILE, *_OTHER_FILES]
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
-        if not any((folder / file).is_file() for file in [OWN_FILE, STANDARD_FILE, "vocab.txt", "merges.txt"]):
-            snapshot_download(name, revision=folder.name, allow_patterns=_MODEL_FILES)
-        return folder
-    except Exception as error:  # the hub's client has error classes of its own
-        raise OSError(f"{name!r} is not a folder here, and the Hugging Face hub did not give it: {error}") from error

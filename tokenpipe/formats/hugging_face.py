@@ -14,7 +14,9 @@ from tokenpipe.formats.configs import (
     listed_added,
     listed_specials,
     name_of,
+    named_specials,
     read_config,
+    settings_of,
 )
 from tokenpipe.formats.description import Description, from_plain
 from tokenpipe.formats.errors import refusing
@@ -24,7 +26,7 @@ from tokenpipe.formats.steps import DECODER, NORMALIZER, PRE_TOKENIZER, Componen
 from tokenpipe.formats.templates import FIRST, SECOND
 from tokenpipe.formats.tokenizer_json import read_tokenizer_json, with_added_tokens
 
-_RENAMED = {"padding_side": "padding_side", "truncation": "truncation_side"}
+_RENAMED = {"padding_side": "padding_side", "truncation_side": "truncation"}
 _PAD_LEFT = ["llama", "codellama", "gemma"]
 OWN_KEY = "tokenpipe"  # in the config of a family that tokenizer.json alone does not identify
 _BERT_SETTINGS = {"do_lower_case": "lowercase", "strip_accents": "strip_accents", "tokenize_chinese_chars": "split_cjk"}
@@ -36,7 +38,8 @@ def read_hugging_face(folder: Path, tokenizer_json: Path | None) -> Description:
         description = from_hugging_face(read_json(tokenizer_json), config, tokenizer_json)
     else:
         with refusing(folder):
-            description = with_config(*read_older_files(folder, config), only_added=False)
+            description, guessed = read_older_files(folder, config)
+            description = with_config(_with_missing_specials(description, guessed), guessed, only_added=False)
     if isinstance(code := config.get("auto_map"), list) or (isinstance(code, dict) and "AutoTokenizer" in code):
         message = f"The config in {folder} names a tokenizer class in the folder's own code, which is never run here."
         warnings.warn(f"{message} If that class has rules of its own, its ids differ from these.", stacklevel=4)
@@ -54,11 +57,76 @@ def from_hugging_face(data: Any, config: dict[str, Any], source: object) -> Desc
                 )
             raise ValueError("it is not a tokenizer.json. If it is another of a tokenizer's files, pass their folder.")
         if OWN_KEY in config and fingerprint(data) == config[OWN_KEY]["components"]:  # else its steps were changed
-            return _own_family(data, config[OWN_KEY], source)
-        added = data.get("added_tokens") or []
-        known = {entry["content"] for entry in added}
-        added = [*added, *(entry for entry in listed_added(config) if entry["content"] not in known)]
-        return with_config(read_tokenizer_json(data | {"added_tokens": added}), config, only_added=True)
+            return _with_changes(_own_family(data, config[OWN_KEY], source), config)
+        description = read_tokenizer_json(data | {"added_tokens": _added_tokens(data, config)})
+        config = _file_settings(data, description) | config
+        return with_config(_with_missing_specials(description, config), config, only_added=True)
+
+
+def with_later_settings(description: Description, folder: Path) -> Description:
+    """Our own file's description, with what transformers has changed and saved in its folder since."""
+    try:
+        config = read_config(folder, with_older_files=False)
+    except ValueError:  # our own file needs no other
+        return description
+    with refusing(folder):
+        return _with_changes(description, config) if "backend" in config else description  # we write no such key
+
+
+def _with_changes(description: Description, config: dict[str, Any]) -> Description:
+    """`config` was written from this description, and may have been changed."""
+    options, known = description.options, {*description.tokens, None}
+    now = {key: content_of(config[key]) for key in ROLE_KEYS if key in config and content_of(config[key]) in known}
+    now |= _settings(config)
+    before = {_RENAMED.get(key, key): value for key, value in settings_of(options).items()}
+    changes = {name: value for name, value in now.items() if value != before[name]}
+    displaced = [options[key] for key in ROLE_KEYS if key in changes and options[key] is not None]
+    return description._replace(options=options | changes | {"specials": [*options["specials"], *displaced]})
+
+
+def _settings(config: dict[str, Any]) -> dict[str, Any]:
+    """The options that a config states, besides its tokens."""
+    options = {name: config[key] for key, name in _RENAMED.items() if key in config}
+    if isinstance(length := config.get("model_max_length"), int) and length < 1 << 62:  # "none" is written as 1e30
+        options["model_max_length"] = length
+    if isinstance(config.get("chat_template"), str):
+        options["chat_template"] = config["chat_template"]
+    return options
+
+
+def _added_tokens(data: dict[str, Any], config: dict[str, Any]) -> list[dict[str, Any]]:
+    """Those of the file and of the configs. The flags in `added_tokens_decoder` override the file's."""
+    added = {entry["content"]: entry for entry in data.get("added_tokens") or []}
+    for entry in listed_added(config):
+        if (own := added.setdefault(entry["content"], entry)) is not entry and "added_tokens_decoder" in config:
+            added[entry["content"]] = (
+                own | entry | {"id": own["id"], "special": own.get("special") or entry.get("special", False)}
+            )
+    return list(added.values())
+
+
+def _file_settings(data: dict[str, Any], description: Description) -> dict[str, Any]:
+    """What transformers takes from a tokenizer.json's padding and truncation, where the config is silent."""
+    config = {
+        f"{part}_side": data[part].get("direction", "Right").lower()
+        for part in ["padding", "truncation"]
+        if data.get(part)
+    }
+    token = (data.get("padding") or {}).get("pad_token")
+    return config | {"pad_token": token} if token is not None and token in description.tokens else config
+
+
+def _with_missing_specials(description: Description, config: dict[str, Any]) -> Description:
+    """transformers appends a special token that the vocabulary lacks, and before it those with a role."""
+    known = {*description.tokens, None, ""}
+    missing = [token for token in map(content_of, listed_specials(config)) if token not in known]
+    if not missing:
+        return description
+    roles = [content_of(config.get(f"{role}_token")) for role in ["bos", "eos", "unk", "sep", "pad", "cls", "mask"]]
+    new = [token for token in dict.fromkeys([*roles, *missing]) if token not in known]
+    entries = [{"content": token, "special": True, "normalized": False, "in_model": False} for token in new]
+    options = description.options | {"added_tokens": [*description.options["added_tokens"], *entries]}
+    return description._replace(tokens=[*description.tokens, *new], options=options)
 
 
 def _class_settings(description: Description, config: dict[str, Any]) -> dict[str, Any]:
@@ -110,11 +178,9 @@ def with_config(description: Description, config: dict[str, Any], only_added: bo
     # Llama's class is also named beside byte-level files, for which transformers does not use it.
     if name_of(config) == "xlnet" or (name_of(config) in _PAD_LEFT and options.get("byte_fallback")):
         more["padding_side"] = "left"
-    more |= {name: config[key] for name, key in _RENAMED.items() if key in config}
-    if isinstance(length := config.get("model_max_length"), int) and length < 1 << 62:  # "none" is written as 1e30
-        more["model_max_length"] = length
-    if isinstance(config.get("chat_template"), str):
-        more["chat_template"] = config["chat_template"]
+    more |= _settings(config)
+    named = {name: content_of(token) for name, token in named_specials(config).items() if content_of(token) in known}
+    more["named_specials"] = named or None
     if "token_type_ids" not in config.get("model_input_names", ["token_type_ids"]) or name_of(config) == "distilbert":
         more["return_token_type_ids"] = False
     specials = {"specials": list(dict.fromkeys([*options.get("specials", ()), *more["specials"]]))}

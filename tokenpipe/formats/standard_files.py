@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tokenpipe.core.extras import require
 from tokenpipe.formats import steps as written
-from tokenpipe.formats.configs import ROLE_KEYS
+from tokenpipe.formats.configs import NAMED_KEY, ROLE_KEYS, pad_token_of, settings_of
 from tokenpipe.formats.description import FORMAT, VERSION, Description
 from tokenpipe.formats.hugging_face import OWN_KEY, fingerprint
 from tokenpipe.formats.templates import write_post_processor
@@ -29,9 +29,8 @@ class Contents(NamedTuple):
 
 def standard_files(contents: Contents) -> dict[str, bytes]:
     data, config = _standard_form(contents)
-    roles = {key: config[key] for key in [*ROLE_KEYS, "additional_special_tokens"] if config.get(key)}
-    plain = {"tokenizer.json": data, "tokenizer_config.json": config, "special_tokens_map.json": roles}
-    plain["vocab.json"] = contents.vocabulary.vocab.get_stoi()
+    vocab = contents.vocabulary.vocab.get_stoi()
+    plain = {"tokenizer.json": data, "tokenizer_config.json": config, "vocab.json": vocab}
     texts = {name: json.dumps(content, ensure_ascii=False, indent=2) + "\n" for name, content in plain.items()}
     with suppress(ValueError):  # it cannot hold every vocabulary
         texts["vocab.txt"] = as_txt(contents.vocabulary.tokens, "vocab.txt")
@@ -117,12 +116,8 @@ def _truncation(options: dict[str, Any]) -> dict[str, Any] | None:
     return {"direction": side, "max_length": options["max_length"], "strategy": "LongestFirst", "stride": 0}
 
 
-def _pad_token(options: dict[str, Any]) -> str | None:
-    return options["eos_token"] if options["pad_token"] is None else options["pad_token"]
-
-
 def _padding(options: dict[str, Any], vocabulary: Vocabulary) -> dict[str, Any] | None:
-    token, to_longest = _pad_token(options), options["padding"] == "longest"
+    token, to_longest = pad_token_of(options), options["padding"] == "longest"
     if token is None or (to_longest and options["pad_to_multiple_of"] is None):
         return None
     return {
@@ -137,27 +132,21 @@ def _padding(options: dict[str, Any], vocabulary: Vocabulary) -> dict[str, Any] 
 
 def _config(contents: Contents, data: dict[str, Any]) -> dict[str, Any]:
     (family, _, default_index, options), steps, vocabulary = contents
-    roles = {key: options[key] for key in ROLE_KEYS} | {"pad_token": _pad_token(options)}
+    settings = settings_of(options) | {NAMED_KEY: options["named_specials"]}
+    named = [*map(settings.get, ROLE_KEYS), *(options["named_specials"] or {}).values()]
     asked = options["return_token_type_ids"]
     typed = steps.template.types_pairs if asked is None else asked
     special = [token.content for token in vocabulary.added_tokens if token.special]
     config = {
         "tokenizer_class": "PreTrainedTokenizerFast",  # or a config.json beside it would choose another
-        **roles,
-        "additional_special_tokens": [token for token in special if token not in roles.values()],
+        **{key: value for key, value in settings.items() if value is not None or key in ROLE_KEYS},
+        "additional_special_tokens": [token for token in special if token not in named],
         "added_tokens_decoder": {
             str(token["id"]): {key: token[key] for key in ["content", *ADDED_FLAGS]} for token in data["added_tokens"]
         },
         "model_input_names": ["input_ids", *["token_type_ids"] * typed, "attention_mask"],
-        "padding_side": options["padding_side"],
-        "truncation_side": "left" if options["truncation"] == "left" else "right",
         "clean_up_tokenization_spaces": False,
     }
-    carried = {
-        "model_max_length": options["max_length"] or options["model_max_length"],
-        "chat_template": options["chat_template"],
-    }
-    config |= {key: value for key, value in carried.items() if value is not None}
     # A file that was read describes itself. One of our own families is more than the steps that stand in for it.
     if data["model"]["type"].lower() != family and not (family == "word" and options["pre_tokenizer"] is not None):
         config[OWN_KEY] = {

@@ -241,7 +241,8 @@ def _(model: Characters, vocabulary: Vocabulary) -> Written:
 @write_step.register
 def _(model: Kmers, vocabulary: Vocabulary) -> Written:
     yield from _replacing(model.characters.aliases)
-    yield _find_all(r"[^ \t-\r]+" if model.overlapping else f"[ACGT]{{{model.k}}}|{EACH_CHARACTER}")
+    bases = "".join(sorted(model.bases[0]))
+    yield _find_all(r"[^ \t-\r]+" if model.overlapping else f"[{bases}]{{{model.k}}}|{EACH_CHARACTER}")
     yield from write_step(WordLevel(), vocabulary)
     if model.overlapping:
         yield LOSS, "stride=1 (it takes only k-mers that are already split by spaces)"

@@ -9,18 +9,18 @@ from typing import Any
 
 from tokenpipe.core.extras import require
 from tokenpipe.core.files import StrPath, read_lines
+from tokenpipe.core.records import SequenceRecord
 from tokenpipe.readers.source import TextSource
-
-Record = tuple[str, str]  # a name and a sequence
 
 _COMMENT_MARKS = ("#", ";")
 NOT_A_RESIDUE = re.compile(r"[^A-Za-z0-9*.?~=-]")  # the signs are stops, gaps and alignment marks
 
 
-def read_sequences(path: StrPath) -> Iterable[Record]:
+def read_sequences(path: StrPath) -> Iterable[SequenceRecord]:
     """The (name, sequence) records of a FASTA or FASTQ file, read as you iterate, and afresh on every pass.
 
     A name is the first word of its header. The content tells the format and the compression.
+    Tokenizers, collators and `fit` take a record as its sequence.
     """
     path = Path(path)
     path.stat()  # a mistyped name or a missing extra fails here, not later in a worker
@@ -35,7 +35,7 @@ class _Sequences:
     def __reduce__(self) -> tuple[Any, ...]:
         return read_sequences, (self.path,)
 
-    def __iter__(self) -> Iterator[Record]:
+    def __iter__(self) -> Iterator[SequenceRecord]:
         for header, sequence in _parse(self.path):
             name = header.split(maxsplit=1)[0] if header else ""
             if invalid := NOT_A_RESIDUE.search(sequence):
@@ -43,7 +43,7 @@ class _Sequences:
                     f"{self.path}: the sequence {name[:60]!r} holds {invalid[0]!r} at position "
                     f"{invalid.start()}, which is not a base. Remove it, or start a new line if it is a header."
                 )
-            yield name, sequence
+            yield SequenceRecord(name, sequence)
 
 
 class SequenceFile(TextSource):
@@ -53,7 +53,7 @@ class SequenceFile(TextSource):
         return (sequence for _, sequence in read_sequences(self.path))
 
 
-def _parse(path: Path) -> Iterator[Record]:
+def _parse(path: Path) -> Iterator[tuple[str, str]]:
     lines = read_lines(path)
     for number, line in enumerate(lines, 1):
         if line.startswith(">"):
@@ -81,7 +81,7 @@ class _Fastq:
         self._before_plus = True  # after it, a line that starts with '+' holds qualities
         self._lines = self._tracked(lines)
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[tuple[str, str]]:
         start = self._line
         try:
             for header, sequence, _ in require("Bio.SeqIO.QualityIO", "bio").FastqGeneralIterator(self):

@@ -1,6 +1,6 @@
 """Tables from single characters, and from runs of bases, to ids."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from tokenpipe.tables import unicode
 
 BASES = "ATCG"  # a k-mer's number has these as digits, the first base being the most significant
+RNA_BASES = "AUCG"
 OTHER = 4  # in place of a digit
 SEPARATOR = 5
 
@@ -31,13 +32,16 @@ class KmerTables(NamedTuple):
     ids: np.ndarray  # by a k-mer's number
 
 
-def every_kmer(k: int) -> list[str]:
-    return list(map("".join, product(BASES, repeat=k)))
+def every_kmer(k: int, bases: str = BASES) -> list[str]:
+    return list(map("".join, product(bases, repeat=k)))
 
 
-def build_kmers(ids: Mapping[str, int], unknown_id: int, k: int, fold_case: bool) -> KmerTables:
+def build_kmers(
+    ids: Mapping[str, int], unknown_id: int, k: int, fold_case: bool, alphabets: Sequence[str]
+) -> KmerTables:
+    """The bases of each of the `alphabets` are read, and the first spells the tokens."""
     digits = np.full(256, OTHER, np.int8)
     digits[list(b" \t\n\v\f\r")] = SEPARATOR
-    for bases in [BASES, BASES.lower()] if fold_case else [BASES]:
+    for bases in [*alphabets, *map(str.lower, alphabets)] if fold_case else alphabets:
         digits[list(bases.encode())] = range(4)
-    return KmerTables(digits, np.array([ids.get(kmer, unknown_id) for kmer in every_kmer(k)], np.int32))
+    return KmerTables(digits, np.array([ids.get(kmer, unknown_id) for kmer in every_kmer(k, alphabets[0])], np.int32))

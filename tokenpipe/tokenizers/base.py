@@ -1,5 +1,6 @@
 """What every tokenizer offers. The work is done by its row encoder, and a family only says what its steps are."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, Optional, Union
 
@@ -21,6 +22,9 @@ from tokenpipe.tokenizers.display import TokenDisplay, display_tokens
 from tokenpipe.tokenizers.rows import read_ids, read_lengths, text_column, unzip
 from tokenpipe.tokenizers.saving import SerializableModule, description_of
 from tokenpipe.tokenizers.text_encoder import OWN_OPTIONS, TextEncoder
+
+_BATCH_OPTIONS = frozenset(name for name in OVERRIDABLE if name.startswith(("pad", "return_")))
+_NOT_FOR_LISTS = _BATCH_OPTIONS | {"dtype"}
 
 
 class Tokenizer(SerializableModule):
@@ -126,6 +130,8 @@ class Tokenizer(SerializableModule):
 
     def encode(self, text: Any, pair: Any = None, **options: Any) -> list[int]:
         """The ids of one text, with its special tokens and cut to `max_length`."""
+        if options and not _NOT_FOR_LISTS.isdisjoint(options):
+            _warn_of_unused("encode gives a plain list of ids", options, _NOT_FOR_LISTS)
         if pair is None and type(text) is str:
             batch = self.row_encoder.fused(_overrides(options), unpadded_matrix)([text], np.ndarray.tolist)
             if batch is not None:
@@ -134,6 +140,7 @@ class Tokenizer(SerializableModule):
 
     def encode_batch(self, texts: Any, pairs: Any = None, **options: Any) -> Ragged:
         """The rows of a batch, without padding."""
+        _warn_of_unused("encode_batch gives only ids, unpadded", options, _BATCH_OPTIONS)
         rows, dtype = self._unpadded(texts, pairs, options)
         # Never uint8, which in a Ragged means text.
         return copied(rows, torch.int16 if dtype == torch.uint8 else dtype).to(self.output_device())
@@ -202,6 +209,11 @@ class Tokenizer(SerializableModule):
             return compiled.outside_graph(Tokenizer.forward, self, texts, pairs, *given)
         tensors = texts.values, texts.offsets, *((None, None) if pairs is None else (pairs.values, pairs.offsets))
         return compiled.in_graph(self, self, "forward_bytes", given, texts.offsets.size(0) - 1, *tensors)
+
+
+def _warn_of_unused(reason: str, options: dict[str, Any], unused: frozenset[str]) -> None:
+    if given := ", ".join(f"{name}={value!r}" for name, value in options.items() if name in unused and value):
+        warnings.warn(f"{reason}, so {given} has no effect. Call tok(texts, {given}) instead.", stacklevel=3)
 
 
 def _overrides(options: dict[str, Any]) -> Overrides:

@@ -6,6 +6,7 @@ from typing import Any
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from tokenpipe.tokenizers.base import Tokenizer
+from tokenpipe.tokenizers.rows import without_name
 
 
 @functional_datapipe("tokenize")
@@ -16,7 +17,7 @@ class Tokenize(IterDataPipe[Any]):
         self.source, self.tokenizer = source, tokenizer
 
     def __iter__(self) -> Iterator[Any]:
-        for item in self.source:
+        for item in map(without_name, self.source):
             rows = self.tokenizer.encode_batch(item, add_special_tokens=False, truncation="none", spaces=0).tolist()
             yield rows[0] if isinstance(item, str) else rows
 

@@ -10,7 +10,7 @@ from tokenpipe.layout.layout import template_of
 from tokenpipe.layout.options import overrides
 from tokenpipe.layout.template import opening_of
 from tokenpipe.tokenizers.device import CPU
-from tokenpipe.tokenizers.rows import read_text, unzip
+from tokenpipe.tokenizers.rows import read_text, unzip, without_name
 from tokenpipe.tokenizers.text_encoder import TextEncoder
 
 MOST_SHOWN = 1000  # a chromosome would stall the browser
@@ -57,7 +57,7 @@ def display_tokens(encoder: TextEncoder, text: str | list[str]) -> TokenDisplay:
     uncut = overrides(truncation="none", spaces=0, return_offsets=False)
     ids = assemble(encoder.read(*unzip([text], None), uncut, CPU, False)).values.tolist()
     shown, special = ids[:MOST_SHOWN], set(encoder.spec.vocabulary.special_ids.values())
-    unknown = _unknown_texts(encoder, text) if encoder.layout.special.unk in shown else {}
+    unknown = _unknown_texts(encoder, without_name(text)) if encoder.layout.special.unk in shown else {}
     tokens = [
         ShownToken(encoder.spec.vocab.lookup_token(token_id), token_id, token_id in special, unknown.get(position, ""))
         for position, token_id in enumerate(shown)

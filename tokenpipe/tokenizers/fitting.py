@@ -1,6 +1,7 @@
 """Learning a vocabulary by counting, in one streaming pass."""
 
 import os
+import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 from tokenpipe.core.checks import check_count
 from tokenpipe.engines.choice import choose_engine
 from tokenpipe.engines.definitions import PieceCounter
-from tokenpipe.formats.roles import ROLES
+from tokenpipe.formats.roles import ROLES, usual_token
 from tokenpipe.formats.templates import FIRST, SECOND
 from tokenpipe.stages.models.spelling import Spelling, summed
 from tokenpipe.stages.pipeline import Pipeline
@@ -18,7 +19,7 @@ from tokenpipe.tokenizers import arrow
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.options import Options
-from tokenpipe.tokenizers.rows import Text, check_rows, read_text, refuse_columns
+from tokenpipe.tokenizers.rows import Text, check_rows, read_text, refuse_columns, without_name
 from tokenpipe.vocab import Vocab
 
 Family = TypeVar("Family", bound=Tokenizer)
@@ -31,20 +32,28 @@ def of_specials(
     family: type[Family], roles: dict[str, str], specials: Sequence[str], options: dict[str, Any]
 ) -> Family:
     """A tokenizer of special tokens alone: the family's roles in their order, the caller's, then `specials`."""
-    options = with_specials(roles, specials, options)
-    return family(with_named_tokens([], options), **options)
+    tokens, options = special_tokens(roles, specials, options)
+    return family(tokens, **options)
 
 
-def with_specials(roles: dict[str, str], specials: Sequence[str], options: dict[str, Any]) -> dict[str, Any]:
-    """The options, with each role's token and all other special tokens."""
+def special_tokens(
+    roles: dict[str, str], specials: Sequence[str], options: dict[str, Any]
+) -> tuple[list[str], dict[str, Any]]:
+    """The special tokens in order, and the options that name them. `specials` take the open roles that they spell."""
     named = {f"{role}_token": roles.get(role) for role in [*roles, *ROLES]}
     template = Options.parse({name: options.get(name, ()) for name in ["template", "single_template"]})
     wrapping = [token for tokens in template.values() for token in tokens if token not in (FIRST, SECOND)]
-    specials = [
-        *Options.of({"specials": specials}).specials,
-        *(token for token in dict.fromkeys(wrapping) if token not in specials),
-    ]
-    return named | options | {"specials": specials}
+    given = Options.of({"specials": specials}).specials
+    specials = list(dict.fromkeys([*given, *wrapping]))
+    spelled = {}
+    for role in (role for role in ROLES if f"{role}_token" not in options):
+        if role not in roles:
+            spelled[f"{role}_token"] = usual_token(role, specials)
+        elif (token := usual_token(role, given)) and roles[role] not in given:
+            message = f"{token} in specials is not the {role} token: that is {roles[role]}."
+            warnings.warn(f"{message} To give it the role, pass {role}_token={token!r}.", stacklevel=4)
+    options = named | options | {"specials": specials}
+    return with_named_tokens([], options), options | spelled
 
 
 def with_named_tokens(tokens: Iterable[str], options: dict[str, Any]) -> list[str]:
@@ -116,11 +125,11 @@ def read_in_chunks(texts: Iterable[Any]) -> Iterator[Text]:
 
 
 def chunks(texts: Iterable[Any]) -> Iterator[list[Any]]:
-    if isinstance(texts, str | bytes | os.PathLike):
+    if isinstance(without_name(texts), str | bytes | os.PathLike):
         raise TypeError("fit takes an iterable of texts. Pass [text] for one, or tp.read_texts(path) for a file.")
     refuse_columns(texts)
     chunk, size = [], 0
-    for text in (cell.as_py() for cell in texts) if arrow.is_column(texts) else texts:
+    for text in (cell.as_py() for cell in texts) if arrow.is_column(texts) else map(without_name, texts):
         chunk.append(text)
         size += 1 + (len(text) if isinstance(text, (str, list)) else 0)
         if size >= CHUNK_SIZE:

@@ -1,7 +1,7 @@
 """The options that every family takes. A family with more extends the class."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, make_dataclass, replace
 from typing import Any, ClassVar, Optional, TypeVar
 
@@ -15,6 +15,7 @@ from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.stage import Step
 from tokenpipe.stages.vocabulary import AddedToken
 from tokenpipe.tokenizers.templates import TEMPLATE_OPTIONS, check_templates
+from tokenpipe.tokenizers.transformers_names import advice_on
 from tokenpipe.vocab import Vocab
 
 GUESS: Any = ...  # for a role: look for it in the vocabulary, by its usual spellings
@@ -29,14 +30,14 @@ _CallOptions: Any = make_dataclass(
 
 @dataclass(frozen=True)
 class Options(_CallOptions):
-    """A family overrides `steps`. Few need to override the four methods after it."""
+    """A family overrides `steps`. Few need to override the five methods after it."""
 
     same_ids: ClassVar[Sequence[str]] = ()  # the family's own options that change no document's ids
     # For `normalizer`, `pre_tokenizer` and `decoder`: the family's own options, which have no effect beside it.
     replaced_by: ClassVar[Mapping[str, Sequence[str]]] = {}
 
-    add_bos: bool = True
-    add_eos: bool = True
+    add_bos: bool | None = None  # by default, as the template has it
+    add_eos: bool | None = None
     on_unknown: str | None = None
     parse_special_tokens: bool = False
 
@@ -65,6 +66,7 @@ class Options(_CallOptions):
     # Kept for whoever opens the saved folder with transformers.
     model_max_length: int | None = None
     chat_template: str | None = None
+    named_specials: dict | None = None  # such as {"image_token": "<image>"}
 
     def steps(self, spec: Any) -> Steps:
         """`spec` is the `Spec` of these options, which knows the vocabulary and the ids of the roles."""
@@ -85,6 +87,18 @@ class Options(_CallOptions):
         """The vocabulary with the tokens that these options append to it."""
         return vocab
 
+    def alphabet_check(self, spec: Any) -> Callable[[bytes], str | None] | None:
+        """A function from a sample of text to a warning, if the text is in another alphabet than the vocabulary."""
+        return None
+
+    @classmethod
+    def check_names(cls, given: dict[str, Any]) -> None:
+        known = {field.name for field in fields(cls)}
+        for name in given.keys() - known:
+            if advice := advice_on(name, known):
+                raise TypeError(f"There is no option {name!r} here. {advice}")
+        check_names(given, known)
+
     @classmethod
     def of(cls: type[SomeOptions], given: dict[str, Any]) -> SomeOptions:
         """Options from a caller's arguments, or from the plain data of `to_plain`."""
@@ -92,8 +106,8 @@ class Options(_CallOptions):
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> dict[str, Any]:
+        cls.check_names(given)
         kinds = {field.name: field.type for field in fields(cls)}
-        check_names(given, kinds)
         return {name: _checked(name, value, kinds[name]) for name, value in given.items()}
 
     def updated(self: SomeOptions, changes: dict[str, Any]) -> SomeOptions:
@@ -127,6 +141,11 @@ class Options(_CallOptions):
             check_choice("on_unknown", self.on_unknown, ["unk", "error", "drop"])
         if self.trim_offsets is not None:
             check_choice("trim_offsets", self.trim_offsets, ["all", "keep_prefix"])
+        for name, token in (self.named_specials or {}).items():
+            if not (isinstance(name, str) and isinstance(token, str)) or name in vars(self):
+                raise ValueError(
+                    f"named_specials maps names that are no options to tokens, unlike {name!r}: {token!r}."
+                )
         check_templates(self)
         for part, names in self.replaced_by.items():
             for name in names:
@@ -141,7 +160,7 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
         value = float(value)
     if name in ("template", "single_template") and isinstance(value, str):
         value = value.split()
-    if name in ("normalizer", "pre_tokenizer", "decoder"):
+    if name in ("normalizer", "pre_tokenizer", "decoder", "named_specials"):
         value = copy.deepcopy(list(value) if isinstance(value, tuple) else value)
     if kind is torch.dtype and isinstance(value, str):
         value = vars(torch).get(value, value)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tokenpipe.core.checks import check_text
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.records import SequenceRecord
 from tokenpipe.core.validation import validate_offsets
 from tokenpipe.engines.choice import choose_engine
 from tokenpipe.tokenizers import arrow
@@ -28,9 +29,16 @@ def one_row(text: Text, row: int) -> Text:
     return Text(alone, None if groups is None else groups[row : row + 2] - groups[row])
 
 
+def without_name(row: Any) -> Any:
+    return row.sequence if isinstance(row, SequenceRecord) else row
+
+
 def as_rows(rows: Any) -> Any:
     """A list or tuple of rows, or a Ragged. A bare string is one row."""
-    if isinstance(rows, (list, tuple, Ragged)):
+    rows = without_name(rows)  # one record, or the columns that a DataLoader makes of many
+    if isinstance(rows, (list, tuple)):
+        return list(map(without_name, rows)) if rows and isinstance(rows[0], SequenceRecord) else rows
+    if isinstance(rows, Ragged):
         return rows
     if isinstance(rows, str):
         return [rows]
@@ -39,7 +47,7 @@ def as_rows(rows: Any) -> Any:
     refuse_columns(rows)
     if isinstance(rows, bytes) or not isinstance(rows, Iterable):
         raise TypeError(f"Expected a list of rows, not {type(rows).__name__}: {rows!r:.60}")
-    return list(rows)
+    return as_rows(list(rows))
 
 
 def _has_columns(rows: Any) -> bool:
@@ -76,12 +84,12 @@ def unzip(rows: Any, pairs: Any) -> tuple[Any, Any]:
     if isinstance(rows, Ragged) or not rows or not isinstance(rows[0], tuple):
         return rows, None
     for number, row in enumerate(rows):
-        if not isinstance(row, tuple) or len(row) != 2:
+        if not isinstance(row, tuple) or len(row) != 2 or isinstance(row, SequenceRecord):
             raise TypeError(
                 f"Row {number} is not a pair: {row!r:.60}. If one row is a tuple, each must be one of two texts. "
                 "Words that are already split go in a list."
             )
-    return [row[0] for row in rows], [row[1] for row in rows]
+    return as_rows([row[0] for row in rows]), as_rows([row[1] for row in rows])
 
 
 def read_text(rows: Any, device: torch.device, engine: Any = None) -> Text:

@@ -11,12 +11,15 @@ from torch import Tensor, nn
 
 from tokenpipe.core.files import parse_json
 from tokenpipe.formats.description import Description, from_plain, to_json
+from tokenpipe.layout.template import closing_of, opening_of
+from tokenpipe.tokenizers.attributes import warn_if_ignored
 from tokenpipe.tokenizers.device import DeviceModule
 from tokenpipe.tokenizers.options import GUESS, Options
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.tables import Tables
 from tokenpipe.tokenizers.templates import TEMPLATE_OPTIONS
 from tokenpipe.tokenizers.text_encoder import TextEncoder
+from tokenpipe.tokenizers.transformers_names import ALIASES, Alias
 from tokenpipe.vocab import Vocab, VocabLike, as_vocab
 
 _LONG_OPTIONS = (
@@ -38,6 +41,7 @@ class SerializableModule(DeviceModule):
     __jit_ignored_attributes__: ClassVar[list[str]] = [
         *["vocab", "_derived", "_saved"],
         *["specials", "added_tokens", "merges", "scores", "user_symbols", "normalizer", "pre_tokenizer", "decoder"],
+        "named_specials",
         *TEMPLATE_OPTIONS,
     ]
 
@@ -54,8 +58,10 @@ class SerializableModule(DeviceModule):
     def _attributes(self, encoder: TextEncoder) -> dict[str, Any]:
         """Those that follow from the description, besides the options."""
         role_ids = {f"{role}_id": token_id for role, token_id in encoder.layout.special._asdict().items()}
-        vocabulary = encoder.spec.vocabulary
+        vocabulary, options, template = encoder.spec.vocabulary, encoder.spec.options, encoder.layout.templates.single
         return role_ids | {
+            "add_bos": bool(opening_of(template)) or options.add_bos,
+            "add_eos": bool(closing_of(template)) or options.add_eos,
             "vocab": vocabulary.vocab,
             "vocab_size": len(vocabulary.vocab),
             "on_unknown": vocabulary.on_unknown,
@@ -73,13 +79,29 @@ class SerializableModule(DeviceModule):
         vars(self).update(derived, _derived=list(derived))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "row_encoder" in vars(self) and name in vars(self.row_encoder.spec.options):
+        if "row_encoder" not in vars(self) or name.startswith("_") or name == "training":
+            return super().__setattr__(name, value)
+        if alias := self._alias(name):
+            vars(self).pop(name, None)  # an older pickle may hold it as a plain attribute
+            name, value = alias.option, alias.to_option(self, value)
+        if name in vars(self.row_encoder.spec.options):
             with _setting:
                 self._configure(self.vocab, self.row_encoder.spec.options.updated({name: value}))
-        elif name in vars(self).get("_derived", ()) and not name.startswith("_"):
-            raise AttributeError(f"{name} follows from the vocabulary and the options. Set an option instead.")
+        elif name in self._derived:
+            option = name.replace("_id", "_token") if name.endswith("_id") else "an option"
+            raise AttributeError(f"{name} follows from the vocabulary and the options. Set {option} instead.")
         else:
             super().__setattr__(name, value)
+        if type(self).__module__.startswith("tokenpipe.") and not hasattr(type(self), name):  # a subclass may read it
+            warn_if_ignored(name, self.row_encoder.spec.options)
+
+    def __getattr__(self, name: str) -> Any:
+        alias = self._alias(name)
+        return alias.read(self) if alias else super().__getattr__(name)
+
+    def _alias(self, name: str) -> Alias | None:
+        alias = ALIASES.get(name)
+        return alias if alias and alias.option in vars(self) and not hasattr(type(self), name) else None
 
     def _restore(self, saved: bytes, source: str) -> None:
         description = from_plain(parse_json(saved.decode(errors="replace"), source), source)

@@ -54,9 +54,9 @@ class Spec:
         return self.optional(*roles) or [UNKNOWN]
 
     def template(self) -> TemplateProcessing:
-        """The family's, without what `add_bos` and `add_eos` leave out."""
+        """The family's, with or without the ends that `add_bos` and `add_eos` say."""
         template = self.steps.template
-        return replace(template, single=self._trimmed(template.single), pair=self._trimmed(template.pair))
+        return replace(template, single=self._with_ends(template.single), pair=self._with_ends(template.pair))
 
     def layout(self) -> Layout:
         options = CallOptions(*(getattr(self.options, name) for name in CallOptions._fields))
@@ -70,7 +70,7 @@ class Spec:
             single_types,
             pair_types,
             template.types_pairs,
-            self.options.add_eos,
+            self.options.add_eos is not False,
         )
         padding = {"pad": self.role_ids["eos"]} if self.role_ids["pad"] is None else {}
         return Layout(options, templates, SpecialIds(**self.role_ids | padding), len(self.vocab))
@@ -89,15 +89,25 @@ class Spec:
             steps = replace(steps, pre_tokenizers=splitters, word_normalizers=None)
         return steps if options.decoder is None else replace(steps, decoders=read_steps(DECODER, options.decoder))
 
-    def _trimmed(self, items: Sequence[Item]) -> Sequence[Item]:
+    def _with_ends(self, items: Sequence[Item]) -> Sequence[Item]:
         texts = [place for place, (item, _) in enumerate(items) if is_text(item)]
-        return items[0 if self.options.add_bos else texts[0] : None if self.options.add_eos else texts[-1] + 1]
+        first, last = texts[0], texts[-1]
+        opening = self._end(items[:first], items[first][1], "bos", "cls", "edge")
+        closing = self._end(items[last + 1 :], items[last][1], "eos", "sep", "edge")
+        return [*opening, *items[first : last + 1], *closing]
+
+    def _end(self, own: Sequence[Item], type_id: int, role: str, *other_roles: str) -> Sequence[Item]:
+        wanted = getattr(self.options, f"add_{role}")
+        if wanted and not own:
+            token_id = next(iter(self.optional(role, *other_roles)), None)
+            return [(need(token_id, role, f"add_{role}=True"), type_id)]
+        return [] if wanted is False else own
 
     def _vocabulary(self, named: dict[str, str | None]) -> Vocabulary:
         # Every special token is an added one, which is found in a text before the model sees it.
         options = self.options
         added = {token.content: token for token in options.added_tokens}
-        for token in [*named.values(), *options.specials]:
+        for token in [*named.values(), *options.specials, *(options.named_specials or {}).values()]:
             if token is not None:
                 added[token] = replace(added.get(token, options.special(token)), special=True)
         ids = {token: self.id_of(token, "The added or special token") for token in added}

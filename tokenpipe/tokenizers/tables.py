@@ -4,10 +4,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import torch
+
+from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.plan import compiled
 from tokenpipe.stages.decoders.table import DecodingTable
 from tokenpipe.stages.locality import stops_at_word_ends
+from tokenpipe.stages.models.bpe import BPE
 from tokenpipe.stages.models.sizes import token_sizes
+from tokenpipe.stages.models.unigram import Unigram
 from tokenpipe.stages.pipeline import Pipeline, normalize, stages_before_model
 from tokenpipe.stages.trimming import Trimmer
 from tokenpipe.tokenizers.spec import Spec
@@ -48,6 +53,16 @@ class Tables:
     def stops_at_word_ends(self) -> bool:
         refuses = self.meets_unknown and self.vocabulary.on_unknown == "error"  # anywhere in a row
         return not refuses and stops_at_word_ends(self.pipeline, self.steps.model, self.vocabulary)
+
+    @cached_property
+    def needs_space_before_words(self) -> bool:
+        """Whether a word's first subword holds the space before it, and the steps add none."""
+        if not isinstance(self.steps.model, BPE | Unigram):
+            return False
+        with torch.device("cpu"):
+            tokens = self.pipeline(Ragged.from_texts(["a", "a a"]), False)
+        alone, twice = Ragged(tokens.ids, tokens.offsets).tolist()
+        return twice != alone * 2
 
     @cached_property
     def word_pipeline(self) -> Pipeline:

@@ -30,6 +30,7 @@ from tokenpipe.layout.template import closing_of, opening_of
 from tokenpipe.stages.stage import Tokens
 from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.heads import encode_heads, has_long_row
+from tokenpipe.tokenizers.misreadings import Misreadings
 from tokenpipe.tokenizers.row_encoder import RowEncoder
 from tokenpipe.tokenizers.rows import Text, holds_ids, one_row, read_ids, read_text
 from tokenpipe.tokenizers.spec import Spec
@@ -48,7 +49,7 @@ class Encoded(NamedTuple):
 
 
 class TextEncoder(RowEncoder):
-    __jit_ignored_attributes__: ClassVar[list[str]] = ["spec", "tables", "_plans"]
+    __jit_ignored_attributes__: ClassVar[list[str]] = ["spec", "tables", "_plans", "_misreadings"]
 
     layout: Layout
 
@@ -57,7 +58,7 @@ class TextEncoder(RowEncoder):
         self.spec, self.tables = spec, tables
         self.pipeline, self.trimmer = tables.pipeline, tables.trimmer
         self.meets_unknown, self.drops_unknown = tables.meets_unknown, spec.vocabulary.on_unknown == "drop"
-        self._plans = dict[Any, Any]()
+        self._plans, self._misreadings = dict[Any, Any](), Misreadings(spec, tables)
         load_before_fork(self)
 
     def read(
@@ -130,10 +131,15 @@ class TextEncoder(RowEncoder):
         matrices = None if self.meets_unknown and self.drops_unknown else matrices_of(plan.layout, *settings)
         aligns = matrices is not None and matrices.options.return_offsets
         aligner = self.tables.aligner_on(plan.engine, self.tables.pipeline) if aligns else None
-        return self._keep(key, plan.fused(aligner, matrices, self.meets_unknown))
+        run = plan.fused(aligner, matrices, self.meets_unknown)
+        if self._misreadings.batches_to_check:
+            run = self._misreadings.checking(run, when_done=partial(self._keep, key, run))
+        return self._keep(key, run)
 
     def ids(self, text: Text) -> Ragged:
         """Eager only: the tokens of a text that `read_text` has made, with nothing added."""
+        if self._misreadings.batches_to_check:
+            self._misreadings.check_alphabet(text.rows)
         return self._run(self.plan(choose_engine(text.rows), OWN_OPTIONS), text)
 
     def empty_row(self, given: Overrides, with_second: bool) -> Rows:
@@ -170,6 +176,10 @@ class TextEncoder(RowEncoder):
             _warn_if_wrapped(ids, self.layout)
             return Encoded(plan.engine.adopt(ids), None)
         text = read_text(rows, device, plan.engine)
+        if text.groups is not None:
+            self._misreadings.check_words(rows)
+        if self._misreadings.batches_to_check:
+            self._misreadings.check_alphabet(text.rows)
         if not plan.layout.options.return_offsets:
             return Encoded(self._run(plan, text), None)
         pipeline = self.tables.pipeline if text.groups is None else self.tables.word_pipeline

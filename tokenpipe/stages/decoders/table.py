@@ -37,8 +37,9 @@ class DecodingTable(Stage):
         used = np.append(np.not_equal(np.array(tokens, object), None), False)  # type: ignore[call-overload]
         special = np.fromiter(map(vocabulary.special_ids.__contains__, tokens), bool, size)
         kinds = token_kinds.build_kinds(pool, offsets[starts[-1] :][: size + 1], special)
-        if "▁" in vocabulary.model_ids and "▁" not in vocabulary.special_ids:  # a space, but also a word's first piece
-            kinds[vocabulary.model_ids["▁"]] |= token_kinds.JOINS_NEXT
+        for space in "▁Ġ":  # alone, it is a word's first piece
+            if space in vocabulary.model_ids and space not in vocabulary.special_ids:
+                kinds[vocabulary.model_ids[space]] |= token_kinds.JOINS_NEXT
         ordinary = np.flatnonzero(used[:-1] & ~special).astype(np.int32)
         arrays = pool, offsets, used, kinds, ordinary if len(ordinary) else np.zeros(1, np.int32), starts
         super().__init__(*arrays)

@@ -22,12 +22,13 @@ class Kmers(Model):
     overlapping: bool
     fold_case: bool
     characters: Characters
+    bases: tuple[str, ...]  # as the vocabulary spells them, and then any other spelling that is read
 
     def stage(self, vocabulary: Vocabulary) -> Stage:
         ids, unknown_id = vocabulary.ordinary_ids(), vocabulary.unknown_id
-        if not any(len(token) == self.k and set(token) <= set("ACGT") for token in ids):
+        if not any(len(token) == self.k and set(token) <= set(self.bases[0]) for token in ids):
             raise ValueError(f"The vocabulary has no k-mer of k={self.k} bases. Pass the k that it was made for.")
-        tables = alphabets.build_kmers(ids, unknown_id, self.k, self.fold_case)
+        tables = alphabets.build_kmers(ids, unknown_id, self.k, self.fold_case, self.bases)
         return KmerLookup(tables, self.characters.stage(vocabulary), self.k, self.overlapping, unknown_id)
 
     @property

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, cast
 from tokenpipe.core.checks import check_choice
 from tokenpipe.core.files import StrPath
 from tokenpipe.formats.errors import refusing
+from tokenpipe.formats.hugging_face import prefix_space_changes
 from tokenpipe.formats.standard_classes import read_merges
 from tokenpipe.formats.tiktoken import read_tiktoken
 from tokenpipe.stages.decoders.steps import (
@@ -58,6 +59,10 @@ class BPEOptions(Options):
     @classmethod
     def parse(cls, given: dict[str, Any]) -> dict[str, Any]:
         return super().parse(given | {"merges": _merges(given["merges"])} if "merges" in given else given)
+
+    @classmethod
+    def completed(cls, options: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        return super().completed(options, prefix_space_changes(options, changes.get("add_prefix_space")) | changes)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -144,6 +149,8 @@ class BPETokenizer(ExtensibleTokenizer):
 
         With `byte_level=False`, `<unk>` and the characters of the texts take the place of the bytes.
         """
+        if "merges" in options:
+            raise TypeError("fit learns the merges. To use your own, call BPETokenizer(vocab, merges).")
         roles, options = {"eos": "<|endoftext|>"}, options | {"merges": []}
         untrained = fitting.of_specials(cls, roles, specials, options)
         steps = untrained.row_encoder.spec.steps

@@ -47,7 +47,8 @@ class DNATokenizer(Tokenizer):
 
     def __init__(self, vocab: VocabLike | None = None, *, alphabet: str | None = None, **options: Any) -> None:
         if vocab is None:
-            letters = list("ACGTN" if alphabet is None else alphabet)
+            usual = "ACGUN" if options.get("rna") else "ACGTN"
+            letters = list(usual if alphabet is None else alphabet)
             if not letters or len(set(letters)) < len(letters) or any(len(letter) != 1 for letter in letters):
                 raise ValueError(f"An alphabet lists each of its letters once, unlike {alphabet!r}.")
             vocab = fitting.with_named_tokens([*SPECIAL_TOKENS, *letters], options)

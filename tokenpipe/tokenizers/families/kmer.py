@@ -1,5 +1,6 @@
 """One token for k bases."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,10 +8,10 @@ from typing import Any
 from tokenpipe.stages.decoders.steps import Fuse
 from tokenpipe.stages.models.kmers import Kmers
 from tokenpipe.stages.pipeline import Steps
-from tokenpipe.tables.alphabets import every_kmer
+from tokenpipe.tables.alphabets import BASES, RNA_BASES, every_kmer
 from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.base import Tokenizer
-from tokenpipe.tokenizers.families.letters import LetterOptions, letter_model
+from tokenpipe.tokenizers.families.letters import LetterOptions, letter_model, t_or_u
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.templates import wrapping
 from tokenpipe.vocab import VocabLike
@@ -27,7 +28,7 @@ class KmerOptions(LetterOptions):
         super().__post_init__()
         if not 1 <= self.k <= LARGEST_K:
             raise ValueError(f"k must be from 1 to {LARGEST_K}, not {self.k}.")
-        if self.ambiguous in ("A", "C", "G", "T"):
+        if self.ambiguous in ("A", "C", "G", "T", "U"):
             raise ValueError('For k-mers, ambiguous cannot be a base. Use "N".')
         if self.stride not in (None, 1, self.k):
             raise ValueError(f"stride must be 1 (overlapping k-mers) or k (side by side), not {self.stride}.")
@@ -37,8 +38,9 @@ class KmerOptions(LetterOptions):
         return self.stride == 1 and self.k > 1
 
     def steps(self, spec: Spec) -> Steps:
+        bases = (RNA_BASES, BASES) if t_or_u(spec) == "U" else (BASES, RNA_BASES)
         return Steps(
-            Kmers(self.k, self.overlapping, self.fold_case, letter_model(spec)),
+            Kmers(self.k, self.overlapping, self.fold_case, letter_model(spec), bases if self.rna else bases[:1]),
             decoders=[] if self.overlapping else [Fuse()],
             shows_words=False,
             template=wrapping(spec.needed("cls", "bos"), spec.optional("sep", "eos"), spec.optional("sep")),
@@ -54,6 +56,8 @@ class KmerTokenizer(Tokenizer):
     ['ACGTGT', 'A', 'C', 'N', 'TGCACG', 'G', 'A']
     >>> KmerTokenizer(k=3, stride=1).tokenize("ACGTN")
     ['ACG', 'CGT', '[UNK]']
+    >>> KmerTokenizer(k=3, rna=True).tokenize("AUGGCUAGA")
+    ['AUG', 'GCU', 'AGA']
     """
 
     family = "kmer"
@@ -62,10 +66,12 @@ class KmerTokenizer(Tokenizer):
     def __init__(self, k: int = 6, stride: int | None = None, vocab: VocabLike | None = None, **options: Any) -> None:
         options |= {"k": k, "stride": stride}
         if vocab is None:
-            if KmerOptions.of(options).overlapping:
-                tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *every_kmer(k)]
+            parsed = KmerOptions.of(options)
+            bases = RNA_BASES if parsed.rna else BASES
+            if parsed.overlapping:
+                tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *every_kmer(k, bases)]
             else:
-                tokens = ["<unk>", "<pad>", "<mask>", "<cls>", "<eos>", "<bos>", *every_kmer(k), *"ATCGN"]
+                tokens = ["<unk>", "<pad>", "<mask>", "<cls>", "<eos>", "<bos>", *every_kmer(k, bases), *bases, "N"]
             vocab = fitting.with_named_tokens(tokens, options)
         super().__init__(vocab, **options)
 
@@ -74,4 +80,6 @@ class KmerTokenizer(Tokenizer):
         cls, texts: Iterable[str], min_freq: int = 1, specials: Sequence[str] = (), **options: Any
     ) -> "KmerTokenizer":
         """`KmerTokenizer(specials=specials, **options)`: every k-mer has its id, so nothing is counted."""
+        if min_freq not in (0, 1):
+            warnings.warn("Every k-mer has an id, so min_freq has no effect. For fewer, pass vocab=.", stacklevel=2)
         return cls(specials=specials, **options)

@@ -1,23 +1,63 @@
-"""What the two families for DNA share: how a letter is read."""
+"""What the two families for DNA and RNA share: how a letter is read."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 from tokenpipe.stages.models.characters import Characters
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
 
 AMBIGUITY_CODES = "RYSWKMBDHVN"
+OTHER_OF = {"T": "U", "U": "T"}
 
 
 @dataclass(frozen=True)
 class LetterOptions(Options):
     fold_case: bool = True
     ambiguous: str | None = None
+    rna: bool = False  # U and T are one base, whichever the vocabulary has
+
+    def alphabet_check(self, spec: Spec) -> Callable[[bytes], str | None] | None:
+        own = t_or_u(spec)
+        return None if self.rna or own is None else partial(_check_for, OTHER_OF[own])
+
+
+def t_or_u(spec: Spec) -> str | None:
+    """Which of the two a vocabulary of nucleotides has. None for both, for neither, and for amino acids."""
+    if any(letter in spec.vocab for letter in "EFILPQ"):
+        return None
+    tokens = [token.upper() for token in islice(spec.vocabulary.model_ids, 1 << 13)]  # k-mers may be millions
+    found = [base for base in "TU" if any(base in token and not token.strip("ACGTUN") for token in tokens)]
+    return found[0] if len(found) == 1 else None
+
+
+def _check_for(stray: str, text: bytes) -> str | None:
+    beside_a_base = f"(?i)[ACG]{stray}|{stray}[ACG{stray}]".encode()  # [UNK] has a U too
+    if not ((ord(stray) in text or ord(stray.lower()) in text) and re.search(beside_a_base, text)):
+        return None
+    return (
+        f"The text has the base {stray}, which is unknown here: the vocabulary has {OTHER_OF[stray]}. "
+        "Pass rna=True, which reads U and T as one base."
+    )
+
+
+def _synonyms(spec: Spec) -> dict[str, str]:
+    """What `rna` reads as another letter."""
+    if not spec.options.rna:
+        return {}
+    if (own := t_or_u(spec)) is None:
+        raise ValueError("rna=True needs a vocabulary of nucleotides with either U or T. Leave it out.")
+    return {OTHER_OF[own]: own}
 
 
 def letter_ids(spec: Spec) -> dict[str, int]:
-    """The vocabulary's letters, and those that `ambiguous` and `fold_case` read as one of them."""
+    """The vocabulary's letters, and those that `rna`, `ambiguous` and `fold_case` read as one of them."""
     ids = {token: token_id for token, token_id in spec.vocabulary.ordinary_ids().items() if len(token) == 1}
+    for old, new in _synonyms(spec).items():
+        ids |= {case(old): ids[case(new)] for case in [str.upper, str.lower] if case(new) in ids}
     ambiguous = spec.options.ambiguous
     if ambiguous in ids:
         ids = dict.fromkeys(AMBIGUITY_CODES, ids[ambiguous]) | ids
@@ -29,7 +69,9 @@ def letter_ids(spec: Spec) -> dict[str, int]:
 
 
 def letter_model(spec: Spec) -> Characters:
-    aliases = dict(zip("acgt", "ACGT", strict=True)) if spec.options.fold_case else {}  # inside k-mers too
+    aliases = _synonyms(spec)  # these hold inside k-mers too
+    if spec.options.fold_case:
+        aliases = {base.lower(): aliases.get(base, base) for base in [*"ACG", t_or_u(spec) or "T", *aliases]} | aliases
     aliases = {old: new for old, new in aliases.items() if old not in spec.vocab}
     aliases |= {old: new for old, i in letter_ids(spec).items() if (new := spec.vocab.lookup_token(i)) != old}
     return Characters(aliases)

@@ -71,8 +71,7 @@ class UnigramTokenizer(ExtensibleTokenizer):
         from tokenpipe.tokenizers.trainers.unigram import learn_scores  # Numba is slow to import
 
         roles = {"pad": "<pad>", "unk": "<unk>", "bos": "<s>", "eos": "</s>"}
-        options = fitting.with_specials(roles, specials, options)
-        named = fitting.with_named_tokens([], options)
+        named, options = fitting.special_tokens(roles, specials, options)
         untrained = cls(named, [0.0] * len(named), **options)
         words = count_words(untrained, texts, vocab_size, min_freq)
         letters = sorted(set("".join(words)))
