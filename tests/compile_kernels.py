@@ -7,7 +7,7 @@ import sys
 
 import torch
 import triton
-from families import BYTE_TOKENS, CASES, MERGES
+from families import BYTE_TOKENS, MERGES, TRITON_CASES
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
@@ -37,7 +37,7 @@ text = tp.Ragged(torch.empty(5000, dtype=torch.uint8), torch.empty(8, dtype=torc
 fixed = {"max_length": 16, "padding": "max_length"}
 left = {"truncation": "left", "padding_side": "left", "dtype": torch.int32}
 
-for tok in [*(case.tok for case in CASES), flagged, strict]:
+for tok in [*(case.tok for case in TRITON_CASES), flagged, strict]:
     with tp.engine("triton"):
         assert tok.to("meta")(text, **fixed)["input_ids"].shape == (7, 16)
 with tp.engine("triton"):

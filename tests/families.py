@@ -61,6 +61,7 @@ class Case:
     template: tuple = ([], [], [])  # opening, middle, closing
     fragments: list = field(default_factory=lambda: FRAGMENTS)
     sample: list = field(default_factory=lambda: [*CORPUS, "", " ", "the <PAD> [MASK] zebra"])
+    has_triton_kernels: bool = True  # without them, that engine runs the definitions
 
     @cached_property
     def tok(self):
@@ -183,8 +184,15 @@ CASES += [
         partial(tp.BPETokenizer, LETTERS, LETTER_MERGES, byte_fallback=True, **UNSPLIT),
         oracles.by_model(models.BPE(LETTER_IDS, LETTER_MERGES, byte_fallback=True)),
         [],
+        has_triton_kernels=False,
     ),
-    Case("unigram", partial(tp.UnigramTokenizer, SCORED, **UNSPLIT), oracles.by_model(models.Unigram(SCORED, 0)), []),
+    Case(
+        "unigram",
+        partial(tp.UnigramTokenizer, SCORED, **UNSPLIT),
+        oracles.by_model(models.Unigram(SCORED, 0)),
+        [],
+        has_triton_kernels=False,
+    ),
 ]
 
 GENE_SPECIALS = ["<pad>", "<unk>", "<cls>", "<sep>", "<mask>"]
@@ -223,3 +231,5 @@ CASES += [
         **GENE,
     ),
 ]
+
+TRITON_CASES = [case for case in CASES if case.has_triton_kernels]

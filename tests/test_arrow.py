@@ -20,6 +20,7 @@ WORDS = tp.WordTokenizer.fit(TEXTS)
         pa.array(TEXTS, pa.large_string())[7:90],
         pa.array(TEXTS, pa.string_view())[3:],
         pa.array(TEXTS).dictionary_encode()[5:],
+        pa.chunked_array([pa.array(TEXTS, pa.string_view()).dictionary_encode()] * 2)[5:],
         pa.chunked_array([TEXTS[:5], [], TEXTS[5:]], pa.string())[2:50],
         pa.array([None, "the", ""])[1:],
         pa.array(["", ""]),

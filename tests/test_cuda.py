@@ -3,7 +3,7 @@
 import pytest
 import torch
 from engines import assert_equal, moved, needs_gpu, needs_triton, needs_two_gpus
-from families import CASES, CORPUS
+from families import CORPUS, TRITON_CASES
 from torch.utils.data import DataLoader
 
 import tokenpipe as tp
@@ -14,7 +14,7 @@ pytestmark = [needs_gpu, needs_triton]
 FIXED = {"max_length": 16, "padding": "max_length"}
 PAIRS = tp.EdgePairs(tp.WordTokenizer.fit(CORPUS), **FIXED)
 DEVICES = ["cuda:0", pytest.param("cuda:1", marks=needs_two_gpus)]
-every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+every_case = pytest.mark.parametrize("case", TRITON_CASES, ids=lambda case: case.name)
 
 
 def keep_busy(device):

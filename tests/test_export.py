@@ -292,6 +292,23 @@ class Scaling(Counting):
         return self.tokenizer(texts)["input_ids"] * scale
 
 
+class Packing(Recurrent):
+    def forward(self, texts: list[str]) -> torch.Tensor:
+        batch = self.pairs(texts)
+        inputs, lengths = self.embedding(batch["input_ids"]), batch["attention_mask"].sum(1)
+        return self.recurrent(nn.utils.rnn.pack_padded_sequence(inputs, lengths, True, False))[1][0]
+
+
+class WithBert(Counting):
+    def __init__(self):
+        super().__init__()
+        sizes = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
+        self.bert = transformers.BertModel(transformers.BertConfig(vocab_size=WORDS.vocab_size, **sizes))
+
+    def forward(self, texts: list[str]) -> torch.Tensor:
+        return self.bert(self.tokenizer(texts)["input_ids"]).pooler_output
+
+
 class Broken(Counting):
     def forward(self, texts: list[str]) -> torch.Tensor:
         return self.tokenizer(texts)["input_ids"].view(0)
@@ -307,6 +324,9 @@ class Broken(Counting):
         (tp.export.program, Branching(), ValueError, r"(?s)that the text decides.*if ids.sum\(\) > 9"),
         (tp.export.torchscript, Broken(), ValueError, "Give examples="),
         (tp.export.torchscript, tp.CausalLM(WORDS, keep="id"), ValueError, "no fields for keep="),
+        (tp.export.program, Packing(WORDS), ValueError, "pack_padded_sequence.*tp.export.torchscript"),
+        (tp.export.onnx, Packing(WORDS), ValueError, "pack_padded_sequence"),
+        (tp.export.torchscript, WithBert(), ValueError, "BertModel of transformers.*tp.export.program"),
         (tp.export.program, Decoding(), ValueError, "returns strings"),
         (tp.export.program, Scaling(), TypeError, "'scale' a default"),
         (tp.export.onnx, nn.Linear(1, 1), TypeError, "holds no tokenpipe tokenizer"),
@@ -318,6 +338,31 @@ def test_a_refusal_gives_its_reason_and_leaves_the_old_file(route, module, error
         route(module, tmp_path / "old")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["good"]
     assert capsys.readouterr().err == ""
+
+
+class Truncating(nn.Module):
+    def __init__(self, tokenizer):
+        super().__init__()
+        self.tokenizer = tokenizer
+
+    def forward(self, texts: list[str]) -> torch.Tensor:
+        return self.tokenizer(texts, max_length=4)["input_ids"]
+
+
+@pytest.mark.parametrize(
+    ("wrapped", "options", "warns"),
+    [
+        (lambda tok: tok, {}, True),
+        pytest.param(lambda tok: tok, {"max_length": 4}, False, marks=pytest.mark.full),
+        pytest.param(lambda tok: tok, {"truncation": "none"}, False, marks=pytest.mark.full),
+        pytest.param(tp.EdgePairs, {}, True, marks=pytest.mark.full),
+        pytest.param(lambda tok: tp.EdgePairs(tok, max_length=4), {}, False, marks=pytest.mark.full),
+        (Truncating, {}, False),
+    ],
+)
+def test_a_file_whose_rows_can_outgrow_the_model_comes_with_a_warning(wrapped, options, warns, tmp_path, recwarn):
+    tp.export.torchscript(wrapped(tp.WordTokenizer.fit(LINES, model_max_length=6, **options)), tmp_path / "file")
+    assert sum("tok.max_length = 6" in str(warning.message) for warning in recwarn) == warns
 
 
 @pytest.mark.full

@@ -80,6 +80,6 @@ def test_a_bad_checkpoint_leaves_the_tokenizer_whole():
     tok = tp.CaptionTokenizer.fit(["a"])
     with pytest.raises(ValueError, match="holds a word tokenizer"):
         tok.load_state_dict(TOK.state_dict())
-    with pytest.raises(ValueError, match="not valid JSON"):
+    with pytest.raises(ValueError, match="state is damaged"):
         tok.load_state_dict({"_extra_state": tok.get_extra_state()[:-5]})
     assert tok.encode("a") == [2]

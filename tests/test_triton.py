@@ -14,7 +14,7 @@ import pytest
 import tokenizers
 import torch
 from engines import DEVICE, INTERPRETED, assert_equal, moved, needs_interpreter, needs_triton, on_triton
-from families import BYTE_TOKENS, CASES, CORPUS, MERGES, WORDPIECES
+from families import BYTE_TOKENS, CASES, CORPUS, MERGES, TRITON_CASES, WORDPIECES
 from tiers import full_except
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader
@@ -177,7 +177,7 @@ def waits(call, *arguments, **options):
 
 
 @needs_triton
-@pytest.mark.parametrize("case", full_except(CASES, "words"), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", full_except(TRITON_CASES, "words"), ids=lambda case: case.name)
 def test_a_fixed_width_needs_no_wait_and_any_other_needs_one(case):
     tok, text = moved(case.tok), tp.Ragged.from_texts(["a ACGT", ""]).to(DEVICE)
     assert waits(tok, text, **FIXED) == 0

@@ -133,6 +133,13 @@ def test_averaged_checkpoints_keep_the_tokenizer():
     assert fresh.tokenizer.vocab == TOK.vocab
 
 
+@pytest.mark.parametrize("average", [lambda t: (t + t) // 2, lambda t: (t + t + t) // 3, lambda t: t // 2 + t // 2])
+def test_checkpoints_averaged_in_integers_are_refused(average):
+    tok = tp.WordTokenizer.fit(["café"])  # after the first of them it is valid JSON, and spells "cafC)"
+    with pytest.raises(ValueError, match="averaging checkpoints in integers"):
+        tok.load_state_dict({name: average(tensor) for name, tensor in tok.state_dict().items()})
+
+
 class Annotated(tp.WordTokenizer):
     seen: list[int]
 

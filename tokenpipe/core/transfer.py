@@ -1,10 +1,18 @@
-"""Taking rows from the host to a device."""
+"""Where rows are worked on, and taking them there from the host."""
 
 import torch
 
 from tokenpipe.core.ragged import Ragged
 
 ALIGNMENT = 16  # bytes; kernels are compiled anew for values that start elsewhere
+
+
+def work_device(device: torch.device) -> torch.device:
+    """Where a batch for `device` is made: on CUDA, or else on the CPU, to be copied afterwards.
+
+    The definitions need exact int64 and float64 arithmetic, which Apple's MPS, for one, does not have.
+    """
+    return device if device.type == "cuda" else torch.device("cpu")
 
 
 def upload(rows: Ragged, device: torch.device) -> Ragged:

@@ -4,6 +4,7 @@ import torch
 
 from tokenpipe.core.indexing import fails
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.transfer import work_device
 from tokenpipe.core.utf8 import check_utf8
 
 
@@ -25,8 +26,8 @@ def check_bytes(text: Ragged) -> None:
 
 
 def validate_text(text: Ragged, device: torch.device) -> Ragged:
-    """The text on `device`, or an error unless it is well-formed UTF-8."""
+    """The text where a batch for `device` is made, or an error unless it is well-formed UTF-8."""
     check_bytes(text)
-    text = validate_offsets(text).to(device)
+    text = validate_offsets(text).to(work_device(device))
     check_utf8(text)
     return text

@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakSet
 
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.transfer import work_device
 from tokenpipe.engines import definitions
 
 ENGINES = ("torch", "numba", "triton")
@@ -40,7 +41,7 @@ def choose_engine(rows: object = None) -> Any:
     if forced == "triton":  # only when asked for, since its kernels have not yet run on a GPU
         return _triton()
     # A subclass is the CPU kernels' own, and asking it for a tensor would build one.
-    if type(rows) is not Ragged or rows.values.is_cpu:
+    if type(rows) is not Ragged or work_device(rows.values.device).type == "cpu":
         return _numba()
     if forced:
         raise RuntimeError(f"The {forced} engine cannot run on {rows.values.device}.")
@@ -70,9 +71,16 @@ def load_before_fork(encoder: Any) -> None:
 
 
 def _load_kernels() -> None:
-    while _encoders and _forced.get() in (None, "numba"):
-        _encoders.pop().load_kernels()
+    while _encoders and _forced.get() != "torch":
+        with engine("numba"):
+            _encoders.pop().load_kernels()
+
+
+def _leave_cuda() -> None:
+    """A forked process, such as a DataLoader's worker, cannot use its parent's CUDA."""
+    if _forced.get() == "triton":
+        _forced.set(None)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_load_kernels)
+    os.register_at_fork(before=_load_kernels, after_in_child=_leave_cuda)

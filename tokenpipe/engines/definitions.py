@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.transfer import work_device
 from tokenpipe.core.validation import validate_text
 from tokenpipe.stages.models.spelling import spelled_pieces
 from tokenpipe.stages.pipeline import Pipeline
@@ -19,7 +20,7 @@ __all__ = ["adopt", "compile_pipeline", "pack", "validate_text"]
 
 def pack(texts: Sequence[str], device: torch.device) -> Ragged:
     """The strings' bytes, as the engine's own kind of rows. `validate_text` does the same for bytes from outside."""
-    return Ragged.from_texts(list(texts)).to(device)
+    return Ragged.from_texts(list(texts)).to(work_device(device))
 
 
 def adopt(rows: Ragged) -> Ragged:

@@ -14,8 +14,10 @@ from torch import nn
 
 from tokenpipe.core.extras import require
 from tokenpipe.core.files import StrPath, replacing
+from tokenpipe.export.causes import cause_of
 from tokenpipe.export.checking import Trial, compare, trials_of
 from tokenpipe.export.inputs import Inputs
+from tokenpipe.export.lengths import advice_on, unenforced_limits
 from tokenpipe.export.signatures import inputs_of
 from tokenpipe.export.tracing import save, trace
 
@@ -50,14 +52,18 @@ def _export(module: nn.Module, path: StrPath, examples: Any, kind: str, write: W
     module = getattr(module, "_orig_mod", module)  # what torch.compile wrapped
     inputs = inputs_of(module, examples)
     with replacing(path) as temporary, _for_serving(module) as served:
-        trials = trials_of(served, inputs)
+        with unenforced_limits(served) as limits:
+            trials = trials_of(served, inputs)
         try:
             run = write(served, inputs, trials[0], temporary)
-        except OSError:
-            raise
         except Exception as error:  # each of PyTorch's exporters has error classes of its own
-            raise ValueError(f"{type(module).__name__} cannot be exported as {kind}: {_reason(error)}") from error
+            if isinstance(error, OSError) and error.errno is not None:  # without one, it is about missing source code
+                raise
+            cause = cause_of(error, module, is_scripted=write is _write_torchscript)
+            raise ValueError(f"{type(module).__name__} cannot be exported as {kind}: {cause}") from error
         compare(run, trials, is_model=_is_model(module))
+    if limits:
+        warnings.warn(advice_on(min(limits)), stacklevel=3)
 
 
 def _is_model(module: nn.Module) -> bool:
@@ -109,13 +115,3 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(disabled)
-
-
-def _reason(error: BaseException) -> str:
-    while error.__cause__ is not None:
-        error = error.__cause__
-    reason = str(error).strip()
-    if type(error).__name__ == "GuardOnDataDependentSymNode":  # its message is mostly about debugging PyTorch
-        _, _, place = reason.partition("The following call raised this error:")
-        reason = f"its Python code depends on a value or a size that the text decides. {reason.splitlines()[0]}{place}"
-    return reason[:1000]

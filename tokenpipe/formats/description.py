@@ -1,6 +1,7 @@
 """The one saved form of a tokenizer: a JSON object, in its folder, its checkpoint and its pickle alike."""
 
 import json
+import zlib
 from typing import Any, NamedTuple
 
 FORMAT = "tokenpipe"
@@ -18,6 +19,23 @@ def to_json(description: Description) -> bytes:
     fields = description._asdict()
     tokens = fields.pop("tokens")  # last, so that the head of the file is worth reading
     return json.dumps({"format": FORMAT, "version": VERSION, **fields, "tokens": tokens}, ensure_ascii=False).encode()
+
+
+def with_checksum(saved: bytes) -> bytes:
+    """For a checkpoint. Arithmetic on its tensors can change letters, and still leave valid JSON."""
+    return saved[:-1] + b', "crc32": %d}' % zlib.crc32(saved)
+
+
+def without_checksum(state: bytes) -> bytes:
+    if state.startswith(b'{"') and state.endswith(b"]}"):  # the field is optional
+        return state
+    saved = state.rpartition(b', "crc32"')[0] + b"}"
+    if with_checksum(saved) != state:
+        raise ValueError(
+            "The checkpoint's tokenizer state is damaged. It is text in a uint8 tensor, so averaging checkpoints "
+            'in integers destroys it. Copy each "_extra_state" entry unchanged from one of them.'
+        )
+    return saved
 
 
 def from_plain(data: Any, source: object) -> Description:

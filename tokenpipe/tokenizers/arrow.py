@@ -30,6 +30,8 @@ def rows_of(column: Any) -> Ragged | list[Any]:
     pyarrow = sys.modules["pyarrow"]
     if len(column) == 0 or not holds_strings(column.type):
         return column.to_pylist()
+    if pyarrow.types.is_dictionary(column.type):  # Arrow cannot expand a dictionary of string views in one step
+        column = column.cast(pyarrow.dictionary(column.type.index_type, pyarrow.large_string()))
     column = column.cast(pyarrow.large_string())
     if isinstance(column, pyarrow.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -57,9 +57,11 @@ def _describe(
 
 # Written out, since torch 2.6 cannot infer it from `list[...]`.
 _SCHEMA = "(Tensor?[] tensors, SymInt rows, SymInt call, str form) -> Tensor[]"
+# The host takes part in each call, which a CUDA graph's replay would skip. torch 2.6 has no tags.
+_TAGS: dict[str, Any] = {"tags": [torch.Tag.cudagraph_unsafe]} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
 
 
-@torch.library.custom_op("tokenpipe::batch", mutates_args=(), schema=_SCHEMA)
+@torch.library.custom_op("tokenpipe::batch", mutates_args=(), schema=_SCHEMA, **_TAGS)
 def _batch(tensors: list[Optional[Tensor]], rows: int, call: int, form: str) -> list[Tensor]:
     module, method, options = _calls[call]
     return list(getattr(module(), method)(*tensors, **options).values())

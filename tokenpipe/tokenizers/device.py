@@ -2,6 +2,7 @@
 
 import warnings
 from multiprocessing.context import get_spawning_popen
+from traceback import walk_stack
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ CPU = torch.device("cpu")
 
 
 class DeviceModule(nn.Module):
-    """Follows `.to(device)` by one empty buffer, and stays on the CPU in a DataLoader's worker."""
+    """Follows `.to(device)` by one empty buffer, but stays on the CPU for a DataLoader that needs that."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -28,15 +29,16 @@ class DeviceModule(nn.Module):
 
     def _device_if_allowed(self) -> torch.device:
         worker = get_worker_info()
-        if worker is None:
+        if worker is None and not _is_in_pinning_loader():
             if self._left_behind is not None:
                 self.to(self._left_behind)
             return self._marker.device
-        if worker.id == 0 and not self._warned:
+        if (worker is None or worker.id == 0) and not self._warned:
             self._warned = True
             warnings.warn(
-                f"This tokenizer was moved to {self._left_behind or self._marker.device}, but a DataLoader's "
-                "workers make their batches on the CPU. Move them with tp.DeviceLoader(loader, device).",
+                f"This tokenizer was moved to {self._left_behind or self._marker.device}, but a DataLoader with "
+                "workers or pin_memory=True makes its batches on the CPU. "
+                "Move them with tp.DeviceLoader(loader, device).",
                 stacklevel=2,
             )
         return CPU
@@ -57,6 +59,12 @@ class DeviceModule(nn.Module):
             state["_buffers"] = self._buffers | {"_marker": torch.empty(0, dtype=torch.uint8, device=CPU)}
             state["_left_behind"] = str(self._marker.device)
         return state
+
+
+def _is_in_pinning_loader() -> bool:
+    """Only the CPU's memory can be pinned. Without workers, a loader tells its `collate_fn` nothing of that."""
+    loaders = (frame.f_locals.get("self") for frame, _ in walk_stack(None) if frame.f_code.co_name == "_next_data")
+    return any(getattr(loader, "_pin_memory", False) for loader in loaders)
 
 
 def deliver(batch: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]:

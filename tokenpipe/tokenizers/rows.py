@@ -13,6 +13,7 @@ from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.validation import validate_offsets
 from tokenpipe.engines.choice import choose_engine
 from tokenpipe.tokenizers import arrow
+from tokenpipe.tokenizers.device import CPU
 
 
 class Text(NamedTuple):
@@ -72,7 +73,7 @@ def unzip(rows: Any, pairs: Any) -> tuple[Any, Any]:
     """The first texts and the second, if any, whether they came as two lists or as tuples."""
     rows = as_rows(rows)
     if pairs is not None:
-        return rows, as_rows(pairs)
+        return _side_by_side(rows, as_rows(pairs))
     if isinstance(rows, Ragged) or not rows or not isinstance(rows[0], tuple):
         return rows, None
     for number, row in enumerate(rows):
@@ -82,6 +83,13 @@ def unzip(rows: Any, pairs: Any) -> tuple[Any, Any]:
                 "Words that are already split go in a list."
             )
     return [row[0] for row in rows], [row[1] for row in rows]
+
+
+def _side_by_side(*sides: Any) -> tuple[Any, Any]:
+    """Strings and ids are read on the host. So bytes on a device stay there only beside other such bytes."""
+    devices = {side.values.device if isinstance(side, Ragged) and not holds_ids(side) else CPU for side in sides}
+    first, second = (side.to(CPU) if len(devices) > 1 and isinstance(side, Ragged) else side for side in sides)
+    return first, second
 
 
 def read_text(rows: Any, device: torch.device, engine: Any = None) -> Text:

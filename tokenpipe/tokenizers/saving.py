@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tokenpipe.core.files import parse_json
-from tokenpipe.formats.description import Description, from_plain, to_json
+from tokenpipe.formats.description import Description, from_plain, to_json, with_checksum, without_checksum
 from tokenpipe.tokenizers.device import DeviceModule
 from tokenpipe.tokenizers.options import GUESS, Options
 from tokenpipe.tokenizers.spec import Spec
@@ -95,11 +95,11 @@ class SerializableModule(DeviceModule):
         return saved
 
     def get_extra_state(self) -> Tensor:
-        return torch.from_numpy(np.frombuffer(self._as_json(), np.uint8).copy())
+        return torch.from_numpy(np.frombuffer(with_checksum(self._as_json()), np.uint8).copy())
 
     def set_extra_state(self, state: Tensor) -> None:
         # Averaging checkpoints leaves floats that are slightly off.
-        saved = state.cpu().double().round().to(torch.uint8).numpy().tobytes()
+        saved = without_checksum(state.cpu().double().round().to(torch.uint8).numpy().tobytes())
         if saved != self._as_json():
             self._restore(saved, "The checkpoint's tokenizer state")
         self._leave_meta(state.device)

@@ -11,6 +11,7 @@ import torch
 from tokenpipe.core import utf8
 from tokenpipe.core.indexing import first_set
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.transfer import work_device
 from tokenpipe.core.validation import validate_text
 from tokenpipe.engines.choice import choose_engine, forced_engine, load_before_fork
 from tokenpipe.engines.plan import Plan, compiled
@@ -73,6 +74,7 @@ class TextEncoder(RowEncoder):
             if pairs is None and has_long_row(texts, plan.layout.options) and self.tables.stops_at_word_ends:
                 return self._rows(encode_heads(encode, texts, plan.layout.options), None, plan.layout)
             return self._rows(encode(texts), None if pairs is None else encode(pairs), plan.layout)
+        device = work_device(device)
         pair = None if pairs is None else Ragged.from_texts(pairs).to(device)
         return self._read_sound(Ragged.from_texts(texts).to(device), pair, given)
 
@@ -89,7 +91,7 @@ class TextEncoder(RowEncoder):
             decoder = self.tables.decoder_on(choose_engine())
             if decoder is not None:
                 return decoder(ids, skips)
-        text = self.decoder(ids, skips)
+        text = self.decoder(ids.to(work_device(ids.values.device)), skips)
         bounds: list[int] = text.offsets.tolist()
         return [utf8.to_string(text.values[bounds[row] : bounds[row + 1]]) for row in range(len(text))]
 
