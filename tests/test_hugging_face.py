@@ -215,7 +215,8 @@ def test_the_flags_in_the_config_override_those_of_the_file(tmp_path):
     mask = MASK | {"lstrip": True, "rstrip": False, "special": True}
     write_standard_folder(tmp_path, {"added_tokens_decoder": {len(BPE_TOKENS) - 1: mask}})
     for tok, theirs in zip(*both_ways(tmp_path), strict=True):
-        assert tok.tokenize("a <mask> a") == theirs.tokenize("a <mask> a") == ["a", "<mask>", "Ġ", "a"]
+        assert tok.tokenize("a <mask> a") == ["a", "<mask>", "Ġ", "a"]
+        assert tok.encode("a <mask> a") == theirs.encode("a <mask> a")
 
 
 @pytest.mark.parametrize(
@@ -255,15 +256,15 @@ def test_the_padding_of_the_file_counts_where_the_config_is_silent(config, tmp_p
 
 def test_the_arguments_of_the_hub(tmp_path):
     with pytest.raises(OSError, match="did not give it"):
-        tp.from_pretrained(BERTS[0], cache_dir=tmp_path, local_files_only=True)
+        tp.from_pretrained(BERTS[1], cache_dir=tmp_path, local_files_only=True)
     for offline in [False, True]:
-        tok = tp.from_pretrained(BERTS[0], cache_dir=tmp_path, token=False, local_files_only=offline)
-        assert tok.encode("Hello") == [101, 7592, 102]
+        tok = tp.from_pretrained(BERTS[1], cache_dir=tmp_path, token=False, local_files_only=offline)
+        assert tok.encode("Hello") == [101, 8667, 102]
 
     (snapshot,) = tmp_path.glob("models--*/snapshots/*")
     tp.DNATokenizer().save_pretrained(snapshot / "dna")
     cached = {"cache_dir": tmp_path, "local_files_only": True}
-    for source in [BERTS[0], snapshot]:
+    for source in [BERTS[1], snapshot]:
         assert type(tp.from_pretrained(source, subfolder="dna", **cached)) is tp.DNATokenizer
         with pytest.raises(FileNotFoundError, match="subfolder 'rna'"):
             tp.from_pretrained(source, subfolder="rna", **cached)

@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from models import LINES
-from reference import BERTS, ROBERTA
+from reference import BERTS, ROBERTA, standard_file
 from scipy import sparse
 from tiers import full_except
 from torch.utils.data import DataLoader
@@ -108,7 +108,7 @@ def test_a_lone_space_mark_belongs_to_the_word_that_it_opens():
 
 def test_whole_words_end_at_any_punctuation_and_hold_a_lone_space_byte():
     rows = ["The end—of it…so «très» naïve 東京"] * 80
-    tok = tp.from_pretrained(ROBERTA)
+    tok = tp.from_pretrained(standard_file(ROBERTA))
     assert "Ġ" in tok.tokenize(rows[0])
     words = torch.tensor(transformers.AutoTokenizer.from_pretrained(ROBERTA)(rows[0]).word_ids()[1:-1])
     torch.manual_seed(0)

@@ -10,7 +10,7 @@ from engines import on_triton_too
 from families import BYTE_TOKENS, LETTER_MERGES, LETTERS, MERGES, SCORED, WORDPIECES
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import ROBERTA
+from reference import ROBERTA, standard_file
 from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import IterableWrapper
 
@@ -73,7 +73,7 @@ def test_words_are_not_taken_for_pairs():
 
 
 def test_split_words_need_a_prefix_space_for_roberta():
-    words, tok = [["Hello", "world"]], tp.from_pretrained(ROBERTA)
+    words, tok = [["Hello", "world"]], tp.from_pretrained(standard_file(ROBERTA))
     assert tok.encode(["Hello", " world"]) == tok.encode("Hello world")
     with pytest.warns(UserWarning, match=r"tok\.add_prefix_space = True"):
         tp.Classification(tok, 2)([(words[0], [0, 1])])
@@ -125,11 +125,12 @@ def rna_both_ways():
     return [(tok, tok.to_transformers()) for tok in toks]
 
 
-@pytest.mark.filterwarnings("ignore:The text has the base T")
 @given(st.text("ACGUUTNacgut", max_size=20))
 def test_rna_goes_out_to_transformers(rna_both_ways, text):
     for tok, theirs in rna_both_ways:
-        assert theirs.encode(text) == tok.encode(text)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The text has the base T")
+            assert theirs.encode(text) == tok.encode(text)
 
 
 def test_the_other_strand_of_rna():
