@@ -6,7 +6,7 @@ import pickle
 import pytest
 import torch
 import transformers
-from families import BYTE_TOKENS, CASES, MERGES, WORDPIECES
+from families import BYTE_TOKENS, CASES, LETTER_MERGES, LETTERS, MERGES, WORDPIECES
 from reference import GPT2
 
 import tokenpipe as tp
@@ -18,7 +18,7 @@ def words(**options):
     return tp.WordTokenizer.fit(["a b c"], **options)
 
 
-def test_gpt2_adds_bos_and_eos_as_in_transformers(tmp_path):
+def test_gpt2_adds_bos_and_eos_as_in_transformers():
     theirs = transformers.AutoTokenizer.from_pretrained(GPT2)
     theirs.add_bos_token = theirs.add_eos_token = True
     tok = tp.from_pretrained(GPT2, add_bos=True)
@@ -28,7 +28,7 @@ def test_gpt2_adds_bos_and_eos_as_in_transformers(tmp_path):
 
 
 def test_added_ends_are_saved_and_scripted(tmp_path):
-    tok = words(add_bos=True, add_eos=True, named_specials=None)
+    tok = words(add_bos=True, add_eos=True)
     tok.save_pretrained(tmp_path)
     for other in [tok, tp.from_pretrained(tmp_path), pickle.loads(pickle.dumps(tok)), torch.jit.script(tok)]:
         assert other(["a"], ["b"])["input_ids"].tolist() == [[1, 3, 4, 1]]
@@ -101,6 +101,25 @@ def test_an_attribute_without_effect_warns(name, advice):
     with pytest.warns(UserWarning, match=advice):
         setattr(tok, name, 8)
     assert getattr(tok, name) == 8
+
+
+def test_the_default_of_an_option_that_steps_replace_warns(tmp_path):
+    tok = tp.BPETokenizer(LETTERS, LETTER_MERGES, pre_tokenizer={"type": "Metaspace"})
+    tok.save_pretrained(tmp_path)
+    with pytest.warns(UserWarning, match="add_prefix_space= has no effect beside pre_tokenizer="):
+        tp.from_pretrained(tmp_path, add_prefix_space=False)
+    with pytest.warns(UserWarning, match="lowercase= has no effect beside normalizer="):
+        words(normalizer={"type": "Lowercase"}).lowercase = False
+
+
+def test_the_options_of_a_scripted_tokenizer_can_only_be_read(tmp_path):
+    scripted = torch.jit.script(words(max_length=9))
+    scripted.save(tmp_path / "tok.pt")
+    for tok in [scripted, torch.jit.load(tmp_path / "tok.pt")]:
+        for name, value in {"max_length": 2, "padding_side": "left"}.items():
+            with pytest.raises((AttributeError, RuntimeError), match="constant"):
+                setattr(tok, name, value)
+        assert (tok.max_length, tok.padding_side) == (9, "right")
 
 
 def test_other_attributes_are_the_users():

@@ -21,6 +21,8 @@ def warn_if_ignored(name: str, options: Options) -> None:
     if name == "model_max_length" and options.model_max_length is not None and options.max_length is None:
         message = f"model_max_length cuts no row. To cut, set max_length={options.model_max_length} first."
         warnings.warn(message, stacklevel=3)
+    elif problem := options.without_effect().get(name):  # any value but the default was refused
+        warnings.warn(problem, stacklevel=3)
     elif name not in vars(options) and (advice := _advice(name, options)):
         warnings.warn(f"{name} is no option of this tokenizer, so to set it has no effect. {advice}", stacklevel=3)
 

@@ -128,6 +128,15 @@ class Options(_CallOptions):
             }
         return reset | changes
 
+    def without_effect(self) -> dict[str, str]:
+        """The family's own options that given steps replace, each with a message that says so."""
+        return {
+            name: f"{name}= has no effect beside {part}=, which this tokenizer has. Say it there."
+            for part, names in self.replaced_by.items()
+            for name in names
+            if getattr(self, part) is not None
+        }
+
     def to_plain(self) -> dict[str, Any]:
         plain = vars(self) | {"dtype": str(self.dtype).removeprefix("torch.")}
         return plain | {"added_tokens": [vars(token).copy() for token in self.added_tokens]}
@@ -147,10 +156,9 @@ class Options(_CallOptions):
                     f"named_specials maps names that are no options to tokens, unlike {name!r}: {token!r}."
                 )
         check_templates(self)
-        for part, names in self.replaced_by.items():
-            for name in names:
-                if getattr(self, part) is not None and getattr(self, name) != getattr(type(self), name):
-                    raise ValueError(f"{name}= has no effect beside {part}=, which this tokenizer has. Say it there.")
+        for name, problem in self.without_effect().items():
+            if getattr(self, name) != getattr(type(self), name):
+                raise ValueError(problem)
 
 
 def _checked(name: str, value: Any, kind: Any) -> Any:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from tokenpipe.core.files import parse_json
 from tokenpipe.formats.description import Description, from_plain, to_json, with_checksum, without_checksum
+from tokenpipe.layout.options import CallOptions
 from tokenpipe.layout.template import closing_of, opening_of
 from tokenpipe.tokenizers.attributes import warn_if_ignored
 from tokenpipe.tokenizers.device import DeviceModule
@@ -44,6 +45,8 @@ class SerializableModule(DeviceModule):
         "named_specials",
         *TEMPLATE_OPTIONS,
     ]
+    # A scripted module would accept a new value, and go on with the old one.
+    __constants__: ClassVar[list[str]] = [*CallOptions._fields, "add_bos", "add_eos", "parse_special_tokens"]
 
     if TYPE_CHECKING:  # TorchScript reads the annotations that exist at run time, and knows none of these types
         vocab: Vocab
