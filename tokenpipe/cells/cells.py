@@ -12,12 +12,13 @@ from tokenpipe.cells.encoder import CellEncoder
 from tokenpipe.cells.options import CELL_OPTIONS, read_files
 from tokenpipe.core.checks import check_names
 from tokenpipe.layout.batch import to_batch
+from tokenpipe.layout.draws import DrawingModule
 from tokenpipe.layout.options import overrides
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import deliver
 
 
-class Cells(nn.Module):
+class Cells(DrawingModule):
     """What `GeneTokenizer.for_genes` returns. A row is a cell's non-zero genes, by falling count / median.
 
     >>> import tokenpipe as tp
@@ -32,13 +33,16 @@ class Cells(nn.Module):
     if TYPE_CHECKING:
         row_encoder: CellEncoder
 
-    def __init__(self, tokenizer: Tokenizer, gene_ids: Iterable[str], **options: Any) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, gene_ids: Iterable[str], *, rank: int | None = None, **options: Any
+    ) -> None:
         super().__init__()
+        self.set_rank(rank)
         check_names(options, CELL_OPTIONS)
         self.tokenizer = tokenizer
         self.gene_ids = checked_gene_ids(gene_ids)
         self._given = read_files({name: value for name, value in options.items() if value is not None})
-        self.current_encoder()
+        self.current_encoder().check_files(gene_ids)
 
     def forward(self, cells: Tensor, annotations: Optional[Tensor] = None) -> dict[str, Tensor]:
         """The batch of a dense matrix of cells x genes. `annotations` are ids, cells x annotations.
@@ -49,7 +53,8 @@ class Cells(nn.Module):
             if is_dynamo_compiling():
                 return self._compiled("forward", cells, annotations)
             self.current_encoder()
-        return deliver(to_batch(self.row_encoder.read(cells, annotations, self.training)), self.output_device())
+        rows = self.row_encoder.read(cells, annotations, self.training, self.drawing_rank())
+        return deliver(to_batch(rows), self.output_device())
 
     @torch.jit.export
     def forward_csr(
@@ -60,7 +65,7 @@ class Cells(nn.Module):
             if is_dynamo_compiling():
                 return self._compiled("forward_csr", indptr, indices, data, annotations)
             self.current_encoder()
-        rows = self.row_encoder.read_csr(indptr, indices, data, annotations, self.training)
+        rows = self.row_encoder.read_csr(indptr, indices, data, annotations, self.training, self.drawing_rank())
         return deliver(to_batch(rows), self.output_device())
 
     def report(self) -> MatchReport:
@@ -85,9 +90,9 @@ class Cells(nn.Module):
         options = (f"{name}={value!r:.60}" for name, value in self._given.items())
         return ", ".join([f"columns={len(self.gene_ids)}", *options])
 
-    def __prepare_scriptable__(self) -> "Cells":
+    def __prepare_scriptable__(self) -> DrawingModule:
         self.current_encoder()
-        return self
+        return super().__prepare_scriptable__()
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_modules": {"tokenizer": self.tokenizer}}
@@ -110,5 +115,5 @@ class Cells(nn.Module):
 
 def with_options(cells: Cells, **options: Any) -> Cells:
     """Another module of the same tokenizer and columns. An option that is None stays as it is."""
-    given = cells._given | {name: value for name, value in options.items() if value is not None}
+    given = cells._given | {"rank": cells.rank} | {name: value for name, value in options.items() if value is not None}
     return Cells(cells.tokenizer, cells.gene_ids, **given).train(cells.training)

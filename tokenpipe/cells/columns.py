@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
+from tokenpipe.cells.sources import SourceFiles, files_of
 from tokenpipe.core.ids import UNKNOWN
 
 LEAST_MATCHED = 0.1
@@ -68,12 +70,7 @@ def match_columns(
     unknown = [name for name, gene in zip(gene_ids, genes, strict=True) if gene not in ids]
     matched = len(genes) - len(unknown)
     if matched < LEAST_MATCHED * len(genes):
-        raise ValueError(
-            f"Only {matched:,} of {len(genes):,} columns match the vocabulary. The columns have ids like "
-            f"{_some(unknown)}, and the vocabulary like {_some(ids)}. This is nearly always gene symbols against "
-            "Ensembl ids, or another species. Pass the column of var that has the vocabulary's kind of id, "
-            'as in for_genes(adata.var["ensembl_id"]) or CellDataset(path, genes="ensembl_id").'
-        )
+        raise ValueError(_too_few(len(genes), unknown, ids))
 
     found = dict.fromkeys(columns, 1.0) if medians is None else _medians_of(columns, medians)
     kept = found if missing_median == "drop" else columns
@@ -83,6 +80,43 @@ def match_columns(
     merged = {gene: names for gene, names in columns.items() if len(names) > 1}
     without_median = [gene for gene in columns if gene not in found]
     return column_ids, by_id, MatchReport(len(genes), matched, unknown, merged, without_median, missing_median)
+
+
+class FileCheck:
+    """The checks of `match_columns`, for each file of a dataset. One that fails them would give empty cells."""
+
+    def __init__(
+        self, gene_ids: tuple[str, ...], ids: dict[str, int], column_ids: np.ndarray, unknown: list[str]
+    ) -> None:
+        self._names, self._examples = np.array(gene_ids, object), list(islice(ids, 6))
+        self._is_unknown = np.fromiter(map(set(unknown).__contains__, gene_ids), bool)
+        self._is_kept = column_ids != UNKNOWN
+        self._passed: WeakSet[SourceFiles] = WeakSet()
+
+    def __call__(self, gene_ids: object) -> None:
+        """`gene_ids` equal those that were matched. They have files if they are a dataset's own."""
+        files = files_of(gene_ids)
+        if files is None or files in self._passed:
+            return
+        for path, columns in files.columns.items():
+            names, is_unknown = self._names[columns], self._is_unknown[columns]
+            if (~is_unknown).sum() < LEAST_MATCHED * len(names):
+                raise ValueError(f"{path}: {_too_few(len(names), list(names[is_unknown]), self._examples)}")
+            if not self._is_kept[columns].any():
+                raise ValueError(
+                    f"{path}: None of its matched genes has a median. They have ids like {_some(names[~is_unknown])}. "
+                    'Use medians that cover this file, or missing_median="keep".'
+                )
+        self._passed.add(files)
+
+
+def _too_few(columns: int, unknown: list[str], vocabulary: Iterable[str]) -> str:
+    return (
+        f"Only {columns - len(unknown):,} of {columns:,} columns match the vocabulary. The columns have ids like "
+        f"{_some(unknown)}, and the vocabulary like {_some(vocabulary)}. This is nearly always gene symbols against "
+        "Ensembl ids, or another species. Pass the column of var that has the vocabulary's kind of id, "
+        'as in for_genes(adata.var["ensembl_id"]) or CellDataset(path, genes="ensembl_id").'
+    )
 
 
 def _spelled_as_in(ids: dict[str, int], names: tuple[str, ...]) -> list[str]:

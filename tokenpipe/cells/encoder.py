@@ -1,5 +1,6 @@
 """The row encoder for cells. A row's first part is its annotation tokens, if it has any, and its last the genes."""
 
+import warnings
 from typing import Any, ClassVar, Optional
 
 import torch
@@ -7,10 +8,13 @@ from torch import Tensor
 
 from tokenpipe.cells import expression, matrices, ranking
 from tokenpipe.cells.annotations import Annotator
-from tokenpipe.cells.columns import match_columns
+from tokenpipe.cells.columns import FileCheck, match_columns
 from tokenpipe.cells.options import GeneOptions
+from tokenpipe.cells.sampling import Mode, applies, eval_warning, setting_of
 from tokenpipe.core.indexing import arange_like, extend, fails, keep, row_indices
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.tracing import is_traced
+from tokenpipe.core.transfer import work_device
 from tokenpipe.engines.choice import choose_engine, load_before_fork
 from tokenpipe.layout.batch import PerToken, Rows, plain_rows, to_batch
 from tokenpipe.layout.layout import Layout, lacks, template_of
@@ -22,7 +26,7 @@ from tokenpipe.tokenizers.text_encoder import TextEncoder
 
 
 class CellEncoder(RowEncoder):
-    __jit_ignored_attributes__: ClassVar[list[str]] = ["spec", "gene_ids", "report", "annotator"]
+    __jit_ignored_attributes__: ClassVar[list[str]] = ["spec", "gene_ids", "report", "annotator", "check_files"]
 
     layout: Layout
     gene_options: CallOptions  # these truncate the genes to what the other tokens leave of `max_length`
@@ -37,43 +41,61 @@ class CellEncoder(RowEncoder):
         # A label may be spelled like a gene, as the cell type CD4 is. The column is still that gene's.
         ids = vocabulary.ordinary_ids() | vocabulary.label_ids()
         column_ids, medians, self.report = match_columns(gene_ids, ids, size, options.medians, options.missing_median)
+        self.check_files = FileCheck(gene_ids, ids, column_ids, self.report.unknown)
         self.spec, self.gene_ids, self.width = text.spec, gene_ids, len(gene_ids)
         self.annotator, self.ranker = Annotator(annotations, text.spec), ranking.Ranker(column_ids, medians)
         self.expression, self.bins = options.expression, options.bins
         self.annotation_count, self.prepends = len(annotations), options.prepend_annotations
-        self.samples, self.spreads, self.zeros = options.sample_genes, options.spread_ties, options.include_zeros
+        self.samples, self.spreads = setting_of(options.sample_genes), setting_of(options.spread_ties)
+        self.zeros, self.eval_warning = setting_of(options.include_zeros), eval_warning(options)
         load_before_fork(self)
 
-    def read(self, cells: Tensor, annotations: Optional[Tensor], training: bool) -> Rows:
+    def read(self, cells: Tensor, annotations: Optional[Tensor], training: bool, rank: int = 0) -> Rows:
         """Eager, `cells` may be any matrix or the rows of a dataset, and `annotations` a table of labels."""
+        mode = self._mode(training, rank)
         if not torch.jit.is_scripting():
-            return self._read_any(cells, annotations, training)
+            return self._read_any(cells, annotations, mode)
         matrices.check_shape(list(cells.size()), self.width)
-        columns, counts = ranking.from_dense(cells.detach().float())
-        return self._rows(columns, counts, annotations, None, training)
+        columns, counts = ranking.from_dense(cells.detach().to(work_device(cells.device)).float())
+        return self._rows(columns, counts, annotations, None, mode)
 
     def read_csr(
-        self, indptr: Tensor, indices: Tensor, data: Tensor, annotations: Optional[Tensor], training: bool
+        self,
+        indptr: Tensor,
+        indices: Tensor,
+        data: Tensor,
+        annotations: Optional[Tensor],
+        training: bool,
+        rank: int = 0,
     ) -> Rows:
+        mode = self._mode(training, rank)
         if not torch.jit.is_scripting():
-            return self._read_any(matrices.CSR(*map(torch.as_tensor, [indptr, indices, data])), annotations, training)
-        return self._rows(Ragged(indices, indptr), data, annotations, None, training)
+            return self._read_any(matrices.CSR(*map(torch.as_tensor, [indptr, indices, data])), annotations, mode)
+        return self._rows(Ragged(indices, indptr), data, annotations, None, mode)
 
     def empty_row(self, given: Overrides, with_second: bool) -> Rows:
         annotations = torch.zeros(1, self.annotation_count, dtype=torch.int64, device="cpu") if with_second else None
-        return self.read(torch.zeros(1, self.width, device="cpu"), annotations, False)
+        return self._read_any(torch.zeros(1, self.width, device="cpu"), annotations, Mode(False, 0))
 
     def load_kernels(self) -> None:
         # With the types that a dataset's rows have.
         matrix = matrices.CSR(*(torch.zeros(*form, device="cpu") for form in [[2], [0], [0]]))
         matrix.indptr, matrix.indices = matrix.indptr.long(), matrix.indices.int()
         labels = torch.zeros(1, self.annotation_count, dtype=torch.int64, device="cpu")
-        to_batch(self._read_any(matrix, labels if self.annotation_count else None, False))
+        to_batch(self._read_any(matrix, labels if self.annotation_count else None, Mode(False, 0)))
 
-    def _read_any(self, cells: Any, annotations: Any, training: bool) -> Rows:
+    def _mode(self, training: bool, rank: int) -> Mode:
+        if not training and self.eval_warning != "" and not is_traced():
+            warnings.warn(self.eval_warning, stacklevel=2)
+            self.eval_warning = ""
+        return Mode(training, rank)
+
+    def _read_any(self, cells: Any, annotations: Any, mode: Mode) -> Rows:
         fields: dict[str, list[Any]] = {}
         if matrices.holds_dataset_rows(cells):
             columns, counts, fields = matrices.read_dataset_rows(cells, self.gene_ids)
+            for row in cells:
+                self.check_files(row[matrices.GENE_IDS])
         else:
             columns, counts = matrices.read_matrix(cells, self.width)
             matrices.check_column_names(cells, self.gene_ids)
@@ -81,7 +103,7 @@ class CellEncoder(RowEncoder):
             annotations = fields
         if not (annotations is None or isinstance(annotations, Tensor)):
             annotations = self.annotator(annotations, len(columns))
-        rows = self._rows(columns, counts, annotations, fields.get(matrices.CELL_INDEX), training)
+        rows = self._rows(columns, counts, annotations, fields.get(matrices.CELL_INDEX), mode)
         first = choose_engine(rows.first).adopt(rows.first)
         per_row = {name: matrices.passed_on(values) for name, values in fields.items()} | rows.per_row
         return rows._replace(first=first, per_row=per_row)
@@ -92,11 +114,11 @@ class CellEncoder(RowEncoder):
         counts: Tensor,
         annotations: Optional[Tensor],
         numbers: Optional[list[int]],
-        training: bool,
+        mode: Mode,
     ) -> Rows:
         columns, counts = matrices.validate_cells(columns, counts, self.width, numbers)
         labels = self._labels(annotations, columns.offsets)
-        genes, values = self._genes(columns, counts, training)
+        genes, values = self._genes(columns, counts, mode)
         rows, label_count = plain_rows(genes, None, self.layout), 0
         if labels is not None:
             if self.prepends:
@@ -123,17 +145,17 @@ class CellEncoder(RowEncoder):
             raise ValueError(f"The annotations must be ids from 0 to {self.layout.vocab_size - 1}.")
         return Ragged(ids, arange_like(offsets) * count)
 
-    def _genes(self, columns: Ragged, counts: Tensor, training: bool) -> tuple[Ragged, Optional[Tensor]]:
+    def _genes(self, columns: Ragged, counts: Tensor, mode: Mode) -> tuple[Ragged, Optional[Tensor]]:
         """The genes that each row has room for, and the expression of each."""
         kind, longest = self.expression, self.layout.vocab_size
-        zeros, samples = training and self.zeros, training and self.samples
+        zeros, samples = applies(self.zeros, mode), applies(self.samples, mode)
         genes, amounts = self.ranker(columns, counts, zeros or (kind is not None and kind != "rank"))
         if zeros:
             genes, amounts = self.ranker.with_zeros(genes, amounts)
 
         values: Optional[Tensor] = None
         if kind is not None and kind == "bins":
-            values = expression.binned(genes, amounts, self.bins, training and self.spreads, longest)
+            values = expression.binned(genes, amounts, self.bins, applies(self.spreads, mode), longest, mode)
         elif kind is not None and kind == "normalized":
             scales = expression.scales(counts, columns.offsets)[row_indices(genes.offsets, amounts.size(0))]
             values = (amounts.double() * scales / self.ranker.medians_of(genes.values).double()).float()
@@ -143,7 +165,7 @@ class CellEncoder(RowEncoder):
         else:
             places = Ragged(arange_like(genes.values), genes.offsets)
             if samples:
-                places = keep(places, ranking.sample(genes, row_limit(self.gene_options), longest))
+                places = keep(places, ranking.sample(genes, row_limit(self.gene_options), longest, mode))
             places = self._truncate(rows_like(genes, places.values, places.offsets))
             genes = rows_like(genes, genes.values[places.values], places.offsets)
             values = None if values is None else values[places.values]
@@ -168,11 +190,13 @@ def _layout(of_text: Layout, options: GeneOptions) -> Layout:
 
 def _gene_options(whole: CallOptions, others: int, options: GeneOptions) -> CallOptions:
     if options.spread_ties and options.expression != "bins":
-        raise ValueError('spread_ties=True needs expression="bins".')
+        raise ValueError(f'spread_ties={options.spread_ties!r} needs expression="bins".')
     if whole.max_length is not None and others > row_limit(whole):
         raise ValueError(f"max_length={whole.max_length} has no room for the {others} special tokens of a row.")
     if whole.max_length is not None and whole.truncation in ("left", "right"):
         return whole._replace(max_length=whole.max_length - others)
     if options.sample_genes:
-        raise ValueError('sample_genes=True needs a max_length to sample down to, and truncation="right".')
+        raise ValueError(
+            f'sample_genes={options.sample_genes!r} needs a max_length to sample down to, and truncation="right".'
+        )
     return whole._replace(max_length=None)

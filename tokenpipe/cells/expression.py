@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.cells.ranking import falling_order
+from tokenpipe.cells.sampling import Mode, uniform
 from tokenpipe.core.indexing import arange_like, marks, offsets_of, row_indices, run_bounds, sum_into
 from tokenpipe.core.ragged import Ragged
 
@@ -21,7 +22,7 @@ def scales(counts: Tensor, offsets: Tensor) -> Tensor:
     return torch.full_like(totals, 10000) / torch.where(totals > 0, totals, 1.0)
 
 
-def binned(genes: Ragged, counts: Tensor, bins: int, spread_ties: bool, longest: int) -> Tensor:
+def binned(genes: Ragged, counts: Tensor, bins: int, spread_ties: bool, longest: int, mode: Mode) -> Tensor:
     """For each count, how many of `bins - 1` evenly spaced quantiles of its row's non-zero counts it reaches.
 
     Of n rising counts, edge k lies at the place k * (n - 1) / (bins - 2). So places decide, and nothing is rounded.
@@ -37,5 +38,5 @@ def binned(genes: Ragged, counts: Tensor, bins: int, spread_ties: bool, longest:
     reached = torch.where(last == 0, bins - 2, (row_ends - 1 - starts) * (bins - 2) // steps) + 1
     if spread_ties:
         passed = ((row_ends - ends) * (bins - 2) + steps - 1) // steps
-        reached = reached - (torch.rand_like(ordered).double() * (reached - passed)).long()
+        reached = reached - (uniform(genes, order, mode, 1).double() * (reached - passed)).long()
     return order.new_zeros([counts.size(0)]).scatter(0, order, reached)

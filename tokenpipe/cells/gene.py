@@ -66,5 +66,8 @@ class GeneTokenizer(Tokenizer):
         return fitting.trained(untrained, tokens, annotation_tokens=labels)
 
     def for_genes(self, gene_ids: Iterable[str], **options: Any) -> Cells:
-        """The module that tokenizes cells whose columns are these genes. `options` replace the tokenizer's."""
+        """The module that tokenizes cells whose columns are these genes. `options` replace the tokenizer's.
+
+        In training each rank makes its own draws; the option `rank` replaces that of torch.distributed.
+        """
         return Cells(self, gene_ids, **options)

@@ -15,6 +15,7 @@ from tokenpipe.cells.ranking import bad_entries, from_dense, holds_bad_entry, ho
 from tokenpipe.core.indexing import first_set, offsets_of
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.tracing import is_traced
+from tokenpipe.core.transfer import work_device
 from tokenpipe.core.utf8 import row_of
 from tokenpipe.core.validation import validate_offsets
 from tokenpipe.engines.choice import choose_engine
@@ -47,6 +48,8 @@ def read_matrix(matrix: Any, width: int) -> tuple[Ragged, Tensor]:
     if not (isinstance(matrix, Tensor) or hasattr(matrix, "tocsr")):
         matrix = _numbers(matrix)
     check_shape(list(matrix.shape), width)
+    if isinstance(matrix, Tensor):
+        matrix = matrix.to(work_device(matrix.device))
     if isinstance(matrix, np.ndarray):
         return from_dense(_tensor(matrix, np.float32))
     if not isinstance(matrix, Tensor):
@@ -115,7 +118,7 @@ def validate_cells(columns: Ragged, counts: Tensor, width: int, numbers: Optiona
     """The matrix with float32 counts, or an error: kernels trust it. `numbers` are those of its cells in a dataset."""
     if columns.values.dtype != torch.int32 and columns.values.dtype != torch.int64:
         raise TypeError("The indices of a CSR matrix must be int64 or int32. The order is indptr, indices, data.")
-    columns = validate_offsets(columns)
+    columns = validate_offsets(columns.to(work_device(columns.values.device)))
     if not torch.jit.is_scripting():
         columns = _on_engine(columns)
     if counts.dim() != 1 or counts.size(0) != columns.values.size(0):

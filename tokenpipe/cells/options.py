@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from tokenpipe.cells.files import read_annotation_tokens, read_annotations, read_medians
+from tokenpipe.cells.sampling import TRAINING_OPTIONS
 from tokenpipe.core.checks import check_choice, check_count
 from tokenpipe.layout.options import CallOptions
 from tokenpipe.stages.decoders.steps import WordPieceDecoder
@@ -22,10 +23,7 @@ _READERS = {"medians": read_medians, "annotations": read_annotations, "annotatio
 
 @dataclass(frozen=True)
 class GeneOptions(Options):
-    same_ids = (
-        *["expression", "bins", "annotations", "prepend_annotations"],
-        *["sample_genes", "spread_ties", "include_zeros"],
-    )
+    same_ids = ("expression", "bins", "annotations", "prepend_annotations", *TRAINING_OPTIONS)
 
     annotation_tokens: Sequence[str] = ()
 
@@ -35,10 +33,10 @@ class GeneOptions(Options):
     bins: int = 51
     annotations: dict | None = None
     prepend_annotations: bool = True
-    # These three apply only in training mode.
-    sample_genes: bool = False
-    spread_ties: bool = False
-    include_zeros: bool = False
+    # These three apply "always", or only in "training". True is the second, with a warning in eval().
+    sample_genes: bool | str = False
+    spread_ties: bool | str = False
+    include_zeros: bool | str = False
 
     def steps(self, spec: Spec) -> Steps:
         has_pieces = any(token.startswith("##") for token in spec.vocabulary.ordinary_ids())
@@ -71,6 +69,9 @@ class GeneOptions(Options):
             check_choice("expression", self.expression, ["rank", "bins", "normalized"])
         if check_count("bins", self.bins, 3) > 1 << 24:
             raise ValueError(f"bins must be at most 2**24, not {self.bins}.")
+        for name in TRAINING_OPTIONS:
+            if isinstance(value := getattr(self, name), str):
+                check_choice(name, value, ["always", "training"])
         if "" in self.annotation_tokens:
             raise ValueError("An annotation token is empty. Remove it.")
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tokenpipe.cells.sampling import Mode, uniform
 from tokenpipe.core.dispatch import has_kernels
 from tokenpipe.core.indexing import arange_like, extend, fails, marks, offsets_of, positions, row_indices, sum_into
 from tokenpipe.core.ragged import Ragged
@@ -77,10 +78,10 @@ def falling_order(rows: Ragged, values: Tensor, longest: int) -> Tensor:
     return places.values + offsets[row_indices(places.offsets, places.values.size(0))]
 
 
-def sample(rows: Ragged, most: int, longest: int) -> Tensor:
+def sample(rows: Ragged, most: int, longest: int, mode: Mode) -> Tensor:
     """A mask that is set at `most` random places of each row, or at all of a shorter one."""
     offsets, total = rows.offsets, rows.values.size(0)
-    order = falling_order(rows, 1 - torch.rand([total], dtype=torch.float32, device=offsets.device), longest)
+    order = falling_order(rows, 1 - uniform(rows, arange_like(rows.values), mode, 0), longest)
     return marks(order[positions(arange_like(order) - offsets[row_indices(offsets, total)] < most)], total)
 
 

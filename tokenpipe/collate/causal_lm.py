@@ -1,10 +1,12 @@
 """Next-token prediction for transformers' models, which shift the labels themselves."""
 
+import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from tokenpipe.collate import masks
 from tokenpipe.collate.next_token import Documents, NextToken
 from tokenpipe.core.indexing import fails, first_set
 from tokenpipe.layout.layout import Layout, closing_id, own_opening
@@ -16,7 +18,8 @@ from tokenpipe.tokenizers.base import Tokenizer
 class CausalLM(NextToken):
     """`labels` are the `input_ids`, unshifted. A document ends with eos, unless it was cut.
 
-    Of a (prompt, completion) pair, only the completion is learnt.
+    Of a (prompt, completion) pair, only the completion is learnt. With `pack`, say what keeps the documents of a row
+    apart: `return_attention_mask="additive"` gives a mask of `mask_dtype` that does so in `model(**batch)`.
 
     >>> import tokenpipe as tp
     >>> batch = CausalLM(tp.WordTokenizer.fit(["a b c"]))([("a b", "c"), ("a", "b")])
@@ -25,13 +28,31 @@ class CausalLM(NextToken):
     """
 
     def __init__(
-        self, tokenizer: Tokenizer, *, pack: str | None = None, return_attention_mask: bool = True, **options: Any
+        self,
+        tokenizer: Tokenizer,
+        *,
+        pack: str | None = None,
+        return_attention_mask: bool | str | None = None,
+        mask_dtype: torch.dtype | None = None,
+        **options: Any,
     ) -> None:
         super().__init__(tokenizer, "labels", pack, **options)
-        if pack is None and not return_attention_mask:
-            raise ValueError("Only a packed batch can do without its attention_mask.")
-        self.return_attention_mask = return_attention_mask
         _template(self._layout(), False)
+        self.mask_dtype = _mask_dtype(return_attention_mask, mask_dtype, pack is not None)  # None: no additive mask
+        self.return_attention_mask = return_attention_mask is None or bool(return_attention_mask)
+        if pack is not None and return_attention_mask is None:
+            warnings.warn(
+                "In model(**batch), and so in Trainer, packed documents will attend to each other. To keep them apart, "
+                'pass return_attention_mask="additive". If you make the mask yourself with tp.masks, pass '
+                "return_attention_mask=True.",
+                stacklevel=2,
+            )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"mask_dtype": None} | state)  # which the first release lacked
+
+    def _template(self, layout: Layout, paired: bool) -> Template:
+        return _template(layout, paired)
 
     @staticmethod
     def _templates(layout: Layout) -> tuple[Template, Template] | None:
@@ -70,6 +91,12 @@ class CausalLM(NextToken):
             batch["position_ids"] = (batch["attention_mask"].cumsum(1) - 1).clamp(min=0)
         if "position_ids" in batch:  # a first token would be predicted from padding, or from another document
             batch["labels"].masked_fill_(batch["position_ids"] == 0, self.ignore_index)
+        return batch
+
+    def _with_mask(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        dtype = self.mask_dtype
+        if dtype is not None:
+            batch["attention_mask"] = masks.additive(batch, causal=True, dtype=dtype)
         if not self.return_attention_mask:
             batch.pop("attention_mask")
         return batch
@@ -78,3 +105,19 @@ class CausalLM(NextToken):
 def _template(layout: Layout, paired: bool) -> Template:
     opening = own_opening(layout)
     return around(opening, [closing_id(layout.special)] if layout.templates.add_eos else opening[:0], paired, False)
+
+
+def _mask_dtype(form: bool | str | None, dtype: torch.dtype | None, packs: bool) -> torch.dtype | None:
+    if form not in (None, True, False, "additive"):
+        raise ValueError(f'return_attention_mask must be True, False or "additive", not {form!r:.60}.')
+    if not packs and form not in (None, True):
+        raise ValueError(
+            f"return_attention_mask={form!r} needs pack=. Only a packed batch can do without the usual mask."
+        )
+    if form != "additive":
+        if dtype is not None:
+            raise ValueError('mask_dtype= needs return_attention_mask="additive".')
+        return None
+    if dtype not in (None, torch.float32, torch.bfloat16, torch.float16, torch.float64):
+        raise TypeError(f"mask_dtype must be the model's floating type, such as torch.bfloat16, not {dtype!r:.60}.")
+    return dtype or torch.float32

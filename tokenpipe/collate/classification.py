@@ -1,6 +1,7 @@
 """A class for each text, or for each of its words."""
 
 import operator
+import re
 from collections.abc import Hashable, Sequence, Set
 from itertools import accumulate
 from typing import Any, ClassVar
@@ -34,7 +35,12 @@ class Classification(Collator):
     [[0, 1], [1, -100]]
     """
 
-    __jit_ignored_attributes__: ClassVar[list[str]] = [*Collator.__jit_ignored_attributes__, "classes", "_indices"]
+    __jit_ignored_attributes__: ClassVar[list[str]] = [
+        *Collator.__jit_ignored_attributes__,
+        "classes",
+        "_indices",
+        "_by_value",
+    ]
 
     def __init__(
         self, tokenizer: Tokenizer, classes: int | Sequence[Hashable], *, label_field: str = "label", **options: Any
@@ -47,7 +53,15 @@ class Classification(Collator):
         if not 0 < len(self._indices) == len(self.classes):
             raise ValueError(f"classes must list each class once, unlike {self.classes!r:.200}.")
         self._by_name = {str(name): index for name, index in self._indices.items()}
+        if len(self._by_name) < len(self.classes):
+            raise ValueError(
+                f'classes must not hold both a number and its string, as 3 and "3": {self.classes!r:.200}.'
+            )
+        self._by_value = _by_value(self.classes)
         self.label_field = label_field
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_by_value": _by_value(state["classes"])})  # which the first release lacked
 
     def forward(
         self, rows: list[str], pairs: list[str] | None = None, labels: list[str] | None = None
@@ -88,8 +102,19 @@ class Classification(Collator):
             return self._indices[label]
         is_index = isinstance(label, int) and isinstance(self.classes[0], str) and 0 <= label < len(self.classes)
         if is_index or (isinstance(label, int) and label == self.ignore_index):
+            self._check_is_no_name(label, row)
             return operator.index(label)
         raise ValueError(f"Row {row} has the label {label!r:.60}, which is not one of {self.classes!r:.200}.")
+
+    def _check_is_no_name(self, index: int, row: int) -> None:
+        """With the classes "1" to "4", the label 3 may be the name "3" or the index of "4"."""
+        named = self._by_value.get(str(index) if isinstance(index, bool) else index, index)
+        if named != index:
+            raise ValueError(
+                f"Row {row} has the label {index!r}, which may be an index or the class {self.classes[named]!r}. "
+                "For names, give labels and classes the same type: both strings, or both numbers. "
+                f"For indices, pass classes={len(self.classes)}."
+            )
 
     def _split(self, rows: Any, labels: Any) -> tuple[Any, Any]:
         """The texts, and their labels if there are any."""
@@ -130,6 +155,15 @@ class Classification(Collator):
         words = word_ids + row_starts[row_indices(rows.first.offsets, len(word_ids))]
         first_only = words.new_tensor(indices)[words].where(words != extend(words, 1, 0, -1)[:-1], self.ignore_index)
         return to_batch(rows._replace(per_token=[PerToken("labels", first_only, self.ignore_index)]))
+
+
+def _by_value(classes: list[Any]) -> dict[Any, int]:
+    """The index of each name that spells a whole number, under that number; and of "True" and "False"."""
+    return {
+        int(number[1]) if (number := re.fullmatch(r"([+-]?\d+)(\.0*)?", name.strip())) else name.title(): index
+        for index, name in enumerate(classes)
+        if isinstance(name, str)
+    }
 
 
 def _check_count(rows: int, labels: int) -> None:

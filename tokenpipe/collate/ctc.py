@@ -8,22 +8,25 @@ import torch
 from torch import Tensor
 
 from tokenpipe.collate.base import Collator
+from tokenpipe.collate.repeats import without_repeats
 from tokenpipe.core.checks import check_count
 from tokenpipe.core.indexing import fails, first_set
 from tokenpipe.core.utf8 import row_of
 from tokenpipe.layout.batch import assemble, padded_ids, plain_rows
-from tokenpipe.layout.layout import need, with_overrides
+from tokenpipe.layout.draws import DrawingModule, uniform_for_rank
+from tokenpipe.layout.layout import need, template_of, with_overrides
 from tokenpipe.layout.options import CallOptions, overrides
 from tokenpipe.layout.padding import pad
 from tokenpipe.tables import token_kinds
 from tokenpipe.tokenizers.base import Tokenizer
 
 
-class CTC(Collator):
+class CTC(Collator, DrawingModule):
     """Collates (noisy, clean) pairs for `F.ctc_loss(blank=tokenizer.blank_id)`.
 
     `spaces` blanks go around each noisy token, so that the clean text has room to be longer: by default as many as
     the tokenizer adds, or else 2. With `{spaces: weight}` each batch draws one, and in `eval()` takes the heaviest.
+    Each rank makes its own draws; `rank` replaces that of torch.distributed.
 
     >>> import tokenpipe as tp
     >>> batch = CTC(tp.CharTokenizer.fit(["ab"]), spaces=1)([("a", "ab")])
@@ -35,6 +38,8 @@ class CTC(Collator):
         self,
         tokenizer: Tokenizer,
         spaces: int | Mapping[int, float] | Collection[int] | None = None,
+        *,
+        rank: int | None = None,
         **options: Any,
     ) -> None:
         if options.pop("padding_side", None) not in ("right", None):
@@ -42,6 +47,7 @@ class CTC(Collator):
         # To cut an input but not its target would teach a model to make text up.
         options["truncation"] = options.get("truncation") or "error"
         super().__init__(tokenizer, padding_side="right", **options)
+        self.set_rank(rank)
         spaces = (self._layout().options.spaces or 2) if spaces is None else spaces
         need(tokenizer.blank_id, "blank", "CTC")
         choices = spaces if isinstance(spaces, Collection) else [spaces]
@@ -57,7 +63,10 @@ class CTC(Collator):
         noisy, clean, layout, _, _ = encoder.read(firsts, seconds, self._overrides(), device, True)
         assert clean is not None
         layout = with_overrides(layout, overrides(spaces=self._draw_spaces()))
-        inputs = assemble(plain_rows(noisy, None, layout))
+        texts = plain_rows(noisy, None, layout)
+        if encoder.may_hold_special(firsts, None):
+            texts = without_repeats(texts, template_of(layout, False))
+        inputs = assemble(texts)
         most = layout.options.max_batch_tokens
         whole = CallOptions(None, "longest", None, "right", "none", torch.int64, most, False, 0, False, False, None)
         targets, real = pad(clean, whole, self.ignore_index, torch.int64)
@@ -88,4 +97,7 @@ class CTC(Collator):
     def _draw_spaces(self) -> int:
         if not self.training or len(self.spaces) == 1:
             return self.spaces[self.weights.index(max(self.weights))]
-        return self.spaces[int(torch.multinomial(torch.tensor(self.weights, device="cpu"), 1))]
+        # As `torch.multinomial` draws: each choice waits an exponential time at its own rate, and the first wins.
+        weights = torch.tensor(self.weights, device="cpu")
+        uniform = uniform_for_rank((-torch.empty_like(weights).exponential_()).exp(), self.drawing_rank())
+        return self.spaces[int((weights / (-uniform.log()).clamp(min=1e-30)).argmax())]

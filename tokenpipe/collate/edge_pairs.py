@@ -6,7 +6,7 @@ import torch
 
 from tokenpipe.collate.next_token import Documents, NextToken, shifted
 from tokenpipe.layout.layout import Layout, closing_id, opening_id
-from tokenpipe.layout.template import Template, wrap
+from tokenpipe.layout.template import Template, around, wrap
 from tokenpipe.tokenizers.base import Tokenizer
 
 
@@ -29,11 +29,14 @@ class EdgePairs(NextToken):
     def _templates(layout: Layout) -> tuple[Template, Template]:
         return _templates(layout)
 
+    def _template(self, layout: Layout, paired: bool) -> Template:
+        return around([opening_id(layout.special)], [closing_id(layout.special)], paired, False)
+
     def _documents(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> Documents:
         texts, seconds = self._unzip(rows, pairs)
         if seconds is not None:
             raise TypeError("EdgePairs takes one text a row. For prompts and completions, use CausalLM.")
-        ids, _, layout, _, _ = self.tokenizer.row_encoder.read(texts, None, self._overrides(), device, True)
+        ids, _, layout, _, _ = self._read(texts, None, device)
         (inputs, targets), options = _templates(layout), layout.options
         return Documents(wrap(ids, None, inputs, options), wrap(ids, None, targets, options), layout)
 

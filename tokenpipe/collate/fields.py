@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.tokenizers.device import moved_to
 
 
 def are_records(rows: Any) -> bool:
@@ -48,7 +49,7 @@ def with_kept(batch: dict[str, Any], rows: Any, names: Sequence[str], device: to
         if isinstance(rows, Ragged):
             raise TypeError("keep= takes fields of rows that are dicts, and a Ragged has none.")
         values = column(rows, name, "keep")
-        batch[name] = _stacked(values, name).to(device) if values and _is_numeric(values[0]) else values
+        batch[name] = moved_to(_stacked(values, name), device) if values and _is_numeric(values[0]) else values
     return batch
 
 

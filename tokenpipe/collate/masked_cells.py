@@ -33,6 +33,7 @@ class MaskedCells(MaskedLM):
         *,
         mask: str = "genes",
         mask_value: float = -2,
+        rank: int | None = None,
         **options: Any,
     ) -> None:
         check_choice("mask", mask, ["genes", "expression"])
@@ -43,8 +44,10 @@ class MaskedCells(MaskedLM):
         self.mask: str = mask
         self.mask_value: float = float(mask_value)
         shaping = {name: options.pop(name) for name in SHAPING_OPTIONS if name in options}
-        super().__init__(tokenizer.tokenizer, probability, **options)
-        self.cells: Cells = with_options(tokenizer, **shaping)  # its own, so `eval()` leaves the given one as it is
+        rank = tokenizer.rank if rank is None else rank
+        super().__init__(tokenizer.tokenizer, probability, rank=rank, **options)
+        # Its own, so `eval()` leaves the given one as it is.
+        self.cells: Cells = with_options(tokenizer, rank=rank, **shaping)
         expression = self.cells.row_encoder.expression
         if mask == "expression" and expression is None:
             raise ValueError(_lacks_expression())
@@ -63,7 +66,7 @@ class MaskedCells(MaskedLM):
         if not torch.jit.is_scripting():
             self.cells.current_encoder()
         encoder = self.cells.row_encoder
-        rows = encoder.read(cells, annotations, self.cells.training)
+        rows = encoder.read(cells, annotations, self.cells.training, self.drawing_rank())
         return self._batch(rows, encoder.token_kinds(rows.first))
 
     @torch.jit.export
@@ -73,7 +76,7 @@ class MaskedCells(MaskedLM):
         if not torch.jit.is_scripting():
             self.cells.current_encoder()
         encoder = self.cells.row_encoder
-        rows = encoder.read_csr(indptr, indices, data, annotations, self.cells.training)
+        rows = encoder.read_csr(indptr, indices, data, annotations, self.cells.training, self.drawing_rank())
         return self._batch(rows, encoder.token_kinds(rows.first))
 
     def _mask_id(self, special: SpecialIds) -> int:

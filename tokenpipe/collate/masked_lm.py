@@ -11,6 +11,7 @@ from tokenpipe.collate.base import Collator
 from tokenpipe.core.checks import check_count
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout.batch import Rows, assemble, complete, padded_ids
+from tokenpipe.layout.draws import DrawingModule, keys_for_rank
 from tokenpipe.layout.layout import SpecialIds, need
 from tokenpipe.layout.masking import Masking, hide
 from tokenpipe.layout.padding import pad
@@ -19,11 +20,12 @@ from tokenpipe.moved import moved_name
 __getattr__ = partial(moved_name, __name__)
 
 
-class MaskedLM(Collator):
+class MaskedLM(Collator, DrawingModule):
     """Chooses tokens with this `probability`, and at least one a row. `labels` hold their ids, and nothing else.
 
     Of the chosen, `mask_share` become the mask token, `random_share` a random ordinary one, and the rest stay.
     They are chosen `span` tokens at a time, or with `whole_words` so many words. In `eval()`, a row's mask is fixed.
+    In training each rank draws its own masks; `rank` replaces that of torch.distributed.
     Given `tok.for_genes(...)`, it takes cells, and with `mask="expression"` hides their values instead of their ids.
 
     >>> import tokenpipe as tp
@@ -41,9 +43,11 @@ class MaskedLM(Collator):
         random_share: float | None = None,
         whole_words: bool = False,
         span: int = 1,
+        rank: int | None = None,
         **options: Any,
     ) -> None:
         super().__init__(tokenizer, **options)
+        self.set_rank(rank)
         steps = self.tokenizer.row_encoder.spec.steps
         self.probability, self.mask_share = _share("probability", probability), _share("mask_share", mask_share)
         self.random_share = (1 - self.mask_share) / 2 if random_share is None else _share("random_share", random_share)
@@ -74,13 +78,12 @@ class MaskedLM(Collator):
         """Drawn on the CPU, so that a seed gives the same masks on any device."""
         if not self.training:
             return None
-        return torch.randint(1 << 62, [len(rows)], device="cpu").to(rows.offsets.device, non_blocking=True)
+        keys = keys_for_rank(torch.randint(1 << 62, [len(rows)], device="cpu"), self.drawing_rank())
+        return keys.to(rows.offsets.device, non_blocking=True)
 
     def _collate(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> dict[str, Tensor]:
-        firsts, seconds = self._unzip(rows, pairs)
-        encoder = self.tokenizer.row_encoder
-        encoded = encoder.read(firsts, seconds, self._overrides(), device, True)
-        return self._masked(encoded, encoder.token_kinds(encoded.first))
+        encoded = self._read(rows, pairs, device)
+        return self._masked(encoded, self.tokenizer.row_encoder.token_kinds(encoded.first))
 
     def _masked(self, rows: Rows, kinds: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
         ids, layout = assemble(rows), rows.layout

@@ -67,7 +67,11 @@ class NextToken(Collator):
         return batch
 
     def _finished(self, batch: dict[str, Tensor], layout: Layout) -> dict[str, Tensor]:
-        """The last change to a padded or packed batch."""
+        """The last change to padded or packed rows."""
+        return batch
+
+    def _with_mask(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The batch with its mask in the form that was asked for. That can be large, so a stream asks for it last."""
         return batch
 
     def _batch(self, documents: Documents) -> dict[str, Tensor]:
@@ -77,16 +81,17 @@ class NextToken(Collator):
     def _collate(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> dict[str, Tensor]:
         if not torch.jit.is_scripting():  # noqa: SIM102
             if self.pack is None and pairs is None and type(rows) is list and device is CPU:
-                settings = self._templates, self.key, self.ignore_index
-                batch = self.tokenizer.row_encoder.fused(self._overrides(), _matrices, *settings)(rows)
+                encoder = self.tokenizer.row_encoder
+                settings = self._templates, self.key, self.ignore_index, encoder.parses_special
+                batch = encoder.fused(self._overrides(), _matrices, *settings)(rows)
                 if batch is not None:
                     return batch
-        return self._batch(self._documents(rows, pairs, device))
+        return self._with_mask(self._batch(self._documents(rows, pairs, device)))
 
 
-def _matrices(layout: Layout, templates_of: Any, key: str, ignore_index: int) -> Matrices | None:
+def _matrices(layout: Layout, templates_of: Any, key: str, ignore_index: int, parses_special: bool) -> Matrices | None:
     templates = templates_of(layout)
-    if templates is None:
+    if templates is None or parses_special:  # then a text may have its eos already
         return None
     return Matrices(
         layout.options, [input_ids(layout, templates[0]), Matrix(key, templates[1], ignore_index, torch.int64)]

@@ -37,12 +37,13 @@ def pools(collator: NextToken, stream: Iterator[Any], documents: int, tokens: in
     layout = collator._layout()
     length = packed_length(layout)
     size = length * min(max((1 << 21) // length, 16), 256)  # a pool's last row may be short, so many; but not huge
-    inputs = answers = torch.zeros(0, dtype=torch.int64)
+    inputs = answers = torch.zeros(0, dtype=torch.int64, device=CPU)
     ends = inputs  # of the documents that have been read and not yet packed
     to_skip, block_size = tokens, 16
     while True:
         while len(inputs) < size and (block := list(islice(stream, block_size))):
             more, their_answers, _ = collator._documents(block, None, CPU)
+            to_skip = min(to_skip, int(more.offsets[1]))  # an older state may count special tokens twice
             ends = torch.cat([ends, more.offsets[1:] + len(inputs) - to_skip])
             inputs = torch.cat([inputs, more.values[to_skip:]])
             answers = torch.cat([answers, their_answers.values[to_skip:]])
@@ -66,6 +67,6 @@ def pools(collator: NextToken, stream: Iterator[Any], documents: int, tokens: in
 def gather(collator: NextToken, rows: list[tuple[Pool, int]]) -> dict[str, Tensor]:
     """A batch of rows, each given by its pool and its number there."""
     runs = [list(run) for _, run in groupby(rows, lambda row: id(row[0]))]
-    picks = [(run[0][0].rows, torch.tensor([number for _, number in run])) for run in runs]
+    picks = [(run[0][0].rows, torch.tensor([number for _, number in run], device=CPU)) for run in runs]
     batch = {key: torch.cat([pool[key][numbers] for pool, numbers in picks]) for key in picks[0][0]}
-    return deliver(batch, collator.tokenizer.output_device())
+    return collator._with_mask(deliver(batch, collator.tokenizer.output_device()))

@@ -7,13 +7,14 @@ from torch import Tensor
 
 from tokenpipe.collate.base import Collator, check_tokenizer
 from tokenpipe.collate.next_token import shifted
+from tokenpipe.collate.repeats import without_repeats
 from tokenpipe.core.checks import check_count
 from tokenpipe.layout.batch import padded_ids, to_batch
-from tokenpipe.layout.layout import Layout, closing_id, opening_id, own_opening
+from tokenpipe.layout.layout import Layout, SpecialIds, closing_id, opening_id, own_opening
 from tokenpipe.layout.options import overrides
 from tokenpipe.layout.padding import wrap_and_pad
 from tokenpipe.layout.rows import check_pairs
-from tokenpipe.layout.template import wrap
+from tokenpipe.layout.template import around, wrap
 from tokenpipe.tokenizers.base import Tokenizer
 
 
@@ -47,13 +48,9 @@ class Seq2Seq(Collator):
         )
         layout = self.target_tokenizer.row_encoder.layout
         closing_id(layout.special)
-        try:
-            self._decoder_opening(layout)
-        except ValueError:
-            raise ValueError(
-                "The target's tokenizer has no edge, bos or cls token to start the decoder with. "
-                "Pass decoder_start_id=, which for a pretrained model is model.config.decoder_start_token_id."
-            ) from None
+        self._decoder_opening(layout)
+        if decoder_start_id is None:
+            _check_start(layout.special)
 
     def _decoder_opening(self, layout: Layout) -> list[int]:
         start = self.decoder_start_id
@@ -73,15 +70,27 @@ class Seq2Seq(Collator):
             self.dtype,
             return_offsets=False,
         )
-        source_tokenizer, target_tokenizer = self.tokenizer, self.target_tokenizer
-        source_encoder, target_encoder = source_tokenizer.row_encoder, target_tokenizer.row_encoder
-        source = source_encoder.read(sources, None, self._overrides(), device, True)
-        ids, _, layout, _, _ = target_encoder.read(targets, None, for_targets, device, True)
+        source, target_encoder = self._read(sources, None, device), self.target_tokenizer.row_encoder
+        target = target_encoder.read(targets, None, for_targets, device, True)
+        opening, closing = self._decoder_opening(target.layout), closing_id(target.layout.special)
+        if target_encoder.may_hold_special(targets, None):
+            target = without_repeats(target, around(opening, [closing], False, False))
+        ids, layout = target.first, target.layout
         check_pairs(source.first, ids)
 
         batch = to_batch(source)
-        inputs, labels = shifted(self._decoder_opening(layout), closing_id(layout.special))
+        inputs, labels = shifted(opening, closing)
         decoder = padded_ids(wrap(ids, None, inputs, layout.options), layout)
         batch["decoder_input_ids"], batch["decoder_attention_mask"] = decoder["input_ids"], decoder["attention_mask"]
         batch["labels"] = wrap_and_pad(ids, None, labels, layout.options, self.ignore_index, torch.int64)[0]
         return batch
+
+
+def _check_start(special: SpecialIds) -> None:
+    """Without an opening token, some decoders start with eos and others, as T5's, with pad."""
+    if special.edge is None and special.bos is None and special.cls is None and special.pad != closing_id(special):
+        raise ValueError(
+            f"The target's tokenizer has no edge, bos or cls token, so the decoder could start with its closing token "
+            f"or with pad. Pass decoder_start_id={closing_id(special)} for the first; for a pretrained model, pass "
+            "decoder_start_id=model.config.decoder_start_token_id."
+        )

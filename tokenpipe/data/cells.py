@@ -10,6 +10,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from tokenpipe.cells.matrices import TAKEN_NAMES
+from tokenpipe.cells.sources import SourceFiles
 from tokenpipe.core.files import StrPath
 from tokenpipe.readers.h5ad import H5adMatrix, cell_row
 from tokenpipe.readers.paths import list_paths
@@ -55,6 +56,7 @@ class CellDataset(Dataset[dict[str, Any]]):
         if not self._files:
             raise ValueError("There are no paths. If they come from a pattern, it matches no file.")
         self.gene_ids = tuple(gene for gene, _ in places)
+        self._sources = self._source_files()
         self._offsets = np.cumsum([0, *(file.shape[0] for file in self._files)])
         self._open: dict[int, H5adMatrix] = {}
         self._process = os.getpid()
@@ -76,10 +78,17 @@ class CellDataset(Dataset[dict[str, Any]]):
         return [dict(rows[place]) for place in order]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_open": {}, "_files": list(map(tuple, self._files))}
+        return vars(self) | {"_open": {}, "_sources": None, "_files": list(map(tuple, self._files))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _files=[_File(*file) for file in state["_files"]])
+        self._sources = self._source_files()
+
+    def _source_files(self) -> SourceFiles:
+        """With these, `for_genes` checks each file's genes by themselves. A file without cells can do no harm."""
+        files = (file for file in self._files if file.shape[0])
+        columns = {file.path: slice(file.shape[1]) if file.columns is None else file.columns for file in files}
+        return SourceFiles(self.gene_ids, columns)
 
     def _read(self, number: int, cells: np.ndarray) -> list[dict[str, Any]]:
         file, local = self._files[number], cells - self._offsets[number]

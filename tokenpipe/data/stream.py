@@ -14,6 +14,7 @@ from tokenpipe.collate.next_token import NextToken
 from tokenpipe.core.checks import check_count
 from tokenpipe.data.documents import read_documents, spans_of
 from tokenpipe.data.ranks import check_rank, group_rank
+from tokenpipe.layout.draws import own_seed
 from tokenpipe.readers.fields import Field
 from tokenpipe.readers.source import Span
 from tokenpipe.readers.splitting import split_round_robin
@@ -182,9 +183,7 @@ class _Epoch(Iterator[Any]):
     def _batch(self, rows: list[Any]) -> Any:
         if (packer := self.stream._packer()) is not None:
             return pools.gather(packer, rows)
-        with torch.random.fork_rng(devices=[]):
-            random = _random("batch", self.seed, *self.reader, self.epoch, self.step)
-            torch.default_generator.manual_seed(random.getrandbits(63))
+        with own_seed(_random("batch", self.seed, *self.reader, self.epoch, self.step).getrandbits(63)):
             return self.stream.collator(rows)
 
     def _signature(self) -> tuple[Any, ...]:

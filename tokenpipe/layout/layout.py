@@ -63,8 +63,8 @@ def own_opening(layout: Layout) -> list[int]:
 
 
 def opening_id(special: SpecialIds) -> int:
-    """For an objective that cannot do without one."""
-    return need(_first_id([special.edge, special.bos, special.cls]), "edge", "Opening a row")
+    """For an objective that cannot do without one. Where there is none, the closing token opens too, as in GPT-2."""
+    return need(_first_id([special.edge, special.bos, special.cls, special.eos, special.sep]), "edge", "Opening a row")
 
 
 def closing_id(special: SpecialIds) -> int:

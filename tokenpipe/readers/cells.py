@@ -13,6 +13,7 @@ from tokenpipe.cells import GeneTokenizer
 from tokenpipe.cells.cells import Cells
 from tokenpipe.cells.columns import unversioned
 from tokenpipe.cells.matrices import CELL_INDEX, COLUMNS, COUNTS, read_dataset_rows, validate_cells
+from tokenpipe.cells.sampling import TRAINING_OPTIONS
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.readers.h5ad import H5adMatrix, cell_row
 from tokenpipe.readers.source import EncodeText, OnBatch, Source, Span
@@ -86,8 +87,8 @@ class CellFile(Source):
     def _ranker(self, tokenizer: Any) -> Cells:
         """The module that ranks all of a cell's genes, and does nothing else."""
         _, gene_ids = self._open()
-        plain = {"add_special_tokens": False, "truncation": "none", "annotations": {}, "sample_genes": False}
+        plain = {"add_special_tokens": False, "truncation": "none", "annotations": {}}
         try:
-            return tokenizer.for_genes(gene_ids, **plain).eval()
+            return tokenizer.for_genes(gene_ids, **plain, **dict.fromkeys(TRAINING_OPTIONS, False)).eval()
         except ValueError as error:
             raise ValueError(f"{self.path}: {error}") from None

@@ -41,7 +41,7 @@ class H5adMatrix:
 
     def gene_ids(self, column: str | None) -> list[str]:
         var = "raw/var" if self._name == "raw/X" else "var"
-        name = self._file[var].attrs["_index"] if column is None else column
+        name = _text(self._file[var].attrs["_index"]) if column is None else column
         ids = self._column(var, name)
         if not all(isinstance(gene, str) for gene in ids):
             number = next(number for number, gene in enumerate(ids) if not isinstance(gene, str))
@@ -109,21 +109,32 @@ class H5adMatrix:
         return present[layer]
 
     def _holds_matrix(self, key: str) -> bool:
-        return self._file[key].attrs.get("encoding-type") != "null"
+        return _text(self._file[key].attrs.get("encoding-type")) != "null"
 
     def _column(self, table: str, name: str) -> Any:
         group = self._file[table]
-        names = [group.attrs["_index"], *group.attrs["column-order"]]
+        names = list(map(_text, [group.attrs["_index"], *np.atleast_1d(group.attrs["column-order"])]))
         if name not in names:
             raise ValueError(f"{self.path} has no column {name!r} in {table}. Choose from {names[1:]}.")
         if "categories" in group[name].attrs:  # anndata 0.7 kept the labels apart, and reads them only with the table
             return self._io.read_elem(group)[name]
-        return require("pandas", "bio").Series(self._io.read_elem(group[name]))
+        try:
+            return require("pandas", "bio").Series(self._io.read_elem(group[name]))
+        except UnicodeDecodeError:
+            raise ValueError(
+                f"{self.path}: anndata cannot decode {table}[{name!r}]. It reads fixed-length strings only as ASCII. "
+                "Write that column as UTF-8 strings of variable length."
+            ) from None
 
 
 def cell_row(gene_ids: tuple[str, ...], columns: np.ndarray, counts: np.ndarray, index: int) -> dict[str, Any]:
     """One cell, in the form that a gene tokenizer takes as a row of a batch."""
     return {GENE_IDS: gene_ids, COLUMNS: columns, COUNTS: counts, CELL_INDEX: index}
+
+
+def _text(attribute: Any) -> Any:
+    """h5py gives a fixed-length string, as Julia and R write them, as bytes."""
+    return attribute.decode() if isinstance(attribute, bytes) else attribute
 
 
 def _as_slice(rows: np.ndarray) -> np.ndarray | slice:

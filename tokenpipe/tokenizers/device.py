@@ -64,4 +64,9 @@ def deliver(batch: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]
     if not torch.jit.is_scripting():  # noqa: SIM102
         if device is CPU and batch["input_ids"].is_cpu:
             return batch
-    return {name: value.to(device) if isinstance(value, Tensor) else value for name, value in batch.items()}
+    return {name: moved_to(value, device) if isinstance(value, Tensor) else value for name, value in batch.items()}
+
+
+def moved_to(tensor: Tensor, device: torch.device) -> Tensor:
+    """Apple's MPS has no float64, the usual type of numbers from NumPy and pandas. There they become float32."""
+    return (tensor.float() if tensor.dtype == torch.float64 and device.type == "mps" else tensor).to(device)

@@ -57,6 +57,7 @@ class TextEncoder(RowEncoder):
         self.spec, self.tables = spec, tables
         self.pipeline, self.trimmer = tables.pipeline, tables.trimmer
         self.meets_unknown, self.drops_unknown = tables.meets_unknown, spec.vocabulary.on_unknown == "drop"
+        self.parses_special = spec.vocabulary.parse_special_tokens
         self._plans = dict[Any, Any]()
         load_before_fork(self)
 
@@ -82,6 +83,12 @@ class TextEncoder(RowEncoder):
         return self._read_sound(
             validate_text(text, device), None if pair is None else validate_text(pair, device), given
         )
+
+    def may_hold_special(self, texts: list[str], pairs: Optional[list[str]]) -> bool:
+        """Whether `read` can find special tokens in these rows: ids may have them, and texts only if asked."""
+        if not torch.jit.is_scripting():
+            return self.parses_special or holds_ids(texts) or (pairs is not None and holds_ids(pairs))
+        return self.parses_special
 
     def decode(self, ids: Ragged, skip_special_tokens: bool, collapse: bool) -> list[str]:
         ids, skips = merge_repeats(ids) if collapse else ids, skip_special_tokens or collapse
@@ -212,14 +219,14 @@ class TextEncoder(RowEncoder):
 
 
 def _warn_if_wrapped(ids: Ragged, layout: Layout) -> None:
-    """Ids that were saved ahead of training usually have their special tokens, and would get them twice."""
+    """Ids that were saved ahead of training usually have their special tokens, which may not be the collator's."""
     opening, closing = opening_of(layout.templates.single), closing_of(layout.templates.single)
     if not (opening or closing) or not len(ids):
         return
     first = ids.values[: ids.offsets[1]].tolist()
     if first[: len(opening)] == opening and first[len(first) - len(closing) :] == closing:
         warnings.warn(
-            "These rows of ids have their special tokens already, and the collator adds them again. "
+            "These rows of ids have their special tokens already, but a collator adds those that it needs. "
             "Encode them with add_special_tokens=False.",
             stacklevel=2,
         )

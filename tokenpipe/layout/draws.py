@@ -1,0 +1,84 @@
+"""Random draws that follow torch's seed, and yet differ between the ranks of a job, which usually share that seed.
+
+Every rank takes the same numbers from torch, so the ranks' generators stay in step. It then mixes its rank into them.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from multiprocessing.context import get_spawning_popen
+from typing import Any, Optional
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from tokenpipe.core.checks import check_count
+from tokenpipe.core.indexing import arange_like
+from tokenpipe.layout.masking import draw
+from tokenpipe.tables import lexicon
+
+_has_own_seed = ContextVar("tokenpipe_has_own_seed", default=False)
+
+
+class DrawingModule(nn.Module):
+    """Knows which rank it draws for: in a DataLoader's worker and in TorchScript too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rank: Optional[int] = None  # if the user gave one
+        self.inherited_rank = 0  # for a spawned worker and for TorchScript, which have no process group to ask
+
+    def set_rank(self, rank: int | None) -> None:
+        self.rank = None if rank is None else check_count("rank", rank, 0)
+
+    def drawing_rank(self) -> int:
+        rank = self.rank
+        if rank is not None:
+            return rank
+        if not torch.jit.is_scripting():
+            return 0 if _has_own_seed.get() else self._process_rank()
+        return self.inherited_rank
+
+    def _process_rank(self) -> int:
+        return dist.get_rank() if dist.is_available() and dist.is_initialized() else self.inherited_rank
+
+    def __prepare_scriptable__(self) -> "DrawingModule":
+        self.inherited_rank = self._process_rank()
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A checkpoint has no rank: every rank may load it.
+        return super().__getstate__() | {"inherited_rank": 0 if get_spawning_popen() is None else self._process_rank()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"rank": None, "inherited_rank": 0} | state)
+
+
+@contextmanager
+def own_seed(seed: int) -> Iterator[None]:
+    """Draws in this block follow from `seed` alone, on any rank, and leave torch's generator as it was."""
+    previous = _has_own_seed.set(True)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        _has_own_seed.reset(previous)
+
+
+def keys_for_rank(keys: Tensor, rank: int) -> Tensor:
+    """Random int64 keys of this rank's own. Rank 0 keeps torch's, like a process that runs alone."""
+    return keys if rank == 0 else lexicon.mix(keys, torch.full_like(keys, rank), 0)
+
+
+def uniform_for_rank(uniform: Tensor, rank: int) -> Tensor:
+    """`keys_for_rank` for a flat tensor of numbers between 0 and 1."""
+    if rank == 0:
+        return uniform
+    return uniform_of(keys_for_rank((uniform * (1 << 24)).long(), rank), arange_like(uniform), 0)
+
+
+def uniform_of(keys: Tensor, positions: Tensor, purpose: int) -> Tensor:
+    """Random float32 numbers between 0 and 1, both left out, that depend on nothing but the arguments."""
+    return ((draw(keys, positions, purpose) >> 7).float() + 0.5) / (1 << 23)
