@@ -6,10 +6,12 @@ import pytest
 import torch
 from engines import assert_equal, moved, needs_gpu, needs_triton
 from torch._lazy import metrics, ts_backend
+from torch._subclasses import FakeTensorMode
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tokenpipe as tp
+from tokenpipe.tokenizers.device import moved_to
 from tokenpipe.tokenizers.rows import unzip
 
 LINES = ["the cat sat", "a dog"]
@@ -36,6 +38,25 @@ def test_on_a_device_other_than_cuda_the_cpu_does_the_work(call, lazy):
         assert {tensor.device.type for tensor in batch.values()} == {"lazy"}
         assert_equal({name: tensor.cpu() for name, tensor in batch.items()}, expected)
     assert not [name for name in metrics.counter_names() if "scatter" in name or "gather" in name]
+
+
+@pytest.mark.parametrize("scripted", [False, True])
+def test_on_a_device_other_than_cuda_the_cpu_ranks_cells(scripted, lazy):
+    cells = tp.GeneTokenizer.fit([["A", "B", "C"]]).for_genes(["A", "B", "C"], expression="normalized")
+    counts = torch.tensor([[1.0, 0, 3], [0, 2, 0]])
+    csr = [torch.tensor(part).to(lazy) for part in [[0, 2, 3], [0, 2, 1], [1.0, 3, 2]]]
+    there = torch.jit.script(moved(cells, lazy)) if scripted else moved(cells, lazy)
+    metrics.reset()
+    for batch in [there(counts.to(lazy)), there.forward_csr(*csr)]:
+        assert {tensor.device.type for tensor in batch.values()} == {"lazy"}
+        assert_equal({name: tensor.cpu() for name, tensor in batch.items()}, cells(counts))
+    assert not [name for name in metrics.counter_names() if "scatter" in name or "gather" in name or "nonzero" in name]
+
+
+def test_float64_fields_go_to_mps_as_float32():
+    with FakeTensorMode():
+        field = torch.zeros(2, dtype=torch.float64)
+        assert [moved_to(field, torch.device(name)).dtype for name in ["mps", "cpu"]] == [torch.float32, torch.float64]
 
 
 def test_the_two_sides_of_pairs_are_read_on_one_device(lazy):

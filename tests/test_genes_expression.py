@@ -177,7 +177,7 @@ def test_training_options_follow_the_seed_and_are_off_in_eval():
     counts, options = random_counts(5, 20) % 4, {"max_length": 12, "expression": "bins"}
     plain = TOK.for_genes(NAMES, **options)
     for name in ["sample_genes", "spread_ties", "include_zeros"]:
-        cells = TOK.for_genes(NAMES, **options, **{name: True})
+        cells = TOK.for_genes(NAMES, **options, **{name: "training"})
         assert lists(cells(counts)) != lists(plain(counts))
         assert (lists(cells(counts)) == lists(cells(counts))) == (name == "include_zeros")
         state = torch.get_rng_state()
@@ -186,6 +186,38 @@ def test_training_options_follow_the_seed_and_are_off_in_eval():
         assert torch.equal(state, torch.get_rng_state())
         assert cells.tokenizer is TOK
         assert TOK.training
+
+
+@pytest.mark.parametrize("name", ["sample_genes", "spread_ties", "include_zeros"])
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_training_option_that_is_just_true_warns_once_in_eval(name):
+    counts, options = random_counts(5, 20) % 4, {"max_length": 12, "expression": "bins"}
+    cells = TOK.for_genes(NAMES, **options, **{name: True})
+    cells(counts)
+    for module in [tp.MaskedLM(cells).eval(), cells.eval()]:
+        with pytest.warns(UserWarning, match=f'pass {name}="always"'):
+            module(counts)
+        module(counts)
+    assert lists(cells(counts)) == lists(TOK.for_genes(NAMES, **options, **{name: "training"}).eval()(counts))
+
+
+def test_options_that_always_apply_keep_their_distribution_in_eval_and_repeat():
+    counts = np.random.default_rng(0).poisson(0.7, (1000, 40)).astype(np.float32)
+    always = dict.fromkeys(["sample_genes", "spread_ties", "include_zeros"], "always")
+    cells = TOK.for_genes(GENES, expression="bins", bins=11, max_length=30, add_special_tokens=False, **always)
+    trained, evaluated = on_every_route(cells, counts), on_every_route(cells.eval(), counts)
+    for name in ["expression", "input_ids"]:
+        shares = [batch[name].flatten().bincount() / batch[name].numel() for batch in [trained, evaluated]]
+        np.testing.assert_allclose(*shares, rtol=0.15)
+    torch.manual_seed(1)
+    state = torch.get_rng_state()
+    assert lists(cells(counts[[7, 3]])) == {name: tensor[[7, 3]].tolist() for name, tensor in evaluated.items()}
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_when_a_training_option_applies_is_saved(tmp_path):
+    tp.GeneTokenizer.fit([GENES], include_zeros="always").save_pretrained(tmp_path)
+    assert tp.from_pretrained(tmp_path).for_genes(GENES).eval()(torch.zeros(1, 40))["input_ids"].shape == (1, 42)
 
 
 def test_annotations_go_in_front_or_by_themselves(tmp_path):
@@ -293,6 +325,8 @@ def test_under_a_tenth_matched_is_an_error():
         (GENES, {"expression": "binned"}, ValueError, "expression must be one of"),
         (GENES, {"bins": 2}, ValueError, "at least 3"),
         (GENES, {"spread_ties": True}, ValueError, 'needs expression="bins"'),
+        (GENES, {"include_zeros": "yes"}, ValueError, "always"),
+        (GENES, {"rank": -1}, ValueError, "rank"),
         (GENES, {"sample_genes": True}, ValueError, "needs a max_length"),
         (GENES, {"medians": {"TP53": 1}}, ValueError, "None of the matched genes has a median.*G0.*TP53"),
         (GENES, {"medians": [1.0]}, TypeError, "gene id -> median"),

@@ -78,6 +78,23 @@ def test_files_with_different_genes(tmp_path, monkeypatch):
     assert len(dataset._open) == 2
 
 
+def test_each_file_has_to_match_the_vocabulary(tmp_path):
+    symbols = [f"s{gene}" for gene in GENES]
+    good, bad = write(tmp_path / "good.h5ad", COUNTS), write(tmp_path / "bad.h5ad", COUNTS, symbols)
+    message = r"bad\.h5ad: Only 0 of 12 columns match.*sG0"
+    for dataset in [tp.CellDataset([good, bad]), pickle.loads(pickle.dumps(tp.CellDataset([bad, good])))]:
+        with pytest.raises(ValueError, match=message):
+            TOK.for_genes(dataset.gene_ids)
+        cells = TOK.for_genes(list(dataset.gene_ids))  # a copy does not know its files, but the rows do
+        for collator in [cells, tp.MaskedLM(cells)]:
+            with pytest.raises(ValueError, match=message):
+                collator([dataset[0]])
+    with pytest.raises(ValueError, match=r"bad\.h5ad: None of its matched genes has a median"):
+        tp.GeneTokenizer.fit([GENES, symbols]).for_genes(dataset.gene_ids, medians=dict.fromkeys(GENES, 1))
+    with_empty = tp.CellDataset([good, write(tmp_path / "empty.h5ad", COUNTS[:0], symbols)])
+    assert TOK.for_genes(with_empty.gene_ids).report().matched == 12
+
+
 def test_rows_of_other_columns_are_refused(tmp_path):
     first, same, other = (
         tp.CellDataset(write(tmp_path / f"{n}.h5ad", COUNTS, genes))
@@ -108,6 +125,39 @@ def test_obs_is_passed_on(tmp_path):
     for name, values in expected.items():
         torch.testing.assert_close(batch[name], torch.tensor(values))
     np.testing.assert_equal(batch["gaps"].numpy(), [3, np.nan])
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "utf-8"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_strings_of_fixed_length(layout, encoding, tmp_path):
+    """As Julia and R write them."""
+
+    def fixed(strings):
+        encoded = np.char.encode(np.array(strings, str))
+        return encoded.astype(h5py.string_dtype(encoding, encoded.itemsize))
+
+    obs = {"sex": pd.Categorical(["male", "female", "male"]), "donor": ["a", "b", "c"], "age": [1, 2, 3]}
+    whole = anndata.AnnData(layout(COUNTS[:3]), obs, pd.DataFrame({"symbol": GENES[::-1]}, GENES))
+    whole.raw, whole.layers["counts"] = whole, whole.X
+    whole.write_h5ad(tmp_path / "a.h5ad")
+    with h5py.File(tmp_path / "a.h5ad", "r+") as file:
+        names = ["/"]
+        file.visit(names.append)
+        for name in names:
+            attributes = dict(file[name].attrs)
+            if getattr(file[name], "dtype", None) == object:
+                strings = file.pop(name).asstr()[...]
+                file[name] = fixed(strings)
+            for key, value in attributes.items():
+                file[name].attrs[key] = fixed(value) if np.asarray(value).dtype.kind in "UO" else value
+    for layer in [None, "raw", "counts"]:
+        dataset = tp.CellDataset(tmp_path / "a.h5ad", layer, obs=[*obs, "_index"])
+        assert list(dataset.gene_ids) == GENES
+        assert np.array_equal(dense(list(dataset)), COUNTS[:3])
+        assert [dataset[1][name] for name in [*obs, "_index"]] == ["female", "b", 2, "1"]
+    assert tp.CellDataset(tmp_path / "a.h5ad", genes="symbol").gene_ids[0] == "G11"
+    with pytest.raises(ValueError, match=r"Choose from \['symbol'\]"):
+        tp.CellDataset(tmp_path / "a.h5ad", genes="id")
 
 
 def test_the_labels_of_anndata_0_7(tmp_path):

@@ -206,7 +206,7 @@ def test_a_seed_gives_cells_the_same_masks_however_they_come(mask, rows):
 
 @pytest.mark.parametrize("mask", ["genes", "expression"])
 def test_in_eval_a_cell_has_one_mask_and_the_given_module_is_untouched(mask):
-    cells = GENE_TOK.for_genes(GENES, expression="bins", sample_genes=True, max_length=50)
+    cells = GENE_TOK.for_genes(GENES, expression="bins", sample_genes="training", max_length=50)
     collator = tp.MaskedLM(cells, mask=mask, max_length=30, padding="max_length").eval()
     alone, among = collator(COUNTS[2:3], SEXES[2:3]), collator(COUNTS[:4], SEXES[:4])
     torch.testing.assert_close({key: tensor[2:3] for key, tensor in among.items()}, alone)

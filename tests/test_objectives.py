@@ -46,6 +46,56 @@ def test_a_document_that_was_cut_has_not_ended(gpt2):
     assert tp.CausalLM(gpt2, max_length=3)(["a b c", "a b"])["labels"].tolist() == [[64, 275, 269], [64, 275, 50256]]
 
 
+@pytest.mark.filterwarnings("ignore:These rows of ids")
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("max_length", [None, 2, 3, 4])
+@pytest.mark.parametrize("objective", [tp.CausalLM, tp.EdgePairs, tp.Seq2Seq])
+def test_a_row_that_has_its_bos_or_eos_gets_no_second(objective, max_length, side):
+    tok = tp.CharTokenizer(["a", "b", "<s>", "</s>"], parse_special_tokens=True)
+    collator = objective(tok, max_length=max_length, padding_side=side, truncation=side)
+    sources = [["b"] * 2] if objective is tp.Seq2Seq else []
+    for text in ["ab", "aa", "a</s>b", ""]:
+        expected = lists(collator(*sources, ["b", text]))
+        for row in [f"{text}</s>", f"<s>{text}", f"<s>{text}</s>"]:
+            for rows in [["b", row], tok.encode_batch(["b", row], add_special_tokens=False)]:
+                assert lists(collator(*sources, rows)) == expected
+
+
+def test_eos_comes_once_in_completions_packed_rows_streams_and_torchscript():
+    tok = tp.from_pretrained(GPT2, parse_special_tokens=True)
+    eos, texts = tok.eos_id, ["a b<|endoftext|>", "<|endoftext|>a"]
+    assert tp.CausalLM(tok)(texts)["labels"].tolist() == [[64, 275, eos], [eos, 64, eos]]  # it adds no opening
+    assert tp.CausalLM(tok)([("a", " b<|endoftext|>")])["labels"].tolist() == [[-100, 275, eos]]
+    packer = tp.CausalLM(tok, pack="concat", max_length=6, return_attention_mask=True)
+    for batch in [packer(texts), *tp.TextStream(texts, packer, 1)]:
+        assert batch["input_ids"].tolist() == [[64, 275, eos, eos, 64, eos]]
+    tok = tp.CharTokenizer(["a", "<s>", "</s>"], parse_special_tokens=True)
+    assert torch.jit.script(tp.CausalLM(tok))(["<s>a</s>"])["labels"].tolist() == [[1, 0, 2]]
+    tok.add_eos = False
+    assert tp.CausalLM(tok)(["a</s>", "a"])["labels"].tolist() == [[1, 0, 2], [1, 0, -100]]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("objective", "row"),
+    [(tp.CausalLM, str), (tp.EdgePairs, lambda text: {"text": text}), (tp.Seq2Seq, lambda text: ("a", text))],
+)
+def test_an_eos_that_is_read_as_text_is_warned_of_once(objective, row):
+    tok = tp.BPETokenizer.fit(LINES, vocab_size=260)
+    objective(tok)([row("a dog")])
+    with pytest.warns(UserWarning, match="parse_special_tokens = True"):
+        objective(tok)([row("a dog" + tok.eos_token)])
+    objective(tok)([row("a dog" + tok.eos_token)])
+
+
+def test_where_there_is_only_eos_it_opens_a_row_too():
+    tok = tp.BPETokenizer.fit(LINES, vocab_size=260)
+    eos, ids = tok.eos_id, tok.encode("a dog")
+    pairs, translation = lists(tp.EdgePairs(tok)(["a dog"])), lists(tp.Seq2Seq(tok)([("no", "a dog")]))
+    assert pairs["input_ids"] == translation["decoder_input_ids"] == [[eos, *ids]]
+    assert pairs["targets"] == translation["labels"] == [[*ids, eos]]
+
+
 def test_only_the_completion_is_learnt(gpt2):
     rows = [{"prompt": "a b", "completion": " c"}]
     assert tp.CausalLM(gpt2, field=("prompt", "completion"))(rows)["labels"].tolist() == [[-100, -100, 269, 50256]]
@@ -101,6 +151,30 @@ def test_classes_go_by_name_or_index():
             collator([("the", "yes"), ("cat", label)])
 
 
+@pytest.mark.parametrize(
+    ("classes", "label"),
+    [
+        (["1", "2", "3", "4"], 3),
+        (["1", "2", "3", "4"], torch.tensor(3)),
+        (["1.0", "2.0"], 1),
+        (["-1", "0", "+1"], 1),
+        (["true", "false"], True),
+    ],
+)
+def test_a_number_that_is_the_index_of_one_class_and_the_name_of_another(classes, label):
+    collator = pickle.loads(pickle.dumps(tp.Classification(WORDS, classes)))
+    for row in [("the", label), (["the"], [label])]:
+        with pytest.raises(ValueError, match=f"Row 0 has the label .* may be an index .* classes={len(classes)}"):
+            collator([row])
+
+
+def test_a_number_and_its_string_are_one_class():
+    for classes, index in [(["0", "1", "2", "3"], 3), ([1, 2, 3, 4], 2), (4, 3)]:
+        assert tp.Classification(WORDS, classes)([("the", "3"), ("a", 3)])["labels"].tolist() == [index, index]
+    with pytest.raises(ValueError, match="both a number and its string"):
+        tp.Classification(WORDS, [3, "3"])
+
+
 def test_pairs_and_labelled_words_match_berts_own():
     tok, reference = tp.from_pretrained(BERTS[0]), transformers.AutoTokenizer.from_pretrained(BERTS[0])
     batch = tp.Classification(tok, 2)([("a cat", "it sat down", 1), ("dogs", "no", 0)])
@@ -149,7 +223,7 @@ def test_ids_that_have_their_special_tokens_are_warned_of(objective):
 
 OBJECTIVES = {
     "causal": lambda tok: tp.CausalLM(tok, padding_side="left"),
-    "concat": lambda tok: tp.CausalLM(tok, pack="concat", max_length=7),
+    "concat": lambda tok: tp.CausalLM(tok, pack="concat", max_length=7, return_attention_mask="additive"),
     "best_fit": lambda tok: tp.EdgePairs(tok, pack="best_fit", max_length=7),
     "masked": lambda tok: tp.MaskedLM(tok, 0.3, mask_share=0.0 if tok.mask_id is None else 0.8),
     "seq2seq": lambda tok: tp.Seq2Seq(tok, max_length=9),

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from models import LINES, WORDS, language_model
@@ -11,6 +12,8 @@ from torch import nn
 from torch.nn.attention.flex_attention import flex_attention
 
 import tokenpipe as tp
+
+pytestmark = pytest.mark.filterwarnings("ignore:In model.*attend to each other")
 
 PACKS = ["concat", "best_fit"]
 NUMBERS = tp.WordTokenizer.fit(map(str, range(2000)))
@@ -85,12 +88,62 @@ def test_each_packed_document_has_the_logits_that_it_has_alone(kind, attention, 
     model = language_model(kind, WORDS.vocab_size, attention)
     batch = tp.CausalLM(WORDS, pack=pack, max_length=8)(LINES)
     bare = tp.CausalLM(WORDS, pack=pack, max_length=8, return_attention_mask=False)(LINES)
+    ready = tp.CausalLM(WORDS, pack=pack, max_length=8, return_attention_mask="additive")(LINES)
     mask = tp.masks.additive(batch, causal=True, dtype=model.dtype)
     alone = torch.cat([model(batch["input_ids"][piece][None]).logits[0] for piece in pieces(batch)])
-    for output in [model(**batch | {"attention_mask": mask}), model(**bare, use_cache=False)]:
+    for output in [model(**ready), model(**batch | {"attention_mask": mask}), model(**bare, use_cache=False)]:
         torch.testing.assert_close(output.logits[batch["attention_mask"]], alone, atol=1e-4, rtol=1e-4)
         assert output.loss.isfinite()
     assert not torch.allclose(model(**batch).logits[batch["attention_mask"]], alone, atol=0.01)  # what the docs warn of
+
+
+@pytest.mark.filterwarnings("error")
+def test_packing_warns_unless_something_is_said_about_the_mask():
+    with pytest.warns(UserWarning, match='return_attention_mask="additive"') as caught:
+        tp.CausalLM(WORDS, pack="concat", max_length=8)
+    assert caught[0].filename == __file__
+    for form in [True, False, "additive"]:
+        tp.CausalLM(WORDS, pack="concat", max_length=8, return_attention_mask=form)
+    tp.CausalLM(WORDS)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"return_attention_mask": "additive"}, ValueError, "needs pack="),
+        ({"return_attention_mask": False}, ValueError, "needs pack="),
+        ({"pack": "concat", "return_attention_mask": "sdpa"}, ValueError, 'True, False or "additive"'),
+        ({"pack": "concat", "mask_dtype": torch.half}, ValueError, "mask_dtype= needs"),
+        ({"pack": "concat", "return_attention_mask": "additive", "mask_dtype": torch.bool}, TypeError, "floating"),
+    ],
+)
+def test_bad_mask_options(options, error, message):
+    with pytest.raises(error, match=message):
+        tp.CausalLM(WORDS, max_length=8, **options)
+
+
+@pytest.mark.parametrize("pack", PACKS)
+def test_a_stream_gives_the_mask_that_was_asked_for(pack):
+    def batches(**options):
+        return list(tp.TextStream(LINES, tp.CausalLM(WORDS, pack=pack, max_length=8, **options), 3))
+
+    plain = batches(return_attention_mask=True)
+    additive = [batch | {"attention_mask": tp.masks.additive(batch, True, torch.bfloat16)} for batch in plain]
+    torch.testing.assert_close(batches(return_attention_mask="additive", mask_dtype=torch.bfloat16), additive)
+    assert list(batches(return_attention_mask=False)[0]) == ["input_ids", "labels", "position_ids"]
+
+
+def test_trainer_gets_the_loss_of_the_unpacked_documents(tmp_path):
+    def losses(**options):
+        arguments = transformers.TrainingArguments(
+            tmp_path, max_steps=1, report_to=[], save_strategy="no", use_cpu=True, remove_unused_columns=False
+        )
+        collator = tp.CausalLM(WORDS, max_length=16, **options)
+        trainer = transformers.Trainer(language_model("llama", WORDS.vocab_size), arguments, collator, LINES)
+        return trainer.evaluate(LINES)["eval_loss"], trainer.train().training_loss
+
+    assert losses(pack="best_fit", return_attention_mask="additive") == pytest.approx(losses(), rel=1e-4)
+    assert losses(pack="best_fit", return_attention_mask=True) != pytest.approx(losses(), rel=1e-2)
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without")

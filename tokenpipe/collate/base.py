@@ -8,12 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from tokenpipe.collate.fields import pick_field, with_kept
-from tokenpipe.collate.repeats import without_repeats
 from tokenpipe.core.checks import check_count
 from tokenpipe.layout.batch import Rows
-from tokenpipe.layout.layout import Layout, template_of, with_overrides
+from tokenpipe.layout.layout import Layout, with_overrides
 from tokenpipe.layout.options import Overrides, overrides
-from tokenpipe.layout.template import Template
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import deliver
 from tokenpipe.tokenizers.rows import as_rows, unzip
@@ -119,15 +117,7 @@ class Collator(nn.Module):
 
     def _read(self, rows: list[str], pairs: Optional[list[str]], device: torch.device) -> Rows:
         firsts, seconds = self._unzip(rows, pairs)
-        encoder = self.tokenizer.row_encoder
-        encoded = encoder.read(firsts, seconds, self._overrides(), device, True)
-        if encoder.may_hold_special(firsts, seconds):
-            return without_repeats(encoded, self._template(encoded.layout, seconds is not None))
-        return encoded
-
-    def _template(self, layout: Layout, paired: bool) -> Template:
-        """The special tokens that this collator puts around a row."""
-        return template_of(layout, paired)
+        return self.tokenizer.row_encoder.read(firsts, seconds, self._overrides(), device, True)
 
     def _texts_of(self, rows: Any) -> Any:
         """Of these rows, what a file that is exported from this collator would take."""

@@ -1,13 +1,12 @@
 """Next-token prediction for transformers' models, which shift the labels themselves."""
 
-import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tokenpipe.collate import masks
 from tokenpipe.collate.next_token import Documents, NextToken
+from tokenpipe.collate.packed_mask import mask_settings, with_mask
 from tokenpipe.core.indexing import fails, first_set
 from tokenpipe.layout.layout import Layout, closing_id, own_opening
 from tokenpipe.layout.rows import rows_like
@@ -38,15 +37,7 @@ class CausalLM(NextToken):
     ) -> None:
         super().__init__(tokenizer, "labels", pack, **options)
         _template(self._layout(), False)
-        self.mask_dtype = _mask_dtype(return_attention_mask, mask_dtype, pack is not None)  # None: no additive mask
-        self.return_attention_mask = return_attention_mask is None or bool(return_attention_mask)
-        if pack is not None and return_attention_mask is None:
-            warnings.warn(
-                "In model(**batch), and so in Trainer, packed documents will attend to each other. To keep them apart, "
-                'pass return_attention_mask="additive". If you make the mask yourself with tp.masks, pass '
-                "return_attention_mask=True.",
-                stacklevel=2,
-            )
+        self.return_attention_mask, self.mask_dtype = mask_settings(return_attention_mask, mask_dtype, pack is not None)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({"mask_dtype": None} | state)  # which the first release lacked
@@ -60,7 +51,7 @@ class CausalLM(NextToken):
         return None if needs_more else (_template(layout, False), _template(layout, False))
 
     def _documents(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> Documents:
-        first, second, layout, _, _ = self._read(rows, pairs, device)
+        first, second, layout, _, _ = self._read_bare(rows, pairs, device)
         template, options = _template(layout, second is not None), layout.options
         inputs = wrap(first, second, template, options)
         if second is None:
@@ -94,30 +85,9 @@ class CausalLM(NextToken):
         return batch
 
     def _with_mask(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        dtype = self.mask_dtype
-        if dtype is not None:
-            batch["attention_mask"] = masks.additive(batch, causal=True, dtype=dtype)
-        if not self.return_attention_mask:
-            batch.pop("attention_mask")
-        return batch
+        return with_mask(batch, self.return_attention_mask, self.mask_dtype)
 
 
 def _template(layout: Layout, paired: bool) -> Template:
     opening = own_opening(layout)
     return around(opening, [closing_id(layout.special)] if layout.templates.add_eos else opening[:0], paired, False)
-
-
-def _mask_dtype(form: bool | str | None, dtype: torch.dtype | None, packs: bool) -> torch.dtype | None:
-    if form not in (None, True, False, "additive"):
-        raise ValueError(f'return_attention_mask must be True, False or "additive", not {form!r:.60}.')
-    if not packs and form not in (None, True):
-        raise ValueError(
-            f"return_attention_mask={form!r} needs pack=. Only a packed batch can do without the usual mask."
-        )
-    if form != "additive":
-        if dtype is not None:
-            raise ValueError('mask_dtype= needs return_attention_mask="additive".')
-        return None
-    if dtype not in (None, torch.float32, torch.bfloat16, torch.float16, torch.float64):
-        raise TypeError(f"mask_dtype must be the model's floating type, such as torch.bfloat16, not {dtype!r:.60}.")
-    return dtype or torch.float32

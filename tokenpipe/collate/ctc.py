@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 
 from tokenpipe.collate.base import Collator
-from tokenpipe.collate.repeats import without_repeats
 from tokenpipe.core.checks import check_count
 from tokenpipe.core.indexing import fails, first_set
 from tokenpipe.core.utf8 import row_of
 from tokenpipe.layout.batch import assemble, padded_ids, plain_rows
 from tokenpipe.layout.draws import DrawingModule, uniform_for_rank
-from tokenpipe.layout.layout import need, template_of, with_overrides
+from tokenpipe.layout.layout import need, with_overrides
 from tokenpipe.layout.options import CallOptions, overrides
 from tokenpipe.layout.padding import pad
 from tokenpipe.tables import token_kinds
@@ -63,10 +62,7 @@ class CTC(Collator, DrawingModule):
         noisy, clean, layout, _, _ = encoder.read(firsts, seconds, self._overrides(), device, True)
         assert clean is not None
         layout = with_overrides(layout, overrides(spaces=self._draw_spaces()))
-        texts = plain_rows(noisy, None, layout)
-        if encoder.may_hold_special(firsts, None):
-            texts = without_repeats(texts, template_of(layout, False))
-        inputs = assemble(texts)
+        inputs = assemble(plain_rows(noisy, None, layout))
         most = layout.options.max_batch_tokens
         whole = CallOptions(None, "longest", None, "right", "none", torch.int64, most, False, 0, False, False, None)
         targets, real = pad(clean, whole, self.ignore_index, torch.int64)

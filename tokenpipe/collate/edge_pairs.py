@@ -36,7 +36,7 @@ class EdgePairs(NextToken):
         texts, seconds = self._unzip(rows, pairs)
         if seconds is not None:
             raise TypeError("EdgePairs takes one text a row. For prompts and completions, use CausalLM.")
-        ids, _, layout, _, _ = self._read(texts, None, device)
+        ids, _, layout, _, _ = self._read_bare(texts, None, device)
         (inputs, targets), options = _templates(layout), layout.options
         return Documents(wrap(ids, None, inputs, options), wrap(ids, None, targets, options), layout)
 

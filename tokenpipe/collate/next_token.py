@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from tokenpipe.collate.base import Collator
+from tokenpipe.collate.repeats import has_repeats, without_repeats
 from tokenpipe.core.checks import check_choice
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout import packing
-from tokenpipe.layout.batch import Matrices, Matrix, input_ids, padded_ids
+from tokenpipe.layout.batch import Matrices, Matrix, Rows, input_ids, padded_ids
 from tokenpipe.layout.layout import Layout, with_overrides
 from tokenpipe.layout.options import overrides
 from tokenpipe.layout.padding import pad
@@ -44,6 +45,21 @@ class NextToken(Collator):
     def _templates(layout: Layout) -> tuple[Template, Template] | None:
         """Those of a single text's inputs and answers, if a padded batch is nothing but these."""
         raise NotImplementedError
+
+    def _template(self, layout: Layout, paired: bool) -> Template:
+        """The special tokens that this objective puts around a document."""
+        raise NotImplementedError
+
+    def _read_bare(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> Rows:
+        """The rows without the tokens that `_template` is going to add."""
+        firsts, seconds = self._unzip(rows, pairs)
+        encoder = self.tokenizer.row_encoder
+        encoded = encoder.read(firsts, seconds, self._overrides(), device, True)
+        if not torch.jit.is_scripting():
+            encoder.warn_if_eos_is_text(firsts if seconds is None else seconds)
+        if encoder.may_hold_special(firsts, seconds):
+            return without_repeats(encoded, self._template(encoded.layout, seconds is not None))
+        return encoded
 
     def _truncation(self) -> str | None:
         return self.truncation if self.pack is None or self.truncation is not None else "none"
@@ -82,16 +98,17 @@ class NextToken(Collator):
         if not torch.jit.is_scripting():  # noqa: SIM102
             if self.pack is None and pairs is None and type(rows) is list and device is CPU:
                 encoder = self.tokenizer.row_encoder
-                settings = self._templates, self.key, self.ignore_index, encoder.parses_special
+                settings = self._templates, self.key, self.ignore_index
                 batch = encoder.fused(self._overrides(), _matrices, *settings)(rows)
-                if batch is not None:
+                if batch is not None and not (encoder.parses_special and has_repeats(batch, encoder.layout.special)):
+                    encoder.warn_if_eos_is_text(rows)
                     return batch
         return self._with_mask(self._batch(self._documents(rows, pairs, device)))
 
 
-def _matrices(layout: Layout, templates_of: Any, key: str, ignore_index: int, parses_special: bool) -> Matrices | None:
+def _matrices(layout: Layout, templates_of: Any, key: str, ignore_index: int) -> Matrices | None:
     templates = templates_of(layout)
-    if templates is None or parses_special:  # then a text may have its eos already
+    if templates is None:
         return None
     return Matrices(
         layout.options, [input_ids(layout, templates[0]), Matrix(key, templates[1], ignore_index, torch.int64)]

@@ -1,6 +1,7 @@
 """A row may come with a special token that the collator adds too, as a text that ends with eos does."""
 
 import torch
+from torch import Tensor
 
 from tokenpipe.core import ids
 from tokenpipe.core.indexing import extend, keep, marks, positions
@@ -21,6 +22,17 @@ def without_repeats(rows: Rows, template: Template) -> Rows:
     return Rows(first, second, layout, per_token, per_row)
 
 
+def has_repeats(batch: dict[str, Tensor], special: SpecialIds) -> bool:
+    """Whether a batch that the CPU kernels made in one step has an opening or closing token twice in a row."""
+    real = batch["attention_mask"].numpy()
+    matrices = (matrix.numpy() for name, matrix in batch.items() if name != "attention_mask")
+    both_real = real[:, 1:] & real[:, :-1]
+    return any(
+        not set(_delimiters(special)).isdisjoint(each[:, 1:][both_real & (each[:, 1:] == each[:, :-1])].tolist())
+        for each in matrices
+    )
+
+
 def _trimmed(rows: Ragged, items: list[int], text: int, special: SpecialIds) -> Ragged:
     if text not in items:
         return rows
@@ -39,7 +51,11 @@ def _trimmed(rows: Ragged, items: list[int], text: int, special: SpecialIds) -> 
 
 def _delimiter(items: list[int], place: int, special: SpecialIds) -> int:
     """The item at this place if it opens or closes rows, and else -1. A template may hold ordinary words too."""
-    for token_id in [special.edge, special.bos, special.cls, special.eos, special.sep]:
+    for token_id in _delimiters(special):
         if token_id is not None and 0 <= place < len(items) and items[place] == token_id:
             return token_id
     return -1
+
+
+def _delimiters(special: SpecialIds) -> list[int | None]:
+    return [special.edge, special.bos, special.cls, special.eos, special.sep]

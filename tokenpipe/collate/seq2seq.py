@@ -73,6 +73,8 @@ class Seq2Seq(Collator):
         source, target_encoder = self._read(sources, None, device), self.target_tokenizer.row_encoder
         target = target_encoder.read(targets, None, for_targets, device, True)
         opening, closing = self._decoder_opening(target.layout), closing_id(target.layout.special)
+        if not torch.jit.is_scripting():
+            target_encoder.warn_if_eos_is_text(targets)
         if target_encoder.may_hold_special(targets, None):
             target = without_repeats(target, around(opening, [closing], False, False))
         ids, layout = target.first, target.layout

@@ -49,7 +49,7 @@ class Encoded(NamedTuple):
 
 
 class TextEncoder(RowEncoder):
-    __jit_ignored_attributes__: ClassVar[list[str]] = ["spec", "tables", "_plans"]
+    __jit_ignored_attributes__: ClassVar[list[str]] = ["spec", "tables", "_plans", "_unparsed_eos"]
 
     layout: Layout
 
@@ -59,6 +59,7 @@ class TextEncoder(RowEncoder):
         self.pipeline, self.trimmer = tables.pipeline, tables.trimmer
         self.meets_unknown, self.drops_unknown = tables.meets_unknown, spec.vocabulary.on_unknown == "drop"
         self.parses_special = spec.vocabulary.parse_special_tokens
+        self._unparsed_eos = () if self.parses_special else _closing_markers(spec)
         self._plans = dict[Any, Any]()
         load_before_fork(self)
 
@@ -91,6 +92,16 @@ class TextEncoder(RowEncoder):
         if not torch.jit.is_scripting():
             return self.parses_special or holds_ids(texts) or (pairs is not None and holds_ids(pairs))
         return self.parses_special
+
+    def warn_if_eos_is_text(self, texts: Any) -> None:
+        """Eager only. People write `text + tok.eos_token` for all rows or for none, so the first row tells."""
+        if type(texts) is list and texts and type(texts[0]) is str and texts[0].endswith(self._unparsed_eos):
+            self._unparsed_eos = ()
+            warnings.warn(
+                f"A text ends with the closing token ({texts[0][-30:]!r}), but that is read as ordinary text, which "
+                "the model will learn to spell. Leave it out, or set tok.parse_special_tokens = True.",
+                stacklevel=2,
+            )
 
     def decode(self, ids: Ragged, skip_special_tokens: bool, collapse: bool) -> list[str]:
         ids, skips = merge_repeats(ids) if collapse else ids, skip_special_tokens or collapse
@@ -220,15 +231,21 @@ class TextEncoder(RowEncoder):
         return rows
 
 
+def _closing_markers(spec: Spec) -> tuple[str, ...]:
+    """The token that closes a document, unless it is spelled like a word."""
+    closing = spec.optional("edge", "eos", "sep")
+    return tuple(token for token, at in spec.vocabulary.special_ids.items() if at in closing and token[:1] in "<[")
+
+
 def _warn_if_wrapped(ids: Ragged, layout: Layout) -> None:
-    """Ids that were saved ahead of training usually have their special tokens, which may not be the collator's."""
+    """Ids that were saved ahead of training usually have their special tokens, and may get them twice."""
     opening, closing = opening_of(layout.templates.single), closing_of(layout.templates.single)
     if not (opening or closing) or not len(ids):
         return
     first = ids.values[: ids.offsets[1]].tolist()
     if first[: len(opening)] == opening and first[len(first) - len(closing) :] == closing:
         warnings.warn(
-            "These rows of ids have their special tokens already, but a collator adds those that it needs. "
+            "These rows of ids have their special tokens already, and a collator adds its own. "
             "Encode them with add_special_tokens=False.",
             stacklevel=2,
         )
