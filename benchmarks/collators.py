@@ -19,7 +19,7 @@ from benchmarks.harness import ROUNDS, Batch, Table, cores, peak_megabytes, race
 
 STREAM = """
 import sys, tokenpipe as tp
-collator = tp.CausalLM(tp.from_pretrained(sys.argv[1]), pack="best_fit", max_length=2048)
+collator = tp.CausalLM(tp.from_pretrained(sys.argv[1]), pack="best_fit", max_length=2048, return_attention_mask=True)
 for batch in tp.TextStream(sys.argv[2], collator, 8, shuffle_buffer=10_000):
     pass
 """
@@ -71,7 +71,7 @@ def race_collators() -> None:
 
 
 def report_packing() -> None:
-    collator = tp.CausalLM(tp.from_pretrained(GPT2), pack="best_fit", max_length=2048)
+    collator = tp.CausalLM(tp.from_pretrained(GPT2), pack="best_fit", max_length=2048, return_attention_mask=True)
     paragraphs = corpora.wikitext()[1]
     print(f"\nBest fit fills {collator(paragraphs)['attention_mask'][:-1].double().mean():.2%} of its slots.")
     lengths, costs = collator.tokenizer.encode_batch(paragraphs).lengths().numpy(), {3_000: [], 300_000: []}

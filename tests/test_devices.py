@@ -2,16 +2,15 @@
 
 import os
 
+import numpy as np
 import pytest
 import torch
 from engines import assert_equal, moved, needs_gpu, needs_triton
 from torch._lazy import metrics, ts_backend
-from torch._subclasses import FakeTensorMode
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tokenpipe as tp
-from tokenpipe.tokenizers.device import moved_to
 from tokenpipe.tokenizers.rows import unzip
 
 LINES = ["the cat sat", "a dog"]
@@ -53,10 +52,10 @@ def test_on_a_device_other_than_cuda_the_cpu_ranks_cells(scripted, lazy):
     assert not [name for name in metrics.counter_names() if "scatter" in name or "gather" in name or "nonzero" in name]
 
 
+@pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")
 def test_float64_fields_go_to_mps_as_float32():
-    with FakeTensorMode():
-        field = torch.zeros(2, dtype=torch.float64)
-        assert [moved_to(field, torch.device(name)).dtype for name in ["mps", "cpu"]] == [torch.float32, torch.float64]
+    batch = moved(tp.CausalLM(TOK, keep="weight"), "mps")([{"text": "a", "weight": np.float64(0.5)}])
+    assert (batch["weight"].dtype, batch["weight"].tolist()) == (torch.float32, [0.5])
 
 
 def test_the_two_sides_of_pairs_are_read_on_one_device(lazy):

@@ -145,7 +145,7 @@ def test_strings_of_fixed_length(layout, encoding, tmp_path):
         file.visit(names.append)
         for name in names:
             attributes = dict(file[name].attrs)
-            if getattr(file[name], "dtype", None) == object:
+            if isinstance(file[name], h5py.Dataset) and file[name].dtype.kind == "O":
                 strings = file.pop(name).asstr()[...]
                 file[name] = fixed(strings)
             for key, value in attributes.items():

@@ -133,6 +133,7 @@ def test_a_stream_gives_the_mask_that_was_asked_for(pack):
     assert list(batches(return_attention_mask=False)[0]) == ["input_ids", "labels", "position_ids"]
 
 
+@pytest.mark.full
 def test_trainer_gets_the_loss_of_the_unpacked_documents(tmp_path):
     def losses(**options):
         arguments = transformers.TrainingArguments(

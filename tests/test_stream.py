@@ -21,7 +21,7 @@ DOCUMENTS = [" ".join([f"d{number}"] * random.Random(number).choice([1, 2, 3, 5,
 TOK = tp.WordTokenizer.fit(DOCUMENTS, mask_token="<MASK>")
 COLLATORS = {
     "masked": tp.MaskedLM(TOK),
-    "concat": tp.CausalLM(TOK, pack="concat", max_length=4),
+    "concat": tp.CausalLM(TOK, pack="concat", max_length=4, return_attention_mask=True),
     "best_fit": tp.EdgePairs(TOK, pack="best_fit", max_length=4),
 }
 

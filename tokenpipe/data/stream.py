@@ -49,7 +49,8 @@ class TextStream(IterableDataset[Any]):
     full batches, and the next epoch reads on. `seed` fixes the order and the masks; by default torch draws it.
 
     >>> import tokenpipe as tp
-    >>> collator = tp.CausalLM(tp.WordTokenizer.fit(["a b c"]), pack="concat", max_length=3)
+    >>> tok = tp.WordTokenizer.fit(["a b c"])
+    >>> collator = tp.CausalLM(tok, pack="concat", max_length=3, return_attention_mask="additive")
     >>> [batch["input_ids"].tolist() for batch in TextStream(["a", "b c", "c"], collator, batch_size=2)]
     [[[3, 1, 4], [5, 1, 5]], [[1, 0, 0]]]
     """
