@@ -41,9 +41,10 @@ def test_a_cut_row_has_not_ended(engine):
 def test_rows_are_windows_on_the_whole_sequence(engine, rows, max_length, truncation, side):
     window = slice(max_length) if truncation == "right" else slice(-max_length, None)
     pairs = tp.EdgePairs(TOK, max_length=max_length, truncation=truncation, padding_side=side, ignore_index=0)
+    bare = [row[row[:1] == [1] : len(row) - (row[-1:] == [1])] for row in rows]  # an edge at an end is not doubled
     assert pair(pairs(rows)) == (
-        oracles.pad([[1, *row][window] for row in rows], 0, side=side),
-        oracles.pad([[*row, 1][window] for row in rows], 0, side=side),
+        oracles.pad([[1, *row][window] for row in bare], 0, side=side),
+        oracles.pad([[*row, 1][window] for row in bare], 0, side=side),
     )
 
 

@@ -19,7 +19,8 @@ from tokenpipe.cells.cells import Cells
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/api.md"
 RETURNED = {"Cells": Cells}  # users call these, but never name them
-INTERNAL = {"check_form", "current_encoder", "output_device"}  # other folders call these, but users need not
+# Other folders call these, but users need not.
+INTERNAL = {"check_form", "current_encoder", "drawing_rank", "output_device", "set_rank"}
 WIDTH = 110
 HEAD = """# API reference
 
