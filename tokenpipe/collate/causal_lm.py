@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.collate.next_token import Documents, NextToken
+from tokenpipe.collate.packed_mask import mask_settings, with_mask
 from tokenpipe.core.indexing import fails, first_set
 from tokenpipe.layout.layout import Layout, closing_id, own_opening
 from tokenpipe.layout.rows import rows_like
@@ -16,7 +17,8 @@ from tokenpipe.tokenizers.base import Tokenizer
 class CausalLM(NextToken):
     """`labels` are the `input_ids`, unshifted. A document ends with eos, unless it was cut.
 
-    Of a (prompt, completion) pair, only the completion is learnt.
+    Of a (prompt, completion) pair, only the completion is learnt. With `pack`, say what keeps the documents of a row
+    apart: `return_attention_mask="additive"` gives a mask of `mask_dtype` that does so in `model(**batch)`.
 
     >>> import tokenpipe as tp
     >>> batch = CausalLM(tp.WordTokenizer.fit(["a b c"]))([("a b", "c"), ("a", "b")])
@@ -25,13 +27,23 @@ class CausalLM(NextToken):
     """
 
     def __init__(
-        self, tokenizer: Tokenizer, *, pack: str | None = None, return_attention_mask: bool = True, **options: Any
+        self,
+        tokenizer: Tokenizer,
+        *,
+        pack: str | None = None,
+        return_attention_mask: bool | str | None = None,
+        mask_dtype: torch.dtype | None = None,
+        **options: Any,
     ) -> None:
         super().__init__(tokenizer, "labels", pack, **options)
-        if pack is None and not return_attention_mask:
-            raise ValueError("Only a packed batch can do without its attention_mask.")
-        self.return_attention_mask = return_attention_mask
         _template(self._layout(), False)
+        self.return_attention_mask, self.mask_dtype = mask_settings(return_attention_mask, mask_dtype, pack is not None)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"mask_dtype": None} | state)  # which the first release lacked
+
+    def _template(self, layout: Layout, paired: bool) -> Template:
+        return _template(layout, paired)
 
     @staticmethod
     def _templates(layout: Layout) -> tuple[Template, Template] | None:
@@ -39,7 +51,7 @@ class CausalLM(NextToken):
         return None if needs_more else (_template(layout, False), _template(layout, False))
 
     def _documents(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> Documents:
-        first, second, layout, _, _ = self._read(rows, pairs, device)
+        first, second, layout, _, _ = self._read_bare(rows, pairs, device)
         template, options = _template(layout, second is not None), layout.options
         inputs = wrap(first, second, template, options)
         if second is None:
@@ -70,9 +82,10 @@ class CausalLM(NextToken):
             batch["position_ids"] = (batch["attention_mask"].cumsum(1) - 1).clamp(min=0)
         if "position_ids" in batch:  # a first token would be predicted from padding, or from another document
             batch["labels"].masked_fill_(batch["position_ids"] == 0, self.ignore_index)
-        if not self.return_attention_mask:
-            batch.pop("attention_mask")
         return batch
+
+    def _with_mask(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        return with_mask(batch, self.return_attention_mask, self.mask_dtype)
 
 
 def _template(layout: Layout, paired: bool) -> Template:

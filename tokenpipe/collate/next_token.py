@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from tokenpipe.collate.base import Collator
+from tokenpipe.collate.repeats import has_repeats, without_repeats
 from tokenpipe.core.checks import check_choice
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout import packing
-from tokenpipe.layout.batch import Matrices, Matrix, input_ids, padded_ids
+from tokenpipe.layout.batch import Matrices, Matrix, Rows, input_ids, padded_ids
 from tokenpipe.layout.layout import Layout, with_overrides
 from tokenpipe.layout.options import overrides
 from tokenpipe.layout.padding import pad
@@ -45,6 +46,21 @@ class NextToken(Collator):
         """Those of a single text's inputs and answers, if a padded batch is nothing but these."""
         raise NotImplementedError
 
+    def _template(self, layout: Layout, paired: bool) -> Template:
+        """The special tokens that this objective puts around a document."""
+        raise NotImplementedError
+
+    def _read_bare(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> Rows:
+        """The rows without the tokens that `_template` is going to add."""
+        firsts, seconds = self._unzip(rows, pairs)
+        encoder = self.tokenizer.row_encoder
+        encoded = encoder.read(firsts, seconds, self._overrides(), device, True)
+        if not torch.jit.is_scripting():
+            encoder.warn_if_eos_is_text(firsts if seconds is None else seconds)
+        if encoder.may_hold_special(firsts, seconds):
+            return without_repeats(encoded, self._template(encoded.layout, seconds is not None))
+        return encoded
+
     def _truncation(self) -> str | None:
         return self.truncation if self.pack is None or self.truncation is not None else "none"
 
@@ -67,7 +83,11 @@ class NextToken(Collator):
         return batch
 
     def _finished(self, batch: dict[str, Tensor], layout: Layout) -> dict[str, Tensor]:
-        """The last change to a padded or packed batch."""
+        """The last change to padded or packed rows."""
+        return batch
+
+    def _with_mask(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The batch with its mask in the form that was asked for. That can be large, so a stream asks for it last."""
         return batch
 
     def _batch(self, documents: Documents) -> dict[str, Tensor]:
@@ -77,11 +97,13 @@ class NextToken(Collator):
     def _collate(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> dict[str, Tensor]:
         if not torch.jit.is_scripting():  # noqa: SIM102
             if self.pack is None and pairs is None and type(rows) is list and device is CPU:
+                encoder = self.tokenizer.row_encoder
                 settings = self._templates, self.key, self.ignore_index
-                batch = self.tokenizer.row_encoder.fused(self._overrides(), _matrices, *settings)(rows)
-                if batch is not None:
+                batch = encoder.fused(self._overrides(), _matrices, *settings)(rows)
+                if batch is not None and not (encoder.parses_special and has_repeats(batch, encoder.layout.special)):
+                    encoder.warn_if_eos_is_text(rows)
                     return batch
-        return self._batch(self._documents(rows, pairs, device))
+        return self._with_mask(self._batch(self._documents(rows, pairs, device)))
 
 
 def _matrices(layout: Layout, templates_of: Any, key: str, ignore_index: int) -> Matrices | None:

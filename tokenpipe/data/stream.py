@@ -14,6 +14,7 @@ from tokenpipe.collate.next_token import NextToken
 from tokenpipe.core.checks import check_count
 from tokenpipe.data.documents import read_documents, spans_of
 from tokenpipe.data.ranks import check_rank, group_rank
+from tokenpipe.layout.draws import own_seed
 from tokenpipe.readers.fields import Field
 from tokenpipe.readers.source import Span
 from tokenpipe.readers.splitting import split_round_robin
@@ -48,7 +49,8 @@ class TextStream(IterableDataset[Any]):
     full batches, and the next epoch reads on. `seed` fixes the order and the masks; by default torch draws it.
 
     >>> import tokenpipe as tp
-    >>> collator = tp.CausalLM(tp.WordTokenizer.fit(["a b c"]), pack="concat", max_length=3)
+    >>> tok = tp.WordTokenizer.fit(["a b c"])
+    >>> collator = tp.CausalLM(tok, pack="concat", max_length=3, return_attention_mask="additive")
     >>> [batch["input_ids"].tolist() for batch in TextStream(["a", "b c", "c"], collator, batch_size=2)]
     [[[3, 1, 4], [5, 1, 5]], [[1, 0, 0]]]
     """
@@ -182,9 +184,7 @@ class _Epoch(Iterator[Any]):
     def _batch(self, rows: list[Any]) -> Any:
         if (packer := self.stream._packer()) is not None:
             return pools.gather(packer, rows)
-        with torch.random.fork_rng(devices=[]):
-            random = _random("batch", self.seed, *self.reader, self.epoch, self.step)
-            torch.default_generator.manual_seed(random.getrandbits(63))
+        with own_seed(_random("batch", self.seed, *self.reader, self.epoch, self.step).getrandbits(63)):
             return self.stream.collator(rows)
 
     def _signature(self) -> tuple[Any, ...]:
