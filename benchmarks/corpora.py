@@ -46,7 +46,7 @@ def scratch_folder() -> TemporaryDirectory:
 def real_tokenizer_file(name: str) -> str:
     """The tokenizer.json in one of the archives among the real files."""
     with tarfile.open(path(f"tokenizers/{name}.tar.xz")) as archive:
-        archive.extract(f"{name}/tokenizer.json", scratch_folder().name, filter="data")
+        archive.extractall(scratch_folder().name, filter="data")  # its config names the pad token
     return str(Path(scratch_folder().name, name, "tokenizer.json"))
 
 

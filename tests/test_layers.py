@@ -25,6 +25,7 @@ LAYERS = [
     "pretrained.py",
     "cells",
     "tokenizers",
+    "chat",
     "formats",
     "engines",
     "layout",

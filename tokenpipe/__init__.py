@@ -8,7 +8,7 @@ from tokenpipe import moved  # noqa: F401 (it registers the old import paths)
 if TYPE_CHECKING:
     from tokenpipe import export
     from tokenpipe.cells import GeneTokenizer
-    from tokenpipe.collate import CTC, CausalLM, Classification, EdgePairs, MaskedLM, Seq2Seq, masks
+    from tokenpipe.collate import CTC, CausalLM, Chat, Classification, EdgePairs, MaskedLM, Preference, Seq2Seq, masks
     from tokenpipe.core.ragged import Ragged
     from tokenpipe.corpus import encode_files, fit_files
     from tokenpipe.data import (
@@ -68,6 +68,7 @@ __all__ = [
     "CausalLM",
     "CellDataset",
     "CharTokenizer",
+    "Chat",
     "Classification",
     "DNATokenizer",
     "DeviceLoader",
@@ -76,6 +77,7 @@ __all__ = [
     "GenomeWindows",
     "KmerTokenizer",
     "MaskedLM",
+    "Preference",
     "Ragged",
     "Seq2Seq",
     "TextStream",

@@ -1,5 +1,6 @@
 """tokenpipe show"""
 
+import re
 import shutil
 from itertools import cycle
 from typing import Any
@@ -10,21 +11,38 @@ import tokenpipe as tp
 from tokenpipe.cli import parameters
 from tokenpipe.cli.printing import examples, print_json
 from tokenpipe.core.escapes import visible
+from tokenpipe.core.files import parse_json
 
 _COLOURS = ["bright_cyan", "bright_yellow", "bright_green", "bright_magenta"]
+_CONVERSATION = re.compile(r'\s*(\[\s*\{|\{.*"messages"\s*:).*"role"\s*:', re.DOTALL)
 
 
-@click.command(epilog=examples('show tok "some text"', 'show openai-community/gpt2 "Hello, world"', "show tok"))
+@click.command(
+    epilog=examples(
+        'show tok "some text"',
+        'show tok "$(head -n 1 chats.jsonl)"',
+        'show openai-community/gpt2 "Hello, world"',
+        "show tok",
+    )
+)
 @parameters.tokenizer
 @click.argument("text", required=False)
 @parameters.options
 @parameters.as_json
 def show(tokenizer: str, text: str | None, options: dict[str, Any], as_json: bool) -> None:
-    """Show the tokens of a text with their ids, or a summary of the tokenizer."""
+    """Show the tokens of a text with their ids, or a summary of the tokenizer.
+
+    If the tokenizer has a chat template, TEXT may be a conversation as JSON. What is learnt of it is marked with ^.
+    """
     loaded = tp.from_pretrained(tokenizer, **options)
     if text is None:
         summary = _summary(loaded)
         print_json(summary) if as_json else _print_summary(summary, repr(loaded))
+    elif getattr(loaded, "chat_template", None) and _CONVERSATION.match(text):
+        shown = loaded.show(parse_json(text, "The conversation"))
+        columns = {"tokens": "token", "ids": "id", "learnt": "is_learnt"}
+        listed = {name: [getattr(token, field) for token in shown.tokens] for name, field in columns.items()}
+        print_json(listed) if as_json else click.echo(repr(shown))
     else:
         ids = loaded.encode(text)
         tokens = loaded.vocab.lookup_tokens(ids)

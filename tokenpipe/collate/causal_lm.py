@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tokenpipe.collate.labelled import bring_labels, own_documents
 from tokenpipe.collate.next_token import Documents, NextToken
 from tokenpipe.collate.packed_mask import mask_settings, with_mask
 from tokenpipe.core.indexing import fails, first_set
@@ -17,8 +18,9 @@ from tokenpipe.tokenizers.base import Tokenizer
 class CausalLM(NextToken):
     """`labels` are the `input_ids`, unshifted. A document ends with eos, unless it was cut.
 
-    Of a (prompt, completion) pair, only the completion is learnt. With `pack`, say what keeps the documents of a row
-    apart: `return_attention_mask="additive"` gives a mask of `mask_dtype` that does so in `model(**batch)`.
+    Of a (prompt, completion) pair, only the completion is learnt. Dicts with their own `input_ids` and `labels` are
+    taken as they are. With `pack`, say what keeps the documents of a row apart: `return_attention_mask="additive"`
+    gives a mask of `mask_dtype` that does so in `model(**batch)`.
 
     >>> import tokenpipe as tp
     >>> batch = CausalLM(tp.WordTokenizer.fit(["a b c"]))([("a b", "c"), ("a", "b")])
@@ -36,7 +38,7 @@ class CausalLM(NextToken):
         **options: Any,
     ) -> None:
         super().__init__(tokenizer, "labels", pack, **options)
-        _template(self._layout(), False)
+        self._template(self._layout(), False)
         self.return_attention_mask, self.mask_dtype = mask_settings(return_attention_mask, mask_dtype, pack is not None)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -51,6 +53,9 @@ class CausalLM(NextToken):
         return None if needs_more else (_template(layout, False), _template(layout, False))
 
     def _documents(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> Documents:
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if pairs is None and bring_labels(rows, self.field):
+                return own_documents(rows, self.tokenizer.row_encoder.decoder, self._layout(), self.ignore_index)
         first, second, layout, _, _ = self._read_bare(rows, pairs, device)
         template, options = _template(layout, second is not None), layout.options
         inputs = wrap(first, second, template, options)

@@ -27,15 +27,15 @@ def pick_field(rows: Any, field: str | Sequence[str] | None) -> Any:
     return list(zip(*(column(rows, name, "field") for name in field), strict=True))
 
 
-def column(rows: Sequence[Any], name: str, option: str) -> list[Any]:
-    """The values of one field. `option` is the argument that named it."""
+def column(rows: Sequence[Any], name: str, option: str | None) -> list[Any]:
+    """The values of one field. `option` is the argument that named it, if one did."""
     for number, row in enumerate(rows):
         if not isinstance(row, Mapping):
             raise TypeError(f"Row {number} is not a dict, so it has no field {name!r}: {row!r:.60}")
         if name not in row:
             raise ValueError(
                 f"Row {number} has no field {name!r}. "
-                + (f"Choose from {list(row)} with {option}=. " if row else "It is an empty dict. ")
+                + (f"Choose from {list(row)} with {option}=. " if row and option else f"Its fields are {list(row)}. ")
                 + "With transformers' Trainer, set remove_unused_columns=False, or it drops the fields first."
             )
     return [row[name] for row in rows]

@@ -50,3 +50,9 @@ def check_text(text: object, place: str) -> None:
             f"{place} has the lone surrogate {text[error.start]!a} at character {error.start}, "
             "which is not text. Check how it was decoded."
         ) from None
+
+
+def check_flag(name: str, value: object) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r:.60}.")
+    return bool(value)

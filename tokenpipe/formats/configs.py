@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from tokenpipe.core.files import read_json, read_lines
+from tokenpipe.core.files import read_json
+from tokenpipe.formats.chat_templates import read_chat_templates
 from tokenpipe.formats.errors import refusing
 from tokenpipe.formats.roles import ROLES
 from tokenpipe.vocab import Vocab
@@ -62,8 +63,8 @@ def read_config(folder: Path, with_older_files: bool = True) -> Config:
         return content
 
     model, config = read("config.json"), read("tokenizer_config.json")
-    if (folder / "chat_template.jinja").is_file():
-        config["chat_template"] = "".join(read_lines(folder / "chat_template.jinja", unpack=False))
+    if templates := read_chat_templates(folder):
+        config["chat_template"] = templates
     # As in transformers, the two older files count only where the config does not list the added tokens itself.
     if with_older_files and "added_tokens_decoder" not in config:
         config |= read("special_tokens_map.json") | {"added_tokens": read("added_tokens.json")}

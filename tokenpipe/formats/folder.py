@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenpipe.core.files import StrPath, read_json, replacing
+from tokenpipe.formats.chat_templates import chat_template_paths
 from tokenpipe.formats.configs import read_config
 from tokenpipe.formats.description import Description, from_plain
 from tokenpipe.formats.errors import refusing
@@ -19,7 +20,7 @@ FolderReader = Callable[[Path, dict[str, Any]], Description]  # takes the folder
 
 OWN_FILE = "tokenpipe.json"
 STANDARD_FILE = "tokenizer.json"
-_SOMETIMES_WRITTEN = ["vocab.txt", "merges.txt", "chat_template.jinja"]
+_SOMETIMES_WRITTEN = ["vocab.txt", "merges.txt"]
 # transformers 5 never updates this file, yet lets it override the config that it saves.
 _OUTDATED = "special_tokens_map.json"
 
@@ -27,8 +28,12 @@ _OUTDATED = "special_tokens_map.json"
 def write_folder(files: Mapping[str, bytes], folder: StrPath) -> None:
     """All files are written in full before any replaces an old one, and ours goes last."""
     folder = Path(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    stale = set(_SOMETIMES_WRITTEN) - set(files) if (folder / OWN_FILE).exists() else set()
+    for parent in {(folder / name).parent for name in files}:
+        parent.mkdir(parents=True, exist_ok=True)
+    stale = set(_SOMETIMES_WRITTEN) if (folder / OWN_FILE).exists() else set()
+    if stale or any(name.endswith(".jinja") for name in files):  # other templates would be read along with ours
+        stale |= set(chat_template_paths(folder).values())
+    stale -= set(files)
     with ExitStack() as stack:
         for name in sorted(files, key=lambda name: name != OWN_FILE):
             stack.enter_context(replacing(folder / name)).write_bytes(files[name])

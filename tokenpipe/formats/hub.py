@@ -3,16 +3,18 @@
 import errno
 import re
 import warnings
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tokenpipe.core.files import StrPath
+from tokenpipe.formats.chat_templates import DEFAULT_FILE, NAMED_FOLDER
 from tokenpipe.formats.folder import OWN_FILE, STANDARD_FILE
 
 _VOCABULARIES = [OWN_FILE, STANDARD_FILE, "vocab.txt", "merges.txt"]
 _OTHER_FILES = [
     *["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "config.json"],
-    *["vocab.json", "annotation_tokens.txt", "chat_template.jinja"],
+    *["vocab.json", "annotation_tokens.txt", DEFAULT_FILE, f"{NAMED_FOLDER}/*.jinja"],
 ]
 # Other files that end with .model may be weights.
 _MODEL_FILES = ["tokenizer.model", "spiece.model", "spm.model", "sentencepiece*.model", "*.spm"]
@@ -34,11 +36,23 @@ def local_path(source: StrPath, subfolder: str, revision: str | None, **settings
 def _download(name: StrPath, subfolder: str, revision: str | None, settings: dict[str, Any]) -> Path:
     if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)):
         raise FileNotFoundError(errno.ENOENT, "No saved tokenizer", str(name))
-    from huggingface_hub import snapshot_download  # slow to import
+    from huggingface_hub import errors, hf_hub_download, snapshot_download  # slow to import
 
     def fetch(files: list[str], revision: str | None) -> Path:
         patterns = [str(PurePosixPath(subfolder, file)) for file in files]
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, **settings))
+        try:
+            return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, **settings))
+        except errors.LocalEntryNotFoundError as error:
+            if not isinstance(error.__cause__, errors.HfHubHTTPError):
+                raise
+            found = None  # some mirrors serve a model's files, but not the list of them
+            for file in (pattern for pattern in patterns if "*" not in pattern):
+                with suppress(errors.EntryNotFoundError):
+                    path = Path(hf_hub_download(name, file, revision=revision, **settings))
+                    found = path.parents[len(PurePosixPath(file).parts) - 1]
+            if found is None:
+                raise
+            return found
 
     try:
         folder = fetch([*_VOCABULARIES, *_OTHER_FILES], revision)

@@ -89,8 +89,10 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
     options = {name: config[key] for key, name in _RENAMED.items() if key in config}
     if isinstance(length := config.get("model_max_length"), int) and length < 1 << 62:  # "none" is written as 1e30
         options["model_max_length"] = length
-    if isinstance(config.get("chat_template"), str):
-        options["chat_template"] = config["chat_template"]
+    if isinstance(templates := config.get("chat_template"), str | dict):
+        options["chat_template"] = templates
+    elif isinstance(templates, list):
+        options["chat_template"] = {entry["name"]: entry["template"] for entry in templates}
     return options
 
 

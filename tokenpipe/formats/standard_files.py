@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tokenpipe.core.extras import require
 from tokenpipe.formats import steps as written
+from tokenpipe.formats.chat_templates import chat_template_files
 from tokenpipe.formats.configs import NAMED_KEY, ROLE_KEYS, pad_token_of, settings_of
 from tokenpipe.formats.description import FORMAT, VERSION, Description
 from tokenpipe.formats.hugging_face import OWN_KEY, fingerprint
@@ -29,8 +30,10 @@ class Contents(NamedTuple):
 
 def standard_files(contents: Contents) -> dict[str, bytes]:
     data, config = _standard_form(contents)
-    vocab = contents.vocabulary.vocab.get_stoi()
-    plain = {"tokenizer.json": data, "tokenizer_config.json": config, "vocab.json": vocab}
+    vocab, saved = contents.vocabulary.vocab.get_stoi(), dict(config)
+    if isinstance(config.get("chat_template"), dict):
+        saved["chat_template"] = [{"name": name, "template": text} for name, text in config["chat_template"].items()]
+    plain = {"tokenizer.json": data, "tokenizer_config.json": saved, "vocab.json": vocab}
     texts = {name: json.dumps(content, ensure_ascii=False, indent=2) + "\n" for name, content in plain.items()}
     with suppress(ValueError):  # it cannot hold every vocabulary
         texts["vocab.txt"] = as_txt(contents.vocabulary.tokens, "vocab.txt")
@@ -38,8 +41,7 @@ def standard_files(contents: Contents) -> dict[str, bytes]:
         isinstance(merge, str) and merge.isprintable() for merge in data["model"]["merges"]
     ):
         texts["merges.txt"] = "".join(f"{line}\n" for line in ["#version: 0.2", *data["model"]["merges"]])
-    if "chat_template" in config:  # an older one in this file would win over the config's
-        texts["chat_template.jinja"] = config["chat_template"]
+    texts |= chat_template_files(config.get("chat_template"))  # older ones in these files would win over the config's
     return {name: text.encode() for name, text in texts.items()}
 
 

@@ -67,12 +67,16 @@ class Pipeline(nn.Module):
         return with_dropped_words(tokens, segments, of_segments.offsets) if with_origins else tokens
 
 
-def stages_before_model(steps: Steps, vocabulary: Vocabulary) -> list[Stage]:
+def stages_before_model(steps: Steps, vocabulary: Vocabulary, after_added: Sequence[Step] = ()) -> list[Stage]:
     normalizers = _stages_of(steps.normalizers)
     splitters = _stages_of(steps.pre_tokenizers)
     if getattr(steps.model, "reads_bytes", False):
         del splitters[-1]  # the spelling in the byte alphabet
-    matchers = [*_matcher(vocabulary, normalizers), *_symbol_matcher(vocabulary, steps.symbols)]
+    matchers = [
+        *_matcher(vocabulary, normalizers),
+        *_stages_of(after_added),
+        *_symbol_matcher(vocabulary, steps.symbols),
+    ]
     return _without_gaps([*_matcher(vocabulary, None), *normalizers, *matchers, *splitters])
 
 

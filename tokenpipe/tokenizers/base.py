@@ -1,6 +1,7 @@
 """What every tokenizer offers. The work is done by its row encoder, and a family only says what its steps are."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Optional, Union
 
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from tokenpipe.core.checks import check_names
+from tokenpipe.chat.messages import is_conversation
+from tokenpipe.core.checks import check_flag, check_names
 from tokenpipe.core.files import StrPath
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.formats.folder import OWN_FILE, write_folder
@@ -17,8 +19,9 @@ from tokenpipe.formats.standard_files import Contents, as_transformers, standard
 from tokenpipe.layout.batch import assemble, batch_matrices, to_batch, unpadded_matrix
 from tokenpipe.layout.options import OVERRIDABLE, Overrides, overrides
 from tokenpipe.layout.rows import copied, shorten
+from tokenpipe.tokenizers.chats import ChatEncoder, read_conversations, template_variables
 from tokenpipe.tokenizers.device import CPU, deliver
-from tokenpipe.tokenizers.display import TokenDisplay, display_tokens
+from tokenpipe.tokenizers.display import TokenDisplay, display_conversation, display_tokens
 from tokenpipe.tokenizers.rows import read_ids, read_lengths, text_column, unzip
 from tokenpipe.tokenizers.saving import SerializableModule, description_of
 from tokenpipe.tokenizers.text_encoder import OWN_OPTIONS, TextEncoder
@@ -58,6 +61,7 @@ class Tokenizer(SerializableModule):
         return_offsets: Optional[bool] = None,
         return_special_tokens_mask: Optional[bool] = None,
         return_token_type_ids: Optional[bool] = None,
+        parse_special_tokens: Optional[bool] = None,
     ) -> dict[str, Tensor]:
         """A padded batch. Pass the options by name; None means the tokenizer's own setting."""
         given = (
@@ -75,12 +79,17 @@ class Tokenizer(SerializableModule):
         )
         if not torch.jit.is_scripting():
             if is_dynamo_compiling():
-                return self._compiled(texts, pairs, given)
-            if pairs is None and type(texts) is list and self.output_device() is CPU:
-                batch = self.row_encoder.fused(given, batch_matrices)(texts)
+                return self._compiled(texts, pairs, given, parse_special_tokens)
+            encoder = (
+                self.row_encoder if parse_special_tokens is None else self.row_encoder.parsing(parse_special_tokens)
+            )
+            device = self.output_device()
+            if pairs is None and type(texts) is list and device is CPU:
+                batch = encoder.fused(given, batch_matrices)(texts)
                 if batch is not None:
                     return batch
-            texts, pairs = unzip(text_column(texts), pairs)
+            return deliver(to_batch(encoder.read(*unzip(text_column(texts), pairs), given, device, False)), device)
+        self._check_parsing(parse_special_tokens)
         device = self.output_device()
         return deliver(to_batch(self.row_encoder.read(texts, pairs, given, device, False)), device)
 
@@ -102,6 +111,7 @@ class Tokenizer(SerializableModule):
         return_offsets: Optional[bool] = None,
         return_special_tokens_mask: Optional[bool] = None,
         return_token_type_ids: Optional[bool] = None,
+        parse_special_tokens: Optional[bool] = None,
     ) -> dict[str, Tensor]:
         """`forward` for the two tensors of a `Ragged` text."""
         given = (
@@ -122,9 +132,12 @@ class Tokenizer(SerializableModule):
             pair = Ragged(pair_values, pair_offsets)
         elif pair_values is not None or pair_offsets is not None:
             raise ValueError("Pairs need both pair_values and pair_offsets.")
-        if not torch.jit.is_scripting():  # noqa: SIM102
+        if not torch.jit.is_scripting():
             if is_dynamo_compiling():
-                return self._compiled(Ragged(values, offsets), pair, given)
+                return self._compiled(Ragged(values, offsets), pair, given, parse_special_tokens)
+            if parse_special_tokens is not None:
+                return Tokenizer.forward(self, Ragged(values, offsets), pair, *given, parse_special_tokens)  # type: ignore[arg-type]
+        self._check_parsing(parse_special_tokens)
         device = self.output_device()
         return deliver(to_batch(self.row_encoder.read_bytes(Ragged(values, offsets), pair, given, device)), device)
 
@@ -132,7 +145,7 @@ class Tokenizer(SerializableModule):
         """The ids of one text, with its special tokens and cut to `max_length`."""
         if options and not _NOT_FOR_LISTS.isdisjoint(options):
             _warn_of_unused("encode gives a plain list of ids", options, _NOT_FOR_LISTS)
-        if pair is None and type(text) is str:
+        if pair is None and type(text) is str and "parse_special_tokens" not in options:
             batch = self.row_encoder.fused(_overrides(options), unpadded_matrix)([text], np.ndarray.tolist)
             if batch is not None:
                 return batch["input_ids"][0]
@@ -149,8 +162,41 @@ class Tokenizer(SerializableModule):
         """The tokens of one text, whole and with nothing added."""
         return self.vocab.lookup_tokens(self.encode(text, add_special_tokens=False, truncation="none", spaces=0))
 
-    def show(self, text: str | list[str]) -> TokenDisplay:
-        """The tokens of one text with their ids, uncut: in colour in a notebook, and as two lines if printed."""
+    def apply_chat_template(
+        self,
+        messages: Any,
+        add_generation_prompt: bool = False,
+        tools: Any = None,
+        tokenize: bool = True,
+        *,
+        chat_template: str | None = None,
+        continue_final_message: bool = False,
+        parse_special_tokens: bool | None = None,
+        **variables: Any,
+    ) -> Any:
+        """The batch of one conversation or a list of them, or else their text. What a message spells stays text.
+
+        Other arguments are the options of a call, or the template's variables.
+        """
+        if check_flag("add_generation_prompt", add_generation_prompt) and continue_final_message:
+            raise ValueError("add_generation_prompt opens a new turn, and continue_final_message does not. Pass one.")
+        options = {name: variables.pop(name) for name in OVERRIDABLE if name in variables}
+        chats = ChatEncoder(self.row_encoder, chat_template, template_variables(variables), parse_special_tokens)
+        conversations, is_one = read_conversations(messages, tools)
+        rendered = chats.render(conversations, add_generation_prompt, continue_final_message)
+        if not tokenize:
+            _warn_of_unused("tokenize=False gives text", options, frozenset(OVERRIDABLE))
+            return rendered[0].text if is_one else [each.text for each in rendered]
+        batch = to_batch(chats.rows(rendered, _overrides({"add_special_tokens": False} | options)))
+        return deliver(batch, self.output_device())
+
+    def show(self, text: Any) -> TokenDisplay:
+        """The tokens of one text with their ids, uncut: in colour in a notebook, and as lines if printed.
+
+        Of a conversation, what `Chat` learns is marked.
+        """
+        if is_conversation(text) or (isinstance(text, Mapping) and "messages" in text):
+            return display_conversation(self.row_encoder, text)
         return display_tokens(self.row_encoder, text)
 
     @torch.jit.export
@@ -198,15 +244,20 @@ class Tokenizer(SerializableModule):
         return Contents(description_of(self.family, spec), steps, spec.vocabulary)
 
     def _unpadded(self, texts: Any, pairs: Any, options: dict[str, Any]) -> tuple[Ragged, torch.dtype]:
+        encoder = self.row_encoder.parsing(options.pop("parse_special_tokens", None))
         given = _overrides(options | {"return_offsets": False})
-        rows = self.row_encoder.read(*unzip(text_column(texts), pairs), given, self.output_device(), False)
+        rows = encoder.read(*unzip(text_column(texts), pairs), given, self.output_device(), False)
         return assemble(rows), rows.layout.options.dtype
 
-    def _compiled(self, texts: Any, pairs: Any, given: Overrides) -> dict[str, Tensor]:
+    def _check_parsing(self, parses: Optional[bool]) -> None:
+        if parses is not None and parses != self.row_encoder.parses_special:
+            raise ValueError("A scripted tokenizer has one pipeline. Set parse_special_tokens before you script it.")
+
+    def _compiled(self, texts: Any, pairs: Any, given: Overrides, parses: bool | None) -> dict[str, Tensor]:
         from tokenpipe.tokenizers import compiled
 
-        if not (isinstance(texts, Ragged) and (pairs is None or isinstance(pairs, Ragged))):
-            return compiled.outside_graph(Tokenizer.forward, self, texts, pairs, *given)
+        if not (parses is None and isinstance(texts, Ragged) and (pairs is None or isinstance(pairs, Ragged))):
+            return compiled.outside_graph(Tokenizer.forward, self, texts, pairs, *given, parses)
         tensors = texts.values, texts.offsets, *((None, None) if pairs is None else (pairs.values, pairs.offsets))
         return compiled.in_graph(self, self, "forward_bytes", given, texts.offsets.size(0) - 1, *tensors)
 

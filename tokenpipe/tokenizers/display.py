@@ -1,23 +1,28 @@
-"""What `tok.show(text)` returns: the tokens as coloured boxes in a notebook, and as two lines anywhere else."""
+"""What `tok.show(text)` returns: the tokens as coloured boxes in a notebook, and as lines anywhere else."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokenpipe.core.escapes import visible
 from tokenpipe.layout.batch import assemble
 from tokenpipe.layout.layout import template_of
 from tokenpipe.layout.options import overrides
 from tokenpipe.layout.template import opening_of
+from tokenpipe.tokenizers.chats import ChatEncoder, read_conversations
 from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.rows import read_text, unzip, without_name
 from tokenpipe.tokenizers.text_encoder import TextEncoder
 
 MOST_SHOWN = 1000  # a chromosome would stall the browser
+MOST_SHOWN_OF_A_CHAT = 20_000  # what is learnt comes last
+LINE_WIDTH = 100
 # Translucent, so that they suit light and dark themes alike.
 _ORDINARY = ["#4c9be855", "#5cb85c55", "#f0ad4e55", "#a078dc55"]
 _SPECIAL, _UNKNOWN = "#8883", "#e5393588"
 _BOX = "display:inline-block;margin:1px;padding:1px 4px;border-radius:4px;text-align:center;white-space:pre"
+_LEARNT = ";font-weight:bold;border-bottom:3px solid #2e7d32"
 
 
 class ShownToken(NamedTuple):
@@ -25,6 +30,7 @@ class ShownToken(NamedTuple):
     id: int
     is_special: bool
     unknown_text: str  # what an unknown token stands for
+    is_learnt: bool = False
 
     def label(self) -> str:
         return visible(f"{self.token}({self.unknown_text})" if self.unknown_text else self.token, strict=True)
@@ -34,20 +40,33 @@ class ShownToken(NamedTuple):
 class TokenDisplay:
     tokens: list[ShownToken]
     left_out: int
+    is_conversation: bool = False
 
     def __repr__(self) -> str:
-        columns = [(token.label(), str(token.id)) for token in self.tokens]
-        lines = [" ".join(column[line].ljust(max(map(len, column))) for column in columns).rstrip() for line in (0, 1)]
-        return "\n".join(lines) + self._rest()
+        """A conversation is wrapped, and has ^ under what is learnt."""
+        blocks: list[list[list[str]]] = [[]]
+        used = 0
+        for token in self.tokens:
+            size = max(len(token.label()), len(str(token.id)))
+            if self.is_conversation and used and used + size > LINE_WIDTH:
+                blocks, used = [*blocks, []], 0
+            cells = [token.label(), str(token.id), *["^" * size * token.is_learnt] * self.is_conversation]
+            blocks[-1].append([cell.ljust(size) for cell in cells])
+            used += size + 1
+        lines = [" ".join(cells).rstrip() for block in blocks for cells in zip(*block, strict=True)]
+        return "\n".join(lines or ["", ""]) + self._rest()
 
     def _repr_html_(self) -> str:
         boxes = "".join(
-            f'<span style="{_BOX};background:{_colour(token, position)}">'
+            f'<span style="{_BOX};background:{_colour(token, position)}{self._emphasis(token)}">'
             f'{escape(token.label())}<br><small style="opacity:.7">{token.id}</small></span>'
             for position, token in enumerate(self.tokens)
         )
         # The classes keep MathJax from reading the text between two dollar signs as a formula.
         return f'<div class="tex2jax_ignore mathjax_ignore" style="font-family:monospace">{boxes}{self._rest()}</div>'
+
+    def _emphasis(self, token: ShownToken) -> str:
+        return _LEARNT if token.is_learnt else ";opacity:.5" * self.is_conversation
 
     def _rest(self) -> str:
         return f"\n... and {self.left_out:,} more" if self.left_out else ""
@@ -63,6 +82,18 @@ def display_tokens(encoder: TextEncoder, text: str | list[str]) -> TokenDisplay:
         for position, token_id in enumerate(shown)
     ]
     return TokenDisplay(tokens, len(ids) - len(shown))
+
+
+def display_conversation(encoder: TextEncoder, row: Any) -> TokenDisplay:
+    """`row` is as `Chat` takes it."""
+    messages, tools = (row["messages"], row.get("tools")) if isinstance(row, Mapping) else (row, None)
+    ids, is_learnt = ChatEncoder(encoder, None, {}).labelled(read_conversations([messages], tools)[0], [0])
+    special, shown = set(encoder.spec.vocabulary.special_ids.values()), ids.values[:MOST_SHOWN_OF_A_CHAT].tolist()
+    tokens = [
+        ShownToken(encoder.spec.vocab.lookup_token(token_id), token_id, token_id in special, "", learnt)
+        for token_id, learnt in zip(shown, is_learnt.tolist(), strict=False)
+    ]
+    return TokenDisplay(tokens, len(ids.values) - len(tokens), True)
 
 
 def _unknown_texts(encoder: TextEncoder, text: str | list[str]) -> dict[int, str]:

@@ -1,5 +1,6 @@
 """Warnings of input that is valid, but was probably meant as something else."""
 
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +10,8 @@ from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.tables import Tables
 
 LONGEST_WORD = 32  # in bytes. This tells a sentence in a script without spaces
-# Only the start of the first batches is checked for a wrong alphabet, so that later calls pay nothing.
-CHECKED_BATCHES, CHECKED_BYTES = 100, 1 << 16
+# Only the start of the first batches is checked for a wrong alphabet or a chat's markers, so later calls pay nothing.
+CHECKED_BATCHES, CHECKED_ROWS, CHECKED_BYTES = 100, 16, 1 << 14
 
 _PAIR_AS_LIST = (
     "Each row is a list of two texts, and a list is read as the words of one text, with no separator between. "
@@ -28,8 +29,8 @@ class Misreadings:
 
     def __init__(self, spec: Spec, tables: Tables) -> None:
         self._vocab, self._tables = spec.vocab, tables
-        self._alphabet_check = spec.options.alphabet_check(spec)
-        self.batches_to_check = CHECKED_BATCHES if self._alphabet_check else 0
+        self._text_check = spec.options.alphabet_check(spec) or _marker_check(spec)
+        self.batches_to_check = CHECKED_BATCHES if self._text_check else 0
         self._reported: set[str] = set()
 
     def check_words(self, rows: list[list[str]]) -> None:
@@ -40,17 +41,19 @@ class Misreadings:
             if words and not any(word[:1].isspace() for word in words):
                 self._report(_WORDS_WITHOUT_SPACES)
 
-    def check_alphabet(self, text: Ragged) -> None:
+    def check_text(self, text: Ragged) -> None:
         if text.values.is_cpu:  # to read from a device would wait for it
             self._check_sample(text.values[: min(int(text.offsets[-1]), CHECKED_BYTES)].numpy().tobytes())
 
     def checking(self, fused: Callable[..., Any], when_done: Callable[[], Any]) -> Callable[..., Any]:
-        """A fused plan that also checks the alphabet of its strings."""
+        """A fused plan that also checks its strings."""
 
         def run(texts: list[str], *arguments: Any) -> Any:
             batch = fused(texts, *arguments)
             if batch is not None:
-                self._check_sample("".join(texts)[:CHECKED_BYTES].encode())
+                self._check_sample(
+                    "".join([text[: CHECKED_BYTES // CHECKED_ROWS] for text in texts[:CHECKED_ROWS]]).encode()
+                )
             if not self.batches_to_check:
                 when_done()
             return batch
@@ -58,7 +61,7 @@ class Misreadings:
         return run
 
     def _check_sample(self, sample: bytes) -> None:
-        if message := self._alphabet_check(sample):
+        if message := self._text_check(sample):
             self._report(message)
         self.batches_to_check = 0 if message else max(self.batches_to_check - 1, 0)
 
@@ -70,3 +73,24 @@ class Misreadings:
         if message not in self._reported:
             warnings.warn(message, stacklevel=2)
             self._reported.add(message)
+
+
+def _marker_check(spec: Spec) -> Callable[[bytes], str | None] | None:
+    """For a chat that was rendered to a string, and then tokenized as any text."""
+    templates = spec.options.chat_template
+    if not templates or spec.options.parse_special_tokens:
+        return None
+    source = templates if isinstance(templates, str) else "".join(templates.values())
+    named = [getattr(spec.options, key) for key in ("bos_token", "eos_token") if key in source]
+    markers = [token for token in spec.vocabulary.special_ids if token in named or token in source]
+    pattern = re.compile(b"|".join(re.escape(marker.encode()) for marker in markers))
+
+    def check(sample: bytes) -> str | None:
+        found = pattern.search(sample)
+        return found and (  # type: ignore[return-value]
+            f"A text has {found[0].decode()}, a marker of the chat template, and it is read as ordinary text. For a "
+            "conversation, call tok.apply_chat_template(messages). If you trust all of the text, pass "
+            "parse_special_tokens=True."
+        )
+
+    return check if markers else None

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from tokenpipe.core.checks import check_choice, check_count, check_names
+from tokenpipe.formats.chat_templates import check_chat_templates
 from tokenpipe.formats.steps import PRE_TOKENIZER, read_steps
 from tokenpipe.layout.options import CallOptions
 from tokenpipe.stages.pipeline import Steps
@@ -63,9 +64,8 @@ class Options(_CallOptions):
     single_template_types: Sequence[int] = ()
     trim_offsets: str | None = None
 
-    # Kept for whoever opens the saved folder with transformers.
-    model_max_length: int | None = None
-    chat_template: str | None = None
+    model_max_length: int | None = None  # the model's limit, which cuts no row by itself
+    chat_template: str | dict | None = None  # in Jinja, or several by their names
     named_specials: dict | None = None  # such as {"image_token": "<image>"}
 
     def steps(self, spec: Any) -> Steps:
@@ -156,6 +156,7 @@ class Options(_CallOptions):
                     f"named_specials maps names that are no options to tokens, unlike {name!r}: {token!r}."
                 )
         check_templates(self)
+        check_chat_templates(self.chat_template)
         for name, problem in self.without_effect().items():
             if getattr(self, name) != getattr(type(self), name):
                 raise ValueError(problem)
@@ -168,7 +169,7 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
         value = float(value)
     if name in ("template", "single_template") and isinstance(value, str):
         value = value.split()
-    if name in ("normalizer", "pre_tokenizer", "decoder", "named_specials"):
+    if name in ("normalizer", "pre_tokenizer", "decoder", "named_specials", "chat_template"):
         value = copy.deepcopy(list(value) if isinstance(value, tuple) else value)
     if kind is torch.dtype and isinstance(value, str):
         value = vars(torch).get(value, value)

@@ -42,7 +42,7 @@ class SerializableModule(DeviceModule):
     __jit_ignored_attributes__: ClassVar[list[str]] = [
         *["vocab", "_derived", "_saved"],
         *["specials", "added_tokens", "merges", "scores", "user_symbols", "normalizer", "pre_tokenizer", "decoder"],
-        "named_specials",
+        *["named_specials", "chat_template"],
         *TEMPLATE_OPTIONS,
     ]
     # A scripted module would accept a new value, and go on with the old one.

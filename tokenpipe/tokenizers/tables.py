@@ -1,7 +1,10 @@
 """What is built from a tokenizer's steps and vocabulary. It is kept while only other options change."""
 
+import copy
 from dataclasses import replace
 from functools import cached_property
+from random import SystemRandom
+from string import ascii_lowercase
 from typing import Any
 
 import torch
@@ -13,9 +16,13 @@ from tokenpipe.stages.locality import stops_at_word_ends
 from tokenpipe.stages.models.bpe import BPE
 from tokenpipe.stages.models.sizes import token_sizes
 from tokenpipe.stages.models.unigram import Unigram
+from tokenpipe.stages.normalizers.replace import Replace
 from tokenpipe.stages.pipeline import Pipeline, normalize, stages_before_model
 from tokenpipe.stages.trimming import Trimmer
 from tokenpipe.tokenizers.spec import Spec
+
+# No text has it by chance or by design, and no normalizer changes it.
+SEPARATOR = "".join(SystemRandom().choices(ascii_lowercase, k=16))
 
 
 class Tables:
@@ -29,6 +36,8 @@ class Tables:
         self.trimmer = Trimmer(vocabulary, steps.trim_offsets == "keep_prefix") if steps.trim_offsets else None
         self._aligners: dict[Any, Any] = {}
         self._decoders: dict[Any, Any] = {}
+        self.with_other_parsing: Tables | None = None
+        self.chat_markers: tuple[Any, Any] = None, None  # the templates that were last used, and a flag for each id
 
     def serve(self, spec: Spec) -> bool:
         return self.vocabulary is spec.vocabulary and self.steps == spec.steps
@@ -71,3 +80,12 @@ class Tables:
             return self.pipeline
         steps = replace(self.steps, normalizers=self.steps.word_normalizers, pre_tokenizers=())
         return Pipeline(stages_before_model(steps, self.vocabulary), self.pipeline.model)
+
+    @cached_property
+    def for_chats(self) -> "Tables":
+        """Special tokens are found as added tokens, but not with a SEPARATOR inside, and never by the model."""
+        vocabulary = replace(self.vocabulary, parse_special_tokens=True)
+        stages = stages_before_model(self.steps, vocabulary, [Replace({"String": SEPARATOR}, "")])
+        tables = copy.copy(self)
+        tables.pipeline = Pipeline(stages, self.pipeline.model)
+        return tables

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Optional
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 
 from tokenpipe.core import utf8
+from tokenpipe.core.checks import check_flag
 from tokenpipe.core.indexing import first_set
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.transfer import work_device
@@ -50,7 +52,11 @@ class Encoded(NamedTuple):
 
 
 class TextEncoder(RowEncoder):
-    __jit_ignored_attributes__: ClassVar[list[str]] = ["spec", "tables", "_plans", "_misreadings", "_unparsed_eos"]
+    __jit_ignored_attributes__: ClassVar[list[str]] = [
+        *["spec", "tables", "_plans", "_variants"],
+        "_misreadings",
+        "_unparsed_eos",
+    ]
 
     layout: Layout
 
@@ -62,6 +68,7 @@ class TextEncoder(RowEncoder):
         self.parses_special = spec.vocabulary.parse_special_tokens
         self._unparsed_eos = () if self.parses_special else _closing_markers(spec)
         self._plans, self._misreadings = dict[Any, Any](), Misreadings(spec, tables)
+        self._variants: dict[str, TextEncoder] = {}
         load_before_fork(self)
 
     def read(
@@ -87,6 +94,23 @@ class TextEncoder(RowEncoder):
         return self._read_sound(
             validate_text(text, device), None if pair is None else validate_text(pair, device), given
         )
+
+    def parsing(self, parses: bool | None) -> "TextEncoder":
+        """Eager only: the encoder for a call that gives `parse_special_tokens`."""
+        if parses is None or check_flag("parse_special_tokens", parses) == self.parses_special:
+            return self
+        if "parsing" not in self._variants:
+            spec = Spec(self.spec.vocab, replace(self.spec.options, parse_special_tokens=parses))
+            self.tables.with_other_parsing = self.tables.with_other_parsing or Tables(spec)
+            self._variants["parsing"] = TextEncoder(spec, self.tables.with_other_parsing)
+        return self._variants["parsing"]
+
+    def for_chats(self) -> "TextEncoder":
+        """Eager only: see `Tables.for_chats`."""
+        if "chats" not in self._variants:
+            encoder = self._variants["chats"] = TextEncoder(self.spec, self.tables.for_chats)
+            encoder._misreadings.batches_to_check = 0
+        return self._variants["chats"]
 
     def may_hold_special(self, texts: list[str], pairs: Optional[list[str]]) -> bool:
         """Whether `read` can find special tokens in these rows: ids may have them, and texts only if asked."""
@@ -159,7 +183,7 @@ class TextEncoder(RowEncoder):
     def ids(self, text: Text) -> Ragged:
         """Eager only: the tokens of a text that `read_text` has made, with nothing added."""
         if self._misreadings.batches_to_check:
-            self._misreadings.check_alphabet(text.rows)
+            self._misreadings.check_text(text.rows)
         return self._run(self.plan(choose_engine(text.rows), OWN_OPTIONS), text)
 
     def empty_row(self, given: Overrides, with_second: bool) -> Rows:
@@ -199,7 +223,7 @@ class TextEncoder(RowEncoder):
         if text.groups is not None:
             self._misreadings.check_words(rows)
         if self._misreadings.batches_to_check:
-            self._misreadings.check_alphabet(text.rows)
+            self._misreadings.check_text(text.rows)
         if not plan.layout.options.return_offsets:
             return Encoded(self._run(plan, text), None)
         pipeline = self.tables.pipeline if text.groups is None else self.tables.word_pipeline

@@ -1,0 +1,233 @@
+"""Find what an assistant would generate in a rendered conversation.
+
+A turn starts where the generation prompt for it ends, and ends with the marker that closes it. To learn both, the
+conversation is rendered again up to that turn. Those texts may differ from the whole one, as where earlier reasoning
+is dropped. So only the template's text beside the turn's own data is compared. That text repeats from turn to turn,
+and what was learnt of it is kept: most conversations are rendered once.
+"""
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from tokenpipe.chat.messages import CONTENT, TOOL_CALLS, Conversation, Message, message_of, origin_of, read_message
+from tokenpipe.chat.origins import MARKER, Run, runs_of
+from tokenpipe.chat.template import ChatTemplate, Rendered, Span
+
+ASSISTANT_ROLES = ("assistant", "model", "chatbot")
+MOST_KEPT = 4096
+
+
+class Place(NamedTuple):
+    """A message's runs of data in a text, and the template's text before, between and after them."""
+
+    previous: int  # the message whose data comes before, or -1
+    starts: list[int]  # of the gaps
+    gaps: tuple[str, ...]
+    origins: list[int]  # of the runs
+
+
+class Bounds(NamedTuple):
+    prompt: str  # the text before the turn, from the first gap on. It may reach into the turn's data
+    start: int  # in the first gap, for a text that does not have the whole prompt
+    last_gap: int
+    end: int  # in that gap
+
+
+class Layout:
+    """Where each message of a conversation stands in its text."""
+
+    def __init__(self, rendered: Rendered) -> None:
+        self.text, self.runs = rendered.text, runs_of(rendered.shadow)
+        self.owners = [message_of(run.origin) for run in self.runs]
+        self.last_run = {owner: number for number, owner in enumerate(self.owners)}
+        self.first_run = dict(zip(self.owners[::-1], range(len(self.owners) - 1, -1, -1), strict=True))
+
+    def place(self, message: int) -> Place:
+        first = last = self.first_run.get(message, -1)
+        if first < 0:  # it has no data, and stands after the nearest message that has
+            earlier = next((number for number in range(message - 1, -2, -1) if number in self.last_run), None)
+            first = last = 0 if earlier is None else self.last_run[earlier] + 1
+        while last < len(self.runs) and self.owners[last] == message:
+            last += 1
+        own = self.runs[first:last]
+        starts = [self.runs[first - 1].end if first else 0, *(run.end for run in own)]
+        ends = [*(run.start for run in own), self.runs[last].start if last < len(self.runs) else len(self.text)]
+        gaps = tuple(self.text[start:end] for start, end in zip(starts, ends, strict=True))
+        return Place(self.owners[first - 1] if first else -1, starts, gaps, [run.origin for run in own])
+
+
+class TurnFinder:
+    def __init__(self, template: ChatTemplate, special_tokens: Sequence[str]) -> None:
+        self._template = template
+        spelled = [token for token in special_tokens if token in template.source or token == template.eos]
+        markers = "|".join([*map(re.escape, sorted(spelled, key=len, reverse=True)), MARKER])
+        self._marker, self._unit = re.compile(markers), re.compile(rf"{markers}|\w+|.", re.DOTALL)
+        self._next_marker = re.compile(rf"\s*(?:{markers})")
+        self._known: dict[Any, Bounds] = {}
+
+    def spans(self, conversation: Conversation, rendered: Rendered, first_message: int) -> list[Span]:
+        """Of the assistant's messages from `first_message` on, in the order of the text."""
+        messages, layout = conversation.messages, Layout(rendered)
+        _warn_of_lost_parts(conversation, layout)
+        if rendered.generated is not None:
+            start = layout.place(first_message).starts[0] if first_message else 0
+            return [span for span in rendered.generated if span[0] >= start]
+        numbers = (n for n in range(first_message, len(messages)) if messages[n]["role"].lower() in ASSISTANT_ROLES)
+        spans = [span for number in numbers for span in self._turn(conversation, layout, number)]
+        if any(earlier[1] > later[0] for earlier, later in pairwise(spans)):
+            raise _unsure("the turns overlap, or are not in their order")
+        return spans
+
+    def _turn(self, conversation: Conversation, layout: Layout, number: int) -> Iterator[Span]:
+        messages, place = conversation.messages, layout.place(number)
+        roles = tuple(message["role"] for message in messages[max(number - 1, 0) : number + 2])
+        key = place.gaps, number - place.previous, roles, not conversation.tools
+        bounds = self._known.get(key)
+        if bounds is None:
+            if len(self._known) >= MOST_KEPT:
+                self._known.clear()
+            bounds = self._known[key] = self._bounds(conversation, place, number)
+        start, end = place.starts[0], place.starts[bounds.last_gap] + bounds.end
+        start += len(bounds.prompt) if layout.text.startswith(bounds.prompt, start) else bounds.start
+        yield start, end
+        if number in layout.last_run and layout.runs[layout.last_run[number]].end > end:
+            yield from self._content_after_tools(layout, number, end)
+
+    def _content_after_tools(self, layout: Layout, number: int, end: int) -> Iterator[Span]:
+        """Gemma 4 puts the content of a message that calls tools after their answers."""
+        own = layout.runs[layout.first_run[number] : layout.last_run[number] + 1]
+        content: list[Run] = [run for run in own if run.origin == origin_of(number, CONTENT)]
+        if content and content[-1].end > end:
+            closing = self._next_marker.match(layout.text, content[-1].end)
+            if content[0].start < end or closing is None:
+                raise _unsure(f"the content of message {number} stands outside its turn")
+            yield content[0].start, closing.end()
+
+    def _bounds(self, conversation: Conversation, place: Place, number: int) -> Bounds:
+        messages, tools = conversation
+        plain = self._try(Conversation([*messages[:number], _made_up("assistant", number)], tools))
+        plain_gaps = plain.place(number).gaps if plain and number in plain.first_run else None
+        prompt, start = self._opening(Conversation(messages[:number], tools), place, plain_gaps)
+
+        gaps, header = place.gaps, "" if place.origins else place.gaps[0][:start]
+        closing = _closing(Layout(self._template.render(Conversation(messages[: number + 1], tools))), number, place)
+        if number == len(messages) - 1:  # what ends the whole text is no part of the turn
+            longer = self._try(Conversation([*messages, _made_up("user", number + 1)], tools))
+            last_gap, following = len(gaps) - 1, _closing(longer, number, place) if longer else closing
+        else:  # a tool's answer may repeat the name in the call, so the turn need not end in the last gap
+            last_gap = max(range(len(gaps) > 1, len(gaps)), key=lambda at: (self._shared(closing, gaps[at]), at))
+            following = gaps[last_gap]
+        texts = [text[self._shared(header, text) :] for text in (closing, following, gaps[last_gap])]
+        plain_closing = plain_gaps[-1] if plain_gaps else closing
+        if number == len(messages) - 1 and not plain_closing.strip():
+            warnings.warn(
+                "The chat template puts no end marker after the last turn, so a model does not learn to stop there. "
+                "Add that marker to the end of the template.",
+                stacklevel=2,
+            )
+        return Bounds(prompt, start, last_gap, len(header) + self._closing_size(*texts, plain_closing))
+
+    def _opening(self, before: Conversation, place: Place, plain_gaps: Sequence[str] | None) -> tuple[str, int]:
+        """The prompt, and how much of the first gap it covers."""
+        number, gap = len(before.messages), place.gaps[0]
+        prompted, bare = self._try(before, add_generation_prompt=True), self._try(before)
+        if prompted and bare and prompted.text != bare.text and prompted.place(number).previous == place.previous:
+            prompt = prompted.place(number).gaps[0]
+            header_start = self._shared(prompt, bare.place(number).gaps[0])
+        elif plain_gaps:  # there is no generation prompt, so all before a plain content is the header
+            prompt, header_start = plain_gaps[0].rstrip(" "), None
+        else:
+            raise _unsure(f"it has no generation prompt for message {number}")
+        start = self._shared(prompt, gap)
+        rest = prompt[start:]
+        # A prompt may also fill in the start of the turn, such as "<think>", and this turn need not have that.
+        has_header = header_start is None or prompt[header_start:start].strip()
+        if rest.strip() and not (has_header and self._next_marker.match(rest)):
+            raise _unsure(f"message {number} comes after {gap[-60:]!r}, but its prompt ends with {prompt[-60:]!r}")
+        if rest and (tag := re.search(r"<(\w+)>\s*$", gap[:start])) and f"</{tag[1]}>" in rest + gap[start:]:
+            return prompt, tag.start()  # a pair of tags stays whole
+        if not rest and prompt.endswith("\n"):  # newlines in a row are one token
+            prompt = gap[: len(gap) - len(gap[start:].lstrip("\n"))]
+        return prompt, start if rest else len(prompt)
+
+    def _closing_size(self, closing: str, following: str, actual: str, plain_closing: str) -> int:
+        """Of the text after a turn's data: where the turn is the last, where it is not, and in this conversation."""
+        usual, before = self._marker.search(plain_closing), 0
+        has_usual_marker = usual is not None and all(usual[0] in text for text in (closing, following, actual))
+        if usual and has_usual_marker:  # all up to it is part of the turn
+            before = actual.index(usual[0])
+            closing, following, actual = (text[text.index(usual[0]) :] for text in (closing, following, actual))
+        shared, eos = closing[: self._shared(closing, following)].rstrip(), self._template.eos
+        if not actual.startswith(shared):
+            raise _unsure(f"a turn ends with {actual[:60]!r}, but with {closing[:60]!r} where it is the last")
+        if eos and eos in shared:
+            return before + shared.index(eos) + len(eos)
+        ends = [marker.end() for marker in self._marker.finditer(shared)]
+        if len(ends) > 1 and closing[ends[-1] :][:1].isalpha():  # it always opens the next turn: "<|im_start|>user"
+            return before + ends[-2]
+        if has_usual_marker:
+            return before + ends[-1]
+        if plain_closing.strip() and shared == closing.rstrip() and len(shared) in ends:
+            return len(shared)
+        # The marker differs where the turn is the last, or is the one that opens the next turn.
+        marker = self._next_marker.match(actual, len(shared))
+        return marker.end() if marker else len(shared)
+
+    def _shared(self, first: str, second: str) -> int:
+        """The size of their common start, in whole markers and words."""
+        size = 0
+        for ours, theirs in zip(self._unit.finditer(first), self._unit.finditer(second), strict=False):
+            if ours[0] != theirs[0]:
+                break
+            size = ours.end()
+        return size
+
+    def _try(self, conversation: Conversation, add_generation_prompt: bool = False) -> Layout | None:
+        with suppress(ValueError):  # a template may refuse a conversation that we made up or cut short
+            return Layout(self._template.render(conversation, add_generation_prompt))
+        return None
+
+
+def turn_gaps(template: ChatTemplate) -> Sequence[str]:
+    """What the template writes between a question and its answer, and between that and the next question."""
+    messages = [_made_up(role, number) for number, role in enumerate(["user", "assistant", "user"])]
+    with suppress(ValueError):
+        return Layout(template.render(Conversation(messages, None))).place(1).gaps
+    return []
+
+
+def _made_up(role: str, number: int) -> Message:
+    return read_message({"role": role, "content": "x"}, number)
+
+
+def _closing(layout: Layout, number: int, actual: Place) -> str:
+    """The template's text after the last data of this message that the `actual` place has too."""
+    place = layout.place(number)
+    after = max((at + 1 for at, origin in enumerate(place.origins) if origin in actual.origins), default=0)
+    return "".join(place.gaps[after:])
+
+
+def _warn_of_lost_parts(conversation: Conversation, layout: Layout) -> None:
+    present = {run.origin for run in layout.runs}
+    for number, message in enumerate(conversation.messages):
+        if "tool_calls" in message and message["tool_calls"] and origin_of(number, TOOL_CALLS) not in present:
+            warnings.warn("The chat template leaves out tool calls, so they are not learnt.", stacklevel=2)
+        elif number not in layout.first_run and str(message.get("content") or "").strip():
+            warnings.warn(f"The chat template leaves out a message with the role {message['role']!r}.", stacklevel=2)
+    last = conversation.messages[-1]  # to drop the reasoning of earlier turns is usual
+    reasoning, content = str(last.get("reasoning_content", "")).strip(), str(last.get("content", ""))
+    if last["role"] in ASSISTANT_ROLES and any(
+        part not in layout.text for part in [reasoning, "</think>" * ("</think>" in content)]
+    ):
+        warnings.warn("The chat template leaves out all reasoning, so that is not learnt.", stacklevel=2)
+
+
+def _unsure(reason: str) -> ValueError:
+    return ValueError(
+        f"it is not clear what the assistant generates with this chat template, since {reason}. "
+        "Mark that in the template with {% generation %} and {% endgeneration %}"
+    )

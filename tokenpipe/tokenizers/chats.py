@@ -1,0 +1,228 @@
+"""From conversations to ids. The template's markers become special tokens, and what a message spells stays text.
+
+The whole text is tokenized with special tokens found, which is what the reference does. If one of them turns out to
+hold a character of a message, a separator is put into it, and the text is tokenized again. The pipeline takes that
+separator out once it has looked for added tokens.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tokenpipe.chat.messages import Conversation, is_conversation, read_conversation, read_tools
+from tokenpipe.chat.origins import DATA, MARKER
+from tokenpipe.chat.template import ChatTemplate, Rendered, Span, left_open
+from tokenpipe.chat.turns import TurnFinder, turn_gaps
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.formats.configs import ROLE_KEYS
+from tokenpipe.layout.batch import Rows
+from tokenpipe.layout.layout import with_overrides
+from tokenpipe.layout.options import Overrides, overrides
+from tokenpipe.tokenizers.device import CPU
+from tokenpipe.tokenizers.tables import SEPARATOR
+from tokenpipe.tokenizers.text_encoder import TextEncoder
+
+T = TypeVar("T")
+
+_WHOLE_WITH_OFFSETS = overrides(truncation="none", padding="longest", return_offsets=True)
+_NOT_VARIABLES = {  # the value that is so anyway, and what to do for another
+    "return_dict": (True, 'Take batch["input_ids"].'),
+    "return_tensors": ("pt", "A batch is always of PyTorch tensors."),
+    "return_assistant_tokens_mask": (False, "Use tp.Chat(tok), whose labels mark the assistant's tokens."),
+    "sanitize_control_tokens": (True, "Pass parse_special_tokens=True."),
+}
+
+
+class Labelled(NamedTuple):
+    ids: Ragged
+    is_learnt: Tensor  # for each of the ids
+
+
+class ChatEncoder:
+    """`template` is the name of one of the tokenizer's, or a template's text."""
+
+    def __init__(
+        self, encoder: TextEncoder, template: str | None, variables: Mapping[str, Any], parses: bool | None = None
+    ) -> None:
+        self.encoder, self._variables = encoder, variables
+        self._parses = encoder.parses_special if parses is None else parses
+        self._sources = _sources(encoder.spec.options.chat_template, template)
+        self._templates: dict[str, ChatTemplate] = {}
+        self._finders: dict[ChatTemplate, TurnFinder] = {}
+
+    def render(
+        self, conversations: Sequence[Conversation], add_generation_prompt: bool = False, continues: bool = False
+    ) -> list[Rendered]:
+        def render(conversation: Conversation) -> Rendered:
+            rendered = self._template_for(conversation).render(conversation, add_generation_prompt)
+            return left_open(rendered, conversation) if continues else rendered
+
+        return for_each_row(render, conversations)
+
+    def rows(self, rendered: Sequence[Rendered], given: Overrides) -> Rows:
+        layout, rows = with_overrides(self.encoder.layout, given), self._read(rendered)
+        return rows._replace(layout=layout, per_token=rows.per_token if layout.options.return_offsets else [])
+
+    def labelled(self, conversations: Sequence[Conversation], first_messages: Sequence[int] | None) -> Labelled:
+        """Of each, the assistant's messages are learnt from its first message on; or without those, all is."""
+        rendered = self.render(conversations)
+        rows = self._read(rendered)
+        ids = Ragged(rows.first.values.cpu().long(), rows.first.offsets.cpu())
+        if first_messages is None:
+            return Labelled(ids, torch.ones_like(ids.values, dtype=torch.bool))
+        turns = for_each_row(self._turns, conversations, rendered, first_messages)
+        return Labelled(ids, torch.from_numpy(self._overlaps(ids, _spans(rows), rendered, turns)))
+
+    def _template_for(self, conversation: Conversation) -> ChatTemplate:
+        name = "tool_use" if conversation.tools is not None and "tool_use" in self._sources else "default"
+        if name not in self._templates:
+            if name not in self._sources:
+                raise ValueError(
+                    f"there is no default chat template. Choose from {list(self._sources)} with chat_template="
+                )
+            self._templates[name] = ChatTemplate(self._sources[name], self._tokens, self._variables)
+        return self._templates[name]
+
+    @cached_property
+    def _tokens(self) -> dict[str, str]:
+        options = self.encoder.spec.options
+        tokens = {key: getattr(options, key) for key in ROLE_KEYS} | (options.named_specials or {})
+        return {name: token for name, token in tokens.items() if token is not None}
+
+    def _turns(self, conversation: Conversation, rendered: Rendered, first_message: int) -> list[Span]:
+        template = self._template_for(conversation)
+        if template not in self._finders:
+            self._finders[template] = TurnFinder(template, list(self.encoder.spec.vocabulary.special_ids))
+        return self._finders[template].spans(conversation, rendered, first_message)
+
+    def _read(self, rendered: Sequence[Rendered]) -> Rows:
+        texts, shadows = [each.text for each in rendered], [each.shadow for each in rendered]
+        if self._parses:
+            return self.encoder.parsing(True).read(texts, None, _WHOLE_WITH_OFFSETS, CPU, False)
+        encoder = self.encoder.parsing(False).for_chats()
+        while True:  # to break one token may uncover another that it overlapped
+            rows = encoder.read(texts, None, _WHOLE_WITH_OFFSETS, CPU, False)
+            breaks = self._breaks(rows, texts, shadows)
+            if not breaks:
+                return _without_separators(rows, texts)
+            for row, places in breaks.items():
+                texts[row], shadows[row] = _broken(texts[row], places), _broken(shadows[row], places)
+
+    def _breaks(self, rows: Rows, texts: list[str], shadows: list[str]) -> dict[int, list[int]]:
+        """By row: a place inside each marker that is not wholly the template's."""
+        ids, offsets = rows.first.values.cpu().numpy(), rows.first.offsets.cpu().numpy()
+        found = self._is_marker[ids].nonzero()[0]
+        breaks: dict[int, list[int]] = {}
+        numbers = offsets.searchsorted(found, "right") - 1
+        for row, (start, end) in zip(numbers.tolist(), _spans(rows)[found].tolist(), strict=True):
+            spelling = texts[row][start:end]
+            if spelling == shadows[row][start:end]:
+                continue
+            if not spelling.isspace():  # a token may take the spaces beside it
+                start, end = end - len(spelling.lstrip()), start + len(spelling.rstrip())
+            if data := DATA.search(shadows[row], start, end):
+                if end - start < 2:
+                    raise ValueError(f"Row {row} has the special token {spelling!r}, which is too short to be text.")
+                breaks.setdefault(row, []).append(max(data.start(), start + 1))
+        return breaks
+
+    @cached_property
+    def _is_marker(self) -> np.ndarray:
+        """By id. Some vocabularies, such as DeepSeek's, do not call the tokens that open a turn special."""
+        tables, sources = self.encoder.tables, tuple(self._sources.values())
+        if tables.chat_markers[0] != sources:
+            vocabulary = tables.vocabulary
+            markers = {token.content for token in vocabulary.added_tokens if token.special}
+            added = {token.content for token in vocabulary.added_tokens}
+            for gaps in (turn_gaps(ChatTemplate(source, self._tokens, {})) for source in sources):
+                # After its header, the start of a turn may have tags that an assistant writes too, such as <think>.
+                markers |= added & {*re.findall(MARKER, "".join(gaps[:1]))[:1], *re.findall(MARKER, "".join(gaps[1:]))}
+            is_marker = np.zeros(len(vocabulary.tokens), bool)
+            is_marker[[vocabulary.vocab[token] for token in markers if token != vocabulary.unknown_token]] = True
+            tables.chat_markers = sources, is_marker
+        return tables.chat_markers[1]
+
+    def _overlaps(
+        self, ids: Ragged, spans: np.ndarray, rendered: Sequence[Rendered], turns: list[list[Span]]
+    ) -> np.ndarray:
+        """For each token, whether it has a character in a turn."""
+        bases = list(accumulate((len(each.text) + 1 for each in rendered), initial=0))
+        shifts = np.repeat(bases[:-1], ids.lengths().numpy())
+        starts, ends = spans[:, 0] + shifts, spans[:, 1] + shifts
+        listed = [(row, start, end) for row, own in enumerate(turns) for start, end in own if start < end]
+        firsts = ends.searchsorted([bases[row] + start for row, start, _ in listed], "right").tolist()
+        stops = starts.searchsorted([bases[row] + end for row, _, end in listed]).tolist()
+        is_learnt, values = np.zeros(len(spans), bool), ids.values.numpy()
+        for (row, start, _), first, stop in zip(listed, firsts, stops, strict=True):
+            if first < stop and spans[first, 0] < start and self._is_marker[values[first]]:
+                first += (
+                    rendered[row].text[start : spans[first, 1]].isspace()
+                )  # the header took the turn's first spaces
+            is_learnt[first:stop] = True
+        return is_learnt
+
+
+def read_conversations(given: Any, tools: Any) -> tuple[list[Conversation], bool]:
+    """From one conversation or a list of them, and whether it was one."""
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+        raise TypeError(f"Expected a list of messages, or a list of such lists, not {given!r:.60}.")
+    given = list(given)
+    is_one = is_conversation(given) or not given
+    tools = for_each_row(read_tools, [tools])[0]
+    return for_each_row(lambda messages: read_conversation(messages, tools), [given] if is_one else given), is_one
+
+
+def template_variables(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Without the arguments of transformers that ask for what is done anyway."""
+    for name, advice in _NOT_VARIABLES.items():
+        if name in arguments and arguments[name] not in (None, advice[0]):
+            raise TypeError(f"{name}={arguments[name]!r} is not offered. {advice[1]}")
+    return {name: value for name, value in arguments.items() if name not in _NOT_VARIABLES}
+
+
+def for_each_row(function: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
+    """An error names its row."""
+    results: list[T] = []
+    try:
+        for arguments in zip(*columns, strict=True):
+            results.append(function(*arguments))
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"Row {len(results)}: {str(error).rstrip('.')}.") from error.__cause__
+    return results
+
+
+def _sources(own: str | dict[str, str] | None, given: str | None) -> dict[str, str]:
+    named = own if isinstance(own, dict) else {} if own is None else {"default": own}
+    if given is None and not named:
+        raise ValueError(
+            "This tokenizer has no chat template. Open that of an instruction-tuned model, or set tok.chat_template."
+        )
+    if given is not None and given not in named and "{" not in given:
+        raise ValueError(f"There is no chat template named {given!r:.60}, only {list(named)}.")
+    return named if given is None else {"default": named.get(given, given)}
+
+
+def _spans(rows: Rows) -> np.ndarray:
+    return rows.per_token[0].values.cpu().numpy()
+
+
+def _broken(text: str, places: list[int]) -> str:
+    return SEPARATOR.join(text[start:end] for start, end in zip([0, *places], [*places, len(text)], strict=True))
+
+
+def _without_separators(rows: Rows, texts: list[str]) -> Rows:
+    """With the offsets in the texts as they were rendered."""
+    spans, bounds = _spans(rows), rows.first.offsets.tolist()
+    for row, text in enumerate(texts):
+        if SEPARATOR in text:
+            own = spans[bounds[row] : bounds[row + 1]]
+            places = np.array([found.start() for found in re.finditer(SEPARATOR, text)])
+            own -= len(SEPARATOR) * places.searchsorted(own)
+    return rows._replace(per_token=[rows.per_token[0]._replace(values=torch.from_numpy(spans)), *rows.per_token[1:]])
