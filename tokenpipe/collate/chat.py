@@ -65,7 +65,7 @@ class Chat(Conversational):
     A packed batch has a mask that keeps its conversations apart in `model(**batch)`.
 
     >>> import tokenpipe as tp
-    >>> tok = tp.WordTokenizer.fit(["user assistant hi hello"], specials=["<pad>", "<end>"])
+    >>> tok = tp.WordTokenizer.fit(["user assistant hi hello"], specials=["<end>"])
     >>> tok.chat_template = "{% for m in messages %}{{ m.role }} {{ m.content }}<end>{% endfor %}"
     >>> batch = Chat(tok)([[{"role": "user", "content": "hi"}, {"role": "assistant", "content": "hello"}]])
     >>> tok.decode(batch["input_ids"][0]), tok.decode(batch["labels"][batch["labels"] >= 0])
