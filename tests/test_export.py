@@ -201,6 +201,16 @@ def test_cells(expression, suffix, tmp_path):
 
 
 @pytest.mark.full
+def test_cells_with_options_that_always_apply(tmp_path):
+    genes = [f"G{number}" for number in range(20)]
+    always = dict.fromkeys(["sample_genes", "spread_ties", "include_zeros"], "always")
+    cells = tp.GeneTokenizer.fit([genes]).for_genes(genes, expression="bins", max_length=15, **always).eval()
+    counts = torch.poisson(torch.ones(30, 20), torch.Generator().manual_seed(0))
+    tp.export.onnx(cells, tmp_path / "cells.onnx", examples=counts[:3])
+    torch.testing.assert_close(loaded(tmp_path / "cells.onnx")(counts), list(cells(counts).values()))
+
+
+@pytest.mark.full
 def test_annotated_cells_from_rows_of_a_dataset(tmp_path):
     import onnxruntime
 

@@ -36,8 +36,9 @@ class Ranker(Stage):
         cells = row_indices(genes.offsets, ids.size(0))
         absent = positions(~marks(cells * width + offsets_of(measured)[ids], rows * width))
         ranked_at = cells * width + arange_like(ids) - genes.offsets[cells]
-        absent_at = arange_like(absent) + genes.offsets[absent // width + 1]
-        values = ids.new_zeros([rows * width]).scatter(0, ranked_at, ids).scatter(0, absent_at, all_ids[absent % width])
+        lacking = absent // width  # ONNX has no remainder by a size that depends on the data
+        absent_at, absent_ids = arange_like(absent) + genes.offsets[lacking + 1], all_ids[absent - lacking * width]
+        values = ids.new_zeros([rows * width]).scatter(0, ranked_at, ids).scatter(0, absent_at, absent_ids)
         counts = counts.new_zeros([rows * width]).scatter(0, ranked_at, counts)
         return rows_like(genes, values, arange_like(genes.offsets) * width), counts
 
