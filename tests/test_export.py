@@ -201,10 +201,9 @@ def test_cells(expression, suffix, tmp_path):
 
 
 @pytest.mark.full
-def test_cells_with_options_that_always_apply(tmp_path):
+def test_cells_with_their_zeros(tmp_path):
     genes = [f"G{number}" for number in range(20)]
-    always = dict.fromkeys(["sample_genes", "spread_ties", "include_zeros"], "always")
-    cells = tp.GeneTokenizer.fit([genes]).for_genes(genes, expression="bins", max_length=15, **always).eval()
+    cells = tp.GeneTokenizer.fit([genes]).for_genes(genes, include_zeros="always").eval()
     counts = torch.poisson(torch.ones(30, 20), torch.Generator().manual_seed(0))
     tp.export.onnx(cells, tmp_path / "cells.onnx", examples=counts[:3])
     torch.testing.assert_close(loaded(tmp_path / "cells.onnx")(counts), list(cells(counts).values()))

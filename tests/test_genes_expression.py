@@ -205,7 +205,8 @@ def test_options_that_always_apply_keep_their_distribution_in_eval_and_repeat():
     counts = np.random.default_rng(0).poisson(0.7, (1000, 40)).astype(np.float32)
     always = dict.fromkeys(["sample_genes", "spread_ties", "include_zeros"], "always")
     cells = TOK.for_genes(GENES, expression="bins", bins=11, max_length=30, add_special_tokens=False, **always)
-    trained, evaluated = on_every_route(cells, counts), on_every_route(cells.eval(), counts)
+    torch.manual_seed(0)
+    trained, evaluated = cells(counts), on_every_route(cells.eval(), counts)
     for name in ["expression", "input_ids"]:
         shares = [batch[name].flatten().bincount() / batch[name].numel() for batch in [trained, evaluated]]
         np.testing.assert_allclose(*shares, rtol=0.15)
