@@ -84,6 +84,28 @@ def test_fit_takes_a_column_number_a_size_and_options():
     assert list(tp.from_pretrained("tok").vocab)[3:] == ["b", "a"]
 
 
+@pytest.mark.parametrize(
+    ("command", "what"),
+    [
+        ("fit a.txt --kind word --out .", "the tokenizer in ."),
+        ("export abc --format torchscript", "tokenizer.pt"),
+        pytest.param("demo a.txt --steps 1", "tokenpipe-demo.pt", marks=pytest.mark.full),
+    ],
+)
+def test_a_command_says_first_what_it_replaces(command, what):
+    Path("config.json").write_text("{}")  # a model's
+    assert "replaces" not in run(command)
+    assert run(command).startswith(f"Warning: This replaces {what}. ")
+
+
+def test_verify():
+    run("encode abc a.txt --out tokens")
+    assert result_of("verify tokens") == {"folder": "tokens", "documents": len(TEXTS)}
+    path = Path("tokens/00000.ids.npy")
+    path.write_bytes(path.read_bytes()[:-1] + b"\0")
+    assert "the checksum is wrong for 00000.ids.npy" in run("verify tokens", 1)
+
+
 def test_real_captions(data):
     run(f"fit {data}/captions/Mar1and2_RandomTest-regular.json --kind caption --field caption --out tok")
     assert result_of("show tok 'Full floor.'")["tokens"] == ["full", "floor", "."]

@@ -13,6 +13,7 @@ from Bio import SeqIO
 from Bio.Seq import reverse_complement
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from limits import full_disk
 from torch.utils.data import DataLoader
 
 from tokenpipe.data import GenomeWindows
@@ -185,6 +186,19 @@ def test_bed_regions_and_strands(fasta, text):
     ]
 
 
+@pytest.mark.parametrize("separator", "\t ,")
+@pytest.mark.parametrize("name", ['"peak', '"', '"a"b', "5'\"", '"peak"'])
+def test_a_quote_in_a_name_does_not_swallow_the_strand(fasta, name, separator):
+    bed = write(fasta.with_suffix(".bed"), separator.join(["chr1", "0", "4", name, "0", "-"]))
+    assert GenomeWindows(fasta, 4, bed=bed).coordinates(0) == ("chr1", 0, 4, "-")
+
+
+@pytest.mark.parametrize("separator", "\t ,")
+def test_cells_quoted_as_r_writes_them(fasta, separator):
+    bed = write(fasta.with_suffix(".bed"), separator.join(['"chr1"', "0", "4", '"a, b"', "0", '"-"']))
+    assert GenomeWindows(fasta, 4, bed=bed).coordinates(0) == ("chr1", 0, 4, "-")
+
+
 def test_flipping_a_minus_region_gives_the_plus_strand(fasta):
     bed = write(fasta.with_suffix(".bed"), BED)
     assert GenomeWindows(fasta, 4, bed=bed, reverse_complement=1)[2] == "AACC"
@@ -225,9 +239,11 @@ def test_a_bad_bed_line_is_named(fasta, line, message):
         ("a.fa", "\ufeff" + FASTA + FASTA, "chr1.* a name of its own"),
         ("a.fa", ">\nACGT\n", "no name"),
         ("a.fa", "", "no bases"),
+        ("a.fa.gz", "", "0 bytes"),
+        ("a.fa", FASTA.encode("utf-16-le"), "UTF-16"),
         ("a.fa", "<html>\n", "line 1"),
     ],
-    ids=["gzip", "xz", "repeated", "repeated-bom", "unnamed", "empty", "html"],
+    ids=["gzip", "xz", "repeated", "repeated-bom", "unnamed", "empty", "empty-gzip", "utf-16", "html"],
 )
 def test_a_bad_genome_is_named(tmp_path, name, content, message):
     for _ in range(2):  # a failure leaves no index to be trusted
@@ -266,6 +282,15 @@ def test_nothing_is_written_beside_the_genome(fasta):
         assert list(fasta.parent.iterdir()) == [fasta]
     finally:
         fasta.parent.chmod(0o755)
+
+
+def test_a_cache_that_cannot_be_written_is_named(fasta, monkeypatch):
+    with full_disk(0), pytest.raises(OSError, match=r"index of .*genome\.fa cannot be written.*XDG_CACHE_HOME"):
+        GenomeWindows(fasta, 4)
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.setenv("HOME", str(fasta))  # a file stops even root, as permissions would not
+    with pytest.raises(OSError, match=r"cannot be written to .*\.cache.*Set XDG_CACHE_HOME"):
+        GenomeWindows(fasta, 4)
 
 
 def test_a_stale_index_is_not_trusted(fasta):

@@ -2,14 +2,17 @@
 
 import platform
 import random
+import tracemalloc
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from engines import on_triton_too
 
 import tokenpipe as tp
+from tokenpipe.engines import stamps
 from tokenpipe.tokenizers.rows import Text
 
 
@@ -46,19 +49,40 @@ def test_a_row_that_outgrows_the_scratch_memory_and_the_ids():
     assert spaced.encode_batch(["日" * 9000] * 3).tolist() == [[1] * 9000] * 3
 
 
-def test_an_edit_recompiles_only_the_kernels_that_import_it(monkeypatch):
-    from tokenpipe.engines.numba import jit
+def test_a_row_over_the_limit_is_refused_before_it_is_copied(monkeypatch, tmp_path):
+    tok = tp.WordTokenizer(["<unk>"])
+    huge = tp.Ragged(torch.zeros(1, dtype=torch.uint8).expand(2**32 + 1), torch.tensor([0, 1, 2**32 + 1]))
+    with pytest.raises(ValueError, match="Row 1 has 4,294,967,296 bytes"):
+        tok(huge)
 
-    def stamps():
-        return [jit._stamp.__wrapped__(f"tokenpipe.engines.numba.stages.{name}") for name in ["bpe", "identifiers"]]
+    limit = 1 << 23
+    monkeypatch.setattr("tokenpipe.engines.numba.text.MOST_BYTES", limit)
+    assert tok.encode_batch(["a" * limit, "é" + "a" * (limit - 2)]).tolist() == [[0], [0]]
+    for text in ["a" * (limit + 1), "é" + "a" * (limit - 1)]:
+        tracemalloc.start()
+        with pytest.raises(ValueError, match=f"Row 1 has {limit + 1:,} bytes"):
+            tok.encode_batch(["a", text])
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert peak < limit
+
+    monkeypatch.setattr("tokenpipe.readers.lines.MOST_BYTES", limit)
+    (tmp_path / "a.txt").write_text("a\n" + "a" * 2 * limit)
+    with pytest.raises(ValueError, match=r"a\.txt has a line of more than 4 GiB"):
+        tp.encode_files(tok, tmp_path / "a.txt", tmp_path / "out")
+
+
+def test_an_edit_recompiles_only_the_kernels_that_import_it(monkeypatch):
+    def checksums():
+        return [stamps.stamp.__wrapped__(f"tokenpipe.engines.numba.stages.{name}") for name in ["bpe", "identifiers"]]
 
     def editing(edited):
         return lambda module: (source(module)[0] + module.endswith(edited), source(module)[1])
 
-    before, source = stamps(), jit._source
+    before, source = checksums(), stamps._source
     for edited, changed in [("stages.bpe", [True, False]), ("stages.wordpiece", [False, True]), ("memo", [True] * 2)]:
-        monkeypatch.setattr(jit, "_source", editing(edited))
-        assert [old != new for old, new in zip(before, stamps(), strict=True)] == changed
+        monkeypatch.setattr(stamps, "_source", editing(edited))
+        assert [old != new for old, new in zip(before, checksums(), strict=True)] == changed
 
 
 @pytest.mark.parametrize(("count", "size"), [(300_000, 1), (30_000, 40)], ids=["remembered", "too_long_to_remember"])

@@ -90,6 +90,43 @@ def test_a_worker_that_dies_in_the_middle_of_a_shard(address, files, tmp_path):
     assert contents(tmp_path / "there") == contents(tmp_path / "here")
 
 
+def test_a_document_that_kills_every_worker_ends_the_job(address, tmp_path):
+    deaths = tmp_path / "deaths"
+
+    class Allergic(tp.WordTokenizer):
+        def __setstate__(self, state):
+            super().__setstate__(state)
+            ids = self.row_encoder.ids
+
+            def ids_or_death(text):
+                if b"poison" in text.rows.values.numpy().tobytes():
+                    with deaths.open("a") as file:
+                        file.write("x")
+                    os.kill(os.getpid(), signal.SIGKILL)
+                return ids(text)
+
+            self.row_encoder.ids = ids_or_death
+
+    files = [tmp_path / "a.txt.gz", tmp_path / "b.txt.gz"]
+    write_texts(files[0])
+    write_texts(files[1], ["poison"])
+    with pytest.raises(OSError, match=r"died 4 times on \S+b\.txt\.gz\. A document"):
+        tp.encode_files(Allergic(WORDS.vocab), files, tmp_path / "out", shard_bytes=100, ray=address)
+    assert deaths.read_text() == "xxxx"
+    assert len(tp.encode_files(WORDS, files, tmp_path / "out", shard_bytes=100)) == len(TEXTS) + 1
+
+
+def test_workers_get_the_tokenizer_on_the_cpu(address, files, tmp_path):
+    class CpuOnly(tp.WordTokenizer):
+        def __setstate__(self, state):
+            super().__setstate__(state)
+            assert self.output_device().type == "cpu"
+
+    tok = CpuOnly(WORDS.vocab).to("meta")
+    assert documents(tp.encode_files(tok, files[0], tmp_path / "out", field="text", ray=address)) == whole_ids(WORDS)
+    assert tok.output_device().type == "meta"
+
+
 def test_bad_input_gives_the_error_of_a_local_run(address, tmp_path):
     write_texts(tmp_path / "a.jsonl", [*TEXTS, None])
     with pytest.raises(ValueError, match=r"^\S+a.jsonl, line 401: the text must be a string, not null[^\n]*$"):

@@ -133,12 +133,23 @@ def test_a_spreadsheets_quotes_in_tsv_are_removed(read):
     assert read("a.tsv", '1\t"say ""hi"""\n', 1) == ['say "hi"']
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_quoted_cell_keeps_its_own_line_ends(read, end):
+    texts = ["a\rb", "c\r\nd", "e\nf\r"]
+    assert read("a.csv", end.join(["text", *(f'"{text}"' for text in texts)]), "text") == texts
+
+
+@pytest.mark.filterwarnings("error")
+def test_blank_lines_that_end_in_crlf_are_no_title_and_no_row(read):
+    assert read("a.tsv", "\r\ntext\r\n\r\na\r\n", "text") == ["a"]
+
+
 def test_a_very_long_cell(read):
     assert read("a.csv", "text\n" + "a" * 1_000_000, "text") == ["a" * 1_000_000]
 
 
 @settings(deadline=None)
-@given(texts=st.lists(st.text('ab,;|\t"\n é')), separator=st.sampled_from(",;\t"))
+@given(texts=st.lists(st.text('ab,;|\t"\n\r é')), separator=st.sampled_from(",;\t"))
 def test_whatever_the_csv_module_writes_comes_back(tmp_path_factory, texts, separator):
     path = tmp_path_factory.getbasetemp() / "written.csv"
     with path.open("w", encoding="utf-8", newline="") as file:

@@ -1,8 +1,7 @@
 import json
-import resource
-import signal
 
 import pytest
+from limits import full_disk
 
 import tokenpipe as tp
 
@@ -38,14 +37,8 @@ def test_a_failed_save_changes_nothing(tmp_path):
     assert before["model.safetensors"] == b"weights"
     larger = tp.WordTokenizer.fit(map(str, range(5000)))
 
-    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
-    try:
-        with pytest.raises(OSError, match="too large"):
-            larger.save_pretrained(tmp_path)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
+    with full_disk(30_000), pytest.raises(OSError, match="too large"):
+        larger.save_pretrained(tmp_path)
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

@@ -1,11 +1,19 @@
 """encode_files, fit_files and TokenDataset."""
 
+import base64
+import errno
 import gzip
 import json
+import os
 import pickle
+import resource
 import signal
 import subprocess
 import sys
+import zlib
+from pathlib import Path
+from random import Random
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +24,7 @@ from corpus_files import COUNTS, ENDINGS, GENES, TEXTS, contents, documents, who
 from families import CASES
 from hypothesis import given
 from hypothesis import strategies as st
+from limits import limited
 from tiers import full_except
 from torch.utils.data import DataLoader
 
@@ -73,6 +82,18 @@ def test_a_compressed_file_with_a_plain_name_is_not_cut(tmp_path):
     assert documents(tp.encode_files(WORDS, tmp_path / "a.txt", tmp_path / "out", shard_bytes=100)) == whole_ids(WORDS)
 
 
+@pytest.mark.parametrize("kind", [pa.string_view(), pa.dictionary(pa.int32(), pa.string_view())], ids=str)
+def test_parquet_columns_of_string_views(kind, tmp_path):
+    """pyarrow cannot write a dictionary of views. Other writers store plain strings, and name the type beside them."""
+    path, table = tmp_path / "a.parquet", pa.table({"text": TEXTS})
+    with pq.ParquetWriter(path, table.schema, store_schema=False) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(pa.schema({"text": kind}).serialize())})
+    assert pq.read_schema(path).types != [pa.string()]
+    assert list(tp.read_texts(path)) == TEXTS
+    assert documents(tp.encode_files(WORDS, path, tmp_path / "out")) == whole_ids(WORDS)
+
+
 def test_sequences(tmp_path):
     (tmp_path / "a.fa").write_text(">one\nACGT\nAC\n>empty\n>two\nNNA\n")
     (tmp_path / "b.fastq").write_text("@read\nGGT\n+\nIII\n")
@@ -92,6 +113,7 @@ def test_cells_are_ranked_whole(tmp_path):
     expected = [ids[mask].tolist() for ids, mask in zip(plain["input_ids"], plain["attention_mask"], strict=True)]
     assert documents(tp.encode_files(tok, path, tmp_path / "x", shard_bytes=20_000)) == expected
     assert documents(tp.encode_files(tok, path, tmp_path / "layer", layer="flipped")) == expected[::-1]
+    assert documents(tp.encode_files(tok.to("meta"), path, tmp_path / "from a device")) == expected
     assert "g7" in tp.fit_files(tp.GeneTokenizer, path, genes="symbol").vocab
     with pytest.raises(ValueError, match="take a gene tokenizer"):
         tp.encode_files(WORDS, path, tmp_path / "words")
@@ -106,6 +128,8 @@ def test_numpy_alone_opens_the_files_in_the_smallest_type(size, dtype, tmp_path)
     ids, offsets = (np.load(tmp_path / "out" / shard[name], mmap_mode="r") for name in ["ids", "offsets"])
     assert (ids.dtype.name, ids.tolist(), offsets.tolist()) == (dtype, [size - 1, 0, 1], [0, 2, 2, 3])
     assert [manifest[name] for name in ["version", "dtype", "documents", "tokens"]] == [1, dtype, 3, 3]
+    for name in ["ids", "offsets"]:
+        assert zlib.crc32((tmp_path / "out" / shard[name]).read_bytes()) == shard[f"{name}_crc32"]
 
 
 def test_an_empty_file(tmp_path):
@@ -132,6 +156,14 @@ def test_collators_make_the_batches_of_the_texts(folder, monkeypatch):
     assert dataset[-1].tolist() == whole_ids(WORDS)[-1]
     with pytest.raises(IndexError):
         dataset[len(TEXTS)]
+
+
+def test_many_shards_and_many_datasets_under_a_low_limit_on_open_files(text_file, tmp_path):
+    with limited(resource.RLIMIT_NOFILE, max(256, 2 * len(os.listdir("/dev/fd")))):
+        tp.encode_files(WORDS, text_file, tmp_path / "out", shard_bytes=30)
+        assert len(list(tmp_path.glob("out/*.ids.npy"))) > 140
+        datasets = [tp.TokenDataset(tmp_path / "out") for _ in range(5)]
+        assert list(map(documents, datasets)) == [whole_ids(WORDS)] * 5
 
 
 def test_only_what_changes_ids_makes_another_tokenizer(folder):
@@ -184,6 +216,29 @@ def test_the_same_call_finishes_an_interrupted_job(how, text_file, tmp_path):
         tp.encode_files(WORDS, files, target, shard_bytes=2000)
     assert contents(out) == contents(tmp_path / "in one go")
     assert (out / "00000.ids.npy").stat().st_mtime_ns == first.st_mtime_ns
+
+
+def test_a_second_job_is_refused_while_the_first_runs(text_file, tmp_path, monkeypatch):
+    first, out = tp.WordTokenizer(WORDS.vocab), tmp_path / "out"
+    ids, refused = first.row_encoder.ids, []
+
+    def ids_after_a_second_job(text):
+        for second in [WORDS, tp.CharTokenizer.fit(TEXTS)]:
+            with pytest.raises(OSError, match="Another job is writing token files"):
+                tp.encode_files(second, text_file, out)
+            refused.append(second)
+        return ids(text)
+
+    monkeypatch.setattr(first.row_encoder, "ids", ids_after_a_second_job)
+    assert documents(tp.encode_files(first, text_file, out)) == whole_ids(WORDS)
+    assert len(refused) == 2
+    assert sorted(contents(out)) == ["00000.ids.npy", "00000.offsets.npy", "manifest.json"]
+
+
+def test_a_file_system_without_locks_serves_with_a_warning(text_file, tmp_path, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks available")))
+    with pytest.warns(UserWarning, match="has no locks"):
+        assert documents(tp.encode_files(WORDS, text_file, tmp_path / "out")) == whole_ids(WORDS)
 
 
 def test_only_the_shards_of_a_repaired_file_are_written_again(text_file, tmp_path):
@@ -289,6 +344,24 @@ def test_damaged_shards(folder):
     path.unlink()
     with pytest.raises(ValueError, match="it is missing"):
         tp.TokenDataset(folder)
+
+
+def test_verify_names_the_file_of_any_flipped_bit(folder):
+    dataset, draw = tp.TokenDataset(folder), Random(0)
+    dataset.verify()
+    for path in draw.choices(sorted(folder.glob("*.npy")), k=100):
+        whole = path.read_bytes()
+        changed = bytearray(whole)
+        changed[draw.randrange(len(whole))] ^= 1 << draw.randrange(8)
+        path.write_bytes(changed)
+        with pytest.raises(ValueError, match=rf"is damaged \(the checksum is wrong for {path.name}\)"):
+            dataset.verify()
+        path.write_bytes(whole)
+
+
+def test_files_without_checksums_do_not_pass_as_verified():
+    with pytest.raises(ValueError, match="has no checksums"):
+        tp.TokenDataset(Path(__file__).parent / "released/7765a67/word.tokens").verify()
 
 
 def test_fitting_genes_notices_scaled_values_and_numbers_for_ids(data):

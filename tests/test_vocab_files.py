@@ -11,6 +11,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tokenpipe as tp
 from tokenpipe.vocab import Vocab
 from tokenpipe.vocab.pickles import read_pickle
 
@@ -41,11 +42,28 @@ def test_txt_however_it_was_saved(tmp_path, bom, newline, final_newlines):
         ("a\nb\na\nc\n", "line 3 repeats 'a' from line 1"),
         ("a\n\nb\nc\n", "line 2 is blank"),
         ("a\nb \nb\nc\n", "line 2 ends with a space"),
+        ("a\nb\nb\r\nc\n", "line 3 has a carriage return"),
+        ("a\r\nb\r\r\nc\r\n", "line 2 has a carriage return"),
     ],
 )
 def test_a_suspicious_line_warns_and_moves_no_id(tmp_path, content, message):
     with pytest.warns(UserWarning, match=message):
         assert load(tmp_path / "vocab.txt", content)["c"] == 3
+
+
+@pytest.mark.parametrize("line", ["{}\t10", "{} 10", "{},10", "{}\t-3.5", "     10 {}", "10\t{}"])
+def test_counts_beside_the_tokens_warn_with_a_line_that_works(tmp_path, line):
+    tokens = ["the", ",", "1,000", "7"]
+    with pytest.warns(UserWarning, match="a count or an id beside each token") as caught:
+        vocab = load(tmp_path / "vocab.txt", "\n".join(["<unk>", *map(line.format, tokens)]))
+    assert vocab.lookup_token(1) == line.format("the")
+    assert eval(str(caught[0].message).partition("alone: ")[2], {"tp": tp}) == ["<unk>", *tokens]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("content", ["class 1\nclass 2\nclass 3\n", "a\nb\nroute 66\n1,000\n", "a\r\nb\r\nadded\n"])
+def test_lookalikes_do_not_warn(tmp_path, content):
+    assert load(tmp_path / "vocab.txt", content).get_itos() == content.splitlines()
 
 
 @pytest.mark.parametrize("content", ['{"vocab": 1, "a": 0}', '["a", "vocab"]', '\ufeff{"vocab": {"a": 0, "vocab": 1}}'])

@@ -17,6 +17,7 @@ from tokenpipe.cli.fit import fit
 from tokenpipe.cli.printing import examples
 from tokenpipe.cli.show import show
 from tokenpipe.cli.stats import stats
+from tokenpipe.cli.verify import verify
 from tokenpipe.core.escapes import visible
 
 _FLAGS = {
@@ -71,7 +72,7 @@ def _one_line(message: object) -> str:
 
 @click.group(
     cls=Commands,
-    commands=[fit, show, decode, stats, encode, export, compile_kernels, demo],
+    commands=[fit, show, decode, stats, encode, verify, export, compile_kernels, demo],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     epilog=examples(
         "fit corpus.txt --kind word --out tok",

@@ -24,13 +24,13 @@ def compile_kernels(tokenizers: tuple[str, ...], options: dict[str, Any], as_jso
     from tqdm import tqdm
 
     from tokenpipe.cli.first_calls import make_first_calls, sample_tokenizers
-    from tokenpipe.engines.numba.jit import has_cache
+    from tokenpipe.engines.numba.jit import check_cache
 
-    if not has_cache():
-        raise OSError("No folder for the kernels is writable. Name one in NUMBA_CACHE_DIR.")
+    check_cache()
     opened = [tp.from_pretrained(name, **options) for name in tokenizers] or sample_tokenizers()
     for tokenizer in tqdm(opened, unit="tokenizer", disable=not sys.stderr.isatty(), leave=False):
         make_first_calls(tokenizer)
+    check_cache()
     if as_json:
         print_json({"tokenizers": len(opened)})
     else:

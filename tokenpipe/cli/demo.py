@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from tokenpipe.cli.printing import examples
+from tokenpipe.cli.printing import examples, warn_of_replacing
 
 PROMPTS = ["the value of the", "if the object is", "an exception is"]
 
@@ -33,6 +33,8 @@ def demo(file: Path | None, field: str | None, steps: int, prompts: tuple[str, .
 
     if not out.parent.is_dir():
         raise click.BadParameter(f"The folder {out.parent} does not exist.", param_hint="--out")
+    if out.exists():
+        warn_of_replacing(out)
     texts = [text for text in read_texts(file, field) if text.strip()] if file else language_model.python_reference()
     model = language_model.LanguageModel.for_texts(texts)
     click.echo(f"{len(texts):,} texts, {model.pairs.tokenizer.vocab_size:,} tokens in the vocabulary")

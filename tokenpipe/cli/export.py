@@ -7,7 +7,7 @@ import click
 
 import tokenpipe as tp
 from tokenpipe.cli import parameters
-from tokenpipe.cli.printing import examples, print_json
+from tokenpipe.cli.printing import examples, print_json, warn_of_replacing
 
 # The function in `tp.export`, and the usual file.
 _ROUTES = {
@@ -31,6 +31,8 @@ def export(tokenizer: str, kind: str, out: Path | None, options: dict[str, Any],
     """Write a tokenizer as one file that runs without tokenpipe."""
     route, usual = _ROUTES[kind]
     out = out or Path(usual)
+    if out.exists():
+        warn_of_replacing(out)
     getattr(tp.export, route)(tp.from_pretrained(tokenizer, **options), out)
     if as_json:
         print_json({"out": str(out), "format": kind, "bytes": out.stat().st_size})

@@ -9,7 +9,7 @@ import click
 
 import tokenpipe as tp
 from tokenpipe.cli import parameters
-from tokenpipe.cli.printing import examples, print_json
+from tokenpipe.cli.printing import examples, print_json, warn_of_replacing
 
 KINDS = ["word", "caption", "char", "wordpiece", "bpe", "unigram", "gene", "dna", "kmer"]
 _SIZE_NAMES = {"word": "max_size", "gene": "max_size"} | dict.fromkeys(["wordpiece", "bpe", "unigram"], "vocab_size")
@@ -36,8 +36,11 @@ def fit(kind: str, out: Path, vocab_size: int | None, options: dict[str, Any], a
         if kind not in _SIZE_NAMES:
             raise click.UsageError(f"--kind {kind} takes no --vocab-size. Use --min-freq.")
         given[_SIZE_NAMES[kind]] = vocab_size
+    from tokenpipe.formats.folder import holds_tokenizer
     from tokenpipe.pretrained import FAMILIES
 
+    if holds_tokenizer(out):
+        warn_of_replacing(f"the tokenizer in {out}")
     with redirect_stdout(sys.stderr):  # Ray prints its notices
         tokenizer = tp.fit_files(FAMILIES[kind], progress=True, **given | options)
     if not tokenizer.row_encoder.spec.vocabulary.ordinary_ids():

@@ -1,25 +1,33 @@
 """Reading with errors that name the file, and writing that never leaves half a file."""
 
 import errno
+import io
 import json
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from tokenpipe.core.temporary import remove_abandoned, temporary_path
+
 StrPath = str | os.PathLike[str]
+COMPRESSIONS = (".gz", ".bgz", ".bz2", ".xz", ".zst")
+_HEAD_BYTES = 4096  # in which UTF-16 is looked for
 
 
 @contextmanager
-def replacing(path: StrPath) -> Iterator[Path]:
-    """Yield a temporary path to write to; it takes the place of `path` if the block succeeds."""
+def replacing(path: StrPath, tidy: bool = True) -> Iterator[Path]:
+    """Yield a temporary path to write to; it takes the place of `path` if the block succeeds.
+
+    With `tidy`, the temporary files that killed processes left in the folder are removed first.
+    """
     path = Path(path)
     if not path.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, "No such folder", str(path.parent))
-    # Not tempfile: its files are readable by their owner alone.
-    temporary = path.with_name(f".{secrets.token_hex(8)}.tmp{path.suffix}")
+    if tidy:
+        remove_abandoned(path.parent)
+    temporary = temporary_path(path)
     try:
         yield temporary
         with temporary.open("r+b") as written:
@@ -29,32 +37,54 @@ def replacing(path: StrPath) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def remove_leftovers(folder: Path) -> None:
-    """The temporary files of `replacing` in processes that were killed."""
-    for path in folder.glob(f".{'[0-9a-f]' * 16}.tmp*"):
-        path.unlink(missing_ok=True)
+@contextmanager
+def open_bytes(path: StrPath, unpack: bool = True) -> Iterator[IO[bytes]]:
+    """The bytes of a text file, compressed or not. Two kinds are refused here, as no later step would notice them."""
+    with _open_decompressed(Path(path)) if unpack else open(path, "rb") as file:
+        if Path(path).suffix.lower() in COMPRESSIONS and os.path.isfile(path) and not os.path.getsize(path):
+            raise ValueError(f"{path} has 0 bytes, which no compressed file has. Fetch or write it again.")
+        try:
+            head = file.peek(_HEAD_BYTES)[:_HEAD_BYTES]
+        except Exception as error:  # every decompressor has error classes of its own
+            raise damaged(path, "byte 0", error) from error
+        if _looks_like_utf16(head):
+            raise ValueError(f"{path} is not UTF-8 text: it has NUL bytes, as UTF-16 does. Save the file as UTF-8.")
+        yield file
 
 
-def _open_text(path: StrPath, unpack: bool) -> IO[str]:
-    if not unpack:
-        return open(path, encoding="utf-8-sig")
+def _open_decompressed(path: Path) -> Any:
     try:
         from xopen import xopen
     except ImportError:  # a checkout that was never installed, as for tools/gpu_check.py, still reads plain files
-        if Path(path).suffix not in (".json", ".txt"):
+        if path.suffix not in (".json", ".txt"):
             raise
-        return open(path, encoding="utf-8-sig")
+        return path.open("rb")
     # threads=0: decompress in this process rather than through a pipe from another program.
-    return xopen(path, "rt", encoding="utf-8-sig", threads=0)
+    return xopen(path, "rb", threads=0)
 
 
-def read_lines(path: StrPath, unpack: bool = True) -> Iterator[str]:
-    """Stream a UTF-8 file, compressed or not, without its BOM. CRLF and CR come as `\\n`.
+def _looks_like_utf16(head: bytes) -> bool:
+    """Half of it is NULs, or most of its spaces or line ends are UTF-16's. A few stray NULs are valid UTF-8."""
+    if head.count(0) < 2:
+        return False
+    texts = [head.decode(codec, errors="ignore") for codec in ["utf-16-le", "utf-16-be"]]
+    has_wide_blanks = any(2 * text.count(blank) > head.count(ord(blank)) for text in texts for blank in " \n")
+    return has_wide_blanks or 2 * head.count(0) >= len(head)
+
+
+@contextmanager
+def _open_text(path: StrPath, unpack: bool, keep_cr: bool = False) -> Iterator[IO[str]]:
+    with open_bytes(path, unpack) as data, io.TextIOWrapper(data, "utf-8-sig", newline="" if keep_cr else None) as file:
+        yield file
+
+
+def read_lines(path: StrPath, unpack: bool = True, keep_cr: bool = False) -> Iterator[str]:
+    """Stream a UTF-8 file, compressed or not, without its BOM. CRLF and CR come as `\\n`, unless `keep_cr` is set.
 
     A tokenizer's files are read whole, and so without `unpack`: a kilobyte of bzip2 can hold a gigabyte.
     """
     count = 0
-    with _open_text(path, unpack) as file:
+    with _open_text(path, unpack, keep_cr) as file:
         try:
             for line in file:
                 count += 1

@@ -1,18 +1,22 @@
 """Write token files, one shard for each share of the input. Shards are written atomically, so a job can resume."""
 
 import errno
+import warnings
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 
-from tokenpipe.core.files import StrPath, read_json, remove_leftovers
+from tokenpipe.core.files import StrPath, read_json
+from tokenpipe.core.temporary import temporary_files
 from tokenpipe.corpus.runner import map_shares
 from tokenpipe.data import TokenDataset
 from tokenpipe.formats import token_files
-from tokenpipe.formats.token_files import MANIFEST, UNFINISHED, shard_paths
+from tokenpipe.formats.token_files import LOCK, MANIFEST, UNFINISHED, shard_paths
 from tokenpipe.readers.fields import Field
 from tokenpipe.readers.kinds import open_sources
 from tokenpipe.readers.paths import Paths
@@ -22,6 +26,7 @@ from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.fingerprint import fingerprint
 
 Job = dict[str, Any]  # the part of the manifest that is known beforehand
+Entry = dict[str, Any]  # of one shard, in the manifest
 
 
 def encode_files(
@@ -54,22 +59,45 @@ def encode_files(
         "sources": list(map(_identity, sources)),
     }
     shares = split_by_size(sources, shard_bytes)
-    if (folder / MANIFEST).exists():
-        _check_same_job(folder, token_files.read_manifest(folder), job)
-    else:
-        try:
-            missing = _start_or_resume(folder, job, shares)
-            for _ in map_shares(missing, partial(_write_shard, tokenizer, folder, job["dtype"]), ray, progress):
-                pass
-            _write_manifest(folder, job, sources, len(shares))
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                advice = "Make room and run the same again: the finished shards are kept."
-                raise OSError(error.errno, f"{error.strerror}, while writing {folder}. {advice}") from None
-            raise
-    remove_leftovers(folder)
-    (folder / UNFINISHED).unlink(missing_ok=True)
+    if not (folder / MANIFEST).exists():
+        with _advice_if_full(folder), _locked(folder):
+            if not (folder / MANIFEST).exists():  # another job may have finished just now
+                missing = _start_or_resume(folder, job, shares)
+                written = map_shares(missing, partial(_write_shard, tokenizer, folder, job["dtype"]), ray, progress)
+                _write_manifest(folder, job, sources, len(shares), dict(written))
+    manifest = token_files.read_manifest(folder)
+    # With a manifest, no job writes here again. So the lock's file can go, even if another job has it open.
+    for path in [folder / UNFINISHED, folder / LOCK]:
+        with suppress(OSError):  # the folder may be read-only by now
+            path.unlink()
+    _check_same_job(folder, manifest, job)
     return TokenDataset(folder)
+
+
+def _locked(folder: Path) -> AbstractContextManager[Any]:
+    """The system releases this lock when its process ends, even by a kill."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        return filelock.FileLock(folder / LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        problem = f"Another job is writing token files to {folder}."
+        raise OSError(errno.EBUSY, f"{problem} Wait until it ends, or choose another folder.") from None
+    except (NotImplementedError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (errno.ENOLCK, errno.ENOTSUP):
+            raise
+        warnings.warn(f"The file system of {folder} has no locks. Run only one job there at a time.", stacklevel=3)
+        return nullcontext()
+
+
+@contextmanager
+def _advice_if_full(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            advice = "Make room and run the same again: the finished shards are kept."
+            raise OSError(error.errno, f"{error.strerror}, while writing {folder}. {advice}") from None
+        raise
 
 
 def _identity(source: Source) -> dict[str, Any]:
@@ -88,7 +116,6 @@ def _check_same_job(folder: Path, found: Any, job: Job) -> None:
 
 def _start_or_resume(folder: Path, job: Job, shares: list[Share]) -> list[Share]:
     """Record the job in the folder, and return the shares that are left to do."""
-    folder.mkdir(parents=True, exist_ok=True)
     identities = {source["path"]: source for source in job["sources"]}
     plans = [
         [identities[str(span.source.path)] | {"start": span.start, "end": span.end} for span in share.spans]
@@ -105,9 +132,15 @@ def _start_or_resume(folder: Path, job: Job, shares: list[Share]) -> list[Share]
             if plans[number : number + 1] != [plan]:
                 for path in reversed(shard_paths(folder, number)):
                     path.unlink(missing_ok=True)
-    remove_leftovers(folder)
+    _remove_temporary_files(folder)
     token_files.write_json(folder / UNFINISHED, recorded | {"plans": plans})
     return [share for share in shares if not _is_complete(folder, share.number, job["dtype"])]
+
+
+def _remove_temporary_files(folder: Path) -> None:
+    """Under the lock, all are those of killed processes, on whichever machine."""
+    for path in temporary_files(folder):
+        path.unlink(missing_ok=True)
 
 
 def _is_complete(folder: Path, number: int, dtype: str) -> bool:
@@ -118,7 +151,7 @@ def _is_complete(folder: Path, number: int, dtype: str) -> bool:
     return True
 
 
-def _write_shard(tokenizer: Tokenizer, folder: Path, dtype: str, share: Share, on_batch: OnBatch) -> None:
+def _write_shard(tokenizer: Tokenizer, folder: Path, dtype: str, share: Share, on_batch: OnBatch) -> tuple[int, Entry]:
     def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for span in share.spans:
             for ids in span.source.encode(span, tokenizer, tokenizer.row_encoder.ids):
@@ -128,18 +161,18 @@ def _write_shard(tokenizer: Tokenizer, folder: Path, dtype: str, share: Share, o
     if not (folder / UNFINISHED).exists():
         raise OSError(f"{folder} is not the folder in which the job began. All machines must share it, at that path.")
     token_files.write_shard(folder, share.number, dtype, batches())
+    return share.number, token_files.describe_shard(folder, share.number, dtype)
 
 
-def _write_manifest(folder: Path, job: Job, sources: list[Source], count: int) -> None:
+def _write_manifest(folder: Path, job: Job, sources: list[Source], count: int, written: dict[int, Entry]) -> None:
+    """Shards that are not among the `written` come from an earlier run."""
     for source, identity in zip(sources, job["sources"], strict=True):
         if _identity(source) != identity:
             raise ValueError(f"{source.path} changed while it was being read. Run the same again once it is complete.")
-    shards: list[dict[str, Any]] = []
+    shards = []
     for number in range(count):
-        ids, offsets = token_files.open_shard(folder, number, job["dtype"])
-        ids_path, offsets_path = shard_paths(folder, number)
-        shards.append(
-            {"ids": ids_path.name, "offsets": offsets_path.name, "documents": len(offsets) - 1, "tokens": len(ids)}
-        )
+        token_files.open_shard(folder, number, job["dtype"])  # another machine may have written it
+        shards.append(written.get(number) or token_files.describe_shard(folder, number, job["dtype"]))
+    _remove_temporary_files(folder)
     totals = {name: sum(shard[name] for shard in shards) for name in ["documents", "tokens"]}
     token_files.write_json(folder / MANIFEST, job | totals | {"shards": shards})

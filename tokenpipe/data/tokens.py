@@ -1,7 +1,10 @@
 """Token files as a dataset. The ids stay on disk."""
 
 import operator
+import os
+import weakref
 from bisect import bisect_right
+from collections import deque
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -10,14 +13,18 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
+from tqdm import tqdm
 
 from tokenpipe.core.checks import check_count
 from tokenpipe.core.files import StrPath
-from tokenpipe.formats.token_files import broken, open_shard, read_manifest, shard_paths
+from tokenpipe.formats.token_files import broken, changed_files, open_shard, read_manifest, shard_paths
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.fingerprint import fingerprint
 
-MOST_OPEN_SHARDS = 128  # each takes two file descriptors
+MOST_OPEN_SHARDS = 256
+
+# The open shards of all datasets, oldest first: the limit on open files is one for the whole process.
+_open_shards: deque[tuple["weakref.ref[TokenDataset]", int]] = deque()
 
 
 class TokenDataset(Dataset[Tensor]):
@@ -69,6 +76,14 @@ class TokenDataset(Dataset[Tensor]):
             parts.append(np.diff(offsets))
         return torch.from_numpy(np.concatenate(parts))
 
+    def verify(self, *, progress: bool = False) -> None:
+        """Read all files, and raise a ValueError that names those that do not match their checksums."""
+        with tqdm(self._manifest["shards"], unit="shard", leave=False, disable=None if progress else True) as entries:
+            names = [name for at, entry in enumerate(entries) for name in changed_files(self._folder, at, entry)]
+        if names:
+            more = f" and {len(names) - 10} more" if len(names) > 10 else ""
+            raise broken(self._folder, f"the checksum is wrong for {', '.join(names[:10])}{more}")
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_open": {}}
 
@@ -96,12 +111,23 @@ class TokenDataset(Dataset[Tensor]):
         return ids.astype(np.int64)
 
     def _shard(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        kept = self._open.pop(number, None)
-        ids, offsets = kept or open_shard(self._folder, number, self._manifest["dtype"])
+        return self._open.get(number) or self._open_shard(number)
+
+    def _open_shard(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        while len(_open_shards) >= _most_open_shards():
+            owner, oldest = _open_shards.popleft()
+            if (dataset := owner()) is not None:
+                dataset._open.pop(oldest, None)
+        ids, offsets = open_shard(self._folder, number, self._manifest["dtype"])
         stated = self._manifest["shards"][number]
         if (len(ids), len(offsets) - 1) != (stated["tokens"], stated["documents"]):
             raise broken(shard_paths(self._folder, number)[0], "it is not of the size that the manifest gives")
-        self._open[number] = ids, offsets  # last, as the one most recently used
-        if len(self._open) > MOST_OPEN_SHARDS:
-            del self._open[next(iter(self._open))]
+        self._open[number] = ids, offsets
+        _open_shards.append((weakref.ref(self), number))
         return ids, offsets
+
+
+def _most_open_shards() -> int:
+    """At two files each, they take a quarter of those that the process may open (`ulimit -n`)."""
+    most_files = os.sysconf("SC_OPEN_MAX") if os.name == "posix" else -1
+    return min(most_files // 8 + 1, MOST_OPEN_SHARDS) if most_files > 0 else MOST_OPEN_SHARDS

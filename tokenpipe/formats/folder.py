@@ -47,6 +47,10 @@ def write_folder(files: Mapping[str, bytes], folder: StrPath) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
+def holds_tokenizer(folder: Path) -> bool:
+    return any((folder / name).exists() for name in [OWN_FILE, STANDARD_FILE, *_OTHER_FILES] if name != "config.json")
+
+
 def read_source(source: StrPath, revision: str | None, readers: Mapping[str, FolderReader]) -> Description:
     """From a folder, a file in one, or the name of a model on the Hugging Face hub.
 

@@ -1,6 +1,7 @@
 """A folder of token files: two .npy arrays a shard, and a manifest, which is written last."""
 
 import json
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from tokenize import TokenError
@@ -15,8 +16,10 @@ FORMAT = "tokenpipe-tokens"
 VERSION = 1
 MANIFEST = "manifest.json"
 UNFINISHED = "unfinished.json"  # the job, until there is a manifest
+LOCK = "unfinished.lock"  # held by the process that runs the job
 ID_TYPES: dict[str, np.dtype] = {"uint8": np.dtype("u1"), "uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
 OFFSET_TYPE = np.dtype("<i8")
+_CHECKSUM_BLOCK = 1 << 20
 
 
 def smallest_type(vocab_size: int) -> str:
@@ -36,8 +39,8 @@ def write_shard(folder: Path, number: int, dtype: str, batches: Iterable[tuple[n
     """From the ids and offsets of each batch. The offsets get their name last, so they mark a whole shard."""
     ids_path, offsets_path = shard_paths(folder, number)
     with (
-        replacing(offsets_path) as new_offsets,
-        replacing(ids_path) as new_ids,
+        replacing(offsets_path, tidy=False) as new_offsets,  # the job does that once, as it may write many thousands
+        replacing(ids_path, tidy=False) as new_ids,
         new_offsets.open("wb") as offsets_file,
         new_ids.open("wb") as ids_file,
     ):
@@ -73,6 +76,37 @@ def open_shard(folder: Path, number: int, dtype: str) -> tuple[np.ndarray, np.nd
     if len(offsets) == 0 or offsets[0] != 0 or offsets[-1] != len(ids):
         raise broken(offsets_path, f"its offsets do not run from 0 to {len(ids)}")
     return ids, offsets
+
+
+def describe_shard(folder: Path, number: int, dtype: str) -> dict[str, Any]:
+    """Its entry in the manifest. This reads both files in full."""
+    ids, offsets = open_shard(folder, number, dtype)
+    ids_path, offsets_path = shard_paths(folder, number)
+    return {
+        "ids": ids_path.name,
+        "offsets": offsets_path.name,
+        "documents": len(offsets) - 1,
+        "tokens": len(ids),
+        "ids_crc32": _checksum(ids_path),
+        "offsets_crc32": _checksum(offsets_path),
+    }
+
+
+def changed_files(folder: Path, number: int, entry: dict[str, Any]) -> list[str]:
+    """The names of a shard's files that do not match the checksums in its entry."""
+    checksums = entry.get("ids_crc32"), entry.get("offsets_crc32")
+    if checksums == (None, None):
+        raise ValueError(f"{folder} has no checksums, as an older tokenpipe wrote it. Encode into a new folder.")
+    paths = shard_paths(folder, number)
+    return [path.name for path, checksum in zip(paths, checksums, strict=True) if _checksum(path) != checksum]
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(_CHECKSUM_BLOCK):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def _mapped(path: Path, dtype: np.dtype) -> np.ndarray:

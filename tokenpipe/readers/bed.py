@@ -3,9 +3,11 @@
 import csv
 import difflib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from tokenpipe.core.files import StrPath, read_lines
+from tokenpipe.readers.tables import unquoted
 
 _SEPARATORS = "\t ,;|"  # the format's two, then those that spreadsheets write
 _STRANDS = {"+": "+", "-": "-", ".": ".", "*": ".", "": "."}
@@ -42,14 +44,22 @@ def read_bed(path: StrPath, lengths: Mapping[str, int]) -> Iterator[Region]:
 def _cells(line: str) -> list[str]:
     """The cells of a region or a header, by the first separator that gives one; else none."""
     for separator in _SEPARATORS:
-        spaced = line.replace("\t", " ") if separator == " " else line
-        row = next(csv.reader([spaced.replace("\0", " ")], delimiter=separator, skipinitialspace=True))
-        match cells := [cell.strip() for cell in row]:
+        match cells := [cell.strip() for cell in _split(line, separator)]:
             case [_, start, end, *_] if start.isdecimal() and end.isdecimal():
                 return cells
             case [_, start, _, *_] if start.lower() in _START_HEADINGS:
                 return cells
     return []
+
+
+def _split(line: str, separator: str) -> list[str]:
+    """BED has no quoting. But a file without tabs may come from a spreadsheet, which quotes as CSV does."""
+    if separator == " ":
+        line = line.replace("\t", " ")
+    if separator != "\t":
+        with suppress(csv.Error):
+            return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
+    return [unquoted(cell.strip()) for cell in line.split(None if separator == " " else separator)]
 
 
 def _region(cells: list[str], lengths: Mapping[str, int], location: str) -> Region:

@@ -44,14 +44,19 @@ def _lengths(file: Any) -> dict[str, int]:
 
 
 def _open_indexed(path: Path) -> Any:
+    path.open("rb").close()  # so that any OSError below is about the cache
     fai = _index_path(path)
     gzi, copy = fai.with_suffix(".gzi"), fai.with_suffix(".fa")
-    if not fai.exists():
-        fai.parent.mkdir(parents=True, exist_ok=True)
-        if not _write_index(path, fai, gzi):
-            _write_unwrapped(path, copy)
-            if not _write_index(copy, fai, gzi):
-                raise ValueError(f"{path} holds no bases. Pass a FASTA file with a sequence in it.")
+    try:
+        if not fai.exists():
+            fai.parent.mkdir(parents=True, exist_ok=True)
+            if not _write_index(path, fai, gzi):
+                _write_unwrapped(path, copy)
+                if not _write_index(copy, fai, gzi):
+                    raise ValueError(f"{path} holds no bases. Pass a FASTA file with a sequence in it.")
+    except OSError as error:
+        problem = f"The index of {path} cannot be written to {fai.parent} ({error.strerror})."
+        raise OSError(error.errno, f"{problem} Set XDG_CACHE_HOME to a folder that you can write to.") from None
     return require("pyfaidx", "bio").Faidx(copy if copy.exists() else path, fai, gzi_indexname=gzi)
 
 
@@ -85,8 +90,10 @@ def _write_index(path: Path, fai: Path, gzi: Path) -> bool:
             "or .bgz. Decompress it (gunzip, say) and, to keep it small, compress it again with bgzip."
         ) from None
     except Exception as error:  # pyfaidx and Bio.bgzf raise many kinds
-        if isinstance(error, OSError) and error.errno:
-            raise
+        # pyfaidx hides a failed write behind an OSError of its own.
+        cause = error.__context__ if isinstance(error, OSError) and not error.errno else error
+        if isinstance(cause, OSError) and cause.errno:
+            raise cause from None
         raise ValueError(
             f"{path} cannot be indexed ({error}). Give each sequence a name of its own or, "
             "if the file is damaged or cut short, fetch it again."

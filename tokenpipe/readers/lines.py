@@ -4,9 +4,9 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import IO
 
-from tokenpipe.core.files import damaged, not_utf8, read_lines
+from tokenpipe.core.files import damaged, not_utf8, open_bytes, read_lines
+from tokenpipe.engines.numba.segments import MOST_BYTES
 from tokenpipe.engines.numba.text import split_lines
 from tokenpipe.readers.source import Span, TextSource
 from tokenpipe.tokenizers.rows import Text
@@ -52,15 +52,9 @@ class LineFile(TextSource):
         return sum(block.count(b"\n") for block in read_blocks(self.path, 0, span.start))
 
 
-def _open_decompressed(path: Path) -> IO[bytes]:
-    from xopen import xopen  # imported on use, so that a checkout that was never installed still reads plain files
-
-    return xopen(path, "rb", threads=0)
-
-
 def _is_uncompressed(path: Path) -> bool:
     """Compression is detected from the file's first bytes as well as from its name."""
-    with _open_decompressed(path) as file, path.open("rb") as raw:
+    with open_bytes(path) as file, path.open("rb") as raw:
         return type(file) is type(raw) and type(getattr(file, "raw", None)) is type(raw.raw)
 
 
@@ -84,13 +78,15 @@ def read_blocks(path: Path, start: int, end: int | None) -> Iterator[bytes]:
             yield _normalize_newlines(b"".join([*pending, memoryview(data)[:cut]]))
             pending.clear()
         pending.append(data[cut:])
+        if len(pending) > MOST_BYTES // BLOCK_SIZE + 2:
+            raise ValueError(f"{path} has a line of more than 4 GiB, which is the limit for a document. Split it.")
     if rest := _normalize_newlines(b"".join(pending)):
         yield rest if rest.endswith(b"\n") else rest + b"\n"
 
 
 def _read_bytes(path: Path, start: int, end: int | None) -> Iterator[bytes]:
     at = start
-    with _open_decompressed(path) if end is None else path.open("rb") as file:
+    with open_bytes(path) if end is None else path.open("rb") as file:
         try:
             if start:
                 file.seek(start)

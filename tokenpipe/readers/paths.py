@@ -4,10 +4,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from tokenpipe.core.files import StrPath
+from tokenpipe.core.files import COMPRESSIONS, StrPath
 
 Paths = StrPath | Iterable[StrPath]
-COMPRESSIONS = (".gz", ".bgz", ".bz2", ".xz", ".zst")
 
 
 def list_paths(paths: Paths) -> list[StrPath]:

@@ -18,6 +18,10 @@ class Share(NamedTuple):
     def size(self) -> int:
         return sum(span.size for span in self.spans)
 
+    def __str__(self) -> str:
+        first, last = self.spans[0].source.path, self.spans[-1].source.path
+        return str(first) if first == last else f"the files from {first} to {last}"
+
 
 def split_by_size(sources: list[Source], size: int = SHARE_BYTES) -> list[Share]:
     """Shares of about `size` bytes, for any number of workers. Large files are split, and small ones are grouped."""

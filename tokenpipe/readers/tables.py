@@ -29,7 +29,7 @@ class TableFile(TextSource):
 def _read_column(path: Path, field: Field, ending: str) -> Iterator[str]:
     """The cells of one column. `ending` is ".csv" or ".tsv"."""
     csv.field_size_limit(2**31 - 1)  # the default refuses a document of 128 KiB
-    lines = read_lines(path)
+    lines = read_lines(path, keep_cr=True)  # in a quoted cell it is text
     head = list(islice(lines, _HEAD_LINES))
     if isinstance(field, int):
         separator, skipped = _find_separator(head, field, path, ending), 0
@@ -67,7 +67,7 @@ def _find_header(head: list[str], field: str | None, path: Path, ending: str) ->
         above, separator = next(headers, (above, separator))
     line = head[above]
     _check_lines_above(head[:above], line, separator, field, path)
-    if any(title.strip(f"{separators} \n") for title in head[:above]):
+    if any(title.strip(f"{separators} \r\n") for title in head[:above]):
         warnings.warn(f"{path}: the header is on line {above + 1}, so the lines above it are skipped.", stacklevel=3)
     is_spaced = separator != "\t" and 0 < line.count(separator) == line.count(f"{separator} ")
     return f"{separator} " if is_spaced else separator, above
@@ -162,9 +162,10 @@ def _csv_rows(lines: Iterable[str], separator: str, path: Path, first_line: int)
 def _tsv_rows(lines: Iterable[str], first_line: int) -> Iterator[Row]:
     """A line is a row. Corpora leave quotes unescaped, and under CSV's rules one would swallow rows."""
     for number, line in enumerate(lines, first_line):
-        if line != "\n":
-            yield number, [_unquoted(cell) for cell in line.removesuffix("\n").split("\t")]
+        if row := line.rstrip("\r\n"):
+            yield number, [unquoted(cell) for cell in row.split("\t")]
 
 
-def _unquoted(cell: str) -> str:
+def unquoted(cell: str) -> str:
+    """Only a cell that is quoted as a whole, as spreadsheets and R do it, loses its quotes."""
     return cell[1:-1].replace('""', '"') if _QUOTED_CELL.fullmatch(cell) else cell

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tokenpipe.core.files import StrPath
+from tokenpipe.core.files import COMPRESSIONS, StrPath
 from tokenpipe.readers.fields import Field, check_field
 from tokenpipe.readers.kinds import TEXT_KINDS, has_text_ending
-from tokenpipe.readers.paths import COMPRESSIONS, ending_of
+from tokenpipe.readers.paths import ending_of
 from tokenpipe.readers.source import ReadOptions
 
 

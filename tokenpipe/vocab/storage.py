@@ -3,6 +3,8 @@
 import json
 import re
 import warnings
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,15 @@ from tokenpipe.vocab.pickles import StandIn, read_pickle
 from tokenpipe.vocab.tokens import TokensById
 
 _TRAILING_SPACE = re.compile(r"\S[ \t]+$", re.MULTILINE)
+_LINE_END = re.compile(r"\r\n|\r|\n")
+_NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
+# A line with a token and its count, score or id; and the Python that takes the token from it.
+_TWO_COLUMNS = {
+    re.compile(rf"(\S+)[\t ]+{_NUMBER}"): "line.split()[0]",
+    re.compile(rf"(\S+),{_NUMBER}"): 'line.rsplit(",", 1)[0]',
+    re.compile(r" *\d+[\t ]+(\S+)"): "line.split()[-1]",
+}
+_SAMPLE_LINES = 100
 
 
 def read_vocab(path: StrPath) -> tuple[Any, Any]:
@@ -38,23 +49,50 @@ def write_vocab(tokens: TokensById, path: StrPath) -> None:
 
 
 def _read_txt(path: StrPath) -> list[str]:
-    text = "".join(read_lines(path, unpack=False)).rstrip("\n")
+    raw = "".join(read_lines(path, unpack=False, keep_cr=True))
+    text = raw.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
     if not text:
         raise ValueError(f"{path} is empty. A vocabulary in a .txt file has one token on each line.")
     tokens = text.split("\n")  # not splitlines(): U+2028 and its kin can be tokens
+    for message in [*_stray_cr(raw, path), *_second_column(tokens, path), *_odd_lines(text, tokens, path)]:
+        warnings.warn(message, stacklevel=4)
+    return tokens
+
+
+def _stray_cr(raw: str, path: StrPath) -> Iterator[str]:
+    """Where most lines end otherwise, a CR may have been meant as part of a token."""
+    ends = _LINE_END.findall(raw) if "\r" in raw else []
+    usual = max(["\n", "\r\n", "\r"], key=Counter(ends).__getitem__)
+    if line := next((line for line, end in enumerate(ends, 1) if end not in (usual, "\n")), 0):
+        yield (
+            f"{path}, line {line} has a carriage return (CR), unlike the usual line. It is read as the line's end, "
+            "not as part of a token. If tokens hold CR, save the vocabulary as .json."
+        )
+
+
+def _second_column(tokens: list[str], path: StrPath) -> Iterator[str]:
+    sample = tokens[:_SAMPLE_LINES]
+    for pattern, expression in _TWO_COLUMNS.items():
+        found = [match for match in map(pattern.fullmatch, sample) if match]
+        if len({match[1] for match in found}) > max(len(sample) // 2, 1):  # distinct, unlike "class 1", "class 2"
+            yield (
+                f"{path} seems to have a count or an id beside each token, as in {found[0][0]!r:.60}. Each whole line "
+                f"is read as a token. For the tokens alone: [{expression} for line in tp.read_texts({str(path)!r})]"
+            )
+            return
+
+
+def _odd_lines(text: str, tokens: list[str], path: StrPath) -> Iterator[str]:
     distinct = set(tokens)
     if "" in distinct:
-        line = tokens.index("") + 1
-        warnings.warn(f"{path}, line {line} is blank. It takes an id, as the empty token.", stacklevel=4)
+        yield f"{path}, line {tokens.index('') + 1} is blank. It takes an id, as the empty token."
     if padded := _TRAILING_SPACE.search(text):
         line = text.count("\n", 0, padded.start()) + 1
-        message = f"{path}, line {line} ends with a space, which is kept as part of {tokens[line - 1]!r}."
-        warnings.warn(message, stacklevel=4)
+        yield f"{path}, line {line} ends with a space, which is kept as part of {tokens[line - 1]!r}."
     if len(tokens[-1]) > 1 and not tokens[-1].strip(" \t"):  # a single space is a usual character
-        warnings.warn(f"{path}, line {len(tokens)} holds only spaces. It takes an id, as a token.", stacklevel=4)
+        yield f"{path}, line {len(tokens)} holds only spaces. It takes an id, as a token."
     if len(distinct) < len(tokens):
-        warnings.warn(_describe_repeats(tokens, path), stacklevel=4)
-    return tokens
+        yield _describe_repeats(tokens, path)
 
 
 def _describe_repeats(tokens: list[str], path: StrPath) -> str:

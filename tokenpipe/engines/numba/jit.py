@@ -3,31 +3,29 @@
 Kernels allocate nothing on the heap and count no references. They check no bounds unless NUMBA_BOUNDSCHECK=1 is set.
 """
 
-import re
+import pickle
 import sys
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import caching, event, serialize
+
+from tokenpipe.engines.stamps import stamp
 
 Kernel = Any
-
-_ROOT = Path(__file__).parents[3]
-_IMPORT = re.compile(rb"^from (tokenpipe[\w.]*) import \(?([\w, ]*)", re.MULTILINE)
 
 
 def kernel(function: Callable[..., Any], nogil: bool = True, **options: bool) -> Kernel:
     """Called from Python. It is compiled on first use, and the result is kept on disk."""
     # Numba's cache goes by a function's name and own file, and would miss a change in what it calls.
-    function.__qualname__ += f"_{_stamp(function.__module__)}"
+    function.__qualname__ += f"_{stamp(function.__module__)}{'c' if numba.config.BOUNDSCHECK else ''}"
     compiled = numba.njit(function, nogil=nogil, _nrt=False, error_model="numpy", no_cfunc_wrapper=True, **options)
     with suppress(RuntimeError):  # no folder is writable
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)  # as `enable_caching` does
     return compiled
 
 
@@ -66,9 +64,57 @@ def fixed_kernel(function: Callable[..., Any], nogil: bool = True) -> Kernel:
     return call
 
 
-def has_cache() -> bool:
-    """Whether a folder is writable, so that kernels outlive the process."""
-    return kernel(lambda: None).stats.cache_path is not None
+def check_cache() -> None:
+    """Raise an OSError unless the kernels outlive the process."""
+    if kernel(lambda: None).stats.cache_path is None:
+        raise OSError("No folder for the kernels is writable. Name one in NUMBA_CACHE_DIR.")
+    if _Cache.failure:
+        raise OSError(f"The kernels cannot be cached in {_Cache.failure}. Name another folder in NUMBA_CACHE_DIR.")
+
+
+class _Cache(caching.FunctionCache):
+    """A cache only saves time, so no trouble with it fails a call."""
+
+    failure = ""  # the folder and the reason, once a kernel could not be saved
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file: Any = _CheckedFiles(self._cache_file)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        try:
+            super().save_overload(signature, result)
+        except OSError as error:
+            _Cache.failure = f"{self.cache_path} ({error.strerror})"
+
+
+class _CheckedFiles:
+    """A kernel's index and code files. Code that is damaged counts as missing, and is written again.
+
+    So does code for another key, which the index can point to after a write that failed or raced with another.
+    """
+
+    def __init__(self, files: caching.IndexDataCacheFile) -> None:
+        self._files, self.flush = files, files.flush
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):  # a damaged pickle can raise anything
+            checksum, content = self._files.load(key)
+            if zlib.crc32(content) == checksum:
+                saved_key, code = pickle.loads(content)
+                return code if saved_key == key else None
+        return None
+
+    def save(self, key: Any, code: Any) -> None:
+        content = serialize.dumps((key, code))
+        entry = zlib.crc32(content), content
+        try:
+            self._files.save(key, entry)
+        except OSError:
+            raise
+        except Exception:  # the index is damaged
+            self.flush()
+            self._files.save(key, entry)
 
 
 class _Notice(event.Listener):
@@ -88,31 +134,3 @@ class _Notice(event.Listener):
 
 
 event.register("numba:compile", _Notice())
-
-
-@cache
-def _stamp(module: str) -> str:
-    """A checksum of the module and of all that it imports from this package, directly or not."""
-    found, waiting = set(), [module]
-    while waiting:
-        if (name := waiting.pop()) not in found:
-            found.add(name)
-            waiting += _source(name)[1]
-    checksums = repr([_source(name)[0] for name in sorted(found)])
-    return f"{zlib.crc32(checksums.encode()):x}{'c' if numba.config.BOUNDSCHECK else ''}"
-
-
-@cache
-def _source(module: str) -> tuple[int, list[str]]:
-    """Its checksum, and the names that it imports. A name that is no file of the package has neither."""
-    try:
-        source = (_ROOT / f"{module.replace('.', '/')}.py").read_bytes()
-    except OSError:
-        return 0, []
-    imports = [(package.decode(), names.decode().split(", ")) for package, names in _IMPORT.findall(source)]
-    return zlib.crc32(source), [name for package, names in imports for name in _modules(package, names)]
-
-
-def _modules(package: str, names: list[str]) -> list[str]:
-    is_folder = (_ROOT / package.replace(".", "/")).is_dir()
-    return [f"{package}.{name.partition(' ')[0]}" for name in names] if is_folder else [package]

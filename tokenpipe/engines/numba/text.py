@@ -14,8 +14,11 @@ from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block
 from tokenpipe.engines.numba.intrinsics import copy, low_bits, lowest_bit
 from tokenpipe.engines.numba.jit import kernel
 from tokenpipe.engines.numba.rows import SLACK, ArrayRagged, Arrays, arrays
+from tokenpipe.engines.numba.segments import MOST_BYTES
 from tokenpipe.engines.numba.strings import STR, open_strings, write_utf8
 from tokenpipe.engines.numba.utf8 import is_valid
+
+MEASURED_AT_ONCE = 1 << 20  # characters
 
 
 class Strings(ArrayRagged):
@@ -45,17 +48,36 @@ def pack(texts: Sequence[str], device: object = None) -> Ragged:
     rows = tuple(texts)  # which no other thread can change, and which keeps the strings alive
     strings, bounds = np.empty((len(rows), 3), np.int64), np.empty(len(rows) + 1, np.int64)
     if open_strings(id(rows), STR, strings, bounds):
+        if bounds.item(-1) > MOST_BYTES:  # the bounds allow for the worst case, so these rows may still fit
+            for row in np.flatnonzero(np.diff(bounds) > MOST_BYTES):
+                _check_size(row, _utf8_size(rows[row]))
         return Strings(rows, strings, bounds)
     return _copied(Ragged.from_texts(list(rows)))  # which takes a subclass of `str`, and names a bad row
 
 
 def validate_text(text: Ragged, device: object) -> Ragged:
     check_bytes(text)
+    if text.values.numel() > MOST_BYTES:
+        sizes = validate_offsets(text).lengths()
+        _check_size(int(sizes.argmax()), int(sizes.max()))
     # The copy is what is checked, so nothing that happens to the original can mislead a kernel.
     own = _copied(validate_offsets(text))
     if not _are_text(*own.arrays):
         check_utf8(own)
     return own
+
+
+def _check_size(row: int, size: int) -> None:
+    """The kernels check this too, but only once the text has been copied."""
+    if size > MOST_BYTES:
+        raise ValueError(f"Row {row} has {size:,} bytes, and a row can have up to 4 GiB of text. Split it.")
+
+
+def _utf8_size(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    parts = (text[start : start + MEASURED_AT_ONCE] for start in range(0, len(text), MEASURED_AT_ONCE))
+    return sum(len(part.encode(errors="replace")) for part in parts)
 
 
 def split_lines(block: bytes) -> Ragged:

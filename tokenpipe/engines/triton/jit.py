@@ -13,6 +13,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tokenpipe.engines.stamps import stamp
+
 Kernel = Any
 Pointer: TypeAlias = tl.tensor
 Block: TypeAlias = tl.tensor
@@ -24,10 +26,18 @@ MOST_PIECE_PROGRAMS = 1 << 15
 MOST_ITEMS = (1 << 31) - (1 << 21)  # positions are int32, and a program may count past the end
 
 
+class _StampedFunction(triton.JITFunction):
+    @property
+    def cache_key(self) -> str:
+        """Triton's own has the source of the kernel and of what it calls, but not the value of `module.CONSTANT`."""
+        return super().cache_key + stamp(self.fn.__module__)
+
+
 def kernel(function: Callable[..., Any]) -> Kernel:
     """Triton would compile anew for an integer that happens to be 1, or a multiple of 16."""
     integers = [name for name, kind in function.__annotations__.items() if kind is int or kind is tl.int64]
-    return triton.jit(function, do_not_specialize=integers)
+    jit = triton.jit if triton.knobs.runtime.interpret else _StampedFunction
+    return jit(function, do_not_specialize=integers)
 
 
 def inline(function: Callable[..., Any]) -> Kernel:
