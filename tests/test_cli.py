@@ -88,7 +88,7 @@ def test_fit_takes_a_column_number_a_size_and_options():
     ("command", "what"),
     [
         ("fit a.txt --kind word --out .", "the tokenizer in ."),
-        ("export abc --format torchscript", "tokenizer.pt"),
+        pytest.param("export abc --format torchscript", "tokenizer.pt", marks=pytest.mark.full),
         pytest.param("demo a.txt --steps 1", "tokenpipe-demo.pt", marks=pytest.mark.full),
     ],
 )

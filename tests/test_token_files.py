@@ -6,6 +6,7 @@ import gzip
 import json
 import os
 import pickle
+import re
 import resource
 import signal
 import subprocess
@@ -357,6 +358,20 @@ def test_verify_names_the_file_of_any_flipped_bit(folder):
         with pytest.raises(ValueError, match=rf"is damaged \(the checksum is wrong for {path.name}\)"):
             dataset.verify()
         path.write_bytes(whole)
+
+
+def test_saved_files_with_checksums():
+    tests = Path(__file__).parent
+    tok = tp.from_pretrained(tests / "released/7765a67/word")
+    dataset = tp.TokenDataset(tests / "checksummed.tokens", tokenizer=tok)
+    dataset.verify()
+    assert [tok.decode(ids) for ids in dataset] == ["the cat sat", "", "the dog"]
+
+
+def test_a_job_without_checksums_is_still_the_same_job(folder, text_file):
+    manifest = (folder / "manifest.json").read_text()
+    (folder / "manifest.json").write_text(re.sub(r',\s+"\w+_crc32": \d+', "", manifest))
+    assert documents(tp.encode_files(WORDS, text_file, folder, shard_bytes=2000)) == whole_ids(WORDS)
 
 
 def test_files_without_checksums_do_not_pass_as_verified():

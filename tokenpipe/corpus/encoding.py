@@ -80,8 +80,12 @@ def _locked(folder: Path) -> AbstractContextManager[Any]:
     try:
         return filelock.FileLock(folder / LOCK).acquire(blocking=False)
     except filelock.Timeout:
-        problem = f"Another job is writing token files to {folder}."
-        raise OSError(errno.EBUSY, f"{problem} Wait until it ends, or choose another folder.") from None
+        # Without flock, filelock may fall back to a marker file, which a job that is killed on another machine leaves.
+        raise OSError(
+            errno.EBUSY,
+            f"Another job is writing token files to {folder}. Wait until it ends, or choose another folder. "
+            f"If no job runs on any machine, delete {LOCK} there.",
+        ) from None
     except (NotImplementedError, OSError) as error:
         if isinstance(error, OSError) and error.errno not in (errno.ENOLCK, errno.ENOTSUP):
             raise

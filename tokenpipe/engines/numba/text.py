@@ -49,7 +49,7 @@ def pack(texts: Sequence[str], device: object = None) -> Ragged:
     strings, bounds = np.empty((len(rows), 3), np.int64), np.empty(len(rows) + 1, np.int64)
     if open_strings(id(rows), STR, strings, bounds):
         if bounds.item(-1) > MOST_BYTES:  # the bounds allow for the worst case, so these rows may still fit
-            for row in np.flatnonzero(np.diff(bounds) > MOST_BYTES):
+            for row in np.flatnonzero(np.diff(bounds) > MOST_BYTES).tolist():
                 _check_size(row, _utf8_size(rows[row]))
         return Strings(rows, strings, bounds)
     return _copied(Ragged.from_texts(list(rows)))  # which takes a subclass of `str`, and names a bad row
