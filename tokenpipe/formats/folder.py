@@ -41,6 +41,11 @@ def write_folder(files: Mapping[str, bytes], folder: StrPath) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
+def holds_tokenizer(folder: Path) -> bool:
+    names = [OWN_FILE, STANDARD_FILE, "tokenizer_config.json", "vocab.json", *_SOMETIMES_WRITTEN]
+    return any((folder / name).exists() for name in names)
+
+
 def read_source(path: Path, readers: Mapping[str, FolderReader]) -> Description:
     """From a folder, or a file in one.
 
