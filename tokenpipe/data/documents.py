@@ -1,25 +1,64 @@
-"""The documents of a stream: what the user may pass as its source, and the order in which a worker reads them."""
+"""The documents of a stream: what a source must offer, the sources that there are, and the order of a pass."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain, islice
+from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, get_worker_info
 from torch.utils.data._utils import worker
 
+from tokenpipe.data.dealing import Part, Reader, deal
+from tokenpipe.data.states import checksum
 from tokenpipe.readers import read_texts
 from tokenpipe.readers.fields import Field
 from tokenpipe.readers.kinds import are_paths
 from tokenpipe.readers.paths import list_paths
-from tokenpipe.readers.source import Span
+
+_SAMPLED_BYTES = 4096
+_SAMPLED_ROWS = 10_000
 
 
-def spans_of(source: Any, field: Field) -> list[Span]:
-    """One span for each file, or a single span for any other source."""
+class Pass(NamedTuple):
+    """One reader's pass over its share of a source."""
+
+    reader: Reader
+    steps: int | None  # for `deal`
+    shuffle_buffer: int
+    random: Random
+
+
+class StreamSource(ABC):
+    """What a `TextStream` reads. The stream does the rest: packing, batches, epochs and resuming.
+
+    To add a kind of source, subclass this and return it from `open_source`.
+    """
+
+    parts = 1  # how many files; a state records it
+
+    @abstractmethod
+    def documents(self, one_pass: Pass) -> Iterator[Any]:
+        """The reader's rows for the collator. All readers together get each row once; `read_parts` does that.
+
+        They may depend on nothing but the data and `one_pass`, since a stream resumes by reading the pass again.
+        """
+
+    @abstractmethod
+    def checksum(self) -> int:
+        """A number that changes with the data and its order, but not with the machine. It must be cheap."""
+
+    @abstractmethod
+    def arguments(self) -> tuple[Any, Field]:
+        """What `open_source` needs to make this source again. A pickled stream holds these."""
+
+
+def open_source(source: Any, field: Field) -> StreamSource:
     if isinstance(source, str | os.PathLike) or (isinstance(source, list | tuple) and source and are_paths(source)):
-        return [Span(read_texts(path, field)) for path in list_paths(source)]
+        return _Files([Path(path) for path in list_paths(source)], field)
     if field is not None:
         raise ValueError("field= picks the text in files. For rows that are dicts, give it to the collator.")
     if hasattr(source, "columns"):  # iterating a table gives its columns' names
@@ -27,19 +66,66 @@ def spans_of(source: Any, field: Field) -> list[Span]:
     reads = isinstance(source, Iterable) or hasattr(source, "__getitem__") or callable(source)
     if not reads or isinstance(source, bytes | Mapping):
         raise TypeError(f"A stream reads files, an iterable, or a function that gives one, not {source!r:.60}.")
-    return [Span(source)]
+    return _Rows(source)
 
 
-def read_documents(spans: list[Span], buffer_size: int, random: Random) -> Iterator[Any]:
-    """One pass. With a buffer, the spans and their documents are shuffled."""
+def read_parts(parts: list[Part], one_pass: Pass) -> Iterator[Any]:
+    """The reader's share. With a shuffle buffer, the parts and their documents are shuffled."""
+    reader, steps, buffer_size, random = one_pass
+    parts = deal(parts, reader, steps)
     if buffer_size == 0:
-        return chain.from_iterable(map(_read_span, spans))
-    return _shuffled(chain.from_iterable(map(_read_span, random.sample(spans, len(spans)))), buffer_size, random)
+        return chain.from_iterable(part.read() for part in parts)
+    documents = chain.from_iterable(part.read() for part in random.sample(parts, len(parts)))
+    return _shuffled(documents, buffer_size, random)
 
 
-def _read_span(span: Span) -> Iterator[Any]:
-    source = span.source() if callable(span.source) and not isinstance(span.source, Iterable) else span.source
-    return islice(_unsharded(source) if isinstance(source, IterableDataset) else source, span.start, None, span.step)
+class _Files(StreamSource):
+    def __init__(self, paths: list[Path], field: Field) -> None:
+        self.paths, self.field, self.parts = paths, field, len(paths)
+        self.files = [Part(read_texts(path, field).__iter__, path.stat().st_size) for path in paths]
+
+    def documents(self, one_pass: Pass) -> Iterator[Any]:
+        return read_parts(self.files, one_pass)
+
+    def checksum(self) -> int:
+        """Of sizes and first bytes. Names and dates change when a corpus is copied."""
+        total = checksum(self.field)
+        for path in filter(Path.is_file, self.paths):  # reading from a named pipe would take its documents away
+            with path.open("rb") as file:
+                total = checksum([path.stat().st_size, file.read(_SAMPLED_BYTES)], total)
+        return total
+
+    def arguments(self) -> tuple[Any, Field]:
+        return self.paths, self.field
+
+
+class _Rows(StreamSource):
+    """An iterable, or a function that gives one."""
+
+    def __init__(self, rows: Any) -> None:
+        self.rows, self.was_read = rows, False
+
+    def documents(self, one_pass: Pass) -> Iterator[Any]:
+        if isinstance(self.rows, Iterator) and (self.was_read or get_worker_info() is not None):
+            raise ValueError(
+                "An iterator can be read only once, and not by workers. Give TextStream a function that makes it."
+            )
+        self.was_read = True
+        return read_parts([Part(self._read)], one_pass)
+
+    def _read(self) -> Iterator[Any]:
+        rows = self.rows() if callable(self.rows) and not isinstance(self.rows, Iterable) else self.rows
+        return _unsharded(rows) if isinstance(rows, IterableDataset) else iter(rows)
+
+    def checksum(self) -> int:
+        if isinstance(self.rows, list | tuple):
+            return checksum([len(self.rows), self.rows[:: len(self.rows) // _SAMPLED_ROWS + 1]])
+        with suppress(TypeError, NotImplementedError):
+            return len(self.rows)
+        return 0
+
+    def arguments(self) -> tuple[Any, Field]:
+        return self.rows, None
 
 
 def _unsharded(dataset: Iterable[Any]) -> Iterator[Any]:

@@ -1,0 +1,105 @@
+"""Notice when accelerate, Trainer or Lightning reads a sampler or a stream in a way that would lose rows.
+
+They wrap what they are given and tell it nothing, so the only evidence is that they are on the call stack.
+It is searched a few times an epoch, never for a batch.
+"""
+
+import sys
+import warnings
+from types import FrameType
+from typing import Any
+
+_ACCELERATE = "accelerate.data_loader"
+_UNSHARDED = "accelerate.data_loader.prepare_data_loader(loader, num_processes=1, process_index=0)"
+_TRAINER_RECIPE = f"""Let Trainer take the batches as they are:
+
+    class StreamTrainer(transformers.Trainer):
+        def get_train_dataloader(self):
+            loader = DataLoader(self.train_dataset, batch_size=None)
+            return {_UNSHARDED}
+"""
+
+
+def _caller(module: str, *classes: str) -> Any:
+    """The nearest object of one of these classes whose method, written in that module, led to this call; or None."""
+    frame: FrameType | None = sys._getframe() if module in sys.modules else None
+    while frame is not None:
+        if frame.f_globals.get("__name__") == module:
+            candidate = frame.f_locals.get("self")
+            if any(base.__name__ in classes for base in type(candidate).__mro__):
+                return candidate
+        frame = frame.f_back
+    return None
+
+
+def accelerate_shard() -> Any:
+    """The `BatchSamplerShard` that deals the calling sampler's batches among the ranks, or None."""
+    return _caller(_ACCELERATE, "BatchSamplerShard")
+
+
+def accelerate_epoch() -> int | None:
+    """The epoch of the prepared loader that is reading. Its `set_epoch` does not reach a wrapped sampler."""
+    return getattr(_caller(_ACCELERATE, "DataLoaderShard"), "iteration", None)
+
+
+def check_not_dispatched() -> None:
+    """For a sampler that gives only its rank's batches."""
+    if _caller(_ACCELERATE, "DataLoaderDispatcher") is not None:
+        raise ValueError(
+            "With dispatch_batches=True only the first rank's batches would be read. "
+            "Use Accelerator(dataloader_config=DataLoaderConfiguration(dispatch_batches=False))."
+        )
+
+
+def check_stream_loader(world_size: int, gives_batches: bool) -> None:
+    """Raise if accelerate shards a stream again, or if Trainer collates its batches again."""
+    trainer = _caller("transformers.trainer", "Trainer")
+    if world_size > 1 and _caller(_ACCELERATE, "DataLoaderDispatcher", "IterableDatasetShard") is not None:
+        remedy = f"In place of accelerator.prepare(loader), use {_UNSHARDED}, or the loader as it is."
+        raise ValueError(
+            "A TextStream already gives each rank its own documents. accelerate would shard them again, and lose most. "
+            + (remedy if trainer is None else _TRAINER_RECIPE)
+        )
+    loader = _caller(_ACCELERATE, "DataLoaderDispatcher", "DataLoaderShard")
+    if trainer is None or loader is None or loader.batch_size is None or not gives_batches:
+        return
+    if getattr(trainer.data_collator, "__module__", "").startswith(("transformers.", "tokenpipe.")):
+        raise ValueError(f"A TextStream gives finished batches, which Trainer would collate again. {_TRAINER_RECIPE}")
+    if loader.batch_size > 1:
+        warnings.warn(
+            f"Trainer gives its data_collator {loader.batch_size} finished batches of a TextStream at once. "
+            f"If that keeps only the first, the others are lost. {_TRAINER_RECIPE}",
+            stacklevel=2,
+        )
+
+
+def warn_of_resuming_without_length() -> None:
+    """For a stream whose length was asked for, and which has none."""
+    if _lightning_fit_loop() is not None and hasattr(
+        _caller("torch.utils.data.dataloader", "DataLoader"), "state_dict"
+    ):
+        warnings.warn(
+            "Lightning reads one batch ahead of a loader that has no length, so resuming from a checkpoint would skip "
+            "that batch. Give the TextStream steps_per_epoch=.",
+            stacklevel=2,
+        )
+
+
+def warn_of_restart(epoch: int) -> None:
+    """For a sampler or stream whose length was asked for, and whose next epoch is this one."""
+    loop = _lightning_fit_loop() if epoch == 0 else None
+    if loop is not None and loop.trainer.current_epoch > 0 and not loop.restarting:
+        warnings.warn(
+            f"Lightning is at epoch {loop.trainer.current_epoch}, but the data starts again at epoch 0. In "
+            "train_dataloader(), call set_epoch(self.trainer.current_epoch) on the stream or the sampler.",
+            stacklevel=2,
+        )
+
+
+def _lightning_fit_loop() -> Any:
+    """Lightning's training loop, while it sets up the training data. It is published under two names."""
+    for package in "lightning.pytorch", "pytorch_lightning":
+        loop = _caller(f"{package}.loops.fit_loop", "_FitLoop")
+        if loop is not None and loop.trainer.training:
+            return loop
+    return None
