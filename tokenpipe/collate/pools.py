@@ -37,7 +37,7 @@ def pools(collator: NextToken, stream: Iterator[Any], documents: int, tokens: in
     layout = collator._layout()
     length = packed_length(layout)
     size = length * min(max((1 << 21) // length, 16), 256)  # a pool's last row may be short, so many; but not huge
-    inputs = answers = torch.zeros(0, dtype=torch.int64)
+    inputs = answers = torch.zeros(0, dtype=torch.int64, device=CPU)
     ends = inputs  # of the documents that have been read and not yet packed
     to_skip, block_size = tokens, 16
     while True:
@@ -66,6 +66,6 @@ def pools(collator: NextToken, stream: Iterator[Any], documents: int, tokens: in
 def gather(collator: NextToken, rows: list[tuple[Pool, int]]) -> dict[str, Tensor]:
     """A batch of rows, each given by its pool and its number there."""
     runs = [list(run) for _, run in groupby(rows, lambda row: id(row[0]))]
-    picks = [(run[0][0].rows, torch.tensor([number for _, number in run])) for run in runs]
+    picks = [(run[0][0].rows, torch.tensor([number for _, number in run], device=CPU)) for run in runs]
     batch = {key: torch.cat([pool[key][numbers] for pool, numbers in picks]) for key in picks[0][0]}
     return deliver(batch, collator.tokenizer.output_device())

@@ -1,15 +1,16 @@
 """Which documents each reader of a stream gets. Each computes its own share, and together they get all, once."""
 
+import heapq
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import compress, cycle, islice
 from typing import Any, NamedTuple
 
 from tokenpipe.readers.source import Span
 from tokenpipe.readers.splitting import split_round_robin
 
 SMALL_CORPUS_BYTES = 64_000_000  # below this, it costs little that every reader reads every file
-_SIMILAR = 0.9  # the smallest ratio between two shares that counts as equal
+_TOLERANCE = 0.1  # shares count as equal if they differ by no more than this part of one
 
 
 class Reader(NamedTuple):
@@ -30,7 +31,7 @@ class Part(NamedTuple):
 
     read: Callable[[], Iterator[Any]]
     size: float = 0  # in bytes; 0 if it is not known
-    first_turn: int = 0
+    first_turn: int = 0  # set by `deal`
 
 
 def deal(parts: list[Part], reader: Reader, steps: int | None) -> list[Part]:
@@ -46,7 +47,8 @@ def deal(parts: list[Part], reader: Reader, steps: int | None) -> list[Part]:
     # Each part starts with another reader. Otherwise the first would get all files that have only one document.
     parts = [part._replace(first_turn=number) for number, part in enumerate(parts)]
     parts = _share(parts, _Turns(reader.rank, reader.world_size, reader.world_size), is_large)
-    return _share(parts, _Turns(reader.worker, reader.workers, steps), is_large)
+    period = min(steps, 1000 * reader.workers)  # beyond that, one batch more or less does not matter
+    return _share(parts, _Turns(reader.worker, reader.workers, period), is_large)
 
 
 def _read_span(span: Span) -> Iterator[Any]:
@@ -62,21 +64,21 @@ class _Turns(NamedTuple):
 
     def are_equal(self) -> bool:
         fewest, rest = divmod(self.period, self.readers)
-        return rest == 0 or fewest / (fewest + 1) >= _SIMILAR
-
-    def read(self, part: Part) -> Iterator[Any]:
-        reader, readers, period = self
-        return (row for turn, row in enumerate(part.read(), part.first_turn) if turn % period % readers == reader)
+        return rest == 0 or 1 / (fewest + 1) <= _TOLERANCE
 
     def share_of(self, part: Part) -> Part:
         turns_before = len(range(self.reader, part.first_turn, self.readers))
-        return Part(partial(self.read, part), part.size / self.readers, turns_before)
+        return Part(partial(self._read, part), part.size / self.readers, turns_before)
+
+    def _read(self, part: Part) -> Iterator[Any]:
+        own_turns = cycle(turn % self.readers == self.reader for turn in range(self.period))
+        return compress(part.read(), islice(own_turns, part.first_turn, None))
 
 
 def _share(parts: list[Part], turns: _Turns, may_deal_whole: bool) -> list[Part]:
     if turns.readers == 1:
         return parts
-    whole = _readers_of_similar_parts(parts, turns.readers) if may_deal_whole and turns.are_equal() else {}
+    whole = _deal_whole([part.size for part in parts], turns.readers) if may_deal_whole and turns.are_equal() else {}
     return [
         part if number in whole else turns.share_of(part)
         for number, part in enumerate(parts)
@@ -84,13 +86,23 @@ def _share(parts: list[Part], turns: _Turns, may_deal_whole: bool) -> list[Part]
     ]
 
 
-def _readers_of_similar_parts(parts: list[Part], readers: int) -> dict[int, int]:
-    """Find groups of parts of similar size, with one part for each reader. Map each one's number to its reader."""
-    found: dict[int, int] = {}
-    group: list[int] = []
-    for number in sorted(range(len(parts)), key=lambda number: -parts[number].size):
-        group = [*(other for other in group if parts[number].size >= _SIMILAR * parts[other].size), number]
-        if len(group) == readers:
-            found |= {member: reader for reader, member in enumerate(group)}
-            group = []
-    return found
+def _deal_whole(sizes: list[float], readers: int) -> dict[int, int]:
+    """Map the numbers of parts to readers. Those that would make the shares unequal are left out.
+
+    The largest part that is left goes to the reader that has least.
+    """
+    total = sum(sizes)
+    allowed = _TOLERANCE * total / readers
+    numbers = sorted(range(len(sizes)), key=sizes.__getitem__)
+    while numbers and sizes[numbers[-1]] > total / readers + allowed:
+        total -= sizes[numbers.pop()]
+    loads, most = [(0.0, reader) for reader in range(readers)], 0.0
+    dealt, balanced = [], 0
+    for number in reversed(numbers):
+        load, reader = loads[0]
+        heapq.heapreplace(loads, (load + sizes[number], reader))
+        dealt.append((number, reader))
+        most = max(most, load + sizes[number])
+        if most - loads[0][0] <= allowed:
+            balanced = len(dealt)
+    return dict(dealt[:balanced])

@@ -20,14 +20,15 @@ from tokenpipe.readers.kinds import are_paths
 from tokenpipe.readers.paths import list_paths
 
 _SAMPLED_BYTES = 4096
-_SAMPLED_ROWS = 10_000
+_SAMPLED_ROWS = 2000
+_GZIP_HEADER = 10  # bytes, which hold the time of writing
 
 
 class Pass(NamedTuple):
     """One reader's pass over its share of a source."""
 
     reader: Reader
-    steps: int | None  # for `deal`
+    steps: int | None  # the batches of an epoch, if the pass is repeated to fill them
     shuffle_buffer: int
     random: Random
 
@@ -88,11 +89,14 @@ class _Files(StreamSource):
         return read_parts(self.files, one_pass)
 
     def checksum(self) -> int:
-        """Of sizes and first bytes. Names and dates change when a corpus is copied."""
+        """Of sizes, and first and last bytes. Names and dates change when a corpus is copied."""
         total = checksum(self.field)
         for path in filter(Path.is_file, self.paths):  # reading from a named pipe would take its documents away
             with path.open("rb") as file:
-                total = checksum([path.stat().st_size, file.read(_SAMPLED_BYTES)], total)
+                size, start = path.stat().st_size, _GZIP_HEADER if path.suffix == ".gz" else 0
+                for offset in start, max(start, size - _SAMPLED_BYTES):
+                    file.seek(offset)
+                    total = checksum([size, file.read(_SAMPLED_BYTES)], total)
         return total
 
     def arguments(self) -> tuple[Any, Field]:

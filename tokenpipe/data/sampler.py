@@ -59,7 +59,8 @@ class TokenBudgetSampler(Sampler[list[int]]):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next epoch's order. Without it, each epoch follows the last."""
-        self.epoch, self._epoch_was_set = check_count("epoch", epoch, 0), True
+        if not stacks.accelerate_counts_epochs():
+            self.epoch, self._epoch_was_set = check_count("epoch", epoch, 0), True
 
     def __len__(self) -> int:
         stacks.warn_of_restart(self.epoch)

@@ -10,21 +10,26 @@ from types import FrameType
 from typing import Any
 
 _ACCELERATE = "accelerate.data_loader"
-_UNSHARDED = "accelerate.data_loader.prepare_data_loader(loader, num_processes=1, process_index=0)"
-_TRAINER_RECIPE = f"""Let Trainer take the batches as they are:
+_ACCELERATE_RECIPE = """In place of accelerator.prepare(loader), use:
+
+    accelerate.data_loader.prepare_data_loader(
+        loader, accelerator.device, num_processes=1, process_index=0, put_on_device=True, dispatch_batches=False
+    )
+"""
+_TRAINER_RECIPE = """Let Trainer take the batches as they are:
 
     class StreamTrainer(transformers.Trainer):
         def get_train_dataloader(self):
             loader = DataLoader(self.train_dataset, batch_size=None)
-            return {_UNSHARDED}
+            return accelerate.data_loader.prepare_data_loader(loader, num_processes=1, process_index=0)
 """
 
 
-def _caller(module: str, *classes: str) -> Any:
+def _caller(module: str, *classes: str, method: str | None = None) -> Any:
     """The nearest object of one of these classes whose method, written in that module, led to this call; or None."""
     frame: FrameType | None = sys._getframe() if module in sys.modules else None
     while frame is not None:
-        if frame.f_globals.get("__name__") == module:
+        if frame.f_globals.get("__name__") == module and method in (None, frame.f_code.co_name):
             candidate = frame.f_locals.get("self")
             if any(base.__name__ in classes for base in type(candidate).__mro__):
                 return candidate
@@ -38,8 +43,17 @@ def accelerate_shard() -> Any:
 
 
 def accelerate_epoch() -> int | None:
-    """The epoch of the prepared loader that is reading. Its `set_epoch` does not reach a wrapped sampler."""
-    return getattr(_caller(_ACCELERATE, "DataLoaderShard"), "iteration", None)
+    """The epoch of the prepared loader that is reading, if its `set_epoch` cannot reach the calling sampler."""
+    is_wrapped = _caller(_ACCELERATE, "BatchSamplerShard", "SkipBatchSampler") is not None
+    return getattr(_caller(_ACCELERATE, "DataLoaderShard"), "iteration", None) if is_wrapped else None
+
+
+def accelerate_counts_epochs() -> bool:
+    """Whether `set_epoch` was called by a prepared loader as it starts, and not by the user.
+
+    That loader counts from 0 in each process, which would undo a state that was loaded or an epoch that was chosen.
+    """
+    return _caller(_ACCELERATE, "DataLoaderShard", "DataLoaderDispatcher", method="__iter__") is not None
 
 
 def check_not_dispatched() -> None:
@@ -55,10 +69,9 @@ def check_stream_loader(world_size: int, gives_batches: bool) -> None:
     """Raise if accelerate shards a stream again, or if Trainer collates its batches again."""
     trainer = _caller("transformers.trainer", "Trainer")
     if world_size > 1 and _caller(_ACCELERATE, "DataLoaderDispatcher", "IterableDatasetShard") is not None:
-        remedy = f"In place of accelerator.prepare(loader), use {_UNSHARDED}, or the loader as it is."
         raise ValueError(
             "A TextStream already gives each rank its own documents. accelerate would shard them again, and lose most. "
-            + (remedy if trainer is None else _TRAINER_RECIPE)
+            + (_ACCELERATE_RECIPE if trainer is None else _TRAINER_RECIPE)
         )
     loader = _caller(_ACCELERATE, "DataLoaderDispatcher", "DataLoaderShard")
     if trainer is None or loader is None or loader.batch_size is None or not gives_batches:
@@ -73,21 +86,29 @@ def check_stream_loader(world_size: int, gives_batches: bool) -> None:
         )
 
 
-def warn_of_resuming_without_length() -> None:
-    """For a stream whose length was asked for, and which has none."""
-    if _lightning_fit_loop() is not None and hasattr(
-        _caller("torch.utils.data.dataloader", "DataLoader"), "state_dict"
-    ):
+def lightning_holds_a_batch() -> bool:
+    """Whether Lightning is saving a checkpoint, and has fetched a batch that it has not yet trained on.
+
+    It reads one batch ahead of a loader that has no length, and saves the loader's state as it then is.
+    """
+    fetcher = getattr(_lightning_fit_loop("on_save_checkpoint"), "_data_fetcher", None)
+    return bool(getattr(fetcher, "batches", None))
+
+
+def warn_of_reading_ahead() -> None:
+    """For a stream that has no length. A worker's state is taken with each batch, so it cannot allow for that."""
+    loader = _caller("torch.utils.data.dataloader", "DataLoader")
+    if hasattr(loader, "state_dict") and loader.num_workers > 0 and _lightning_fit_loop("setup_data") is not None:
         warnings.warn(
-            "Lightning reads one batch ahead of a loader that has no length, so resuming from a checkpoint would skip "
+            "Lightning reads one batch ahead of a loader that has no length, so with workers a resumed run skips "
             "that batch. Give the TextStream steps_per_epoch=.",
             stacklevel=2,
         )
 
 
 def warn_of_restart(epoch: int) -> None:
-    """For a sampler or stream whose length was asked for, and whose next epoch is this one."""
-    loop = _lightning_fit_loop() if epoch == 0 else None
+    """For a sampler or stream whose next epoch is this one. After an epoch's end, Lightning loads no loader's state."""
+    loop = _lightning_fit_loop("setup_data") if epoch == 0 else None
     if loop is not None and loop.trainer.current_epoch > 0 and not loop.restarting:
         warnings.warn(
             f"Lightning is at epoch {loop.trainer.current_epoch}, but the data starts again at epoch 0. In "
@@ -96,10 +117,8 @@ def warn_of_restart(epoch: int) -> None:
         )
 
 
-def _lightning_fit_loop() -> Any:
-    """Lightning's training loop, while it sets up the training data. It is published under two names."""
-    for package in "lightning.pytorch", "pytorch_lightning":
-        loop = _caller(f"{package}.loops.fit_loop", "_FitLoop")
-        if loop is not None and loop.trainer.training:
-            return loop
-    return None
+def _lightning_fit_loop(method: str) -> Any:
+    """Lightning's training loop, if this method of it is running. It is published under two names."""
+    return _caller("lightning.pytorch.loops.fit_loop", "_FitLoop", method=method) or _caller(
+        "pytorch_lightning.loops.fit_loop", "_FitLoop", method=method
+    )

@@ -1,6 +1,7 @@
 """A dataset of finished batches, streamed from files, that shards itself and resumes where it stopped."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import chain, count, islice
@@ -83,6 +84,7 @@ class TextStream(IterableDataset[Any]):
         self._source, self._rank = open_source(source, field), check_rank(rank, world_size)
         self._paused: tuple[tuple[Any, ...], _Rows] | None = None
         drawn = torch.randint(1 << 62, [], device="cpu") if seed is None else check_count("seed", seed, 0) % (1 << 63)
+        self._seed_was_drawn = seed is None
         # For each worker, where its next epoch starts.
         # In shared memory, since workers get copies of the dataset and may not outlive an epoch.
         self._next = _shared_table([[*_Progress(int(drawn), 0), *_Position()]] * _MAX_WORKERS)
@@ -91,13 +93,21 @@ class TextStream(IterableDataset[Any]):
         """Choose the next epoch, which starts where it would in an unbroken run. Without it, each follows the last."""
         epoch = check_count("epoch", epoch, 0)
         self._check_loader()  # accelerate calls this on every rank, before it starts any worker
-        for worker in (self._next.numpy()[:, 1] != epoch).nonzero()[0]:
-            progress, _ = self._start_of(worker)
-            self._set_start(worker, _Progress(progress.seed, epoch, whole_files=progress.whole_files), _Position())
+        if stacks.accelerate_counts_epochs():
+            return
+        starts = self._next.numpy()
+        if self._seed_was_drawn and self.shuffle_buffer and self.steps_per_epoch and epoch > starts[0, 1]:
+            self._seed_was_drawn = False  # warn once
+            warnings.warn(
+                f"set_epoch({epoch}) skips the rows of earlier epochs, in an order that was drawn from torch's seed. "
+                "If an earlier run drew another, its rows come again. Give the TextStream seed=0 in every run.",
+                stacklevel=2,
+            )
+        starts[starts[:, 1] != epoch, 1:] = [*_Progress(0, epoch), *_Position()][1:]  # each keeps its seed
 
     def __len__(self) -> int:
         if self.steps_per_epoch is None:
-            stacks.warn_of_resuming_without_length()
+            stacks.warn_of_reading_ahead()
             raise TypeError("A TextStream has a length only with steps_per_epoch=.")
         stacks.warn_of_restart(self._start_of(0)[0].epoch)
         return self.steps_per_epoch
@@ -113,18 +123,12 @@ class TextStream(IterableDataset[Any]):
 
     def __getstate__(self) -> dict[str, Any]:
         rank = self._rank or group_rank()  # a spawned worker has no group
-        state = vars(self) | {"_rank": rank, "_paused": None, "_source": self._source.arguments()}
-        state.pop("_checksum", None)  # the files may change before it is unpickled
-        return state
+        return vars(self) | {"_rank": rank, "_paused": None, "_source": self._source.arguments()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = _upgraded(state) if "_parts" in state else state
         vars(self).update(state, _source=open_source(*state["_source"]))
         self._next.share_memory_()
-
-    @cached_property
-    def _checksum(self) -> int:
-        return self._source.checksum()
 
     def _check_loader(self) -> None:
         _, world_size = self._rank or group_rank() or (0, 1)
@@ -133,9 +137,6 @@ class TextStream(IterableDataset[Any]):
     def _start_of(self, worker: int) -> tuple[_Progress, _Position]:
         numbers, middle = self._next.numpy()[worker].tolist(), len(_Progress._fields)
         return _Progress(*numbers[:middle]), _Position(*numbers[middle:])
-
-    def _set_start(self, worker: int, progress: _Progress, position: _Position) -> None:
-        self._next.numpy()[worker] = *progress, *position
 
     def _packer(self) -> NextToken | None:
         return pools.packer_of(self.collator)
@@ -196,14 +197,12 @@ class _Epoch(Iterator[Any]):
         self.steps = stream.steps_per_epoch and reader.batches_among(stream.steps_per_epoch)
         self.rows: _Rows | None = None
         progress, position = stream._start_of(reader.worker)
-        if progress.workers == 0 and self.steps is None:
-            position = _Position(progress.epoch)
-        elif progress.workers == 0:
+        if progress.workers != reader.workers:  # no position is known: go where an unbroken run would be
             taken = progress.epoch * (self.steps or 0) * stream.batch_size
-            progress = progress._replace(taken=taken, to_skip=taken)
-        elif progress.workers != reader.workers:  # the shares are others now, so the pass starts again
-            progress, position = progress._replace(taken=0, to_skip=0), _Position(position.passes)
-        self.progress, self.position = progress._replace(workers=reader.workers), position
+            progress = _Progress(progress.seed, progress.epoch, reader.workers, taken, to_skip=taken)
+            position = _Position(progress.epoch if self.steps is None else 0)
+        self.progress, self.position = progress, position
+        self.previous = self.step, progress, position  # before the last batch
 
     def __next__(self) -> Any:
         stream = self.stream
@@ -217,6 +216,7 @@ class _Epoch(Iterator[Any]):
         taken = list(islice(self.rows, stream.batch_size))
         ended = len(taken) < (stream.batch_size if stream.drop_last else 1)
         if not ended:
+            self.previous = self.step, self.progress, self.position
             self.position, self.step = taken[-1][1], self.step + 1
             self.progress = self.progress._replace(taken=self.progress.taken + len(taken), to_skip=0, unverified=False)
         self._record_next_epoch()
@@ -244,7 +244,8 @@ class _Epoch(Iterator[Any]):
 
     def _record_next_epoch(self) -> None:
         position = _Position(self.position.passes + 1) if self.steps is None else self.position
-        self.stream._set_start(self.reader.worker, self.progress._replace(epoch=self.progress.epoch + 1), position)
+        progress = self.progress._replace(epoch=self.progress.epoch + 1)
+        self.stream._next.numpy()[self.reader.worker] = *progress, *position
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
@@ -259,12 +260,14 @@ class _Epoch(Iterator[Any]):
             "steps_per_epoch": stream.steps_per_epoch,
             "pack": packer and pools.packing_of(packer),
             "vocab_size": packer and packer.tokenizer.vocab_size,
-            "checksum": stream._checksum,
+            "checksum": stream._source.checksum(),
         }
 
     def state_dict(self) -> dict[str, Any]:
-        state = {"version": VERSION, "rank": self.reader.rank, "step": self.step}
-        return state | self.progress._asdict() | self.position._asdict() | self._settings
+        is_ahead = self.steps is None and get_worker_info() is None and stacks.lightning_holds_a_batch()
+        step, progress, position = self.previous if is_ahead else (self.step, self.progress, self.position)
+        state = {"version": VERSION, "rank": self.reader.rank, "step": step}
+        return state | progress._asdict() | position._asdict() | self._settings
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         check_state(state, "TextStream", self._settings, is_own="passes" in state)
@@ -276,6 +279,7 @@ class _Epoch(Iterator[Any]):
         self.progress = _Progress(*(state[name] for name in _Progress._fields))._replace(unverified=True)
         self.position = _Position(*(state[name] for name in _Position._fields))
         self.step, self.rows = state["step"], None
+        self.previous = self.step, self.progress, self.position
         self._record_next_epoch()
 
     def _from_other_rank(self, state: dict[str, Any]) -> dict[str, Any]:
@@ -300,7 +304,7 @@ def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
     starts = []
     for seed, epoch, workers, *position in state["_next"].tolist():
         starts.append([*_Progress(seed, epoch, workers, whole_files=workers > 0), *_Position(*position)])
-    return state | {"_source": source, "_next": _shared_table(starts)}
+    return state | {"_source": source, "_next": _shared_table(starts), "_seed_was_drawn": False}
 
 
 def _random(*key: object) -> Random:
