@@ -4,7 +4,6 @@ A run is a list of batches, and a batch is a list of the numbers of its document
 """
 
 import json
-import sys
 import warnings
 from itertools import product
 from pathlib import Path
@@ -27,9 +26,9 @@ COLLATOR = tp.CausalLM(TOK)
 EPOCHS = 3
 
 
-def make_stream(steps_per_epoch=3):
+def make_stream(steps_per_epoch=3, batch_size=2):
     """On two ranks, three epochs take 36 rows."""
-    return tp.TextStream(ROWS, COLLATOR, 2, shuffle_buffer=8, seed=0, steps_per_epoch=steps_per_epoch)
+    return tp.TextStream(ROWS, COLLATOR, batch_size, shuffle_buffer=8, seed=0, steps_per_epoch=steps_per_epoch)
 
 
 def make_sampler():
@@ -75,7 +74,8 @@ def accelerate_runs(kind, workers, stateful):
         accelerator = make_accelerator(use_stateful_dataloader=stateful)
         loader = make_loader(kind, workers)
         if kind == "stream":
-            loader = prepare_data_loader(loader, num_processes=1, process_index=0, use_stateful_dataloader=stateful)
+            options = {"put_on_device": True, "dispatch_batches": False, "use_stateful_dataloader": stateful}
+            loader = prepare_data_loader(loader, accelerator.device, num_processes=1, process_index=0, **options)
         else:
             loader = accelerator.prepare(loader)
         model = Model()
@@ -86,7 +86,8 @@ def accelerate_runs(kind, workers, stateful):
         for epoch in range(first_epoch, EPOCHS):
             skips = epoch == first_epoch and step and not stateful
             batches = accelerator.skip_first_batches(loader, step) if skips else loader
-            batches.set_epoch(epoch)
+            if kind == "sampler" or (epoch == first_epoch and not stateful):  # a stream counts on by itself
+                batches.set_epoch(epoch)
             for batch in batches:
                 accelerator.backward(wrapped(**batch)["loss"])
                 if stateful and not done:  # a checkpoint holds only one rank's state
@@ -140,15 +141,9 @@ def trainer_runs(kind, workers):
 
 
 class Module(lightning.LightningModule):
-    def __init__(self, loader, sets_epoch=True):
+    def __init__(self):
         super().__init__()
-        self.model, self.make_loader, self.sets_epoch = Model(), loader, sets_epoch
-
-    def train_dataloader(self):
-        loader = self.make_loader()
-        if self.sets_epoch:
-            (loader.batch_sampler or loader.dataset).set_epoch(self.trainer.current_epoch)
-        return loader
+        self.model = Model()
 
     def training_step(self, batch):
         return self.model(**batch)["loss"]
@@ -157,7 +152,7 @@ class Module(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
-def fit(module, folder, checkpoint=None, **limit):
+def fit(loader, folder, checkpoint=None, **limit):
     """Saves after every step and every epoch."""
     options = {"dirpath": folder, "save_top_k": -1, "auto_insert_metric_name": False}
     callbacks = [
@@ -175,14 +170,15 @@ def fit(module, folder, checkpoint=None, **limit):
         enable_model_summary=False,
         **limit,
     )
-    trainer.fit(module, ckpt_path=checkpoint)
+    module = Module()
+    trainer.fit(module, loader, ckpt_path=checkpoint)
     return module.model.seen
 
 
 def lightning_runs(kind, workers):
     def run(name, checkpoint=None, **limit):
-        module = Module(lambda: make_loader(kind, workers, StatefulDataLoader))
-        return fit(module, f"{folder}-{name}", checkpoint and f"{folder}-0/{checkpoint}.ckpt", **limit)
+        loader = make_loader(kind, workers, StatefulDataLoader)
+        return fit(loader, f"{folder}-{name}", checkpoint and f"{folder}-0/{checkpoint}.ckpt", **limit)
 
     folder = f"lightning-{kind}-{workers}"
     return {
@@ -200,12 +196,12 @@ def main():
     report = {"accelerate": accelerate_cases()}
     report["Trainer"] = error_of(make_trainer("refused", train_dataset=make_stream()).train)
     for kind, workers in product(["stream", "sampler"], [0, 2]):
-        print(kind, workers, file=sys.stderr)
         report[f"accelerate {kind} {workers}"] = accelerate_runs(kind, workers, stateful=False)
         report[f"stateful-accelerate {kind} {workers}"] = accelerate_runs(kind, workers, stateful=True)
         report[f"Trainer {kind} {workers}"] = trainer_runs(kind, workers)
         report[f"Lightning {kind} {workers}"] = lightning_runs(kind, workers)
     Path(f"rank{dist.get_rank()}.json").write_text(json.dumps(report))
+    dist.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import copy
 import gzip
 import random
+from collections import Counter
 from itertools import islice
 
 import datasets
@@ -16,6 +17,7 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tokenpipe as tp
+from tokenpipe.data.dealing import SMALL_CORPUS_BYTES, Part, Reader, deal
 
 DOCUMENTS = [" ".join([f"d{number}"] * random.Random(number).choice([1, 2, 3, 5, 11])) for number in range(700)]
 TOK = tp.WordTokenizer.fit(DOCUMENTS, mask_token="<MASK>")
@@ -77,6 +79,76 @@ def test_steps_per_epoch_reads_on_into_the_next_epoch_and_pass(options):
     assert sorted(row for epoch in epochs for batch in epoch for row in batch) == sorted(DOCUMENTS[:60] * 2)
 
 
+@pytest.mark.parametrize(("name", "workers"), [("masked", 0), ("masked", 2), ("concat", 0), ("best_fit", 0)])
+def test_set_epoch_starts_where_an_unbroken_run_would(name, workers):
+    def make():
+        stream = tp.TextStream(DOCUMENTS[:20], COLLATORS[name], 4, steps_per_epoch=3, shuffle_buffer=9, seed=0)
+        return DataLoader(stream, batch_size=None, num_workers=workers)
+
+    running, jumping = make(), make()
+    epochs = [plain(running) for _ in range(4)]
+    jumping.dataset.set_epoch(2)
+    assert [plain(jumping), plain(jumping)] == epochs[2:]
+    jumping.dataset.set_epoch(1)
+    assert plain(jumping) == epochs[1]
+
+
+def test_skipping_epochs_needs_the_same_seed():
+    stream = tp.TextStream(DOCUMENTS, list, 4, steps_per_epoch=3, shuffle_buffer=9)
+    with pytest.warns(UserWarning, match="seed=0 in every run") as caught:
+        for epoch in 2, 5:
+            stream.set_epoch(epoch)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(("world_size", "workers", "steps"), [(1, 2, 10), (2, 0, 5), (1, 2, 5), (1, 2, 1)])
+def test_files_of_unequal_size_come_equally_often(tmp_path, world_size, workers, steps):
+    paths = [tmp_path / "small.txt", tmp_path / "large.txt"]
+    for path, lines in zip(paths, [DOCUMENTS[:7], DOCUMENTS[7:]], strict=True):
+        path.write_text("\n".join(lines))
+    options = {"steps_per_epoch": steps, "world_size": world_size}
+    streams = [
+        tp.TextStream(paths, list, 700 // steps // world_size, rank=rank, **options) for rank in range(world_size)
+    ]
+    assert sorted(row for stream in streams for row in rows_of(stream, workers)) == sorted(DOCUMENTS)
+
+
+def shares_of(sizes, world_size, workers, steps):
+    """For a corpus that is large enough to be dealt in whole files. A document is its file and its line."""
+    unit = SMALL_CORPUS_BYTES
+    parts = [Part([(file, line) for line in range(size)].__iter__, size * unit) for file, size in enumerate(sizes)]
+    readers = [Reader(rank, world_size, worker, workers) for rank in range(world_size) for worker in range(workers)]
+    return {reader: [row for part in deal(parts, reader, steps) for row in part.read()] for reader in readers}
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=30), st.integers(1, 3), st.integers(1, 3), st.integers(1, 40))
+def test_shares_are_in_proportion_to_the_batches_made_of_them(sizes, world_size, workers, steps):
+    sizes = [500 * size for size in sizes]
+    shares = shares_of(sizes, world_size, workers, steps)
+    assert Counter(file for file, _ in {row for share in shares.values() for row in share}) == +Counter(
+        dict(enumerate(sizes))
+    )
+    assert sum(map(len, shares.values())) == sum(sizes)
+    for reader, share in shares.items():
+        assert len(share) == pytest.approx(sum(sizes) / world_size * reader.batches_among(steps) / steps, rel=0.2)
+
+
+def test_of_a_large_corpus_only_files_that_upset_the_balance_are_read_by_all():
+    shares = shares_of([5000, *range(10, 70)], 4, 1, 100)
+    readers_of = Counter(file for share in shares.values() for file in {file for file, _ in share})
+    assert readers_of == {0: 4} | dict.fromkeys(range(1, 61), 1)
+
+
+@pytest.mark.parametrize("name", COLLATORS)
+def test_under_another_default_device(name):
+    def read():
+        return list(tp.TextStream(DOCUMENTS[:40], COLLATORS[name], 8, shuffle_buffer=9, seed=0, steps_per_epoch=9))
+
+    with torch.device("meta"):
+        batches = read()
+    assert plain(batches) == plain(read())
+
+
 def test_concatenating_a_stream_equals_concatenating_it_all():
     documents = [*DOCUMENTS[:300], "d1 " * 3000, *DOCUMENTS[300:]]  # one spans several pools
     batches = list(tp.TextStream(documents, COLLATORS["concat"], 7))
@@ -132,6 +204,70 @@ def test_a_state_fits_only_its_own_rank():
         next(iter(second))
 
 
+def state_after(source, steps):
+    batches = iter(source)
+    list(islice(batches, steps))
+    return batches.state_dict()
+
+
+def resumed_from(state, source):
+    batches = iter(source)
+    batches.load_state_dict(state)
+    return list(batches)
+
+
+@pytest.mark.parametrize("name", COLLATORS)
+def test_with_steps_per_epoch_and_one_seed_a_state_serves_every_rank(name):
+    def make(rank, seed=0):
+        options = {"shuffle_buffer": 9, "seed": seed, "steps_per_epoch": 9, "rank": rank, "world_size": 2}
+        return tp.TextStream(DOCUMENTS[:30], COLLATORS[name], 4, **options)
+
+    state = state_after(make(0), 5)
+    assert plain(resumed_from(state, make(1))) == plain(make(1))[5:]
+    with pytest.raises(ValueError, match="the same seed="):
+        resumed_from(state, make(1, seed=1))
+
+
+@pytest.mark.parametrize("collator", [list, COLLATORS["concat"]], ids=["rows", "packed"])
+@pytest.mark.parametrize("kind", ["list", "function", "file", "gzip"])
+def test_a_state_fits_only_its_own_source(tmp_path, kind, collator):
+    def make(documents):
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.txt{'.gz' * (kind == 'gzip')}"  # a copy will do
+        text = "\n".join(documents).encode()
+        path.write_bytes(gzip.compress(text, mtime=len(list(tmp_path.iterdir()))) if kind == "gzip" else text)
+        return tp.TextStream({"list": documents, "function": documents.__iter__}.get(kind, path), collator, 10)
+
+    state = state_after(make(DOCUMENTS), 5)
+    assert len(resumed_from(state, make(DOCUMENTS))) == len(list(make(DOCUMENTS))) - 5
+    others = [DOCUMENTS[:20], DOCUMENTS[::-1]]
+    if kind != "function":  # which has no end to look at
+        others += [DOCUMENTS[:-1], DOCUMENTS[:-2] + DOCUMENTS[:-3:-1]]
+    for documents in others:
+        with pytest.raises(ValueError, match="saved with other data"):
+            resumed_from(state, make(documents))
+
+
+@pytest.mark.parametrize(
+    "change", [{"shuffle_buffer": 5}, {"steps_per_epoch": 5}, {"rank": 0, "world_size": 2}], ids=str
+)
+def test_a_state_fits_only_its_own_settings(change):
+    state = state_after(tp.TextStream(DOCUMENTS, list, 4), 2)
+    with pytest.raises(ValueError, match=f"saved with {list(change)[-1]}="):
+        resumed_from(state, tp.TextStream(DOCUMENTS, list, 4, **change))
+    with pytest.raises(ValueError, match="not a TokenBudgetSampler's"):
+        resumed_from(state, tp.TokenBudgetSampler([1], 1))
+
+
+def test_a_state_of_version_1_keeps_its_whole_files(tmp_path):
+    stream = tp.TextStream(write(tmp_path, 2), list, 4, steps_per_epoch=3, rank=1, world_size=2)
+    state = {"version": 1, "seed": 0, "epoch": 0, "step": 1, "passes": 0, "documents": 4, "tokens": 0, "rows": 0}
+    state |= {"rank": 1, "world_size": 2, "worker": 0, "workers": 1, "files": 2, "shuffle_buffer": 0, "pack": None}
+    batches = resumed_from(state, stream)
+    stream.set_epoch(1)
+    batches += resumed_from(state_after(stream, 0), stream)
+    assert [row for batch in batches for row in batch] == DOCUMENTS[1::2][4:24]
+
+
 @pytest.mark.parametrize("ahead", [False, True])
 def test_device_loader_passes_the_state_on(ahead):
     def make():
@@ -176,6 +312,32 @@ def test_the_sampler_keeps_its_budget_and_gives_every_rank_as_many_steps(lengths
     rows = [row for batch in batches for row in batch]
     assert set(rows) == set(range(len(lengths)))
     assert len(rows) == max(len(lengths), len(batches))
+
+
+@given(st.lists(st.integers(0, 20), max_size=12), st.integers(20, 40), st.integers(1, 5))
+def test_the_sampler_need_not_repeat_a_row(lengths, budget, world_size):
+    options = {"repeat_rows": False, "world_size": world_size}
+    samplers = [tp.TokenBudgetSampler(lengths, budget, rank=rank, **options) for rank in range(world_size)]
+    shares = list(map(list, samplers))
+    assert list(map(len, shares)) == list(map(len, samplers))
+    assert sorted(row for share in shares for batch in share for row in batch) == list(range(len(lengths)))
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"rank": 0, "world_size": 2}, "world_size=1, not 2"),
+        ({"max_tokens": 9}, "max_tokens=8, not 9"),
+        ({"seed": 1}, "seed=0, not 1"),
+        ({"shuffle": False}, "shuffle=True"),
+        ({"lengths": [1, 2] * 9}, "other data"),
+        ({"lengths": [2, 1] * 10}, "other data"),
+    ],
+)
+def test_a_state_fits_only_its_own_sampler(change, named):
+    options = {"lengths": [1, 2] * 10, "max_tokens": 8}
+    with pytest.raises(ValueError, match=f"saved with {named}"):
+        resumed_from(state_after(tp.TokenBudgetSampler(**options), 1), tp.TokenBudgetSampler(**options | change))
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -1,22 +1,42 @@
-"""Collators inside the real datapipes, torchdata.nodes, DDP and Trainer."""
+"""Collators, samplers and streams in the real datapipes, torchdata.nodes, DDP, accelerate, Trainer and Lightning."""
 
 import json
 import os
 import socket
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import datasets
 import pytest
+import stack_runs
 import torch
 import transformers
 from models import LINES, WORDS, language_model
 from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import IterableWrapper
 from torchdata import nodes
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tokenpipe as tp
+
+
+def run_on_two_ranks(program, folder):
+    """What each rank reported."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    done = subprocess.run(
+        [*command, f"--master-port={port}", Path(__file__).with_name(program)],
+        cwd=folder,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stderr
+    return [json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(2)]
 
 
 def test_datapipes_shard_tokenize_and_collate():
@@ -40,19 +60,7 @@ def test_two_ranks_with_uneven_shards(tmp_path):
     lines = [f"line {number}" for number in range(14)]
     (tmp_path / "long.txt").write_text("\n".join(lines[:11]))
     (tmp_path / "short.txt").write_text("\n".join(lines[11:]))
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    done = subprocess.run(
-        [*command, f"--master-port={port}", Path(__file__).with_name("two_ranks.py")],
-        cwd=tmp_path,
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert done.returncode == 0, done.stderr
-    ranks = [json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in range(2)]
+    ranks = run_on_two_ranks("two_ranks.py", tmp_path)
     assert [line for rank in ranks for batch in rank["joined"] for line in batch] == lines
     assert [(len(rank["joined"]), len(rank["even"]), len(rank["sampled"])) for rank in ranks] == [(6, 5, 2), (2, 5, 2)]
     assert sorted(row for rank in ranks for batch in rank["sampled"] for row in batch) == list(range(9))
@@ -74,3 +82,80 @@ def test_trainer_on_a_hugging_face_dataset(tmp_path):
     assert train(remove_unused_columns=False)(**batch).loss < language_model("gpt2", WORDS.vocab_size)(**batch).loss / 2
     with pytest.raises(ValueError, match="remove_unused_columns=False"):
         tp.CausalLM(WORDS)([{}, {}])
+
+
+@pytest.mark.full
+def test_two_ranks_see_every_row_once_and_resume_in_each_stack(tmp_path):
+    first, second = run_on_two_ranks("stack_runs.py", tmp_path)
+    runs = [name for name in first if " " in name]
+    assert len(runs) == 16
+    for name in runs:
+        for rank in first, second:
+            unbroken = rank[name].pop("0")
+            assert len(unbroken) == 9, name
+            assert rank[name] == {done: unbroken[int(done) :] for done in rank[name]} != {}, name
+            rank[name] = unbroken
+        steps = [[*one, *other] for one, other in zip(first[name], second[name], strict=True)]
+        epochs = [[row for step in steps[start : start + 3] for row in step] for start in (0, 3, 6)]
+        if "sampler" in name:
+            assert [sorted(epoch) for epoch in epochs] == [list(range(48))] * 3, name
+            assert epochs[0] != epochs[1] != epochs[2], name
+        else:
+            assert len({row for epoch in epochs for row in epoch}) == 36, name
+
+    for rank in first, second:
+        assert "class StreamTrainer" in rank["Trainer"]
+        for case in "stream", "stream in workers", "sharded stream":
+            assert "num_processes=1, process_index=0" in rank["accelerate"][case]
+        assert "dispatch_batches=False" in rank["accelerate"]["dispatched sampler"]
+        assert "Leave out rank and world_size" in rank["accelerate"]["other ranks"]
+        assert "even_batches=False" in rank["accelerate"]["even batches"]
+    for case, rows in ("whole stream", [1, 2, 3, 4]), ("no repeats", [0, 1, 2]):
+        assert sorted(row for rank in (first, second) for batch in rank["accelerate"][case] for row in batch) == rows
+
+
+@pytest.mark.parametrize("kind", ["stream", "sampler"])
+def test_a_prepared_loader_keeps_the_epoch_that_was_chosen(kind):
+    def epochs(loader, count):
+        return [[stack_runs.numbers_in(batch["input_ids"]) for batch in loader] for _ in range(count)]
+
+    loader = stack_runs.make_loader(kind, 0)
+    (loader.dataset if kind == "stream" else loader.batch_sampler).set_epoch(2)
+    assert epochs(stack_runs.make_accelerator().prepare(loader), 2) == epochs(stack_runs.make_loader(kind, 0), 4)[2:]
+
+
+def test_a_stream_as_the_dataset_of_a_plain_trainer(tmp_path):
+    def train(checkpoint=None, batch_size=1, **options):
+        trainer = stack_runs.make_trainer(tmp_path, train_dataset=stack_runs.make_stream(), **options)
+        trainer.args.per_device_train_batch_size = batch_size
+        trainer.train(resume_from_checkpoint=checkpoint)
+        return trainer.model.seen
+
+    def first(batches):
+        return batches[0]
+
+    with pytest.raises(ValueError, match="class StreamTrainer"):
+        train()
+    with pytest.warns(UserWarning, match="8 finished batches"):
+        train(batch_size=8, data_collator=first)
+    unbroken = train(data_collator=first)
+    assert train(tmp_path / "checkpoint-7", data_collator=first) == unbroken[7:] != []
+
+
+@pytest.mark.parametrize("steps", [None, 12])
+def test_lightning_resumes_at_the_next_batch(tmp_path, steps):
+    def fit(checkpoint=None):
+        loader = StatefulDataLoader(stack_runs.make_stream(steps, batch_size=4), batch_size=None)
+        return stack_runs.fit(loader, tmp_path, checkpoint and tmp_path / f"{checkpoint}.ckpt", max_epochs=2)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", module="tokenpipe")
+        unbroken = fit()
+        assert len(unbroken) == 24
+        assert [fit("step5"), fit("step11"), fit("epoch12")] == [unbroken[5:], unbroken[11:], unbroken[12:]]
+
+
+def test_lightning_reads_ahead_of_workers_that_have_no_length(tmp_path):
+    loader = StatefulDataLoader(stack_runs.make_stream(None), batch_size=None, num_workers=1)
+    with pytest.warns(UserWarning, match="one batch ahead.*steps_per_epoch="):
+        stack_runs.fit(loader, tmp_path, max_steps=1)

@@ -63,13 +63,12 @@ class TokenBudgetSampler(Sampler[list[int]]):
             self.epoch, self._epoch_was_set = check_count("epoch", epoch, 0), True
 
     def __len__(self) -> int:
-        stacks.warn_of_restart(self.epoch)
         share = self._share()
         return len(range(self._batch_count(share.world_size))[share.batches])
 
     def __iter__(self) -> Iterator[list[int]]:
         epoch = None if self._epoch_was_set else stacks.accelerate_epoch()
-        return _Epoch(self, self._share(), self.epoch if epoch is None else epoch)
+        return _Epoch(self, self._share(), max(self.epoch, stacks.lightning_epoch()) if epoch is None else epoch)
 
     def _share(self) -> _Share:
         rank, world_size = self._rank or group_rank() or (0, 1)

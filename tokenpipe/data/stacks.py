@@ -1,4 +1,4 @@
-"""Notice when accelerate, Trainer or Lightning reads a sampler or a stream in a way that would lose rows.
+"""Notice how accelerate, Trainer or Lightning reads a sampler or a stream, so that no row is lost or repeated.
 
 They wrap what they are given and tell it nothing, so the only evidence is that they are on the call stack.
 It is searched a few times an epoch, never for a batch.
@@ -106,15 +106,15 @@ def warn_of_reading_ahead() -> None:
         )
 
 
-def warn_of_restart(epoch: int) -> None:
-    """For a sampler or stream whose next epoch is this one. After an epoch's end, Lightning loads no loader's state."""
-    loop = _lightning_fit_loop("setup_data") if epoch == 0 else None
-    if loop is not None and loop.trainer.current_epoch > 0 and not loop.restarting:
-        warnings.warn(
-            f"Lightning is at epoch {loop.trainer.current_epoch}, but the data starts again at epoch 0. In "
-            "train_dataloader(), call set_epoch(self.trainer.current_epoch) on the stream or the sampler.",
-            stacklevel=2,
-        )
+def lightning_epoch() -> int:
+    """The epoch at which Lightning resumes, while it sets up the training data; else 0.
+
+    It loads no loader's state from a checkpoint at an epoch's end, and calls no `set_epoch` that would reach ours.
+    """
+    loop = _lightning_fit_loop("setup_data")
+    if loop is None or loop.trainer.reload_dataloaders_every_n_epochs:  # then each epoch may have other data
+        return 0
+    return loop.epoch_progress.current.processed
 
 
 def _lightning_fit_loop(method: str) -> Any:

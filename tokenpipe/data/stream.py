@@ -99,17 +99,18 @@ class TextStream(IterableDataset[Any]):
         if self._seed_was_drawn and self.shuffle_buffer and self.steps_per_epoch and epoch > starts[0, 1]:
             self._seed_was_drawn = False  # warn once
             warnings.warn(
-                f"set_epoch({epoch}) skips the rows of earlier epochs, in an order that was drawn from torch's seed. "
+                f"Epoch {epoch} starts after the rows of earlier epochs, in an order that was drawn from torch's seed. "
                 "If an earlier run drew another, its rows come again. Give the TextStream seed=0 in every run.",
                 stacklevel=2,
             )
         starts[starts[:, 1] != epoch, 1:] = [*_Progress(0, epoch), *_Position()][1:]  # each keeps its seed
 
     def __len__(self) -> int:
+        if (epoch := stacks.lightning_epoch()) > self._start_of(0)[0].epoch:
+            self.set_epoch(epoch)  # before its workers start, Lightning calls no other method
         if self.steps_per_epoch is None:
             stacks.warn_of_reading_ahead()
             raise TypeError("A TextStream has a length only with steps_per_epoch=.")
-        stacks.warn_of_restart(self._start_of(0)[0].epoch)
         return self.steps_per_epoch
 
     def __bool__(self) -> bool:
