@@ -118,9 +118,15 @@ def accelerate_cases():
     }
 
 
-def make_trainer(folder, trainer_class=transformers.Trainer, **options):
+def make_trainer(folder, trainer_class=transformers.Trainer, batch_size=1, **options):
     arguments = transformers.TrainingArguments(
-        folder, num_train_epochs=EPOCHS, save_steps=1, use_cpu=True, report_to=[], disable_tqdm=True
+        folder,
+        per_device_train_batch_size=batch_size,
+        num_train_epochs=EPOCHS,
+        save_steps=1,
+        use_cpu=True,
+        report_to=[],
+        disable_tqdm=True,
     )
     return trainer_class(Model(), arguments, **options)
 

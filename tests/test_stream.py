@@ -93,18 +93,18 @@ def test_set_epoch_starts_where_an_unbroken_run_would(name, workers):
     assert plain(jumping) == epochs[1]
 
 
+@pytest.mark.filterwarnings("error")
 def test_skipping_epochs_needs_the_same_seed():
     stream = tp.TextStream(DOCUMENTS, list, 4, steps_per_epoch=3, shuffle_buffer=9)
-    with pytest.warns(UserWarning, match="seed=0 in every run") as caught:
-        for epoch in 2, 5:
-            stream.set_epoch(epoch)
-    assert len(caught) == 1
+    with pytest.warns(UserWarning, match="seed=0 in every run"):
+        stream.set_epoch(2)
+    stream.set_epoch(5)
 
 
 @pytest.mark.parametrize(("world_size", "workers", "steps"), [(1, 2, 10), (2, 0, 5), (1, 2, 5), (1, 2, 1)])
 def test_files_of_unequal_size_come_equally_often(tmp_path, world_size, workers, steps):
     paths = [tmp_path / "small.txt", tmp_path / "large.txt"]
-    for path, lines in zip(paths, [DOCUMENTS[:7], DOCUMENTS[7:]], strict=True):
+    for path, lines in zip(paths, [DOCUMENTS[:11], DOCUMENTS[11:]], strict=True):
         path.write_text("\n".join(lines))
     options = {"steps_per_epoch": steps, "world_size": world_size}
     streams = [

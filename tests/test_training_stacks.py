@@ -124,10 +124,15 @@ def test_a_prepared_loader_keeps_the_epoch_that_was_chosen(kind):
     assert epochs(stack_runs.make_accelerator().prepare(loader), 2) == epochs(stack_runs.make_loader(kind, 0), 4)[2:]
 
 
+def test_accelerate_in_one_process_leaves_a_given_share_alone():
+    stream = tp.TextStream(["d1", "d2", "d3", "d4"], stack_runs.COLLATOR, 2, rank=1, world_size=2)
+    (batch,) = stack_runs.make_accelerator().prepare(DataLoader(stream, batch_size=None))
+    assert stack_runs.numbers_in(batch["input_ids"]) == [2, 4]
+
+
 def test_a_stream_as_the_dataset_of_a_plain_trainer(tmp_path):
-    def train(checkpoint=None, batch_size=1, **options):
+    def train(checkpoint=None, **options):
         trainer = stack_runs.make_trainer(tmp_path, train_dataset=stack_runs.make_stream(), **options)
-        trainer.args.per_device_train_batch_size = batch_size
         trainer.train(resume_from_checkpoint=checkpoint)
         return trainer.model.seen
 

@@ -1,13 +1,15 @@
 """Notice how accelerate, Trainer or Lightning reads a sampler or a stream, so that no row is lost or repeated.
 
 They wrap what they are given and tell it nothing, so the only evidence is that they are on the call stack.
-It is searched a few times an epoch, never for a batch.
+It is searched a few times an epoch and for a state, and only if the library has been imported.
 """
 
 import sys
 import warnings
 from types import FrameType
 from typing import Any
+
+from tokenpipe.data.ranks import group_rank
 
 _ACCELERATE = "accelerate.data_loader"
 _ACCELERATE_RECIPE = """In place of accelerator.prepare(loader), use:
@@ -56,9 +58,14 @@ def accelerate_counts_epochs() -> bool:
     return _caller(_ACCELERATE, "DataLoaderShard", "DataLoaderDispatcher", method="__iter__") is not None
 
 
+def _is_shared_out_by(*classes: str) -> bool:
+    _, world_size = group_rank() or (0, 1)
+    return world_size > 1 and _caller(_ACCELERATE, *classes) is not None
+
+
 def check_not_dispatched() -> None:
     """For a sampler that gives only its rank's batches."""
-    if _caller(_ACCELERATE, "DataLoaderDispatcher") is not None:
+    if _is_shared_out_by("DataLoaderDispatcher"):
         raise ValueError(
             "With dispatch_batches=True only the first rank's batches would be read. "
             "Use Accelerator(dataloader_config=DataLoaderConfiguration(dispatch_batches=False))."
@@ -68,7 +75,7 @@ def check_not_dispatched() -> None:
 def check_stream_loader(world_size: int, gives_batches: bool) -> None:
     """Raise if accelerate shards a stream again, or if Trainer collates its batches again."""
     trainer = _caller("transformers.trainer", "Trainer")
-    if world_size > 1 and _caller(_ACCELERATE, "DataLoaderDispatcher", "IterableDatasetShard") is not None:
+    if world_size > 1 and _is_shared_out_by("DataLoaderDispatcher", "IterableDatasetShard"):
         raise ValueError(
             "A TextStream already gives each rank its own documents. accelerate would shard them again, and lose most. "
             + (_ACCELERATE_RECIPE if trainer is None else _TRAINER_RECIPE)
