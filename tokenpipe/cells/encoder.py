@@ -18,7 +18,7 @@ from tokenpipe.core.transfer import work_device
 from tokenpipe.engines.choice import choose_engine, load_before_fork
 from tokenpipe.layout.batch import PerToken, Rows, plain_rows, to_batch
 from tokenpipe.layout.layout import Layout, lacks, template_of
-from tokenpipe.layout.options import CallOptions, Overrides, check_options, row_limit
+from tokenpipe.layout.options import CallOptions, Overrides, check_options, refuse_windows, row_limit
 from tokenpipe.layout.rows import rows_like
 from tokenpipe.layout.template import added_count, around, closing_of, opening_of, wrap
 from tokenpipe.tokenizers.row_encoder import RowEncoder
@@ -180,6 +180,8 @@ def _layout(of_text: Layout, options: GeneOptions) -> Layout:
     """A cell has no blanks, and nothing stands between its annotations and its genes."""
     for_text: dict[str, Any] = {"spaces": 0, "return_special_tokens_mask": False, "return_token_type_ids": False}
     call = CallOptions(**{name: getattr(options, name) for name in CallOptions._fields} | for_text)
+    call = call._replace(return_sequence_ids=False)
+    refuse_windows(call)
     check_options(call, of_text.vocab_size)
     if of_text.special.pad is None:
         raise ValueError(lacks("pad", "A batch") + ' To append one, pass specials=["<pad>"].')

@@ -8,6 +8,18 @@ from tokenpipe.collate.ctc import CTC
 from tokenpipe.collate.edge_pairs import EdgePairs
 from tokenpipe.collate.masked_lm import MaskedLM
 from tokenpipe.collate.preference import Preference
+from tokenpipe.collate.question_answering import QuestionAnswering
 from tokenpipe.collate.seq2seq import Seq2Seq
 
-__all__ = ["CTC", "CausalLM", "Chat", "Classification", "EdgePairs", "MaskedLM", "Preference", "Seq2Seq", "masks"]
+__all__ = [
+    "CTC",
+    "CausalLM",
+    "Chat",
+    "Classification",
+    "EdgePairs",
+    "MaskedLM",
+    "Preference",
+    "QuestionAnswering",
+    "Seq2Seq",
+    "masks",
+]

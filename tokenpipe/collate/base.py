@@ -11,10 +11,11 @@ from tokenpipe.collate.fields import pick_field, with_kept
 from tokenpipe.core.checks import check_count
 from tokenpipe.layout.batch import Rows
 from tokenpipe.layout.layout import Layout, with_overrides
-from tokenpipe.layout.options import Overrides, overrides
+from tokenpipe.layout.options import Overrides, overrides, refuse_windows
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import deliver
 from tokenpipe.tokenizers.rows import as_rows, unzip
+from tokenpipe.tokenizers.transformers_names import check_return_tensors, read_padding, read_truncation
 
 Self = TypeVar("Self", bound="Collator")
 
@@ -26,6 +27,7 @@ class Collator(nn.Module):
     """
 
     input_kind = "text"
+    makes_windows = False  # whether it takes `overlap`, and a `truncation` of only one text
     __jit_ignored_attributes__: ClassVar[list[str]] = ["field", "keep"]
 
     def __new__(cls: type[Self], tokenizer: Any = None, *arguments: Any, **options: Any) -> Self:
@@ -41,25 +43,36 @@ class Collator(nn.Module):
         keep: str | Iterable[str] = (),
         ignore_index: int = -100,
         max_length: int | None = None,
-        padding: str | None = None,
+        padding: str | bool | None = None,
         pad_to_multiple_of: int | None = None,
         padding_side: str | None = None,
-        truncation: str | None = None,
+        truncation: str | bool | None = None,
+        overlap: int | None = None,
         dtype: torch.dtype | None = None,
+        return_tensors: str | None = None,
     ) -> None:
         super().__init__()
         self.tokenizer = check_tokenizer(self, tokenizer)
         self.field, self.keep = field, [keep] if isinstance(keep, str) else list(keep)
         self.ignore_index = operator.index(ignore_index)
+        check_return_tensors(return_tensors)
+        self.truncation, max_length = read_truncation(truncation, max_length, tokenizer.row_encoder.layout)
         self.max_length = None if max_length is None else check_count("max_length", max_length, 1)
-        self.padding = padding
+        self.padding = read_padding(padding)
         self.pad_to_multiple_of = (
             None if pad_to_multiple_of is None else check_count("pad_to_multiple_of", pad_to_multiple_of, 1)
         )
         self.padding_side = padding_side
-        self.truncation = truncation
+        self.overlap = None if overlap is None else check_count("overlap", overlap, 0)
         self.dtype = dtype
-        self._layout()  # a wrong option fails here, not in a worker
+        options = self._layout().options  # a wrong option fails here, not in a worker
+        if options.padding == "none":
+            raise ValueError('A collator always pads. Pass padding="longest" or "max_length".')
+        if not self.makes_windows:
+            refuse_windows(options)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"overlap": None} | state)  # which the first release lacked
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
@@ -80,8 +93,12 @@ class Collator(nn.Module):
             self.padding_side,
             self._truncation(),
             self.dtype,
-            return_offsets=False,
+            return_offsets=self._returns_offsets(),
+            overlap=self.overlap,
         )
+
+    def _returns_offsets(self) -> bool:
+        return False
 
     def _truncation(self) -> Optional[str]:
         return self.truncation

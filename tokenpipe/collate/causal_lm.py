@@ -9,6 +9,7 @@ from tokenpipe.collate.labelled import bring_labels, own_documents
 from tokenpipe.collate.next_token import Documents, NextToken
 from tokenpipe.collate.packed_mask import mask_settings, with_mask
 from tokenpipe.core.indexing import fails, first_set
+from tokenpipe.layout.batch import position_ids
 from tokenpipe.layout.layout import Layout, closing_id, own_opening
 from tokenpipe.layout.rows import rows_like
 from tokenpipe.layout.template import Template, around, opening_of, wrap
@@ -49,7 +50,8 @@ class CausalLM(NextToken):
 
     @staticmethod
     def _templates(layout: Layout) -> tuple[Template, Template] | None:
-        needs_more = layout.options.padding_side == "left" or layout.options.max_length == 1
+        options = layout.options
+        needs_more = options.padding_side == "left" or options.return_position_ids or options.max_length == 1
         return None if needs_more else (_template(layout, False), _template(layout, False))
 
     def _documents(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> Documents:
@@ -83,8 +85,8 @@ class CausalLM(NextToken):
         return Documents(inputs, labels, layout)
 
     def _finished(self, batch: dict[str, Tensor], layout: Layout) -> dict[str, Tensor]:
-        if self.pack is None and layout.options.padding_side == "left":
-            batch["position_ids"] = (batch["attention_mask"].cumsum(1) - 1).clamp(min=0)
+        if self.pack is None and (layout.options.padding_side == "left" or layout.options.return_position_ids):
+            batch["position_ids"] = position_ids(batch["attention_mask"])
         if "position_ids" in batch:  # a first token would be predicted from padding, or from another document
             batch["labels"].masked_fill_(batch["position_ids"] == 0, self.ignore_index)
         return batch

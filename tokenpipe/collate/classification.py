@@ -35,6 +35,7 @@ class Classification(Collator):
     [[0, 1], [1, -100]]
     """
 
+    makes_windows = True
     __jit_ignored_attributes__: ClassVar[list[str]] = [
         *Collator.__jit_ignored_attributes__,
         "classes",
@@ -76,7 +77,7 @@ class Classification(Collator):
         if labels is not None:
             indices = [self._index(label, row) for row, label in enumerate(labels)]
             _check_count(len(rows), len(labels))
-            batch["labels"] = torch.tensor(indices, dtype=torch.int64)
+            batch["labels"] = _for_each_window(indices, batch)
         return deliver(batch, device)
 
     def _collate(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> dict[str, Tensor]:
@@ -136,7 +137,7 @@ class Classification(Collator):
         batch = self._collate(texts, pairs, device)
         if labels is not None:
             indices = [self._index(label, row) for row, label in enumerate(labels)]
-            batch["labels"] = torch.tensor(indices, dtype=torch.int64)
+            batch["labels"] = _for_each_window(indices, batch)
         return batch
 
     def _with_word_labels(self, texts: Any, labels: Any, pairs: Any, device: torch.device) -> dict[str, Tensor]:
@@ -148,13 +149,18 @@ class Classification(Collator):
             if len(words) != len(names):
                 raise ValueError(f"Row {row} has {len(words)} words but {len(names)} labels.")
         indices = [self._index(label, row) for row, names in enumerate(labels) for label in names]
-        given = overrides(*self._overrides()[:6], return_offsets=True)
+        given = overrides(*self._overrides()[:6], return_offsets=True, overlap=self.overlap)
         rows = self.tokenizer.row_encoder.read(texts, None, given, device, False)
         word_ids = next(each.values for each in rows.per_token if each.key == "word_ids")
         row_starts = word_ids.new_tensor(list(accumulate(map(len, texts), initial=0)))
         words = word_ids + row_starts[row_indices(rows.first.offsets, len(word_ids))]
         first_only = words.new_tensor(indices)[words].where(words != extend(words, 1, 0, -1)[:-1], self.ignore_index)
         return to_batch(rows._replace(per_token=[PerToken("labels", first_only, self.ignore_index)]))
+
+
+def _for_each_window(indices: list[int], batch: dict[str, Tensor]) -> Tensor:
+    labels = torch.tensor(indices, dtype=torch.int64)
+    return labels[batch["row_index"].cpu()] if "row_index" in batch else labels
 
 
 def _by_value(classes: list[Any]) -> dict[Any, int]:

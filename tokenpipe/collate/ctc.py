@@ -44,7 +44,8 @@ class CTC(Collator, DrawingModule):
         if options.pop("padding_side", None) not in ("right", None):
             raise ValueError("F.ctc_loss reads each row from its start, so CTC pads on the right.")
         # To cut an input but not its target would teach a model to make text up.
-        options["truncation"] = options.get("truncation") or "error"
+        if options.get("truncation") is None:
+            options["truncation"] = "error"
         super().__init__(tokenizer, padding_side="right", **options)
         self.set_rank(rank)
         spaces = (self._layout().options.spaces or 2) if spaces is None else spaces
@@ -64,7 +65,7 @@ class CTC(Collator, DrawingModule):
         layout = with_overrides(layout, overrides(spaces=self._draw_spaces()))
         inputs = assemble(plain_rows(noisy, None, layout))
         most = layout.options.max_batch_tokens
-        whole = CallOptions(None, "longest", None, "right", "none", torch.int64, most, False, 0, False, False, None)
+        whole = CallOptions(None, "longest", None, "right", "none", torch.int64, most)
         targets, real = pad(clean, whole, self.ignore_index, torch.int64)
 
         unknown = layout.special.unk

@@ -43,13 +43,18 @@ def column(rows: Sequence[Any], name: str, option: str | None) -> list[Any]:
 
 def with_kept(batch: dict[str, Any], rows: Any, names: Sequence[str], device: torch.device) -> dict[str, Any]:
     """The batch with these fields of its rows: numbers and arrays of them as a tensor, all else as a list."""
+    has_windows = bool(names) and "row_index" in batch  # and not a field of that name
     for name in names:
         if name in batch:
             raise ValueError(f"keep= names {name!r}, which the collator makes itself. Rename that field.")
         if isinstance(rows, Ragged):
             raise TypeError("keep= takes fields of rows that are dicts, and a Ragged has none.")
-        values = column(rows, name, "keep")
-        batch[name] = moved_to(_stacked(values, name), device) if values and _is_numeric(values[0]) else values
+        values: Any = column(rows, name, "keep")
+        values = _stacked(values, name) if values and _is_numeric(values[0]) else values
+        if has_windows:  # each window has those of its row
+            numbers = batch["row_index"].tolist()
+            values = values[numbers] if isinstance(values, Tensor) else [values[number] for number in numbers]
+        batch[name] = moved_to(values, device) if isinstance(values, Tensor) else values
     return batch
 
 

@@ -25,6 +25,7 @@ class MaskedCells(MaskedLM):
     """`MaskedLM(tok.for_genes(...))`. It takes what that module takes, and adds `labels` to its batch."""
 
     input_kind = "cells"
+    makes_windows = False
 
     def __init__(
         self,

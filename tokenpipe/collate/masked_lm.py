@@ -10,7 +10,7 @@ from torch import Tensor
 from tokenpipe.collate.base import Collator
 from tokenpipe.core.checks import check_count
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.layout.batch import Rows, assemble, complete, padded_ids
+from tokenpipe.layout.batch import Rows, assemble, complete, in_windows, padded_ids
 from tokenpipe.layout.draws import DrawingModule, keys_for_rank
 from tokenpipe.layout.layout import SpecialIds, need
 from tokenpipe.layout.masking import Masking, hide
@@ -33,6 +33,8 @@ class MaskedLM(Collator, DrawingModule):
     >>> batch["input_ids"].tolist(), batch["labels"].tolist()
     ([[1]], [[3]])
     """
+
+    makes_windows = True
 
     def __init__(
         self,
@@ -82,7 +84,7 @@ class MaskedLM(Collator, DrawingModule):
         return keys.to(rows.offsets.device, non_blocking=True)
 
     def _collate(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> dict[str, Tensor]:
-        encoded = self._read(rows, pairs, device)
+        encoded = in_windows(self._read(rows, pairs, device))
         return self._masked(encoded, self.tokenizer.row_encoder.token_kinds(encoded.first))
 
     def _masked(self, rows: Rows, kinds: tuple[Tensor, Tensor]) -> dict[str, Tensor]:

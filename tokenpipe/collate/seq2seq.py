@@ -11,7 +11,7 @@ from tokenpipe.collate.repeats import without_repeats
 from tokenpipe.core.checks import check_count
 from tokenpipe.layout.batch import padded_ids, to_batch
 from tokenpipe.layout.layout import Layout, SpecialIds, closing_id, opening_id, own_opening
-from tokenpipe.layout.options import overrides
+from tokenpipe.layout.options import overrides, refuse_windows
 from tokenpipe.layout.padding import wrap_and_pad
 from tokenpipe.layout.rows import check_pairs
 from tokenpipe.layout.template import around, wrap
@@ -80,6 +80,7 @@ class Seq2Seq(Collator):
         ids, layout = target.first, target.layout
         check_pairs(source.first, ids)
 
+        refuse_windows(source.layout.options)
         batch = to_batch(source)
         inputs, labels = shifted(opening, closing)
         decoder = padded_ids(wrap(ids, None, inputs, layout.options), layout)

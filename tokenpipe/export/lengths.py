@@ -7,6 +7,8 @@ from typing import Any
 
 from torch import nn
 
+from tokenpipe.tokenizers.transformers_names import read_truncation
+
 
 @contextmanager
 def unenforced_limits(module: nn.Module) -> Iterator[list[int]]:
@@ -20,6 +22,8 @@ def unenforced_limits(module: nn.Module) -> Iterator[list[int]]:
             given.get(name) or options.get(name) or getattr(part, name) or getattr(tokenizer, name)
             for name in ["max_length", "truncation"]
         )
+        if given.get("truncation") is not None:
+            truncation, max_length = read_truncation(given["truncation"], max_length, tokenizer.row_encoder.layout)
         if tokenizer.model_max_length and max_length is None and truncation != "none":
             limits.append(tokenizer.model_max_length)
 

@@ -112,14 +112,18 @@ def tokenizer_json(contents: Contents) -> tuple[dict[str, Any], list[str]]:
 
 
 def _truncation(options: dict[str, Any]) -> dict[str, Any] | None:
-    if options["max_length"] is None or options["truncation"] not in ("left", "right"):
+    if options["max_length"] is None or options["truncation"] in ("none", "error"):
         return None
-    side = options["truncation"].title()
-    return {"direction": side, "max_length": options["max_length"], "strategy": "LongestFirst", "stride": 0}
+    return {
+        "direction": "Left" if options["truncation"] == "left" else "Right",
+        "max_length": options["max_length"],
+        "strategy": {"only_first": "OnlyFirst", "only_second": "OnlySecond"}.get(options["truncation"], "LongestFirst"),
+        "stride": options["overlap"] or 0,
+    }
 
 
 def _padding(options: dict[str, Any], vocabulary: Vocabulary) -> dict[str, Any] | None:
-    token, to_longest = pad_token_of(options), options["padding"] == "longest"
+    token, to_longest = pad_token_of(options), options["padding"] != "max_length"
     if token is None or (to_longest and options["pad_to_multiple_of"] is None):
         return None
     return {

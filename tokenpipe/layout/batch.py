@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core.dispatch import has_kernels
-from tokenpipe.core.indexing import arange_like, row_count
+from tokenpipe.core.indexing import arange_like, fails, row_count
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.layout.layout import Layout, need, template_of
-from tokenpipe.layout.options import CallOptions
+from tokenpipe.layout.layout import Layout, need, template_of, with_overrides
+from tokenpipe.layout.options import CallOptions, has_windows, overrides
 from tokenpipe.layout.padding import pad, pad_like, wrap_and_pad
 from tokenpipe.layout.rows import filled, holds_more, interleave, rows_like
 from tokenpipe.layout.template import Template, adding, is_text, wrap
+from tokenpipe.layout.windows import find_windows
 
 
 class PerToken(NamedTuple):
@@ -57,6 +58,8 @@ def batch_matrices(layout: Layout) -> Optional[Matrices]:
     options = layout.options
     if options.spaces or options.return_special_tokens_mask or options.return_token_type_ids:
         return None
+    if options.return_sequence_ids or options.return_position_ids or options.padding == "none":
+        return None
     template = template_of(layout, False)
     each = [input_ids(layout, template)]
     if options.return_offsets:
@@ -78,7 +81,41 @@ def plain_rows(first: Ragged, second: Optional[Ragged], layout: Layout) -> Rows:
     return Rows(first, second, layout, per_token, per_row)
 
 
+def in_windows(rows: Rows) -> Rows:
+    """Where the options ask for windows, rows that are those, and so need no more truncation."""
+    first, second, layout = rows.first, rows.second, rows.layout
+    if not has_windows(layout.options):
+        return rows
+    windows = find_windows(first, second, template_of(layout, second is not None), layout.options, layout.from_left)
+    places = torch.cat([windows.first.values, windows.second.values + first.values.size(0)])
+    per_token = [PerToken(each.key, each.values[places], each.fill) for each in rows.per_token]
+    per_row = rows.per_row.copy()
+    if layout.options.overlap is not None:
+        per_row["row_index"] = windows.rows
+    whole = with_overrides(layout, overrides(truncation="none"))  # which takes the overlap away
+    return Rows(
+        _picked(first, windows.first),
+        None if second is None else _picked(second, windows.second),
+        with_overrides(whole, overrides(truncation="right")),
+        per_token,
+        per_row,
+    )
+
+
+def sequence_ids(rows: Rows) -> PerToken:
+    values, second = torch.zeros_like(rows.first.values, dtype=torch.int64), rows.second
+    if second is not None:
+        values = torch.cat([values, torch.ones_like(second.values, dtype=torch.int64)])
+    return PerToken("sequence_ids", values, -1)
+
+
+def position_ids(mask: Tensor) -> Tensor:
+    """Counted from each row's first token, and 0 on padding."""
+    return (mask.long().cumsum(1) - 1) * mask.long()
+
+
 def to_batch(rows: Rows) -> dict[str, Tensor]:
+    rows = in_windows(rows)
     first, second, layout = rows.first, rows.second, rows.layout
     options = layout.options
     if options.spaces > 0:
@@ -120,16 +157,29 @@ def padded_ids(assembled: Ragged, layout: Layout) -> dict[str, Tensor]:
 
 def complete(batch: dict[str, Tensor], rows: Rows) -> dict[str, Tensor]:
     """Add to `input_ids` and `attention_mask` all the other keys that the rows have or the options ask for."""
-    layout = rows.layout
+    layout, mask = rows.layout, batch["attention_mask"]
+    if layout.options.padding == "none" and fails(~mask, "Without padding, the rows must be equally long."):
+        raise ValueError(
+            "Without padding, the rows must be equally long to make a tensor. Pass padding=True, or call "
+            "encode_batch for unpadded rows."
+        )
     typed = layout.options.return_token_type_ids
     if (layout.templates.types_pairs and rows.second is not None) if typed is None else typed:
         batch["token_type_ids"] = _token_type_ids(rows)
     if layout.options.return_special_tokens_mask:
         batch["special_tokens_mask"] = _special_tokens_mask(rows)
     for per_token in rows.per_token:
-        batch[per_token.key] = padded_values(rows.first, rows, per_token, batch["attention_mask"])
+        batch[per_token.key] = padded_values(rows.first, rows, per_token, mask)
+    if layout.options.return_sequence_ids:
+        batch["sequence_ids"] = padded_values(rows.first, rows, sequence_ids(rows), mask)
+    if layout.options.return_position_ids:
+        batch["position_ids"] = position_ids(mask)
     batch.update(rows.per_row)
     return batch
+
+
+def _picked(rows: Ragged, places: Ragged) -> Ragged:
+    return rows_like(rows, rows.values[places.values], places.offsets)
 
 
 def _assemble(first: Ragged, second: Optional[Ragged], template: Template, blank: int, layout: Layout) -> Ragged:

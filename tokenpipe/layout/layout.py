@@ -35,12 +35,15 @@ class Layout(NamedTuple):
     templates: Templates
     special: SpecialIds
     vocab_size: int
+    model_max_length: Optional[int] = None
+    from_left: bool = False  # the side that is cut, also where `truncation` names a text instead
 
 
 def with_overrides(layout: Layout, given: Overrides) -> Layout:
     options = override(layout.options, given)
     check_options(options, layout.vocab_size)
-    return Layout(options, layout.templates, layout.special, layout.vocab_size)
+    from_left = options.truncation == "left" or (layout.from_left and options.truncation != "right")
+    return Layout(options, layout.templates, layout.special, layout.vocab_size, layout.model_max_length, from_left)
 
 
 def template_of(layout: Layout, paired: bool) -> Template:

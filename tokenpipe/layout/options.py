@@ -20,6 +20,9 @@ class CallOptions(NamedTuple):
     return_offsets: bool = False
     return_special_tokens_mask: bool = False
     return_token_type_ids: Optional[bool] = None
+    overlap: Optional[int] = None
+    return_sequence_ids: bool = False
+    return_position_ids: bool = False
 
 
 OVERRIDABLE = [name for name in CallOptions._fields if name != "max_batch_tokens"]
@@ -37,6 +40,9 @@ Overrides = tuple[
     Optional[bool],
     Optional[bool],
     Optional[bool],
+    Optional[int],
+    Optional[bool],
+    Optional[bool],
 ]
 
 
@@ -52,6 +58,9 @@ def overrides(
     return_offsets: Optional[bool] = None,
     return_special_tokens_mask: Optional[bool] = None,
     return_token_type_ids: Optional[bool] = None,
+    overlap: Optional[int] = None,
+    return_sequence_ids: Optional[bool] = None,
+    return_position_ids: Optional[bool] = None,
 ) -> Overrides:
     return (
         max_length,
@@ -65,11 +74,19 @@ def overrides(
         return_offsets,
         return_special_tokens_mask,
         return_token_type_ids,
+        overlap,
+        return_sequence_ids,
+        return_position_ids,
     )
 
 
 def override(own: CallOptions, given: Overrides) -> CallOptions:
-    length, padding, multiple, side, truncation, dtype, adds, spaces, offsets, special_mask, types = given
+    length, padding, multiple, side, truncation, dtype, adds, spaces, offsets, special_mask, types = given[:11]
+    overlap, sequences, positions = given[11:]
+    if overlap is not None:
+        overlap = check_count("overlap", overlap, 0)
+    elif truncation is None or truncation not in ["none", "error"]:  # a call that cuts nothing has no windows
+        overlap = own.overlap
     return CallOptions(
         own.max_length if length is None else check_count("max_length", length, 1),
         own.padding if padding is None else padding,
@@ -83,15 +100,25 @@ def override(own: CallOptions, given: Overrides) -> CallOptions:
         own.return_offsets if offsets is None else offsets,
         own.return_special_tokens_mask if special_mask is None else special_mask,
         own.return_token_type_ids if types is None else types,
+        overlap,
+        own.return_sequence_ids if sequences is None else sequences,
+        own.return_position_ids if positions is None else positions,
     )
 
 
 def check_options(options: CallOptions, vocab_size: int) -> None:
-    check_choice("padding", options.padding, ["longest", "max_length"])
+    check_choice("padding", options.padding, ["longest", "max_length", "none"])
     check_choice("padding_side", options.padding_side, ["right", "left"])
-    check_choice("truncation", options.truncation, ["right", "left", "error", "none"])
+    check_choice("truncation", options.truncation, ["right", "left", "only_first", "only_second", "error", "none"])
     if options.padding == "max_length" and options.max_length is None:
         raise ValueError('padding="max_length" needs a max_length.')
+    overlap = options.overlap
+    if overlap is not None and (row_limit(options) == 1 << 62 or options.truncation == "error"):
+        raise ValueError('overlap needs a max_length for the windows, and a truncation other than "none" or "error".')
+    if overlap is not None and overlap >= row_limit(options):
+        raise ValueError(f"overlap={overlap} must be less than max_length={options.max_length}.")
+    if options.spaces > 0 and has_windows(options):
+        raise ValueError('spaces= does not go with overlap, or with truncation="only_first" or "only_second".')
     dtypes = [torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64]
     if options.dtype not in dtypes:
         raise TypeError("dtype must be torch.int64, torch.int32, torch.int16, torch.uint8 or torch.int8.")
@@ -105,7 +132,23 @@ def row_limit(options: CallOptions) -> int:
     return max_length if max_length is not None and options.truncation != "none" else 1 << 62
 
 
+def has_windows(options: CallOptions) -> bool:
+    """Whether rows are cut by `layout.windows`, before they go into a template."""
+    cuts_one = options.truncation == "only_first" or options.truncation == "only_second"
+    return options.max_length is not None and (cuts_one or options.overlap is not None)
+
+
+def refuse_windows(options: CallOptions) -> None:
+    if has_windows(options):
+        given = f'truncation="{options.truncation}"' if options.overlap is None else f"overlap={options.overlap}"
+        raise ValueError(
+            f"{given} works only for texts, in a tokenizer's own call, Classification, MaskedLM and "
+            "QuestionAnswering. Leave it out here and on the tokenizer, and give it to the calls that need it."
+        )
+
+
 def long_row_size(options: CallOptions) -> int:
     """The characters in a row of which truncation surely drops the latter half, unless the text is unusual."""
     max_length = options.max_length
-    return 16 * (max_length + 16) if max_length is not None and options.truncation == "right" else 1 << 62
+    drops_end = options.truncation == "right" and options.overlap is None
+    return 16 * (max_length + 16) if max_length is not None and drops_end else 1 << 62

@@ -9,7 +9,7 @@ from tokenpipe.core import ids
 from tokenpipe.core.dispatch import has_kernels
 from tokenpipe.core.indexing import arange_like, expand, fails, first_set
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.layout.options import CallOptions, row_limit
+from tokenpipe.layout.options import CallOptions, refuse_windows, row_limit
 
 
 class Template(NamedTuple):
@@ -61,6 +61,7 @@ def check_room(first: Ragged, second: Optional[Ragged], template: Template, opti
     limit = row_limit(options)
     if limit == 1 << 62:
         return first
+    refuse_windows(options)  # whoever can make them has done so by now
     added = added_count(template)
     if template.keeps_added and added > limit:
         raise ValueError(f"max_length={limit} has no room for the {added} special tokens of a row.")
@@ -88,6 +89,12 @@ def text_room(template: Template, limit: int) -> int:
     return (limit - added_count(template)) // repeats if template.keeps_added else 1 << 62
 
 
+def longest_first(a: Tensor, b: Tensor, room: int) -> tuple[Tensor, Tensor]:
+    """What is kept of texts of these lengths. The longer keeps the odd token, as does the second of two alike."""
+    a_kept = torch.minimum(a, torch.maximum(room - b, (room + (a > b).long()) >> 1))
+    return a_kept, torch.minimum(b, room - a_kept)
+
+
 @has_kernels
 def fill_template(first: Ragged, second: Optional[Ragged], template: Template, limit: int, from_left: bool) -> Ragged:
     """Each item of a row is a span of one pool of values. Shorten the spans, then gather them."""
@@ -96,13 +103,10 @@ def fill_template(first: Ragged, second: Optional[Ragged], template: Template, l
     items = torch.tensor([0 if is_text(item) else item for item in template.items], device=first.values.device)
     pool = torch.cat([items, first.values.long(), second.values.long()])
 
-    # The longer text is truncated first (`longest_first`). It keeps the odd token, as does the second of two alike.
-    a, b, room = first.lengths(), second.lengths(), text_room(template, limit)
-    a_kept = torch.minimum(a, torch.maximum(room - b, (room + (a > b).long()) >> 1))
-    b_kept = torch.minimum(b, room - a_kept)
+    a_kept, b_kept = longest_first(first.lengths(), second.lengths(), text_room(template, limit))
     a_starts = (first.offsets[1:] - a_kept if from_left else first.offsets[:-1]) + len(template.items)
     b_starts = (second.offsets[1:] - b_kept if from_left else second.offsets[:-1]) + len(template.items)
-    b_starts, one = b_starts + first.values.size(0), torch.ones_like(a)
+    b_starts, one = b_starts + first.values.size(0), torch.ones_like(a_kept)
     starts = torch.stack(
         [
             a_starts if item == ids.FIRST else b_starts if item == ids.SECOND else one * place

@@ -16,7 +16,8 @@ from tokenpipe.core.files import StrPath
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.formats.folder import OWN_FILE, write_folder
 from tokenpipe.formats.standard_files import Contents, as_transformers, standard_files
-from tokenpipe.layout.batch import assemble, batch_matrices, to_batch, unpadded_matrix
+from tokenpipe.layout.batch import assemble, batch_matrices, in_windows, to_batch, unpadded_matrix
+from tokenpipe.layout.layout import Layout
 from tokenpipe.layout.options import OVERRIDABLE, Overrides, overrides
 from tokenpipe.layout.rows import copied, shorten
 from tokenpipe.tokenizers.chats import ChatEncoder, read_conversations, template_variables
@@ -25,6 +26,7 @@ from tokenpipe.tokenizers.display import TokenDisplay, display_conversation, dis
 from tokenpipe.tokenizers.rows import read_ids, read_lengths, text_column, unzip
 from tokenpipe.tokenizers.saving import SerializableModule, description_of
 from tokenpipe.tokenizers.text_encoder import OWN_OPTIONS, TextEncoder
+from tokenpipe.tokenizers.transformers_names import check_return_tensors, read_padding, read_truncation
 
 _BATCH_OPTIONS = frozenset(name for name in OVERRIDABLE if name.startswith(("pad", "return_")))
 _NOT_FOR_LISTS = _BATCH_OPTIONS | {"dtype"}
@@ -51,31 +53,43 @@ class Tokenizer(SerializableModule):
         texts: list[str],
         pairs: Optional[list[str]] = None,
         max_length: Optional[int] = None,
-        padding: Optional[str] = None,
+        padding: Union[str, bool, None] = None,
         pad_to_multiple_of: Optional[int] = None,
         padding_side: Optional[str] = None,
-        truncation: Optional[str] = None,
+        truncation: Union[str, bool, None] = None,
         dtype: Optional[torch.dtype] = None,
         add_special_tokens: Optional[bool] = None,
         spaces: Optional[int] = None,
         return_offsets: Optional[bool] = None,
         return_special_tokens_mask: Optional[bool] = None,
         return_token_type_ids: Optional[bool] = None,
+        overlap: Optional[int] = None,
+        return_sequence_ids: Optional[bool] = None,
+        return_position_ids: Optional[bool] = None,
         parse_special_tokens: Optional[bool] = None,
+        return_tensors: Optional[str] = None,
     ) -> dict[str, Tensor]:
         """A padded batch. Pass the options by name; None means the tokenizer's own setting."""
+        cut: Optional[str] = None
+        if truncation is not None:
+            cut, max_length = read_truncation(truncation, max_length, self.row_encoder.layout)
+        if return_tensors is not None:
+            check_return_tensors(return_tensors)
         given = (
             max_length,
-            padding,
+            None if padding is None else read_padding(padding),
             pad_to_multiple_of,
             padding_side,
-            truncation,
+            cut,
             dtype,
             add_special_tokens,
             spaces,
             return_offsets,
             return_special_tokens_mask,
             return_token_type_ids,
+            overlap,
+            return_sequence_ids,
+            return_position_ids,
         )
         if not torch.jit.is_scripting():
             if is_dynamo_compiling():
@@ -101,31 +115,43 @@ class Tokenizer(SerializableModule):
         pair_values: Optional[Tensor] = None,
         pair_offsets: Optional[Tensor] = None,
         max_length: Optional[int] = None,
-        padding: Optional[str] = None,
+        padding: Union[str, bool, None] = None,
         pad_to_multiple_of: Optional[int] = None,
         padding_side: Optional[str] = None,
-        truncation: Optional[str] = None,
+        truncation: Union[str, bool, None] = None,
         dtype: Optional[torch.dtype] = None,
         add_special_tokens: Optional[bool] = None,
         spaces: Optional[int] = None,
         return_offsets: Optional[bool] = None,
         return_special_tokens_mask: Optional[bool] = None,
         return_token_type_ids: Optional[bool] = None,
+        overlap: Optional[int] = None,
+        return_sequence_ids: Optional[bool] = None,
+        return_position_ids: Optional[bool] = None,
         parse_special_tokens: Optional[bool] = None,
+        return_tensors: Optional[str] = None,
     ) -> dict[str, Tensor]:
         """`forward` for the two tensors of a `Ragged` text."""
+        cut: Optional[str] = None
+        if truncation is not None:
+            cut, max_length = read_truncation(truncation, max_length, self.row_encoder.layout)
+        if return_tensors is not None:
+            check_return_tensors(return_tensors)
         given = (
             max_length,
-            padding,
+            None if padding is None else read_padding(padding),
             pad_to_multiple_of,
             padding_side,
-            truncation,
+            cut,
             dtype,
             add_special_tokens,
             spaces,
             return_offsets,
             return_special_tokens_mask,
             return_token_type_ids,
+            overlap,
+            return_sequence_ids,
+            return_position_ids,
         )
         pair: Optional[Ragged] = None
         if pair_values is not None and pair_offsets is not None:
@@ -141,18 +167,26 @@ class Tokenizer(SerializableModule):
         device = self.output_device()
         return deliver(to_batch(self.row_encoder.read_bytes(Ragged(values, offsets), pair, given, device)), device)
 
-    def encode(self, text: Any, pair: Any = None, **options: Any) -> list[int]:
-        """The ids of one text, with its special tokens and cut to `max_length`."""
+    def encode(self, text: Any, pair: Any = None, **options: Any) -> Any:
+        """The ids of one text, with its special tokens and cut to `max_length`.
+
+        A list; or with `return_tensors="pt"`, a tensor of one row.
+        """
+        if options and (kind := options.pop("return_tensors", None)) is not None:
+            check_return_tensors(kind)
+            return self.encode_batch([text], None if pair is None else [pair], **options).values[None]
         if options and not _NOT_FOR_LISTS.isdisjoint(options):
             _warn_of_unused("encode gives a plain list of ids", options, _NOT_FOR_LISTS)
         if pair is None and type(text) is str and "parse_special_tokens" not in options:
-            batch = self.row_encoder.fused(_overrides(options), unpadded_matrix)([text], np.ndarray.tolist)
+            given = _overrides(options, self.row_encoder.layout) if options else OWN_OPTIONS
+            batch = self.row_encoder.fused(given, unpadded_matrix)([text], np.ndarray.tolist)
             if batch is not None:
                 return batch["input_ids"][0]
         return self._unpadded([text], None if pair is None else [pair], options)[0].values.tolist()
 
     def encode_batch(self, texts: Any, pairs: Any = None, **options: Any) -> Ragged:
         """The rows of a batch, without padding."""
+        check_return_tensors(options.pop("return_tensors", None))
         _warn_of_unused("encode_batch gives only ids, unpadded", options, _BATCH_OPTIONS)
         rows, dtype = self._unpadded(texts, pairs, options)
         # Never uint8, which in a Ragged means text.
@@ -187,8 +221,8 @@ class Tokenizer(SerializableModule):
         if not tokenize:
             _warn_of_unused("tokenize=False gives text", options, frozenset(OVERRIDABLE))
             return rendered[0].text if is_one else [each.text for each in rendered]
-        batch = to_batch(chats.rows(rendered, _overrides({"add_special_tokens": False} | options)))
-        return deliver(batch, self.output_device())
+        given = _overrides({"add_special_tokens": False} | options, self.row_encoder.layout)
+        return deliver(to_batch(chats.rows(rendered, given)), self.output_device())
 
     def show(self, text: Any) -> TokenDisplay:
         """The tokens of one text with their ids, uncut: in colour in a notebook, and as lines if printed.
@@ -245,9 +279,15 @@ class Tokenizer(SerializableModule):
 
     def _unpadded(self, texts: Any, pairs: Any, options: dict[str, Any]) -> tuple[Ragged, torch.dtype]:
         encoder = self.row_encoder.parsing(options.pop("parse_special_tokens", None))
-        given = _overrides(options | {"return_offsets": False})
+        if options.get("overlap") is not None:
+            raise TypeError(
+                "encode and encode_batch give one row for each text. For windows, call tok(texts, overlap=)."
+            )
+        given = _overrides(options | {"return_offsets": False}, encoder.layout)
         rows = encoder.read(*unzip(text_column(texts), pairs), given, self.output_device(), False)
-        return assemble(rows), rows.layout.options.dtype
+        if rows.layout.options.overlap is not None:  # the tokenizer's own
+            rows = rows._replace(layout=rows.layout._replace(options=rows.layout.options._replace(overlap=None)))
+        return assemble(in_windows(rows)), rows.layout.options.dtype
 
     def _check_parsing(self, parses: Optional[bool]) -> None:
         if parses is not None and parses != self.row_encoder.parses_special:
@@ -267,8 +307,13 @@ def _warn_of_unused(reason: str, options: dict[str, Any], unused: frozenset[str]
         warnings.warn(f"{reason}, so {given} has no effect. Call tok(texts, {given}) instead.", stacklevel=3)
 
 
-def _overrides(options: dict[str, Any]) -> Overrides:
-    if not options:
-        return OWN_OPTIONS
+def _overrides(options: dict[str, Any], layout: Layout) -> Overrides:
     check_names(options, OVERRIDABLE)
+    if "padding" in options or "truncation" in options:
+        cut, max_length = read_truncation(options.get("truncation"), options.get("max_length"), layout)
+        options = options | {
+            "padding": read_padding(options.get("padding")),
+            "truncation": cut,
+            "max_length": max_length,
+        }
     return overrides(**options)

@@ -26,7 +26,7 @@ def outside_graph(method: Callable[..., dict[str, Tensor]], *arguments: Any, **o
 def in_graph(
     module: Any, tokenizer: Any, method: str, given: Overrides, rows: int, *tensors: Tensor | None
 ) -> dict[str, Tensor]:
-    """Call the module's `method` on the tensors, with these options. Its batch has `rows` rows."""
+    """Call the module's `method` on the tensors, with these options. Its input has `rows` rows."""
     watched = tokenizer.row_encoder.spec, tokenizer._marker.device, module.training  # a change compiles it anew
     call, keys, form = _describe(module, method, given, tensors[-1] is not None, *watched)
     inputs = [None if tensor is None else tensor.detach() for tensor in tensors]
@@ -43,10 +43,11 @@ def _describe(
     is_fixed = options.padding == "max_length" and options.truncation != "none"
     form = {
         "device": str(module.output_device()),
+        "has_windows": "row_index" in batch,
         "least_width": batch["input_ids"].size(1),
         "dtypes": [str(tensor.dtype).removeprefix("torch.") for tensor in batch.values()],
         "shapes": [
-            tensor.shape[1:] if is_fixed or key in rows.per_row else [None, *tensor.shape[2:]]
+            tensor.shape[1:] if is_fixed or tensor.dim() == 1 or key in rows.per_row else [None, *tensor.shape[2:]]
             for key, tensor in batch.items()
         ],
     }
@@ -69,8 +70,9 @@ def _batch(tensors: list[Optional[Tensor]], rows: int, call: int, form: str) -> 
 
 @_batch.register_fake
 def _batch_without_values(tensors: list[Optional[Tensor]], rows: int, call: int, form: str) -> list[Tensor]:
-    device, least_width, dtypes, shapes = json.loads(form).values()
+    device, has_windows, least_width, dtypes, shapes = json.loads(form).values()
     width = shapes[0][0] or torch.library.get_ctx().new_dynamic_size(min=least_width if rows > 0 else 0)
+    rows = torch.library.get_ctx().new_dynamic_size() if has_windows else rows
     return [
         torch.empty([rows, *(size or width for size in shape)], dtype=getattr(torch, dtype), device=device)
         for dtype, shape in zip(dtypes, shapes, strict=True)

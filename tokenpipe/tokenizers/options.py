@@ -143,6 +143,8 @@ class Options(_CallOptions):
 
     def __post_init__(self) -> None:
         check_count("spaces", self.spaces, 0)
+        if self.overlap is not None:
+            check_count("overlap", self.overlap, 0)
         for name in ["max_length", "pad_to_multiple_of", "max_batch_tokens"]:
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name), 1)

@@ -73,7 +73,8 @@ class Spec:
             self.options.add_eos is not False,
         )
         padding = {"pad": self.role_ids["eos"]} if self.role_ids["pad"] is None else {}
-        return Layout(options, templates, SpecialIds(**self.role_ids | padding), len(self.vocab))
+        special, from_left = SpecialIds(**self.role_ids | padding), options.truncation == "left"
+        return Layout(options, templates, special, len(self.vocab), self.options.model_max_length, from_left)
 
     def _customized(self, steps: Steps) -> Steps:
         """The family's steps, with those that the options give in their place."""

@@ -20,7 +20,7 @@ from tokenpipe.engines.plan import Plan, compiled
 from tokenpipe.layout.alignment import Alignment, Spans, align, character_spans, describe_unknown, of_words, offset_keys
 from tokenpipe.layout.batch import Matrices, Rows, plain_rows, to_batch
 from tokenpipe.layout.layout import Layout, with_overrides
-from tokenpipe.layout.options import Overrides, overrides
+from tokenpipe.layout.options import Overrides, has_windows, overrides
 from tokenpipe.layout.rows import (
     check_pairs,
     drop_negative,
@@ -155,7 +155,7 @@ class TextEncoder(RowEncoder):
         return self.pipeline(text.rows, True)
 
     def plan(self, engine: Any, given: Overrides) -> Plan:
-        key = given, type(given[0]), type(given[2]), type(given[7]), engine
+        key = given, type(given[0]), type(given[2]), type(given[7]), type(given[11]), engine
         try:
             return self._plans[key]
         except (KeyError, TypeError):  # an option may be unhashable. Building the plan checks it
@@ -166,13 +166,23 @@ class TextEncoder(RowEncoder):
         self, given: Overrides, matrices_of: Callable[..., Matrices | None], *settings: Any
     ) -> Callable[..., Any]:
         """The plan for `matrices_of(layout, *settings)` on the CPU. It returns None where `read` is needed."""
-        key = given, type(given[0]), type(given[2]), type(given[7]), forced_engine(), matrices_of, settings
+        key = (
+            given,
+            type(given[0]),
+            type(given[2]),
+            type(given[7]),
+            type(given[11]),
+            forced_engine(),
+            matrices_of,
+            settings,
+        )
         try:
             return self._plans[key]
         except (KeyError, TypeError):
             pass
         plan = self.plan(choose_engine(), given)
-        matrices = None if self.meets_unknown and self.drops_unknown else matrices_of(plan.layout, *settings)
+        needs_steps = (self.meets_unknown and self.drops_unknown) or has_windows(plan.layout.options)
+        matrices = None if needs_steps else matrices_of(plan.layout, *settings)
         aligns = matrices is not None and matrices.options.return_offsets
         aligner = self.tables.aligner_on(plan.engine, self.tables.pipeline) if aligns else None
         run = plan.fused(aligner, matrices, self.meets_unknown)
@@ -195,7 +205,7 @@ class TextEncoder(RowEncoder):
             to_batch(rows)
 
     def _keep(self, key: tuple[Any, ...], plan: Any) -> Any:
-        """A key has the options, and the types of the three counts: 8.0 and True are errors, yet equal 8 and 1."""
+        """A key has the options, and the types of the four counts: 8.0 and True are errors, yet equal 8 and 1."""
         if len(self._plans) >= MOST_PLANS:
             self._plans.clear()
         if all(isinstance(value, _IMMUTABLE) for value in key[0]):  # a tensor, for one, may be changed in place
