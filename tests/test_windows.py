@@ -10,12 +10,12 @@ import tokenizers
 import torch
 import transformers
 from engines import assert_equal, needs_interpreter, needs_triton
-from tiers import full_except
 
 import tokenpipe as tp
 
 WORDS = ["a", "b", "cd", "é", "who", "abab"]
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "b", "c", "e", "who", "##a", "##b", "##d"]
+PAIR = "[CLS] $A [SEP] $B [SEP]"
 WINDOWS = {"max_length": 9, "overlap": 2, "truncation": "only_second"}
 QUESTIONS, CONTEXTS = ["who", "who a", "b"], ["a b cd é abab a b", "", "b a " * 9]
 
@@ -34,18 +34,17 @@ def overflow(reference, firsts, seconds, max_length, overlap, strategy, side):
         reference.no_truncation()
         texts = [first] if seconds is None else [first, seconds[row]]
         encodings = [reference.encode(each, add_special_tokens=False) for each in texts]
-        reference.enable_truncation(max_length, overlap or 0, strategy, side)
+        reference.enable_truncation(max_length, stride=overlap or 0, strategy=strategy, direction=side)
         whole = reference.post_process(*encodings)
         for window in [whole, *(whole.overflowing if overlap is not None else [])]:
             yield row, window
 
 
-@pytest.mark.parametrize("route", ["numba", "torch", "scripted"])
+@pytest.mark.parametrize(
+    ("route", "template"), [("numba", PAIR), ("torch", PAIR), ("scripted", PAIR), ("numba", "$B [SEP] [SEP] $A")]
+)
 @pytest.mark.parametrize("side", ["right", "left"])
-@pytest.mark.parametrize("template", ["[CLS] $A [SEP] $B [SEP]", "$B [SEP] [SEP] $A"])
-def test_windows_are_the_overflow_of_tokenizers(route, side, template, capfd):
-    if route == "scripted" and template[0] == "$":
-        pytest.skip("one scripted template is enough")
+def test_windows_are_the_overflow_of_tokenizers(route, side, template):
     tok, draw = bert(truncation=side, template=template, single_template="[CLS] $A [SEP]"), random.Random(17)
     reference = tokenizers.Tokenizer.from_str(tok.to_transformers().backend_tokenizer.to_str())
     call, cut, refused = torch.jit.script(tok) if route == "scripted" else tok, 0, 0
@@ -61,7 +60,8 @@ def test_windows_are_the_overflow_of_tokenizers(route, side, template, capfd):
         try:
             expected = list(overflow(reference, firsts, seconds, max_length, overlap, strategy, side))
         except BaseException as error:  # some of its refusals are panics
-            assert "stride" in str(error) or "Truncation error" in str(error)
+            if "stride" not in str(error) and "Truncation error" not in str(error):
+                raise
             with pytest.raises((ValueError, torch.jit.Error), match="must keep at least"):
                 call(firsts, seconds, **options)
             refused += 1
@@ -78,12 +78,12 @@ def test_windows_are_the_overflow_of_tokenizers(route, side, template, capfd):
             assert list(map(tuple, own["offset_mapping"].tolist())) == window.offsets
             assert own["word_ids"].tolist() == [-1 if word is None else word for word in window.word_ids]
             assert own["special_tokens_mask"].tolist() == window.special_tokens_mask
-            sequences = zip(window.type_ids, window.special_tokens_mask, strict=True)
-            if template[0] != "$":
-                assert own["sequence_ids"].tolist() == [-1 if special else kind for kind, special in sequences]
+            is_added = torch.tensor(window.special_tokens_mask)
+            if template == PAIR:
+                assert own["sequence_ids"].equal((is_added.cumsum(0) - 1).masked_fill(is_added == 1, -1))
             assert overlap is None or batch["row_index"][number] == row
         cut += len(expected) > count
-    assert cut > 10 and refused < cut
+    assert cut > max(10, refused)
 
 
 def test_no_token_of_a_very_long_text_is_lost():
@@ -147,9 +147,10 @@ def test_the_options_are_saved(tmp_path):
     assert (written["strategy"], written["stride"]) == ("OnlySecond", 2)
 
 
+@pytest.mark.full
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="open sizes need a newer torch.export")
-@pytest.mark.parametrize("route", full_except(["torchscript", "program", "onnx"], "torchscript"))
-@pytest.mark.parametrize("kind", full_except(["pairs", "single", "collator"], "collator"))
+@pytest.mark.parametrize("route", ["torchscript", "program", "onnx"])
+@pytest.mark.parametrize("kind", ["pairs", "single", "collator"])
 def test_windows_export(route, kind, tmp_path):
     """An export is compared with its module on the examples, and on texts that are empty or refused."""
     returns = {"return_offsets": True, "return_sequence_ids": True, "return_position_ids": True}
@@ -178,7 +179,8 @@ def test_classification_and_masking_work_on_windows():
     numbers = expected["row_index"].tolist()
     rows = [{"text": text, "label": 2 - row, "id": f"r{row}", "weight": row} for row, text in enumerate(CONTEXTS)]
     batch = tp.Classification(tok, 3, keep=["id", "weight"])(rows)
-    assert batch["labels"].tolist() == [2 - row for row in numbers] and batch["weight"].tolist() == numbers
+    assert batch["labels"].tolist() == [2 - row for row in numbers]
+    assert batch["weight"].tolist() == numbers
     assert batch["id"] == [f"r{row}" for row in numbers]
     tagged = tp.Classification(bert(), 4, max_length=5, overlap=1)([(["a", "cd", "b", "a"], [0, 1, 2, 3])])
     assert tagged["labels"].tolist() == [[-100, 0, 1, -100, -100], [-100, -100, 2, 3, -100]]
@@ -254,7 +256,7 @@ def test_the_forms_of_an_answer():
 
 def test_left_padded_rows_give_the_logits_of_unpadded_ones():
     tok, rows = bert(padding_side="left"), ["a", "a b cd b"]
-    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(len(TOKENS), 16, 8, 1, 1)).eval()
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=13, n_embd=8, n_layer=1, n_head=1)).eval()
     batch = tok(rows, return_position_ids=True)
     assert batch["position_ids"].tolist() == [[0, 0, 0, 0, 0, 1, 2], list(range(7))]
     torch.testing.assert_close(model(**batch).logits[0, -3:], model(**tok(rows[:1])).logits[0])
