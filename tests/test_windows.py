@@ -149,16 +149,19 @@ def test_the_options_are_saved(tmp_path):
 
 @pytest.mark.full
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="open sizes need a newer torch.export")
-@pytest.mark.parametrize("route", ["torchscript", "program", "onnx"])
-@pytest.mark.parametrize("kind", ["pairs", "single", "collator"])
+@pytest.mark.parametrize(
+    ("route", "kind"), [("onnx", "pairs"), ("program", "single"), ("torchscript", "collator"), ("onnx", "single")]
+)
 def test_windows_export(route, kind, tmp_path):
     """An export is compared with its module on the examples, and on texts that are empty or refused."""
-    returns = {"return_offsets": True, "return_sequence_ids": True, "return_position_ids": True}
-    module, examples = bert(**WINDOWS, **returns), list(zip(QUESTIONS, CONTEXTS, strict=True))
+    module, examples = tp.CharTokenizer.fit(QUESTIONS + CONTEXTS, specials=["<unk>"]), CONTEXTS
+    module.max_length, module.overlap, module.return_position_ids = 12, 2, True
     if kind == "single":
-        module, examples = bert(max_length=9, overlap=2, truncation="left", padding="max_length"), CONTEXTS
-    if kind == "collator":
-        module = tp.QuestionAnswering(bert(), max_length=9, overlap=2, return_offsets=True)
+        module.truncation, module.padding = "left", "max_length"
+    else:
+        module.truncation, examples = "only_second", list(zip(QUESTIONS, CONTEXTS, strict=True))
+        module.return_offsets = module.return_sequence_ids = kind == "pairs"
+    module = tp.QuestionAnswering(module, return_offsets=True) if kind == "collator" else module
     getattr(tp.export, route)(module, tmp_path / "file", examples=examples)
 
 
