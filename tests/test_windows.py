@@ -160,7 +160,7 @@ def test_windows_export(route, kind, tmp_path):
         module.truncation, module.padding = "left", "max_length"
     else:
         module.truncation, examples = "only_second", list(zip(QUESTIONS, CONTEXTS, strict=True))
-        module.return_offsets = module.return_sequence_ids = kind == "pairs"
+        module.return_sequence_ids = kind == "pairs"
     module = tp.QuestionAnswering(module, return_offsets=True) if kind == "collator" else module
     getattr(tp.export, route)(module, tmp_path / "file", examples=examples)
 

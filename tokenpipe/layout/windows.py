@@ -86,6 +86,8 @@ def _numbered(counts: Tensor, sizes: Tensor, most_tokens: int) -> tuple[Tensor, 
 
 @torch.jit.unused
 def _traced_count(count: Tensor) -> int:
+    if type(count) is Tensor:  # torch.compile runs one real row, to learn the form of a batch
+        return int(count)
     return traced_width(count, 1 << 62)  # a model's code asks about the number of its rows too
 
 

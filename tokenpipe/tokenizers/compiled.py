@@ -72,8 +72,8 @@ def _batch(tensors: list[Optional[Tensor]], rows: int, call: int, form: str) -> 
 def _batch_without_values(tensors: list[Optional[Tensor]], rows: int, call: int, form: str) -> list[Tensor]:
     device, has_windows, least_width, dtypes, shapes = json.loads(form).values()
     width = shapes[0][0] or torch.library.get_ctx().new_dynamic_size(min=least_width if rows > 0 else 0)
-    rows = torch.library.get_ctx().new_dynamic_size() if has_windows else rows
+    count = torch.library.get_ctx().new_dynamic_size() if has_windows else rows
     return [
-        torch.empty([rows, *(size or width for size in shape)], dtype=getattr(torch, dtype), device=device)
+        torch.empty([count, *(size or width for size in shape)], dtype=getattr(torch, dtype), device=device)
         for dtype, shape in zip(dtypes, shapes, strict=True)
     ]
