@@ -233,7 +233,7 @@ def test_a_stream_packs_each_conversation_whole_and_once(tok):
     assert batches[0]["attention_mask"].shape == (4, 1, 128, 128)
     answers = [text for batch in batches for row in range(len(batch["labels"])) for text in learnt(tok, batch, row)]
     assert sorted(answers) == sorted(f"a{number}{END}" for number in range(60))
-    with pytest.warns(UserWarning, match="longer than max_length"):
+    with pytest.warns(UserWarning, match="split between rows"):
         tp.Chat(tok, pack="best_fit", max_length=16)(rows)
 
 

@@ -15,6 +15,7 @@ from tokenpipe.core.extras import require
 CONTENT, TOOL_CALLS, OTHER = PARTS = range(3)
 MOST_MESSAGES = (LAST_ORIGIN - FIRST_ORIGIN) // len(PARTS) - 2
 _PART_OF = {"content": CONTENT, "tool_calls": TOOL_CALLS}
+_USUAL_ROLES = ("user", "assistant", "system")
 _REASONING = ("reasoning_content", "thinking", "reasoning")
 
 Message = dict[str, Any]
@@ -49,7 +50,14 @@ def read_conversation(messages: Any, tools: list[Any] | None) -> Conversation:
 
 def read_message(given: Any, number: int) -> Message:
     """As in transformers, a field that is None is left out, and reasoning goes by each of its usual names."""
-    fields = given if type(given) is dict else _fields(given)
+    if (
+        type(given) is dict
+        and len(given) == 2
+        and type(given.get("content")) is str
+        and given.get("role") in _USUAL_ROLES
+    ):
+        return given | {"content": from_data(given["content"], origin_of(number, CONTENT))}  # most messages, quickly
+    fields = _fields(given)
     if not isinstance(fields, Mapping) or not isinstance(fields.get("role"), str):
         raise TypeError(f'message {number} must be a dict with a "role" and a "content", not {given!r:.80}')
     first = origin_of(number, 0)

@@ -4,9 +4,12 @@ Such a string has a shadow of the same length. There a template's character is i
 private-use character that names its origin. What joins or cuts strings does the same to their shadows.
 """
 
+import operator
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import reduce
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +18,7 @@ from markupsafe import Markup
 FIRST_ORIGIN = 0xF0000
 LAST_ORIGIN = 0x10FFFF
 DATA = re.compile(f"[{chr(FIRST_ORIGIN)}-{chr(LAST_ORIGIN)}]+")
+_NOT_DATA = np.int32(FIRST_ORIGIN - 1)
 # What looks like a control token, whether or not the vocabulary has it.
 MARKER = r"<[^<>\s]{1,60}>|\[/?[A-Za-z_]{1,60}\]"
 
@@ -46,12 +50,12 @@ class TracedMarkup(_Traced, Markup):  # type: ignore[misc]
         return traced(str.__str__(self), shadow_of(self))
 
 
-class Run(NamedTuple):
-    """Characters of one origin, side by side."""
+class Runs(NamedTuple):
+    """A run is characters of one origin, side by side."""
 
-    start: int
-    end: int
-    origin: int  # counted from 0
+    starts: list[int]
+    ends: list[int]
+    origins: list[int]  # counted from 0
 
 
 def traced(text: str, shadow: str) -> str:
@@ -61,36 +65,46 @@ def traced(text: str, shadow: str) -> str:
 
 
 def from_data(text: str, origin: int) -> str:
-    return traced(text, chr(FIRST_ORIGIN + origin) * len(text))
+    result = TracedText(str.__str__(text))
+    result._shadow = chr(FIRST_ORIGIN + origin) * len(text)
+    return result
 
 
 def shadow_of(text: Any) -> Any:
     return getattr(text, "_shadow", text)
 
 
-def runs_of(shadow: str) -> list[Run]:
-    codes = np.frombuffer(f" {shadow} ".encode("utf-32-le", "surrogatepass"), np.int32).clip(FIRST_ORIGIN - 1)
-    edges = (codes[1:] != codes[:-1]).nonzero()[0]
-    bounds, origins = edges.tolist(), (codes[edges + 1] - FIRST_ORIGIN).tolist()
-    return [
-        Run(start, end, origin) for start, end, origin in zip(bounds, bounds[1:], origins, strict=False) if origin >= 0
-    ]
+def joined_shadow(parts: Sequence[str], separator: str = "") -> str:
+    return separator.join(map(getattr, parts, repeat("_shadow"), parts))
 
 
-def added(left: Any, right: Any) -> Any:
-    result = left + right
-    if type(result) is not str:  # a number, a list, or markup, which escapes what is added to it
-        return replayed(result, lambda a, b: a + b, left, right) if isinstance(result, str) else result
-    if type(left) is str and type(right) is str:
+def runs_of(shadow: str) -> Runs:
+    codes = np.maximum(np.frombuffer(f" {shadow} ".encode("utf-32-le", "surrogatepass"), np.int32), _NOT_DATA)
+    edges = (codes[1:] != codes[:-1]).nonzero()[0].tolist()
+    runs = Runs([], [], [])
+    for start, end in pairwise(edges):
+        if (origin := ord(shadow[start]) - FIRST_ORIGIN) >= 0:
+            runs.starts.append(start)
+            runs.ends.append(end)
+            runs.origins.append(origin)
+    return runs
+
+
+def summed(*parts: Any) -> Any:
+    """`a + b + c`."""
+    kinds = set(map(type, parts))
+    if TracedText in kinds and kinds <= {str, TracedText}:
+        result = TracedText("".join(parts))
+        result._shadow = joined_shadow(parts)
         return result
-    result = TracedText(result)
-    result._shadow = shadow_of(left) + shadow_of(right)
-    return result
+    total = reduce(operator.add, parts)  # the template's own text, numbers, lists, or markup, which escapes the rest
+    is_markup = isinstance(total, Markup)
+    return replayed(total, lambda *shadows: reduce(operator.add, shadows), *parts) if is_markup else total
 
 
 def joined(parts: Iterable[str], separator: str = "") -> str:
     parts = list(parts)
-    return traced(separator.join(parts), shadow_of(separator).join(map(shadow_of, parts)))
+    return traced(separator.join(parts), joined_shadow(parts, shadow_of(separator)))
 
 
 def as_text(value: Any) -> str:

@@ -21,6 +21,7 @@ from tokenpipe.chat import origins
 LONGEST_REPEAT = 1 << 24  # of `"x" * n`, and in bits of `a ** n`
 GENERATED = "_generated"  # the variable that collects the text of each {% generation %} block
 
+_SUM = "+"  # a filter's name that no template can spell
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _TEXT_FILTERS = (
     "capitalize center e escape forceescape indent lower pprint safe striptags title tojson trim truncate upper "
@@ -29,13 +30,13 @@ _TEXT_FILTERS = (
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset(["+", "%", "*", "**"])
+    intercepted_binops = frozenset(["%", "*", "**"])
     concat = staticmethod(origins.joined)  # type: ignore[assignment]
 
     def __init__(self) -> None:
         extensions = [loopcontrols, _Generation]
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=extensions, finalize=origins.as_text)
-        self.binop_table |= {"+": origins.added, "%": _remainder, "*": _product, "**": _power}
+        self.binop_table |= {"%": _remainder, "*": _product, "**": _power}
         self.globals |= {
             "raise_exception": _raise_exception,
             "strftime_now": lambda form: datetime.now().strftime(form),
@@ -43,11 +44,14 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters["tojson"] = _to_json
         self.filters |= {name: _keeping_origins(self.filters[name]) for name in _TEXT_FILTERS.split()}
         self.filters |= {"string": origins.as_text, "join": _join, "replace": _replace, "format": _format}
+        self.filters[_SUM] = origins.summed
 
     def compiled(self, source: str) -> tuple[Template, set[str]]:
         """Also the variables that it reads."""
-        tree = _ConcatToJoin().visit(self.parse(source)).set_environment(self)
-        return self.from_string(tree), meta.find_undeclared_variables(tree)
+        tree = _OperatorsToFilters().visit(self.parse(source)).set_environment(self)
+        template = self.from_string(tree)
+        template.globals = {}  # they come with the variables, and would be listed anew for each text
+        return template, meta.find_undeclared_variables(tree)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """The usual cases first, since the sandbox's checks would take most of the time. It allows all of them."""
@@ -100,8 +104,15 @@ class _Generation(Extension):
         return text
 
 
-class _ConcatToJoin(NodeTransformer):
-    """The sandbox cannot intercept `a ~ b`."""
+class _OperatorsToFilters(NodeTransformer):
+    """The sandbox cannot intercept `a ~ b`, and would take `a + b + c` in two steps."""
+
+    def visit_Add(self, node: nodes.Add) -> nodes.Node:
+        first: nodes.Expr = node
+        others: list[nodes.Expr] = []
+        while isinstance(first, nodes.Add):
+            first, others = first.left, [self.visit(first.right), *others]
+        return nodes.Filter(self.visit(first), _SUM, others, [], None, None).set_lineno(node.lineno)
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
         parts = nodes.List([self.visit(part) for part in node.nodes])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from jinja2 import Template, TemplateError
 
 from tokenpipe.chat.messages import CONTENT, Conversation, origin_of, traced_data
-from tokenpipe.chat.origins import runs_of, shadow_of
+from tokenpipe.chat.origins import joined_shadow, runs_of
 from tokenpipe.chat.sandbox import GENERATED, sandbox
 
 Span = tuple[int, int]  # in characters
@@ -59,13 +59,14 @@ class ChatTemplate:
         }
         context = self._template.new_context(self._variables | given, shared=True)
         parts = list(self._template.root_render_func(context))
-        return Rendered("".join(parts), "".join(map(shadow_of, parts)), _spans(blocks, parts) if blocks else None)
+        return Rendered("".join(parts), joined_shadow(parts), _spans(blocks, parts) if blocks else None)
 
 
 def left_open(rendered: Rendered, conversation: Conversation) -> Rendered:
     """Cut after the last message's content, so that a model goes on with it."""
     content = origin_of(len(conversation.messages) - 1, CONTENT)
-    ends = [run.end for run in runs_of(rendered.shadow) if run.origin == content]
+    runs = runs_of(rendered.shadow)
+    ends = [end for end, origin in zip(runs.ends, runs.origins, strict=True) if origin == content]
     if not ends:
         raise ValueError("its last message has no content in the text, so there is nothing to continue")
     return Rendered(rendered.text[: ends[-1]], rendered.shadow[: ends[-1]], None)

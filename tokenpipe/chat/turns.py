@@ -10,15 +10,17 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import count, pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tokenpipe.chat.messages import CONTENT, TOOL_CALLS, Conversation, Message, message_of, origin_of, read_message
-from tokenpipe.chat.origins import MARKER, Run, runs_of
+from tokenpipe.chat.origins import MARKER, runs_of
 from tokenpipe.chat.template import ChatTemplate, Rendered, Span
 
 ASSISTANT_ROLES = ("assistant", "model", "chatbot")
 MOST_KEPT = 4096
+_ROLE = itemgetter("role")
 
 
 class Place(NamedTuple):
@@ -41,23 +43,21 @@ class Layout:
     """Where each message of a conversation stands in its text."""
 
     def __init__(self, rendered: Rendered) -> None:
-        self.text, self.runs = rendered.text, runs_of(rendered.shadow)
-        self.owners = [message_of(run.origin) for run in self.runs]
-        self.last_run = {owner: number for number, owner in enumerate(self.owners)}
-        self.first_run = dict(zip(self.owners[::-1], range(len(self.owners) - 1, -1, -1), strict=True))
+        self.text, (self.starts, self.ends, self.origins) = rendered.text, runs_of(rendered.shadow)
+        self.owners = list(map(message_of, self.origins))
+        self.last_run = dict(zip(self.owners, count()))
+        self.first_run = dict(zip(reversed(self.owners), count(len(self.owners) - 1, -1)))
 
     def place(self, message: int) -> Place:
         first = last = self.first_run.get(message, -1)
         if first < 0:  # it has no data, and stands after the nearest message that has
             earlier = next((number for number in range(message - 1, -2, -1) if number in self.last_run), None)
             first = last = 0 if earlier is None else self.last_run[earlier] + 1
-        while last < len(self.runs) and self.owners[last] == message:
+        while last < len(self.owners) and self.owners[last] == message:
             last += 1
-        own = self.runs[first:last]
-        starts = [self.runs[first - 1].end if first else 0, *(run.end for run in own)]
-        ends = [*(run.start for run in own), self.runs[last].start if last < len(self.runs) else len(self.text)]
-        gaps = tuple(self.text[start:end] for start, end in zip(starts, ends, strict=True))
-        return Place(self.owners[first - 1] if first else -1, starts, gaps, [run.origin for run in own])
+        starts = self.ends[first - 1 : last] if first else [0, *self.ends[:last]]
+        gaps = tuple(map(self.text.__getitem__, map(slice, starts, [*self.starts[first : last + 1], None])))
+        return Place(self.owners[first - 1] if first else -1, starts, gaps, self.origins[first:last])
 
 
 class TurnFinder:
@@ -84,7 +84,7 @@ class TurnFinder:
 
     def _turn(self, conversation: Conversation, layout: Layout, number: int) -> Iterator[Span]:
         messages, place = conversation.messages, layout.place(number)
-        roles = tuple(message["role"] for message in messages[max(number - 1, 0) : number + 2])
+        roles = tuple(map(_ROLE, messages[max(number - 1, 0) : number + 2]))
         key = place.gaps, number - place.previous, roles, not conversation.tools
         bounds = self._known.get(key)
         if bounds is None:
@@ -94,18 +94,18 @@ class TurnFinder:
         start, end = place.starts[0], place.starts[bounds.last_gap] + bounds.end
         start += len(bounds.prompt) if layout.text.startswith(bounds.prompt, start) else bounds.start
         yield start, end
-        if number in layout.last_run and layout.runs[layout.last_run[number]].end > end:
+        if number in layout.last_run and layout.ends[layout.last_run[number]] > end:
             yield from self._content_after_tools(layout, number, end)
 
     def _content_after_tools(self, layout: Layout, number: int, end: int) -> Iterator[Span]:
         """Gemma 4 puts the content of a message that calls tools after their answers."""
-        own = layout.runs[layout.first_run[number] : layout.last_run[number] + 1]
-        content: list[Run] = [run for run in own if run.origin == origin_of(number, CONTENT)]
-        if content and content[-1].end > end:
-            closing = self._next_marker.match(layout.text, content[-1].end)
-            if content[0].start < end or closing is None:
+        runs = range(layout.first_run[number], layout.last_run[number] + 1)
+        content = [run for run in runs if layout.origins[run] == origin_of(number, CONTENT)]
+        if content and layout.ends[content[-1]] > end:
+            start, closing = layout.starts[content[0]], self._next_marker.match(layout.text, layout.ends[content[-1]])
+            if start < end or closing is None:
                 raise _unsure(f"the content of message {number} stands outside its turn")
-            yield content[0].start, closing.end()
+            yield start, closing.end()
 
     def _bounds(self, conversation: Conversation, place: Place, number: int) -> Bounds:
         messages, tools = conversation
@@ -212,17 +212,15 @@ def _closing(layout: Layout, number: int, actual: Place) -> str:
 
 
 def _warn_of_lost_parts(conversation: Conversation, layout: Layout) -> None:
-    present = {run.origin for run in layout.runs}
+    present = set(layout.origins)
     for number, message in enumerate(conversation.messages):
         if "tool_calls" in message and message["tool_calls"] and origin_of(number, TOOL_CALLS) not in present:
             warnings.warn("The chat template leaves out tool calls, so they are not learnt.", stacklevel=2)
         elif number not in layout.first_run and str(message.get("content") or "").strip():
             warnings.warn(f"The chat template leaves out a message with the role {message['role']!r}.", stacklevel=2)
     last = conversation.messages[-1]  # to drop the reasoning of earlier turns is usual
-    reasoning, content = str(last.get("reasoning_content", "")).strip(), str(last.get("content", ""))
-    if last["role"] in ASSISTANT_ROLES and any(
-        part not in layout.text for part in [reasoning, "</think>" * ("</think>" in content)]
-    ):
+    reasoning = last.get("reasoning_content") or "</think>" * ("</think>" in str(last.get("content")))
+    if reasoning and last["role"] in ASSISTANT_ROLES and str(reasoning).strip() not in layout.text:
         warnings.warn("The chat template leaves out all reasoning, so that is not learnt.", stacklevel=2)
 
 

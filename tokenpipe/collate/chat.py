@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import torch
+from torch import Tensor
 
 from tokenpipe.chat.messages import Conversation, read_conversation, read_tools
 from tokenpipe.chat.turns import ASSISTANT_ROLES
 from tokenpipe.collate.causal_lm import CausalLM
 from tokenpipe.collate.labelled import labelled_documents
-from tokenpipe.collate.next_token import Documents, packed_length
+from tokenpipe.collate.next_token import Documents
 from tokenpipe.core.checks import check_choice
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout.layout import Layout
@@ -99,17 +100,20 @@ class Chat(Conversational):
             raise TypeError("Chat takes one list of conversations.")
         conversations = for_each_row(self._conversation, rows)
         firsts = None if self.train_on == "all" else for_each_row(self._first_learnt, conversations)
-        documents = self._of_conversations(conversations, firsts)
-        if self.pack == "best_fit" and (documents.inputs.lengths() > packed_length(documents.layout)).any():
+        return self._of_conversations(conversations, firsts)
+
+    def _packed(self, documents: Documents) -> dict[str, Tensor]:
+        batch = super()._packed(documents)
+        if ((batch["position_ids"] == 0) & batch["attention_mask"]).sum() > (documents.inputs.lengths() > 0).sum():
             warnings.warn(
-                "A conversation is longer than max_length, so it is split, and its later part is learnt without the "
-                'earlier. Raise max_length, or cut it with truncation="right".',
+                "A conversation is split between rows, so its later part is learnt without the earlier. With "
+                'pack="best_fit" that happens only to those over max_length, and truncation="right" cuts those.',
                 stacklevel=2,
             )
-        return documents
+        return batch
 
     def _conversation(self, row: Any) -> Conversation:
-        if not isinstance(row, Mapping):
+        if type(row) is list or not isinstance(row, Mapping):
             return read_conversation(row, None)
         field = self.field or "messages"
         if field not in row:
