@@ -142,6 +142,10 @@ def test_what_transformers_changes_in_our_folder_comes_back(family, tmp_path):
         assert back(["a b", "a"])["input_ids"].tolist() == theirs(["a b", "a"], padding=True).input_ids
         assert (back.truncation, back.chat_template, back.decode([tok.pad_id], True)) == ("left", "new", "")
 
+    write(tmp_path, {"tokenizer_config.json": "{"})
+    with pytest.warns(UserWarning, match=r"Only tokenpipe\.json is used.*tokenizer_config\.json"):
+        assert tp.from_pretrained(tmp_path).padding_side == "right"
+
 
 BPE_TOKENS = ["<s>", "<pad>", "</s>", "<unk>", *BYTE_TOKENS, "<mask>"]
 BPE_FILES = {"vocab.json": {token: index for index, token in enumerate(BPE_TOKENS)}, "merges.txt": "\n".join(MERGES)}

@@ -107,7 +107,7 @@ def test_a_lone_space_mark_belongs_to_the_word_that_it_opens():
 
 
 def test_whole_words_end_at_any_punctuation_and_hold_a_lone_space_byte():
-    rows = ["The end—of it…so «très» naïve 東京"] * 80
+    rows = ["The end—of it…so «très» naïve 한국 東京"] * 80
     tok = tp.from_pretrained(standard_file(ROBERTA))
     assert "Ġ" in tok.tokenize(rows[0])
     words = torch.tensor(transformers.AutoTokenizer.from_pretrained(ROBERTA)(rows[0]).word_ids()[1:-1])

@@ -52,7 +52,7 @@ def test_a_failed_save_changes_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "Upgrade tokenpipe"),
+        ({"version": 3}, "Upgrade tokenpipe"),
         ({"format": "other"}, "not a tokenizer saved by tokenpipe"),
         ({"family": "os.system"}, "unknown family"),
         ({"tokens": "abc"}, "damaged"),

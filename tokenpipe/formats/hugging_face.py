@@ -67,7 +67,8 @@ def with_later_settings(description: Description, folder: Path) -> Description:
     """Our own file's description, with what transformers has changed and saved in its folder since."""
     try:
         config = read_config(folder, with_older_files=False)
-    except ValueError:  # our own file needs no other
+    except ValueError as error:  # our own file needs no other
+        warnings.warn(f"Only tokenpipe.json is used, without any change that transformers saved: {error}", stacklevel=4)
         return description
     with refusing(folder):
         return _with_changes(description, config) if "backend" in config else description  # we write no such key
