@@ -220,8 +220,12 @@ def test_a_huge_batch_is_refused_before_it_is_allocated(engine):
 def test_a_forced_engine_runs_or_raises():
     with pytest.raises(ValueError, match="no engine 'rust'"), tp.engine("rust"):
         pass
-    with pytest.raises(RuntimeError, match="cannot run on meta"), tp.engine("numba"):
-        TOK(tp.Ragged.from_texts(["a"]).to("meta"))
+    with torch._subclasses.FakeTensorMode():  # tensors that say they are on CUDA, on any machine
+        on_cuda = tp.Ragged(
+            torch.empty(1, dtype=torch.uint8, device="cuda"), torch.empty(2, dtype=torch.int64, device="cuda")
+        )
+    with pytest.raises(RuntimeError, match="cannot run on cuda"), tp.engine("numba"):
+        TOK(on_cuda)
 
 
 def test_a_token_that_loses_its_role_stays_special(tmp_path):

@@ -3,7 +3,7 @@
 import errno
 import re
 import warnings
-from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -36,7 +36,7 @@ def local_path(source: StrPath, subfolder: str, revision: str | None, **settings
 def _download(name: StrPath, subfolder: str, revision: str | None, settings: dict[str, Any]) -> Path:
     if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)):
         raise FileNotFoundError(errno.ENOENT, "No saved tokenizer", str(name))
-    from huggingface_hub import errors, hf_hub_download, snapshot_download  # slow to import
+    from huggingface_hub import errors, hf_hub_download, model_info, snapshot_download  # slow to import
 
     def fetch(files: list[str], revision: str | None) -> Path:
         patterns = [str(PurePosixPath(subfolder, file)) for file in files]
@@ -45,14 +45,15 @@ def _download(name: StrPath, subfolder: str, revision: str | None, settings: dic
         except errors.LocalEntryNotFoundError as error:
             if not isinstance(error.__cause__, errors.HfHubHTTPError):
                 raise
-            found = None  # some mirrors serve a model's files, but not the list of them
-            for file in (pattern for pattern in patterns if "*" not in pattern):
-                with suppress(errors.EntryNotFoundError):
-                    path = Path(hf_hub_download(name, file, revision=revision, **settings))
-                    found = path.parents[len(PurePosixPath(file).parts) - 1]
-            if found is None:
-                raise
-            return found
+        # Some mirrors refuse to list a model's tree. Its description names the files too.
+        listed = [
+            file.rfilename for file in model_info(name, revision=revision, token=settings.get("token")).siblings or []
+        ]
+        wanted = [file for file in listed if any(fnmatch(file, pattern) for pattern in patterns)]
+        paths = [Path(hf_hub_download(name, file, revision=revision, **settings)) for file in wanted]
+        if not paths:
+            raise FileNotFoundError(f"it has none of {patterns}")
+        return paths[0].parents[wanted[0].count("/")]
 
     try:
         folder = fetch([*_VOCABULARIES, *_OTHER_FILES], revision)
