@@ -74,6 +74,13 @@ def test_the_attributes_of_transformers_do_what_they_do_there():
     assert (tok.decode(tok.encode("A x"), skip_special_tokens=True), tok.pad_token_id) == ("a", 0)
 
 
+@pytest.mark.parametrize(("before", "after"), [("error", "error"), ("none", "none"), ("left", "right")])
+def test_the_right_side_does_not_turn_truncation_on(before, after):
+    tok = tp.WordPieceTokenizer(WORDPIECES, truncation=before)
+    tok.truncation_side = "right"
+    assert tok.truncation == after
+
+
 @pytest.mark.parametrize(
     ("name", "value"), [("pad_token_id", -1), ("pad_token_id", 99), ("eos_token_id", [1]), ("truncation_side", "none")]
 )

@@ -84,8 +84,16 @@ def test_an_eos_that_is_read_as_text_is_warned_of_once(objective, row):
     tok = tp.BPETokenizer.fit(LINES, vocab_size=260)
     objective(tok)([row("a dog")])
     with pytest.warns(UserWarning, match="parse_special_tokens = True"):
-        objective(tok)([row("a dog" + tok.eos_token)])
+        objective(tok)([row("a dog"), row(f"a dog{tok.eos_token}\n")])
     objective(tok)([row("a dog" + tok.eos_token)])
+
+
+@pytest.mark.parametrize("options", [{}, {"pack": "concat", "max_length": 64, "return_attention_mask": True}])
+def test_an_eos_that_is_also_a_chats_marker_gives_one_warning(options):
+    tok = tp.BPETokenizer.fit(LINES, vocab_size=260, chat_template="{{ messages[0].content + eos_token }}")
+    with pytest.warns(UserWarning, match="parse_special_tokens") as caught:
+        tp.CausalLM(tok, **options)(["a dog" + tok.eos_token])
+    assert len(caught) == 1
 
 
 def test_where_there_is_only_eos_it_opens_a_row_too():

@@ -19,6 +19,7 @@ QUICK_PAGES = [page.name for page in PAGES if page.name != "export.md"]
 @pytest.mark.parametrize("page", full_except(PAGES, *QUICK_PAGES), ids=lambda page: page.name)
 def test_the_examples_and_links_in_the_docs(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
+    assert not re.search("^(<{7}|>{7}) ", text, re.MULTILINE), "a merge conflict is left"
     for link in re.findall(r"\]\((?!http)([^)#]+)[^)]*\)", re.sub(r"```.*?```|`.*?`", "", text, flags=re.DOTALL)):
         assert (page.parent / link).exists(), link
     if "tp.export.program" in text and torch.__version__ < "2.13":

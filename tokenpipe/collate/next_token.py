@@ -56,7 +56,7 @@ class NextToken(Collator):
         encoder = self.tokenizer.row_encoder
         encoded = encoder.read(firsts, seconds, self._overrides(), device, True)
         if not torch.jit.is_scripting():
-            encoder.warn_if_eos_is_text(firsts if seconds is None else seconds)
+            encoder.misreadings.check_ends(firsts if seconds is None else seconds)
         if encoder.may_hold_special(firsts, seconds):
             return without_repeats(encoded, self._template(encoded.layout, seconds is not None))
         return encoded
@@ -101,7 +101,7 @@ class NextToken(Collator):
                 settings = self._templates, self.key, self.ignore_index
                 batch = encoder.fused(self._overrides(), _matrices, *settings)(rows)
                 if batch is not None and not (encoder.parses_special and has_repeats(batch, encoder.layout.special)):
-                    encoder.warn_if_eos_is_text(rows)
+                    encoder.misreadings.check_ends(rows)
                     return batch
         return self._with_mask(self._batch(self._documents(rows, pairs, device)))
 

@@ -74,7 +74,7 @@ class Seq2Seq(Collator):
         target = target_encoder.read(targets, None, for_targets, device, True)
         opening, closing = self._decoder_opening(target.layout), closing_id(target.layout.special)
         if not torch.jit.is_scripting():
-            target_encoder.warn_if_eos_is_text(targets)
+            target_encoder.misreadings.check_ends(targets)
         if target_encoder.may_hold_special(targets, None):
             target = without_repeats(target, around(opening, [closing], False, False))
         ids, layout = target.first, target.layout

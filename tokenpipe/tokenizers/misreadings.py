@@ -10,7 +10,7 @@ from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.tables import Tables
 
 LONGEST_WORD = 32  # in bytes. This tells a sentence in a script without spaces
-# Only the start of the first batches is checked for a wrong alphabet or a chat's markers, so later calls pay nothing.
+# Only the first batches are checked for a wrong alphabet or for special tokens as text, so later calls pay nothing.
 CHECKED_BATCHES, CHECKED_ROWS, CHECKED_BYTES = 100, 16, 1 << 14
 
 _PAIR_AS_LIST = (
@@ -31,6 +31,8 @@ class Misreadings:
         self._vocab, self._tables = spec.vocab, tables
         self._text_check = spec.options.alphabet_check(spec) or _marker_check(spec)
         self.batches_to_check = CHECKED_BATCHES if self._text_check else 0
+        self._closing = _closing_markers(spec)
+        self._ends_to_check = CHECKED_BATCHES if self._closing else 0
         self._reported: set[str] = set()
 
     def check_words(self, rows: list[list[str]]) -> None:
@@ -40,6 +42,20 @@ class Misreadings:
             words = next((row for row in rows if len(row) > 1), None)
             if words and not any(word[:1].isspace() for word in words):
                 self._report(_WORDS_WITHOUT_SPACES)
+
+    def check_ends(self, texts: Any) -> None:
+        """For a collator that closes each text: people write `text + tok.eos_token`."""
+        if not self._ends_to_check or not isinstance(texts, list | tuple):
+            return
+        self._ends_to_check -= 1
+        for text in texts:
+            if isinstance(text, str) and (end := text[-64:].rstrip()).endswith(self._closing):
+                self._report(
+                    f"A text ends with the closing token ({end[-30:]!r}), but that is read as ordinary text, which "
+                    "the model will learn to spell. Leave it out, or set tok.parse_special_tokens = True."
+                )
+                self._ends_to_check = 0
+                return
 
     def check_text(self, text: Ragged) -> None:
         if text.values.is_cpu:  # to read from a device would wait for it
@@ -63,6 +79,7 @@ class Misreadings:
     def _check_sample(self, sample: bytes) -> None:
         if message := self._text_check(sample):
             self._report(message)
+            self._ends_to_check = 0  # the closing token is often a chat's marker too, and one warning will do
         self.batches_to_check = 0 if message else max(self.batches_to_check - 1, 0)
 
     def _is_sentence(self, text: str) -> bool:
@@ -73,6 +90,12 @@ class Misreadings:
         if message not in self._reported:
             warnings.warn(message, stacklevel=2)
             self._reported.add(message)
+
+
+def _closing_markers(spec: Spec) -> tuple[str, ...]:
+    """The token that closes a document, if it is read as text and is not spelled like a word."""
+    closing = () if spec.vocabulary.parse_special_tokens else spec.optional("edge", "eos", "sep")
+    return tuple(token for token, at in spec.vocabulary.special_ids.items() if at in closing and token[:1] in "<[")
 
 
 def _marker_check(spec: Spec) -> Callable[[bytes], str | None] | None:

@@ -52,11 +52,7 @@ class Encoded(NamedTuple):
 
 
 class TextEncoder(RowEncoder):
-    __jit_ignored_attributes__: ClassVar[list[str]] = [
-        *["spec", "tables", "_plans", "_variants"],
-        "_misreadings",
-        "_unparsed_eos",
-    ]
+    __jit_ignored_attributes__: ClassVar[list[str]] = ["spec", "tables", "misreadings", "_plans", "_variants"]
 
     layout: Layout
 
@@ -66,8 +62,7 @@ class TextEncoder(RowEncoder):
         self.pipeline, self.trimmer = tables.pipeline, tables.trimmer
         self.meets_unknown, self.drops_unknown = tables.meets_unknown, spec.vocabulary.on_unknown == "drop"
         self.parses_special = spec.vocabulary.parse_special_tokens
-        self._unparsed_eos = () if self.parses_special else _closing_markers(spec)
-        self._plans, self._misreadings = dict[Any, Any](), Misreadings(spec, tables)
+        self._plans, self.misreadings = dict[Any, Any](), Misreadings(spec, tables)
         self._variants: dict[str, TextEncoder] = {}
         load_before_fork(self)
 
@@ -109,7 +104,7 @@ class TextEncoder(RowEncoder):
         """Eager only: see `Tables.for_chats`."""
         if "chats" not in self._variants:
             encoder = self._variants["chats"] = TextEncoder(self.spec, self.tables.for_chats)
-            encoder._misreadings.batches_to_check = 0
+            encoder.misreadings.batches_to_check = 0
         return self._variants["chats"]
 
     def may_hold_special(self, texts: list[str], pairs: Optional[list[str]]) -> bool:
@@ -117,16 +112,6 @@ class TextEncoder(RowEncoder):
         if not torch.jit.is_scripting():
             return self.parses_special or holds_ids(texts) or (pairs is not None and holds_ids(pairs))
         return self.parses_special
-
-    def warn_if_eos_is_text(self, texts: Any) -> None:
-        """Eager only. People write `text + tok.eos_token` for all rows or for none, so the first row tells."""
-        if type(texts) is list and texts and type(texts[0]) is str and texts[0].endswith(self._unparsed_eos):
-            self._unparsed_eos = ()
-            warnings.warn(
-                f"A text ends with the closing token ({texts[0][-30:]!r}), but that is read as ordinary text, which "
-                "the model will learn to spell. Leave it out, or set tok.parse_special_tokens = True.",
-                stacklevel=2,
-            )
 
     def decode(self, ids: Ragged, skip_special_tokens: bool, collapse: bool) -> list[str]:
         ids, skips = merge_repeats(ids) if collapse else ids, skip_special_tokens or collapse
@@ -176,14 +161,14 @@ class TextEncoder(RowEncoder):
         aligns = matrices is not None and matrices.options.return_offsets
         aligner = self.tables.aligner_on(plan.engine, self.tables.pipeline) if aligns else None
         run = plan.fused(aligner, matrices, self.meets_unknown)
-        if self._misreadings.batches_to_check:
-            run = self._misreadings.checking(run, when_done=partial(self._keep, key, run))
+        if self.misreadings.batches_to_check:
+            run = self.misreadings.checking(run, when_done=partial(self._keep, key, run))
         return self._keep(key, run)
 
     def ids(self, text: Text) -> Ragged:
         """Eager only: the tokens of a text that `read_text` has made, with nothing added."""
-        if self._misreadings.batches_to_check:
-            self._misreadings.check_text(text.rows)
+        if self.misreadings.batches_to_check:
+            self.misreadings.check_text(text.rows)
         return self._run(self.plan(choose_engine(text.rows), OWN_OPTIONS), text)
 
     def empty_row(self, given: Overrides, with_second: bool) -> Rows:
@@ -221,9 +206,9 @@ class TextEncoder(RowEncoder):
             return Encoded(plan.engine.adopt(ids), None)
         text = read_text(rows, device, plan.engine)
         if text.groups is not None:
-            self._misreadings.check_words(rows)
-        if self._misreadings.batches_to_check:
-            self._misreadings.check_text(text.rows)
+            self.misreadings.check_words(rows)
+        if self.misreadings.batches_to_check:
+            self.misreadings.check_text(text.rows)
         if not plan.layout.options.return_offsets:
             return Encoded(self._run(plan, text), None)
         pipeline = self.tables.pipeline if text.groups is None else self.tables.word_pipeline
@@ -263,12 +248,6 @@ class TextEncoder(RowEncoder):
         if alignment is not None:
             rows.per_token.extend(offset_keys(alignment, None if second is None else second.alignment))
         return rows
-
-
-def _closing_markers(spec: Spec) -> tuple[str, ...]:
-    """The token that closes a document, unless it is spelled like a word."""
-    closing = spec.optional("edge", "eos", "sep")
-    return tuple(token for token, at in spec.vocabulary.special_ids.items() if at in closing and token[:1] in "<[")
 
 
 def _warn_if_wrapped(ids: Ragged, layout: Layout) -> None:

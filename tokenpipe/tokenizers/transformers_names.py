@@ -31,9 +31,10 @@ def _id_of(role_key: str) -> Alias:
     return Alias(role_key, token, lambda tokenizer: getattr(tokenizer, role_key.replace("_token", "_id")))
 
 
-def _truncation(_: Any, side: str) -> str:
+def _truncation(tokenizer: Any, side: str) -> str:
+    """To state the side that it has must not make a tokenizer cut that was told "error" or "none"."""
     check_choice("truncation_side", side, ["right", "left"])
-    return side
+    return tokenizer.truncation if side == tokenizer.truncation_side else side
 
 
 ALIASES = {
