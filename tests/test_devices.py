@@ -104,3 +104,17 @@ def test_the_compiled_operator_stays_out_of_cuda_graphs():
     from tokenpipe.tokenizers import compiled  # noqa: F401 (it registers the operator)
 
     assert torch.Tag.cudagraph_unsafe in torch.ops.tokenpipe.batch.default.tags
+
+
+def test_labels_kept_fields_and_lengths_ignore_the_default_device(tmp_path):
+    tok, rows = tp.WordTokenizer.fit(["a b"]), [{"text": "a b", "label": 1, "weight": 0.5}]
+    (tmp_path / "a.txt").write_text("a b")
+    tp.encode_files(tok, tmp_path / "a.txt", tmp_path / "tokens")
+    collator, windows = (
+        tp.Classification(tok, classes=2, keep=["weight"]),
+        tp.TokenDataset(tmp_path / "tokens", length=1),
+    )
+    with torch.device("meta"):
+        batch, lengths = collator(rows), windows.lengths()
+    torch.testing.assert_close(batch, collator(rows))
+    assert lengths.tolist() == [1, 1]

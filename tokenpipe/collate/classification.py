@@ -76,7 +76,7 @@ class Classification(Collator):
         if labels is not None:
             indices = [self._index(label, row) for row, label in enumerate(labels)]
             _check_count(len(rows), len(labels))
-            batch["labels"] = torch.tensor(indices, dtype=torch.int64)
+            batch["labels"] = torch.tensor(indices, dtype=torch.int64, device="cpu")
         return deliver(batch, device)
 
     def _collate(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> dict[str, Tensor]:
@@ -136,7 +136,7 @@ class Classification(Collator):
         batch = self._collate(texts, pairs, device)
         if labels is not None:
             indices = [self._index(label, row) for row, label in enumerate(labels)]
-            batch["labels"] = torch.tensor(indices, dtype=torch.int64)
+            batch["labels"] = torch.tensor(indices, dtype=torch.int64, device="cpu")
         return batch
 
     def _with_word_labels(self, texts: Any, labels: Any, pairs: Any, device: torch.device) -> dict[str, Tensor]:

@@ -66,7 +66,7 @@ def _stacked(values: list[Any], name: str) -> Tensor:
     for number, value in enumerate(values):
         if not _is_numeric(value):
             raise TypeError(f"The field {name!r} holds numbers in row 0, but {value!r:.60} in row {number}.")
-        tensors.append(torch.as_tensor(value))
+        tensors.append(torch.as_tensor(value, device=value.device if isinstance(value, Tensor) else "cpu"))
         if tensors[-1].shape != tensors[0].shape:
             shapes = [tuple(tensor.shape) for tensor in (tensors[0], tensors[-1])]
             raise ValueError(f"The field {name!r} has the shape {shapes[0]} in row 0, but {shapes[1]} in row {number}.")

@@ -96,7 +96,9 @@ class _Collector:
         unknown = tokens.ids < 0
         if room < 0:  # the last token may have been cut in two
             unknown[-1:] = False
-        starts = torch.cat([(sample.values & 0xC0) != 0x80, torch.tensor([True])]).nonzero()[:, 0]
+        starts = torch.cat(
+            [(sample.values & 0xC0) != 0x80, torch.tensor([True], device=sample.values.device)]
+        ).nonzero()[:, 0]
         firsts = starts[torch.searchsorted(starts, tokens.firsts[unknown], right=True) - 1]
         ends = starts[torch.searchsorted(starts, tokens.lasts[unknown], right=True)]
         return (data[first:end].decode()[:100] for first, end in zip(firsts.tolist(), ends.tolist(), strict=True))

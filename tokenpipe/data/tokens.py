@@ -67,7 +67,7 @@ class TokenDataset(Dataset[Tensor]):
     def lengths(self) -> Tensor:
         """Of each item, without reading its ids. Add the collator's special tokens for a `TokenBudgetSampler`."""
         if self._length is not None:
-            return torch.full((len(self),), self._length)
+            return torch.full((len(self),), self._length, device="cpu")
         parts = [np.zeros(0, np.int64)]
         for number in range(len(self._manifest["shards"])):
             offsets = self._shard(number)[1]

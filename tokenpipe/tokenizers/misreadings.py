@@ -77,7 +77,7 @@ class Misreadings:
         return run
 
     def _check_sample(self, sample: bytes) -> None:
-        if message := self._text_check(sample):
+        if message := self._text_check and self._text_check(sample):
             self._report(message)
             self._ends_to_check = 0  # the closing token is often a chat's marker too, and one warning will do
         self.batches_to_check = 0 if message else max(self.batches_to_check - 1, 0)
@@ -110,7 +110,7 @@ def _marker_check(spec: Spec) -> Callable[[bytes], str | None] | None:
 
     def check(sample: bytes) -> str | None:
         found = pattern.search(sample)
-        return found and (  # type: ignore[return-value]
+        return found and (
             f"A text has {found[0].decode()}, a marker of the chat template, and it is read as ordinary text. For a "
             "conversation, call tok.apply_chat_template(messages). If you trust all of the text, pass "
             "parse_special_tokens=True."
