@@ -31,7 +31,7 @@ _TEXT_FILTERS = (
 
 class Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset(["%", "*", "**"])
-    concat = staticmethod(origins.joined)  # type: ignore[assignment]
+    concat = staticmethod(origins.joined)
 
     def __init__(self) -> None:
         extensions = [loopcontrols, _Generation]
@@ -65,7 +65,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
                 pass
         return obj.get if kind is dict and attribute == "get" else super().getattr(obj, attribute)
 
-    def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # the sandbox wraps `format`
         owner = getattr(method, "__self__", None)
         if not isinstance(owner, str) and not (type(method) is BuiltinMethodType and type(owner) is dict):
@@ -74,7 +74,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if not isinstance(owner, str):
             return function(*arguments, **options)
         if method.__name__ == "join":
-            return origins.joined(*arguments, owner)
+            return origins.joined(arguments[0], owner)
         result = function(*arguments, **options)
         if method.__name__ in ("format", "format_map"):
             return origins.replayed(result, lambda given, named: function(*given, **named), arguments, options)
@@ -108,7 +108,7 @@ class _OperatorsToFilters(NodeTransformer):
     """The sandbox cannot intercept `a ~ b`, and would take `a + b + c` in two steps."""
 
     def visit_Add(self, node: nodes.Add) -> nodes.Node:
-        first: nodes.Expr = node
+        first: Any = node
         others: list[nodes.Expr] = []
         while isinstance(first, nodes.Add):
             first, others = first.left, [self.visit(first.right), *others]

@@ -121,7 +121,9 @@ class TurnFinder:
         else:  # a tool's answer may repeat the name in the call, so the turn need not end in the last gap
             last_gap = max(range(len(gaps) > 1, len(gaps)), key=lambda at: (self._shared(closing, gaps[at]), at))
             following = gaps[last_gap]
-        texts = [text[self._shared(header, text) :] for text in (closing, following, gaps[last_gap])]
+        closing, following, actual = (
+            text[self._shared(header, text) :] for text in (closing, following, gaps[last_gap])
+        )
         plain_closing = plain_gaps[-1] if plain_gaps else closing
         if number == len(messages) - 1 and not plain_closing.strip():
             warnings.warn(
@@ -129,7 +131,9 @@ class TurnFinder:
                 "Add that marker to the end of the template.",
                 stacklevel=2,
             )
-        return Bounds(prompt, start, last_gap, len(header) + self._closing_size(*texts, plain_closing))
+        return Bounds(
+            prompt, start, last_gap, len(header) + self._closing_size(closing, following, actual, plain_closing)
+        )
 
     def _opening(self, before: Conversation, place: Place, plain_gaps: Sequence[str] | None) -> tuple[str, int]:
         """The prompt, and how much of the first gap it covers."""
