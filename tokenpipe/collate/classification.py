@@ -159,7 +159,7 @@ class Classification(Collator):
 
 
 def _for_each_window(indices: list[int], batch: dict[str, Tensor]) -> Tensor:
-    labels = torch.tensor(indices, dtype=torch.int64)
+    labels = torch.tensor(indices, dtype=torch.int64, device="cpu")
     return labels[batch["row_index"].cpu()] if "row_index" in batch else labels
 
 

@@ -34,14 +34,13 @@ def _id_of(role_key: str) -> Alias:
 
 
 def _truncation(tokenizer: Any, side: str) -> str:
+    """To state the side that it has must not make a tokenizer cut that was told "error" or "none"."""
     check_choice("truncation_side", side, ["right", "left"])
-    if not (own := tokenizer.truncation).startswith("only_"):
-        return side
-    if side == "left":
+    if side == "left" and (own := tokenizer.truncation).startswith("only_"):
         raise ValueError(
             f'To cut one text on the left, set tok.truncation = "left" and pass truncation="{own}" to a call.'
         )
-    return own
+    return tokenizer.truncation if side == tokenizer.truncation_side else side
 
 
 def read_padding(padding: Union[str, bool, None]) -> Optional[str]:
