@@ -13,7 +13,7 @@ from tiers import full_except
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-QUICK_PAGES = [page.name for page in PAGES if page.name != "export.md"]
+QUICK_PAGES = [page.name for page in PAGES if page.name not in ["export.md", "generation.md", "embedder.md"]]
 
 
 @pytest.mark.parametrize("page", full_except(PAGES, *QUICK_PAGES), ids=lambda page: page.name)

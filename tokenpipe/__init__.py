@@ -8,7 +8,18 @@ from tokenpipe import moved  # noqa: F401 (it registers the old import paths)
 if TYPE_CHECKING:
     from tokenpipe import export
     from tokenpipe.cells import GeneTokenizer
-    from tokenpipe.collate import CTC, CausalLM, Chat, Classification, EdgePairs, MaskedLM, Preference, Seq2Seq, masks
+    from tokenpipe.collate import (
+        CTC,
+        CausalLM,
+        Chat,
+        Classification,
+        EdgePairs,
+        MaskedLM,
+        Preference,
+        Seq2Seq,
+        SpanCorruption,
+        masks,
+    )
     from tokenpipe.core.ragged import Ragged
     from tokenpipe.corpus import encode_files, fit_files
     from tokenpipe.data import (
@@ -80,6 +91,7 @@ __all__ = [
     "Preference",
     "Ragged",
     "Seq2Seq",
+    "SpanCorruption",
     "TextStream",
     "TokenBudgetSampler",
     "TokenDataset",

@@ -16,11 +16,12 @@ from torch import nn
 
 import tokenpipe as tp
 from tokenpipe.cells.cells import Cells
+from tokenpipe.tokenizers.streaming import DecodeStream
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/api.md"
-RETURNED = {"Cells": Cells}  # users call these, but never name them
+RETURNED = {"Cells": Cells, "DecodeStream": DecodeStream}  # users call these, but never name them
 # Other folders call these, but users need not.
-INTERNAL = {"check_form", "current_encoder", "drawing_rank", "output_device", "set_rank"}
+INTERNAL = {"check_form", "current_encoder", "drawing_rank", "output_device", "random_keys", "set_rank"}
 WIDTH = 110
 HEAD = """# API reference
 

@@ -9,5 +9,17 @@ from tokenpipe.collate.edge_pairs import EdgePairs
 from tokenpipe.collate.masked_lm import MaskedLM
 from tokenpipe.collate.preference import Preference
 from tokenpipe.collate.seq2seq import Seq2Seq
+from tokenpipe.collate.span_corruption import SpanCorruption
 
-__all__ = ["CTC", "CausalLM", "Chat", "Classification", "EdgePairs", "MaskedLM", "Preference", "Seq2Seq", "masks"]
+__all__ = [
+    "CTC",
+    "CausalLM",
+    "Chat",
+    "Classification",
+    "EdgePairs",
+    "MaskedLM",
+    "Preference",
+    "Seq2Seq",
+    "SpanCorruption",
+    "masks",
+]

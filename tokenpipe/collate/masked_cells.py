@@ -104,7 +104,7 @@ class MaskedCells(MaskedLM):
         """The values to show, and which were chosen. A random one is that of a gene of the same cell."""
         # In the place of ids, `hide` puts codes: -1 to mask, and -2 - n to replace by the draw n.
         codes = -2 - torch.arange(kinds.size(0), dtype=torch.int32, device=kinds.device)
-        inputs, labels = hide(ids, self._keys(ids), kinds, codes, self._masking(-1, -1))
+        inputs, labels = hide(ids, self.random_keys(ids), kinds, codes, self._masking(-1, -1))
         fates, is_gene = inputs.values.long(), kinds[ids.values.long()] != token_kinds.SPECIAL
         at, bounds = positions(fates < -1), offsets_of(is_gene)[ids.offsets]
         cell = row_indices(ids.offsets, fates.size(0))[at]

@@ -2,16 +2,15 @@
 
 from functools import partial
 from numbers import Real
-from typing import Any, Optional
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from tokenpipe.collate.base import Collator
 from tokenpipe.core.checks import check_count
-from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout.batch import Rows, assemble, complete, padded_ids
-from tokenpipe.layout.draws import DrawingModule, keys_for_rank
+from tokenpipe.layout.draws import DrawingModule
 from tokenpipe.layout.layout import SpecialIds, need
 from tokenpipe.layout.masking import Masking, hide
 from tokenpipe.layout.padding import pad
@@ -74,13 +73,6 @@ class MaskedLM(Collator, DrawingModule):
             ignore_index,
         )
 
-    def _keys(self, rows: Ragged) -> Optional[Tensor]:
-        """Drawn on the CPU, so that a seed gives the same masks on any device."""
-        if not self.training:
-            return None
-        keys = keys_for_rank(torch.randint(1 << 62, [len(rows)], device="cpu"), self.drawing_rank())
-        return keys.to(rows.offsets.device, non_blocking=True)
-
     def _collate(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> dict[str, Tensor]:
         encoded = self._read(rows, pairs, device)
         return self._masked(encoded, self.tokenizer.row_encoder.token_kinds(encoded.first))
@@ -88,7 +80,7 @@ class MaskedLM(Collator, DrawingModule):
     def _masked(self, rows: Rows, kinds: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
         ids, layout = assemble(rows), rows.layout
         masking = self._masking(self._mask_id(layout.special), self.ignore_index)
-        inputs, labels = hide(ids, self._keys(ids), kinds[0], kinds[1], masking)
+        inputs, labels = hide(ids, self.random_keys(ids), kinds[0], kinds[1], masking)
         batch = complete(padded_ids(inputs, layout), rows)
         batch["labels"] = pad(labels, layout.options, self.ignore_index, torch.int64)[0]
         return batch

@@ -10,6 +10,7 @@ from onnxscript import ir
 from torch import nn
 
 from tokenpipe.core.tracing import Assertions
+from tokenpipe.export import metadata
 from tokenpipe.export.checking import Trial
 from tokenpipe.export.inputs import Inputs
 from tokenpipe.export.onnx_operators import OPSET, TRANSLATIONS
@@ -29,6 +30,7 @@ def write(module: nn.Module, inputs: Inputs, example: Trial, path: Path) -> Call
     model, names = translated.model, list(example.outputs or {})
     _enforce(model.graph, [problem for _, problem in assertions])
     _label(model.graph, inputs, names)
+    model.metadata_props.update(metadata.of_tensors(inputs, example))
     ir.save(model, path)
 
     options = onnxruntime.SessionOptions()

@@ -14,6 +14,7 @@ from torch import nn
 
 from tokenpipe.core.extras import require
 from tokenpipe.core.files import StrPath, replacing
+from tokenpipe.export import metadata
 from tokenpipe.export.causes import cause_of
 from tokenpipe.export.checking import Trial, compare, trials_of
 from tokenpipe.export.inputs import Inputs
@@ -72,13 +73,13 @@ def _is_model(module: nn.Module) -> bool:
 
 
 def _write_torchscript(module: nn.Module, inputs: Inputs, example: Trial, path: Path) -> Callable[..., Any]:
-    torch.jit.script(module).save(str(path))
+    torch.jit.script(module).save(str(path), _extra_files=metadata.of_script(inputs, example))
     return torch.jit.load(path)
 
 
 def _write_program(module: nn.Module, inputs: Inputs, example: Trial, path: Path) -> Callable[..., Any]:
     with path.open("w+b") as file:  # given a path, PyTorch insists on its ending
-        save(trace(module, inputs, example.arguments), file)
+        save(trace(module, inputs, example.arguments), file, metadata.of_tensors(inputs, example))
         file.seek(0)
         loaded = torch.export.load(file).module()
     return lambda *arguments: loaded(*inputs.tensors(*arguments))

@@ -83,7 +83,7 @@ def _shapes_of_a_loop(condition: Any, body: Any, carried: list[Tensor]) -> Any:
     return carried if any(map(is_fake, carried)) else torch.while_loop(condition, body, carried)
 
 
-def save(program: Any, file: IO[bytes]) -> None:
+def save(program: Any, file: IO[bytes], extra_files: dict[str, str]) -> None:
     for part in program.graph_module.modules():
         if isinstance(part, torch.fx.GraphModule):
             _allow_narrow_batches(part.graph)
@@ -95,7 +95,7 @@ def save(program: Any, file: IO[bytes]) -> None:
     program._guards_code = [guard for guard in program._guards_code if not guard.endswith(" >= 2")]
     for size, bounds in program.range_constraints.items():
         program.range_constraints[size] = type(bounds)(0, bounds.upper) if bounds.lower <= 3 else bounds
-    torch.export.save(program, file)
+    torch.export.save(program, file, extra_files=extra_files)
 
 
 def _allow_narrow_batches(graph: torch.fx.Graph) -> None:

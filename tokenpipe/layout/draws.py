@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from tokenpipe.core.checks import check_count
 from tokenpipe.core.indexing import arange_like
+from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout.masking import draw
 from tokenpipe.tables import lexicon
 
@@ -39,6 +40,13 @@ class DrawingModule(nn.Module):
         if not torch.jit.is_scripting():
             return 0 if _has_own_seed.get() else self._process_rank()
         return self.inherited_rank
+
+    def random_keys(self, rows: Ragged) -> Optional[Tensor]:
+        """One for each row, or none in `eval()`. Drawn on the CPU, so that a seed gives the same on any device."""
+        if not self.training:
+            return None
+        keys = keys_for_rank(torch.randint(1 << 62, [len(rows)], device="cpu"), self.drawing_rank())
+        return keys.to(rows.offsets.device, non_blocking=True)
 
     def _process_rank(self) -> int:
         return dist.get_rank() if dist.is_available() and dist.is_initialized() else self.inherited_rank

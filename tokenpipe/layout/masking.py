@@ -32,13 +32,20 @@ def draw(key: Tensor, position: Tensor, purpose: int) -> Tensor:
     return (lexicon.mix(key, position * 4 + purpose, 0) >> 33) & 0x3FFFFFFF
 
 
+def keys_of(rows: Ragged) -> Tensor:
+    """For draws that follow from nothing but a row's ids."""
+    row_of = row_indices(rows.offsets, rows.values.size(0))
+    ranks = arange_like(row_of) - rows.offsets[row_of]
+    return sum_into(lexicon.mix(rows.values.long(), ranks, 0), row_of, row_count(rows))
+
+
 @has_kernels
 def hide(rows: Ragged, keys: Optional[Tensor], kinds: Tensor, ordinary: Tensor, how: Masking) -> tuple[Ragged, Ragged]:
     """The inputs and the labels. Without `keys`, a row's ids are its key. `ordinary` are the ids to draw from."""
     ids = rows.values.long()
     row_of = row_indices(rows.offsets, ids.size(0))
     ranks = arange_like(ids) - rows.offsets[row_of]
-    key = (sum_into(lexicon.mix(ids, ranks, 0), row_of, row_count(rows)) if keys is None else keys)[row_of]
+    key = (keys_of(rows) if keys is None else keys)[row_of]
     kind = kinds[ids].long()
 
     words = ranks

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core.dispatch import has_kernels
-from tokenpipe.core.indexing import arange_like, expand, extend, fails, keep, marks, row_count, row_indices
+from tokenpipe.core.indexing import arange_like, expand, extend, fails, keep, marks, offsets_of, row_count, row_indices
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.tracing import is_traced
 
@@ -82,6 +82,13 @@ def shorten(rows: Ragged, lengths: Tensor) -> Ragged:
         raise ValueError(f"lengths must hold one number for each of the {len(rows)} rows, from 0 to its size.")
     numbers, ranks, _ = expand(rows.lengths())
     return keep(rows, ranks < lengths[numbers])
+
+
+def cut_at(rows: Ragged, value: int, skipped: int) -> Ragged:
+    """Each row up to where it first has `value`, not counting its first `skipped` places."""
+    numbers, ranks, _ = expand(rows.lengths())
+    found = offsets_of((rows.values == value) & (ranks >= skipped))
+    return keep(rows, found[1:] == found[rows.offsets][numbers])
 
 
 def check_pairs(first: Ragged, second: Ragged) -> None:

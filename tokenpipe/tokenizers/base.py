@@ -1,7 +1,7 @@
 """What every tokenizer offers. The work is done by its row encoder, and a family only says what its steps are."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Optional, Union
 
@@ -22,15 +22,17 @@ from tokenpipe.layout.rows import copied, shorten
 from tokenpipe.tokenizers.chats import ChatEncoder, read_conversations, template_variables
 from tokenpipe.tokenizers.device import CPU, deliver
 from tokenpipe.tokenizers.display import TokenDisplay, display_conversation, display_tokens
-from tokenpipe.tokenizers.rows import read_ids, read_lengths, text_column, unzip
+from tokenpipe.tokenizers.rows import read_ids, read_lengths, read_row_of_ids, text_column, unzip
 from tokenpipe.tokenizers.saving import SerializableModule, description_of
+from tokenpipe.tokenizers.streaming import DecodeStream
 from tokenpipe.tokenizers.text_encoder import OWN_OPTIONS, TextEncoder
+from tokenpipe.tokenizers.transformers_names import TransformersMethods
 
 _BATCH_OPTIONS = frozenset(name for name in OVERRIDABLE if name.startswith(("pad", "return_")))
 _NOT_FOR_LISTS = _BATCH_OPTIONS | {"dtype"}
 
 
-class Tokenizer(SerializableModule):
+class Tokenizer(TransformersMethods, SerializableModule):
     """The base of all families: text in, a dict of tensors out."""
 
     input_kind = "text"
@@ -200,12 +202,28 @@ class Tokenizer(SerializableModule):
         return display_tokens(self.row_encoder, text)
 
     @torch.jit.export
-    def decode(self, ids: Union[Tensor, list[int]], skip_special_tokens: bool = False, collapse: bool = False) -> str:
-        """The text of one row. `collapse` is CTC decoding: merge repeats, then drop special tokens."""
+    def decode(
+        self,
+        ids: Union[Tensor, list[int], int],
+        skip_special_tokens: bool = False,
+        collapse: bool = False,
+        skip_invalid_ids: bool = False,
+        stop_at_eos: bool = False,
+    ) -> str:
+        """The text of one row, or of one id. `collapse` is CTC decoding: merge repeats, then drop special tokens.
+
+        `skip_invalid_ids` drops ids that no token has, such as `ignore_index`. `stop_at_eos` ends before the first eos.
+        """
         if not torch.jit.is_scripting():
-            return self.row_encoder.decode(read_ids([ids]), skip_special_tokens, collapse)[0]
-        row = torch.tensor(ids, dtype=torch.int64) if isinstance(ids, list) else ids
-        return self.decode_batch(row[None], None, skip_special_tokens, collapse)[0]
+            rows = self.row_encoder.trim(read_row_of_ids(ids), skip_invalid_ids, stop_at_eos)
+            return self.row_encoder.decode(rows, skip_special_tokens, collapse)[0]
+        if isinstance(ids, Tensor):
+            row = torch.atleast_1d(ids)
+        elif isinstance(ids, int):
+            row = torch.tensor([ids])
+        else:
+            row = torch.tensor(ids, dtype=torch.int64)
+        return self.decode_batch(row[None], None, skip_special_tokens, collapse, skip_invalid_ids, stop_at_eos)[0]
 
     @torch.jit.export
     def decode_batch(
@@ -214,6 +232,8 @@ class Tokenizer(SerializableModule):
         lengths: Optional[Tensor] = None,
         skip_special_tokens: bool = False,
         collapse: bool = False,
+        skip_invalid_ids: bool = False,
+        stop_at_eos: bool = False,
     ) -> list[str]:
         """The text of each row, as far as its length if that is given. Eager, rows may be lists or a Ragged."""
         if not torch.jit.is_scripting():
@@ -225,7 +245,13 @@ class Tokenizer(SerializableModule):
                 raise TypeError("decode takes one row of integer ids, and decode_batch a matrix of them.")
             rows = Ragged(ids.flatten().long(), torch.arange(ids.size(0) + 1, device=ids.device) * ids.size(1))
         rows = rows if lengths is None else shorten(rows, lengths)
+        rows = self.row_encoder.trim(rows, skip_invalid_ids, stop_at_eos)
         return self.row_encoder.decode(rows, skip_special_tokens, collapse)
+
+    def decode_stream(self, skip_special_tokens: bool = False, stop: str | Iterable[str] = ()) -> DecodeStream:
+        """Decodes one id at a time, as a model generates them, and ends before the first of the `stop` strings."""
+        skips = check_flag("skip_special_tokens", skip_special_tokens)
+        return DecodeStream(self.row_encoder.tables.transducer(skips), stop)
 
     def save_pretrained(self, folder: StrPath) -> None:
         """Write the files for `tp.from_pretrained`, and for `AutoTokenizer`. Other files in the folder stay."""

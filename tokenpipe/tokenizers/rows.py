@@ -150,6 +150,13 @@ def read_ids(rows: Any) -> Ragged:
     return Ragged(torch.from_numpy(np.concatenate([np.zeros(0, np.int64), *arrays])), _offsets(arrays))
 
 
+def read_row_of_ids(ids: Any) -> Ragged:
+    """One row, which may be a single id."""
+    if type(ids) is int or getattr(ids, "ndim", 1) == 0:
+        ids = [ids] if type(ids) is int else ids.reshape(1)
+    return read_ids([ids])
+
+
 def _id_array(row: Any, place: str) -> np.ndarray:
     try:
         array = np.asarray(row.cpu() if isinstance(row, Tensor) else row)

@@ -20,7 +20,7 @@ from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.tables import Tables
 from tokenpipe.tokenizers.templates import TEMPLATE_OPTIONS
 from tokenpipe.tokenizers.text_encoder import TextEncoder
-from tokenpipe.tokenizers.transformers_names import ALIASES, Alias
+from tokenpipe.tokenizers.transformers_names import ALIASES, Alias, advice_on_missing
 from tokenpipe.vocab import Vocab, VocabLike, as_vocab
 
 _LONG_OPTIONS = (
@@ -100,7 +100,16 @@ class SerializableModule(DeviceModule):
 
     def __getattr__(self, name: str) -> Any:
         alias = self._alias(name)
-        return alias.read(self) if alias else super().__getattr__(name)
+        if alias:
+            return alias.read(self)
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if advice := advice_on_missing(name):
+                raise AttributeError(
+                    f"{type(self).__name__} has no {name}, which is transformers' name. {advice}"
+                ) from None
+            raise
 
     def _alias(self, name: str) -> Alias | None:
         alias = ALIASES.get(name)

@@ -12,6 +12,7 @@ import torch
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.plan import compiled
 from tokenpipe.stages.decoders.table import DecodingTable
+from tokenpipe.stages.decoders.transducer import Transducer
 from tokenpipe.stages.locality import stops_at_word_ends
 from tokenpipe.stages.models.bpe import BPE
 from tokenpipe.stages.models.sizes import token_sizes
@@ -36,6 +37,7 @@ class Tables:
         self.trimmer = Trimmer(vocabulary, steps.trim_offsets == "keep_prefix") if steps.trim_offsets else None
         self._aligners: dict[Any, Any] = {}
         self._decoders: dict[Any, Any] = {}
+        self._transducers: dict[bool, Transducer] = {}
         self.with_other_parsing: Tables | None = None
         self.chat_markers: tuple[Any, Any] = None, None  # the templates that were last used, and a flag for each id
 
@@ -57,6 +59,12 @@ class Tables:
                 engine.compile_decoder(self.decoder) if hasattr(engine, "compile_decoder") else None
             )
         return self._decoders[engine]
+
+    def transducer(self, skip_special_tokens: bool) -> Transducer:
+        """All streams share it, and so the transitions that it has worked out."""
+        if skip_special_tokens not in self._transducers:
+            self._transducers[skip_special_tokens] = Transducer(self.decoder, skip_special_tokens)
+        return self._transducers[skip_special_tokens]
 
     @cached_property
     def stops_at_word_ends(self) -> bool:

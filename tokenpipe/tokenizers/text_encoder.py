@@ -19,10 +19,11 @@ from tokenpipe.engines.choice import choose_engine, forced_engine, load_before_f
 from tokenpipe.engines.plan import Plan, compiled
 from tokenpipe.layout.alignment import Alignment, Spans, align, character_spans, describe_unknown, of_words, offset_keys
 from tokenpipe.layout.batch import Matrices, Rows, plain_rows, to_batch
-from tokenpipe.layout.layout import Layout, with_overrides
+from tokenpipe.layout.layout import Layout, need, with_overrides
 from tokenpipe.layout.options import Overrides, overrides
 from tokenpipe.layout.rows import (
     check_pairs,
+    cut_at,
     drop_negative,
     holds_negative,
     merge_repeats,
@@ -137,6 +138,17 @@ class TextEncoder(RowEncoder):
         text = self.decoder(ids.to(work_device(ids.values.device)), skips)
         bounds: list[int] = text.offsets.tolist()
         return [utf8.to_string(text.values[bounds[row] : bounds[row + 1]]) for row in range(len(text))]
+
+    def trim(self, ids: Ragged, skip_invalid_ids: bool, stop_at_eos: bool) -> Ragged:
+        """What `decode` is to see of a model's output, or of labels."""
+        if stop_at_eos:
+            special = self.layout.special
+            eos = special.eos
+            if eos is None:
+                eos = need(special.sep if special.edge is None else special.edge, "eos", "stop_at_eos")
+            opens_too = special.eos is None and special.edge is not None
+            ids = cut_at(ids, eos, int(opens_too or eos in opening_of(self.layout.templates.single)))
+        return self.decoder.without_invalid(ids) if skip_invalid_ids else ids
 
     def align(self, text: Text) -> Alignment:
         """By the definitions."""

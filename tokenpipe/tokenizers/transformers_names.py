@@ -1,6 +1,6 @@
-"""The names that transformers gives to a tokenizer's settings, and what each is here."""
+"""The names that transformers gives to a tokenizer's settings and methods, and what each is here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from tokenpipe.core.checks import check_choice, check_integer
@@ -68,8 +68,90 @@ ADVICE = {
 }
 
 
+# Methods, and attributes that are only read.
+_OURS = {
+    "tok(texts)": "encode_plus batch_encode_plus prepare_for_model truncate_sequences set_truncation_and_padding",
+    "a collator, such as tp.CausalLM(tok), which takes rows of ids too": "pad",
+    "tp.Seq2Seq(tok)": "prepare_seq2seq_batch as_target_tokenizer",
+    "tok.decode(tok.convert_tokens_to_ids(tokens))": "convert_tokens_to_string",
+    "tok(texts, return_special_tokens_mask=True)": "get_special_tokens_mask",
+    "tok(texts, return_token_type_ids=True)": "create_token_type_ids_from_sequences",
+    'len(tok.encode(""))': "num_special_tokens_to_add",
+    "tok.model_max_length": "max_len_single_sentence max_len_sentences_pair",
+    "tok.specials, and tok.pad_token and the like": "all_special_tokens all_special_ids all_special_tokens_extended",
+    "tok.added_tokens": "added_tokens_decoder added_tokens_encoder get_added_vocab",
+    "tok.chat_template": "get_chat_template",
+    "tok.apply_chat_template(messages)": "encode_message_with_chat_template sanitize_control_tokens",
+    "tok.save_pretrained(folder)": "save_vocabulary save_chat_templates",
+    "tp.from_pretrained(name)": "from_pretrained",
+    "the family's fit(texts)": "train_new_from_iterator",
+    "tok.pre_tokenizer": "add_prefix_space",
+    "tok.normalizer": "strip_accents do_lower_case tokenize_chinese_chars",
+}
+_INSTEAD = {name: f"Use {ours}." for ours, names in _OURS.items() for name in names.split()}
+_ONLY_THEIRS = """
+    SPECIAL_TOKENS_ATTRIBUTES add_tokens backend backend_tokenizer build_inputs_with_special_tokens
+    can_save_slow_tokenizer chat_control_tokens clean_up_tokenization convert_added_tokens convert_to_native_format
+    clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output deprecation_warnings files_loaded
+    get_response_parser get_sentinel_token_ids get_sentinel_tokens init_inputs init_kwargs is_fast model name_or_path
+    parse_response pretrained_vocab_files_map push_to_hub register_for_auto_class response_template
+    slow_tokenizer_class special_tokens_map_extended update_post_processor verbose vocab_file vocab_files_names
+"""
+_INSTEAD |= {name: f"Use tok.to_transformers().{name}." for name in _ONLY_THEIRS.split()}
+
+
+def advice_on_missing(name: str) -> str | None:
+    """For an attribute that a tokenizer lacks, if transformers' has it."""
+    return _INSTEAD.get(name) or ADVICE.get(name)
+
+
 def advice_on(name: str, options: Any) -> str | None:
     """What to use in the place of this name of transformers', among these `options`."""
     if name in ALIASES and ALIASES[name].option in options:
         return f"Use {ALIASES[name].option}."
     return ADVICE.get(name)
+
+
+class TransformersMethods:
+    """The methods of a tokenizer that go by transformers' names."""
+
+    def __len__(self: Any) -> int:
+        return self.vocab_size
+
+    def __bool__(self) -> bool:
+        """Like any module, also with an empty vocabulary."""
+        return True
+
+    def get_vocab(self: Any) -> dict[str, int]:
+        """The id of every token, added ones included."""
+        return self.vocab.get_stoi()
+
+    def convert_tokens_to_ids(self: Any, tokens: str | Iterable[str] | None) -> Any:
+        """The id of a token, or of each in a list. One that the vocabulary lacks gives `unk_id`, which may be None."""
+        if tokens is None:  # a role that has no token
+            return None
+        if isinstance(tokens, str):
+            return self.vocab[tokens] if tokens in self.vocab else self.unk_id
+        if not isinstance(tokens, Iterable):
+            raise TypeError(f"A token is a string, not {tokens!r:.60}. For ids, use convert_ids_to_tokens.")
+        return [self.convert_tokens_to_ids(token) for token in tokens]
+
+    def convert_ids_to_tokens(self: Any, ids: Any, skip_special_tokens: bool = False) -> Any:
+        """The token of an id, or of each in a row."""
+        ids = ids.tolist() if hasattr(ids, "tolist") else ids
+        if not isinstance(ids, Iterable):
+            return self.vocab.lookup_token(ids)
+        skipped = self.row_encoder.spec.vocabulary.special_ids if skip_special_tokens else ()
+        return [token for token in self.vocab.lookup_tokens(ids) if token not in skipped]
+
+    def batch_decode(
+        self: Any,
+        sequences: Any,
+        skip_special_tokens: bool = False,
+        clean_up_tokenization_spaces: bool | None = None,
+        **options: Any,
+    ) -> list[str]:
+        """`decode_batch`. No spaces are cleaned up beyond what the decoder does."""
+        if clean_up_tokenization_spaces:
+            raise ValueError(f"There is no clean_up_tokenization_spaces. {ADVICE['clean_up_tokenization_spaces']}")
+        return self.decode_batch(sequences, skip_special_tokens=skip_special_tokens, **options)

@@ -6,6 +6,7 @@ decoding is a lookup in a table of spellings. Only what follows them runs at eac
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -27,6 +28,8 @@ _BETWEEN = b"\xff"  # a byte that UTF-8 never has
 
 
 class DecodingTable(Stage):
+    __jit_ignored_attributes__: ClassVar[list[str]] = ["operations"]
+
     def __init__(self, decoders: Sequence[Decoder], vocabulary: Vocabulary, respelled: Mapping[str, str]) -> None:
         """`respelled` has the normalized forms of added tokens, which is how the reference decodes those."""
         operations = [operation for decoder in decoders or [Join()] for operation in decoder.operations()]
@@ -45,6 +48,7 @@ class DecodingTable(Stage):
         super().__init__(*arrays)
         stages = [stage for each in operations for stage in (each.stages() if isinstance(each, Edit) else [each])]
         self.arrays, self.stages = arrays, torch.nn.ModuleList(stages)
+        self.operations = operations  # those that are left after the lookup
 
     def forward(self, ids: Ragged, skip_special_tokens: bool) -> Ragged:
         pool, offsets, _, kinds, _, starts_by_place = self.tables_on_device(ids.values)
@@ -64,6 +68,11 @@ class DecodingTable(Stage):
         tables = self.tables_on_device(beside)
         return tables[3], tables[4]
 
+    def without_invalid(self, ids: Ragged) -> Ragged:
+        """Drop the ids that have no token."""
+        used = self.tables_on_device(ids.values)[2]
+        return keep(ids, used[ids.values.clamp(-1, used.size(0) - 1)])
+
     def check(self, ids: Ragged) -> None:
         """Refuse an id that has no token."""
         used = self.tables_on_device(ids.values)[2]
@@ -73,6 +82,7 @@ class DecodingTable(Stage):
             position = first_set(wrong)
             value = int(ids.values[position])
             hint = " Leave out ignored positions first: ids[ids >= 0]." if value < 0 else ""
+            hint += " decode skips such ids under skip_invalid_ids=True."
             raise ValueError(
                 f"Row {row_of(position, ids.offsets)} has the id {value}, which no token has "
                 f"(the vocabulary's size is {size}).{hint}"
@@ -129,7 +139,17 @@ def _edited(joined: bytes, edit: Edit) -> bytes:
         return joined.replace(_BETWEEN + old + _BETWEEN, _BETWEEN + new + _BETWEEN)
     if old and not edit.is_regex:
         return joined.replace(old, new)
+    edited = run_on_tokens(edit._replace(places=PLACES).stages(), joined.split(_BETWEEN)[1:-1])
+    return _BETWEEN.join([b"", *edited, b""])
+
+
+def edited_token(token: bytes, edit: Edit) -> bytes:
+    """Whatever its place."""
+    return _edited(_BETWEEN + token + _BETWEEN, edit)[1:-1]
+
+
+def run_on_tokens(stages: Sequence[Stage], tokens: list[bytes]) -> list[bytes]:
+    """Each is a row of its own."""
     with torch.device("cpu"):
-        tokens = Ragged(*map(torch.from_numpy, join_bytes(joined.split(_BETWEEN)[1:-1])))
-        edited = text_of(torch.nn.Sequential(*edit._replace(places=PLACES).stages())(segments_of(tokens, False)))
-    return _BETWEEN.join([b"", *map(bytes, edited.tolist()), b""])
+        segments = segments_of(Ragged(*map(torch.from_numpy, join_bytes(tokens))), False)
+        return list(map(bytes, text_of(torch.nn.Sequential(*stages)(segments)).tolist()))

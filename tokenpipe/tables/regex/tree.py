@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import groupby
+from operator import or_
 
 from tokenpipe.tables.regex.charsets import EVERY, one_of
 
@@ -117,6 +119,20 @@ def widths(node: Node) -> tuple[int, float]:
         case Atomic(body):
             return widths(body)
     return 0, 0
+
+
+def passed_over(node: Node) -> int:
+    """The set of characters that a search can move over, in a match or in a lookahead."""
+    match node:
+        case Character(members):
+            return members
+        case Ahead(Character()):
+            return 0
+        case Concatenation(parts) | Choice(parts):
+            return reduce(or_, map(passed_over, parts), 0)
+        case Repeat(body) | Atomic(body) | Ahead(body):
+            return passed_over(body)
+    return 0
 
 
 def behind(node: Node) -> Node:
