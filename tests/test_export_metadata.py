@@ -10,6 +10,7 @@ import tokenpipe as tp
 TOK = tp.CharTokenizer.fit(["hié"])
 
 
+@pytest.mark.full
 def test_a_script_names_its_arguments(tmp_path):
     tp.export.torchscript(TOK, tmp_path / "file", examples=[("h", "i")])
     files = {"tokenpipe.json": ""}

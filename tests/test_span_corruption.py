@@ -1,5 +1,6 @@
 import pickle
 import random
+from itertools import pairwise
 
 import pytest
 import torch
@@ -26,7 +27,7 @@ def restored(tok, batch, row):
     inputs = batch["input_ids"][row][batch["attention_mask"][row]].tolist()
     assert list(spans) == sentinels[: len(spans)] == [each for each in inputs if each in sentinels]
     assert all(spans.values())
-    assert not any(a in spans and b in spans for a, b in zip(inputs, inputs[1:], strict=False))
+    assert not any(a in spans and b in spans for a, b in pairwise(inputs))
     return [each for token_id in inputs for each in spans.get(token_id, [token_id])], list(spans.values())
 
 

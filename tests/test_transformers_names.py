@@ -19,7 +19,7 @@ def test_the_usual_lines_give_the_same(both):
         len,
         lambda tok: tok.get_vocab(),
         lambda tok: [getattr(tok, f"{role}_token_id") for role in ["unk", "bos", "eos", "cls", "sep", "mask"]],
-        lambda tok: [tok.convert_tokens_to_ids(each) for each in ["the", "no such", ["a", "no such"], [], None]],
+        lambda tok: [tok.convert_tokens_to_ids(each) for each in ["the", "no such", ["a", "no such"], []]],
         lambda tok: [tok.convert_ids_to_tokens(each) for each in [7, ids[0], ids[0].numpy(), []]],
         lambda tok: tok.convert_ids_to_tokens(ids[0].tolist(), skip_special_tokens=True),
         lambda tok: [tok.batch_decode(ids), tok.batch_decode(ids.tolist(), True), tok.batch_decode([])],

@@ -43,7 +43,7 @@ def corrupt(rows: Ragged, keys: Tensor, sentinels: Tensor, density: float, mean_
 def _choose(
     sizes: Tensor, counts: Tensor, keys: Tensor, purpose: int, with_first: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Of each row's `sizes` items, choose `counts` at random. Returns each item's row, its rank, and if it is chosen."""
+    """Of each row's `sizes` items, choose `counts` at random. Returns each item's row and rank, and that mask."""
     row_of, ranks, offsets = expand(sizes)
     draws = draw(keys[row_of], ranks, purpose) >> 10
     if with_first:

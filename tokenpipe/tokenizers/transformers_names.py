@@ -126,12 +126,10 @@ class TransformersMethods:
         """The id of every token, added ones included."""
         return self.vocab.get_stoi()
 
-    def convert_tokens_to_ids(self: Any, tokens: str | Iterable[str] | None) -> Any:
+    def convert_tokens_to_ids(self: Any, tokens: str | Iterable[str]) -> Any:
         """The id of a token, or of each in a list. One that the vocabulary lacks gives `unk_id`, which may be None."""
-        if tokens is None:  # a role that has no token
-            return None
         if isinstance(tokens, str):
-            return self.vocab[tokens] if tokens in self.vocab else self.unk_id
+            return self.vocab[tokens] if tokens in self.vocab else self.unk_id  # noqa: SIM401 (a Vocab is no dict)
         if not isinstance(tokens, Iterable):
             raise TypeError(f"A token is a string, not {tokens!r:.60}. For ids, use convert_ids_to_tokens.")
         return [self.convert_tokens_to_ids(token) for token in tokens]

@@ -66,7 +66,7 @@ def _on_text(operation: Edit | Stage) -> Feed | None:
     if isinstance(operation, DropRepeats):
         return None
     if isinstance(operation, LongestRewriter):
-        in_keys = set(operation.rules.labels.tolist())
+        in_keys = set(operation.finder.rules.labels.tolist())
         return partial(_rewrite, [operation], lambda character: character.encode()[0] in in_keys)
     if not isinstance(operation, Edit):
         return partial(_hold, [operation], len("<0x00>") if isinstance(operation, JoinBytes) else sys.maxsize)
@@ -78,8 +78,8 @@ def _on_text(operation: Edit | Stage) -> Feed | None:
     if old and not operation.at and not operation.is_regex:
         return partial(_replace, old, new)
     stages = operation._replace(places=PLACES).stages()
-    if operation.is_regex and not matches_empty(operation.old):
-        members = passed_over(parse(operation.old).match).to_bytes(sys.maxunicode // 8 + 1, "little")
+    if operation.is_regex and not matches_empty(operation.old) and (parsed := parse(operation.old)).context is None:
+        members = passed_over(parsed.match).to_bytes(sys.maxunicode // 8 + 1, "little")
         return partial(_rewrite, stages, lambda character: members[ord(character) // 8] >> ord(character) % 8 & 1)
     return partial(_hold, stages, sys.maxsize)
 

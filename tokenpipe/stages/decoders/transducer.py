@@ -1,12 +1,10 @@
 """A decoder as a machine that takes one id at a time. It keeps its transitions, so most steps are one lookup."""
 
+from array import array
 from dataclasses import dataclass, field
 from os.path import commonprefix
 from typing import Any
 
-import torch
-
-from tokenpipe.core.ragged import Ragged
 from tokenpipe.stages.decoders.incremental import feeds_of
 from tokenpipe.stages.decoders.merging import FuseTokens
 from tokenpipe.stages.decoders.table import DecodingTable
@@ -28,9 +26,9 @@ class State:
 class Transducer:
     def __init__(self, table: DecodingTable, skip_special_tokens: bool) -> None:
         pool, offsets, used, kinds, _, starts = table.arrays
-        self._table, self._pool, self._starts = table, pool.tobytes(), starts.tolist()
-        self._offsets, self._used = memoryview(offsets), memoryview(used)
-        self._skipped = memoryview((kinds == SPECIAL) & skip_special_tokens)
+        self._pool, self._starts = pool.tobytes(), starts.tolist()
+        self._offsets, self._used = array("q", offsets.astype("int64").tobytes()), used.tobytes()
+        self._skipped = ((kinds == SPECIAL) & skip_special_tokens).tobytes()
         self._feeds = feeds_of(table.operations)
         self._needs_whole_tokens = bool(table.operations) and not isinstance(table.operations[0], FuseTokens)
         self._states: dict[Any, State] = {}
@@ -40,7 +38,8 @@ class Transducer:
     def step(self, state: State, token_id: int) -> tuple[str, State]:
         """The text that this id settles, and the next state. Look in `state.transitions` first."""
         if not (0 <= token_id < len(self._used) and self._used[token_id]):
-            self._table.check(Ragged(torch.tensor([token_id], device="cpu"), torch.tensor([0, 1], device="cpu")))
+            size = len(self._skipped)
+            raise ValueError(f"No token has the id {token_id} (the vocabulary's size is {size}). Leave it out.")
         if self._skipped[token_id]:
             return "", state
         tokens, ending = self._spell(state.ending, token_id)
@@ -70,7 +69,7 @@ class Transducer:
         as_inner = pool[offsets[inner] : offsets[inner + 1]]
         if self._needs_whole_tokens:
             return before, (as_last, as_inner)
-        shared = commonprefix([as_last, as_inner])
+        shared = commonprefix([as_last, as_inner])  # noqa: RUF071 (these are no paths)
         return [*before, shared], (as_last[len(shared) :], as_inner[len(shared) :])
 
     def _feed(self, state: State, pieces: list[bytes], final: bool) -> tuple[str, tuple[Any, ...]]:
