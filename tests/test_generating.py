@@ -85,6 +85,7 @@ def test_a_stream_equals_decode_for_real_tokenizers(data, name):
     assert len(pieces[-1]) <= 1
 
 
+@pytest.mark.full
 def test_a_stream_follows_sentencepieces_bytes_and_denormalizer(tmp_path):
     (tmp_path / "rules.tsv").write_text("61 74\t58\n61\t59 59\n")
     model = sentencepiece_models.trained(

@@ -87,5 +87,4 @@ def test_t5_knows_the_objective(data):
     assert [restored(tok, batch, row)[0] for row in range(8)] == tok.encode_batch(texts, max_length=96).tolist()
     with torch.no_grad():
         loss, of_other_rows = model(**batch).loss, model(**batch | {"labels": batch["labels"].roll(1, 0)}).loss
-    print(loss, of_other_rows)
     assert loss < 4 < of_other_rows

@@ -25,7 +25,7 @@ def of_tensors(inputs: Inputs, example: Trial) -> dict[str, str]:
     """For a .pt2 or ONNX file. A name in a shape stands for any size."""
     tensors = inputs.tensors(*example.arguments)
     described = [
-        _input(name, str(tensor.dtype).removeprefix("torch."), [size, *tensor.shape[1:]])
+        _input(name, str(tensor.dtype).removeprefix("torch."), [size.replace("bounds", "rows + 1"), *tensor.shape[1:]])
         for (name, size), tensor in zip(inputs.dimensions.items(), tensors, strict=True)
     ]
     if "values" not in inputs.dimensions:

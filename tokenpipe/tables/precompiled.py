@@ -48,6 +48,16 @@ def read_rules(charsmap: str, symbols: Sequence[str] = ()) -> Rules:
     return Rules(build_classes(classes), labels, bases, starts, sizes, pool.copy(), longest, growth)
 
 
+def bytes_in_keys(rules: Rules) -> set[int]:
+    """Only the units that the root leads to count: the others hold any label."""
+    parents = np.where(rules.labels > 0, np.arange(len(rules.labels)) ^ rules.labels, -1)
+    found, level = set(), np.zeros(1, np.int64)
+    for _ in range(rules.longest):
+        level = np.flatnonzero(np.isin(parents, rules.bases[level]))
+        found.update(rules.labels[level].tolist())
+    return found
+
+
 def _parts(data: bytes) -> tuple[np.ndarray, np.ndarray]:
     size = int.from_bytes(data[:4], "little")
     if not 4 <= size <= len(data) - 4:

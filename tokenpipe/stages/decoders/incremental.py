@@ -20,6 +20,7 @@ from tokenpipe.stages.decoders.table import edited_token, run_on_tokens
 from tokenpipe.stages.normalizers.precompiled import LongestRewriter
 from tokenpipe.stages.stage import Stage
 from tokenpipe.tables.merges import token_bytes
+from tokenpipe.tables.precompiled import bytes_in_keys
 from tokenpipe.tables.regex.dfa import matches_empty
 from tokenpipe.tables.regex.parser import parse
 from tokenpipe.tables.regex.tree import passed_over
@@ -66,7 +67,7 @@ def _on_text(operation: Edit | Stage) -> Feed | None:
     if isinstance(operation, DropRepeats):
         return None
     if isinstance(operation, LongestRewriter):
-        in_keys = set(operation.finder.rules.labels.tolist())
+        in_keys = bytes_in_keys(operation.finder.rules)
         return partial(_rewrite, [operation], lambda character: character.encode()[0] in in_keys)
     if not isinstance(operation, Edit):
         return partial(_hold, [operation], len("<0x00>") if isinstance(operation, JoinBytes) else sys.maxsize)
