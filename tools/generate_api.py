@@ -16,7 +16,7 @@ from torch import nn
 
 import tokenpipe as tp
 from tokenpipe.cells.cells import Cells
-from tokenpipe.tokenizers.streaming import DecodeStream
+from tokenpipe.stages.decoders.stream import DecodeStream
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/api.md"
 RETURNED = {"Cells": Cells, "DecodeStream": DecodeStream}  # users call these, but never name them

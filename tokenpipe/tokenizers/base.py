@@ -19,12 +19,12 @@ from tokenpipe.formats.standard_files import Contents, as_transformers, standard
 from tokenpipe.layout.batch import assemble, batch_matrices, to_batch, unpadded_matrix
 from tokenpipe.layout.options import OVERRIDABLE, Overrides, overrides
 from tokenpipe.layout.rows import copied, shorten
+from tokenpipe.stages.decoders.stream import DecodeStream
 from tokenpipe.tokenizers.chats import ChatEncoder, read_conversations, template_variables
 from tokenpipe.tokenizers.device import CPU, deliver
 from tokenpipe.tokenizers.display import TokenDisplay, display_conversation, display_tokens
 from tokenpipe.tokenizers.rows import read_ids, read_lengths, read_row_of_ids, text_column, unzip
 from tokenpipe.tokenizers.saving import SerializableModule, description_of
-from tokenpipe.tokenizers.streaming import DecodeStream
 from tokenpipe.tokenizers.text_encoder import OWN_OPTIONS, TextEncoder
 from tokenpipe.tokenizers.transformers_names import TransformersMethods
 
