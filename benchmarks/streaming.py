@@ -23,20 +23,23 @@ def speed(step: Callable[[int], str | None], ids: list[int]) -> float:
     return len(ids) / (perf_counter() - start) / 1e6
 
 
-def compare(path: str, text: str) -> dict[str, list[float]]:
-    """Each round opens the tokenizer anew. Our streams share what earlier ones worked out, so the first is slowest."""
+def compare(path: str, text: str) -> dict[str, dict[str, list[float]]]:
+    """Each round opens the tokenizer anew, since our streams share what earlier ones have worked out."""
     theirs = Tokenizer.from_file(path)
     ids = theirs.encode(text, add_special_tokens=False).ids
-    first, later = ids[:STEPS], ids[-STEPS:]
-    speeds: dict[str, list[float]] = {"first stream": [], "a later one": [], "with stop": [], "tokenizers": []}
+    cases = {
+        "first stream": (ids[:STEPS], []),
+        "second": (ids[STEPS : 2 * STEPS], []),
+        "third, with stop": (ids[2 * STEPS : 3 * STEPS], STOPS),
+    }
+    speeds: dict[str, dict[str, list[float]]] = {case: {"tokenpipe": [], "tokenizers": []} for case in cases}
     for _ in range(ROUNDS):
         tok = tp.from_pretrained(path)
-        speeds["first stream"].append(speed(tok.decode_stream().step, first))
-        speeds["tokenizers"].append(speed(partial(DecodeStream().step, theirs), first))
-        speeds["a later one"].append(speed(tok.decode_stream().step, later))
-        speeds["with stop"].append(speed(tok.decode_stream(stop=STOPS).step, later))
+        for case, (row, stop) in cases.items():
+            speeds[case]["tokenpipe"].append(speed(tok.decode_stream(stop=stop).step, row))
+            speeds[case]["tokenizers"].append(speed(partial(DecodeStream().step, theirs), row))
     stream = tok.decode_stream()
-    assert "".join(map(stream.step, first)) + stream.finish() == theirs.decode(first, False)
+    assert "".join(map(stream.step, ids)) + stream.finish() == theirs.decode(ids, False)
     return speeds
 
 
@@ -46,8 +49,5 @@ def main() -> None:
         for label, name in ARCHIVES.items():
             for kind in ["WikiText", "Translations"]:
                 text = "\n".join(corpora.KINDS[kind]()[1])[:400_000]
-                speeds = compare(corpora.real_tokenizer_file(name), text)
-                for case in list(speeds)[:-1]:
-                    table.row(
-                        f"{label}, {kind}, {case}", {"tokenpipe": speeds[case], "tokenizers": speeds["tokenizers"]}
-                    )
+                for case, speeds in compare(corpora.real_tokenizer_file(name), text).items():
+                    table.row(f"{label}, {kind}, {case}", speeds)

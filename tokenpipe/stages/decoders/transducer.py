@@ -73,10 +73,11 @@ class Transducer:
         return [*before, shared], (as_last[len(shared) :], as_inner[len(shared) :])
 
     def _feed(self, state: State, pieces: list[bytes], final: bool) -> tuple[str, tuple[Any, ...]]:
-        following = []
-        for feed, own in zip(self._feeds, state.of_feeds, strict=False):
-            own, pieces = feed(own, pieces, final)
-            following.append(own)
+        following = list(state.of_feeds)
+        for number, feed in enumerate(self._feeds):
+            if not (pieces or final):
+                break
+            following[number], pieces = feed(following[number], pieces, final)
         return b"".join(pieces).decode(), tuple(following)
 
     def _state(self, ending: Any, of_feeds: tuple[Any, ...]) -> State:
