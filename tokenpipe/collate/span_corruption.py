@@ -51,12 +51,13 @@ class SpanCorruption(Collator, DrawingModule):
     ) -> None:
         super().__init__(tokenizer, **options)
         self.set_rank(rank)
-        if not isinstance(noise_density, Real) or not 0 < noise_density < 1:
+        if not isinstance(noise_density, float | Real) or not 0 < noise_density < 1:
             raise ValueError(f"noise_density must be a number between 0 and 1, not {noise_density!r}.")
-        if not isinstance(mean_span, Real) or not 1 <= mean_span < math.inf:
+        if not isinstance(mean_span, float | Real) or not 1 <= mean_span < math.inf:
             raise ValueError(f"mean_span must be a number of tokens, at least 1, not {mean_span!r}.")
-        self.noise_density, self.mean_span = float(noise_density), float(mean_span)
-        self.sentinel_ids = _sentinel_ids(tokenizer, sentinels)
+        self.noise_density: float = float(noise_density)
+        self.mean_span: float = float(mean_span)
+        self.sentinel_ids: list[int] = _sentinel_ids(tokenizer, sentinels)
         closing_id(self._layout().special)
 
     def _collate(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> dict[str, Tensor]:

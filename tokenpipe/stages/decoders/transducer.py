@@ -69,7 +69,7 @@ class Transducer:
         as_inner = pool[offsets[inner] : offsets[inner + 1]]
         if self._needs_whole_tokens:
             return before, (as_last, as_inner)
-        shared = commonprefix([as_last, as_inner])  # noqa: RUF071 (these are no paths)
+        shared = commonprefix([as_last, as_inner]) or b""  # noqa: RUF071 (these are no paths)
         return [*before, shared], (as_last[len(shared) :], as_inner[len(shared) :])
 
     def _feed(self, state: State, pieces: list[bytes], final: bool) -> tuple[str, tuple[Any, ...]]:
