@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         Preference,
         QuestionAnswering,
         Seq2Seq,
+        SpanCorruption,
         masks,
     )
     from tokenpipe.core.ragged import Ragged
@@ -92,6 +93,7 @@ __all__ = [
     "QuestionAnswering",
     "Ragged",
     "Seq2Seq",
+    "SpanCorruption",
     "TextStream",
     "TokenBudgetSampler",
     "TokenDataset",

@@ -10,6 +10,7 @@ from tokenpipe.collate.masked_lm import MaskedLM
 from tokenpipe.collate.preference import Preference
 from tokenpipe.collate.question_answering import QuestionAnswering
 from tokenpipe.collate.seq2seq import Seq2Seq
+from tokenpipe.collate.span_corruption import SpanCorruption
 
 __all__ = [
     "CTC",
@@ -21,5 +22,6 @@ __all__ = [
     "Preference",
     "QuestionAnswering",
     "Seq2Seq",
+    "SpanCorruption",
     "masks",
 ]
