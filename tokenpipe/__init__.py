@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from tokenpipe.corpus import encode_files, fit_files
     from tokenpipe.data import (
         CellDataset,
+        ContiguousBatches,
         DeviceLoader,
         GenomeWindows,
+        Mixture,
         TextStream,
         TokenBudgetSampler,
         TokenDataset,
@@ -82,6 +84,7 @@ __all__ = [
     "CharTokenizer",
     "Chat",
     "Classification",
+    "ContiguousBatches",
     "DNATokenizer",
     "DeviceLoader",
     "EdgePairs",
@@ -89,6 +92,7 @@ __all__ = [
     "GenomeWindows",
     "KmerTokenizer",
     "MaskedLM",
+    "Mixture",
     "Preference",
     "QuestionAnswering",
     "Ragged",

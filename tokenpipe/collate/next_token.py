@@ -1,5 +1,6 @@
 """What the objectives that predict the next token share: padding or packing their documents."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from tokenpipe.collate.base import Collator
 from tokenpipe.collate.repeats import has_repeats, without_repeats
 from tokenpipe.core.checks import check_choice
+from tokenpipe.core.marks import is_window
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout import packing
 from tokenpipe.layout.batch import Matrices, Matrix, Rows, input_ids, padded_ids
@@ -15,7 +17,7 @@ from tokenpipe.layout.layout import Layout, with_overrides
 from tokenpipe.layout.options import overrides
 from tokenpipe.layout.padding import pad
 from tokenpipe.layout.rows import rows_like
-from tokenpipe.layout.template import Template, around
+from tokenpipe.layout.template import Template, around, closing_of
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import CPU
 
@@ -28,6 +30,8 @@ class Documents(NamedTuple):
 
 class NextToken(Collator):
     """With `pack`, a long document is split and not cut, unless the collator itself is given a `truncation`."""
+
+    _warned_of_windows = False
 
     def __init__(self, tokenizer: Tokenizer, key: str, pack: str | None, **options: Any) -> None:
         self.key, self.pack = key, pack
@@ -58,8 +62,22 @@ class NextToken(Collator):
         if not torch.jit.is_scripting():
             encoder.misreadings.check_ends(firsts if seconds is None else seconds)
         if encoder.may_hold_special(firsts, seconds):
-            return without_repeats(encoded, self._template(encoded.layout, seconds is not None))
+            template = self._template(encoded.layout, seconds is not None)
+            if not torch.jit.is_scripting():  # noqa: SIM102
+                if seconds is None and closing_of(template):
+                    self._warn_of_windows(firsts)
+            return without_repeats(encoded, template)
         return encoded
+
+    def _warn_of_windows(self, rows: Any) -> None:
+        if not (self._warned_of_windows or isinstance(rows, Ragged)) and any(map(is_window, rows)):
+            warnings.warn(
+                f"{type(self).__name__} takes each window of a TokenDataset(length=) for a whole document. So a model "
+                "learns a false end of text after each window, and none where a document really ends. Use "
+                "tp.ContiguousBatches(tp.TokenDataset(folder), batch_size, length, separator=tok.eos_id) instead.",
+                stacklevel=2,
+            )
+            self._warned_of_windows = True
 
     def _truncation(self) -> str | None:
         return self.truncation if self.pack is None or self.truncation is not None else "none"

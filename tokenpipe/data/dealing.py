@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tokenpipe.readers.source import Span
 from tokenpipe.readers.splitting import split_round_robin
 
+MAX_WORKERS = 1024  # of one rank
 SMALL_CORPUS_BYTES = 64_000_000  # below this, it costs little that every reader reads every file
 _TOLERANCE = 0.1  # shares count as equal if they differ by no more than this part of one
 

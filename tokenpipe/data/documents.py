@@ -57,8 +57,16 @@ class StreamSource(ABC):
         """What `open_source` needs to make this source again. A pickled stream holds these."""
 
 
+def names_files(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) or bool(
+        isinstance(source, list | tuple) and source and are_paths(source)
+    )
+
+
 def open_source(source: Any, field: Field) -> StreamSource:
-    if isinstance(source, str | os.PathLike) or (isinstance(source, list | tuple) and source and are_paths(source)):
+    if hasattr(source, "_stream_source"):  # a Mixture, which opens its own sources with this function
+        return source._stream_source(field)
+    if names_files(source):
         return _Files([Path(path) for path in list_paths(source)], field)
     if field is not None:
         raise ValueError("field= picks the text in files. For rows that are dicts, give it to the collator.")

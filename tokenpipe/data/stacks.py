@@ -72,22 +72,22 @@ def check_not_dispatched() -> None:
         )
 
 
-def check_stream_loader(world_size: int, gives_batches: bool) -> None:
+def check_stream_loader(world_size: int, gives_batches: bool, name: str = "TextStream") -> None:
     """Raise if accelerate shards a stream again, or if Trainer collates its batches again."""
     trainer = _caller("transformers.trainer", "Trainer")
     if world_size > 1 and _is_shared_out_by("DataLoaderDispatcher", "IterableDatasetShard"):
         raise ValueError(
-            "A TextStream already gives each rank its own documents. accelerate would shard them again, and lose most. "
+            f"A {name} already gives each rank its own documents. accelerate would shard them again, and lose most. "
             + (_ACCELERATE_RECIPE if trainer is None else _TRAINER_RECIPE)
         )
     loader = _caller(_ACCELERATE, "DataLoaderDispatcher", "DataLoaderShard")
     if trainer is None or loader is None or loader.batch_size is None or not gives_batches:
         return
     if getattr(trainer.data_collator, "__module__", "").startswith(("transformers.", "tokenpipe.")):
-        raise ValueError(f"A TextStream gives finished batches, which Trainer would collate again. {_TRAINER_RECIPE}")
+        raise ValueError(f"A {name} gives finished batches, which Trainer would collate again. {_TRAINER_RECIPE}")
     if loader.batch_size > 1:
         warnings.warn(
-            f"Trainer gives its data_collator {loader.batch_size} finished batches of a TextStream at once. "
+            f"Trainer gives its data_collator {loader.batch_size} finished batches of a {name} at once. "
             f"If that keeps only the first, the others are lost. {_TRAINER_RECIPE}",
             stacklevel=2,
         )

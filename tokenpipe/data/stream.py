@@ -15,14 +15,13 @@ from tokenpipe.collate import pools
 from tokenpipe.collate.next_token import NextToken
 from tokenpipe.core.checks import check_count
 from tokenpipe.data import stacks
-from tokenpipe.data.dealing import Reader
+from tokenpipe.data.dealing import MAX_WORKERS, Reader
 from tokenpipe.data.documents import Pass, open_source
 from tokenpipe.data.ranks import check_rank, group_rank
 from tokenpipe.data.states import VERSION, check_state, checksum, other_data
 from tokenpipe.layout.draws import own_seed
 from tokenpipe.readers.fields import Field
 
-_MAX_WORKERS = 1024
 _HEAD = 16  # documents
 
 
@@ -89,7 +88,7 @@ class TextStream(IterableDataset[Any]):
         self._seed_was_drawn = seed is None
         # For each worker, where its next epoch starts.
         # In shared memory, since workers get copies of the dataset and may not outlive an epoch.
-        self._next = _shared_table([[*_Progress(int(drawn), 0), *_Position()]] * _MAX_WORKERS)
+        self._next = _shared_table([[*_Progress(int(drawn), 0), *_Position()]] * MAX_WORKERS)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next epoch, which starts where it would in an unbroken run. Without it, each follows the last."""

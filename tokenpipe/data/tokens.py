@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from tokenpipe.core.checks import check_count
 from tokenpipe.core.files import StrPath
+from tokenpipe.core.marks import as_window
 from tokenpipe.formats.token_files import broken, changed_files, open_shard, read_manifest, shard_paths
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.fingerprint import fingerprint
@@ -31,7 +32,8 @@ class TokenDataset(Dataset[Tensor]):
     """The folder that `encode_files` wrote, for any collator. Item i is document i's ids, without special tokens.
 
     With `length`, it is the ith window of that many ids over all documents laid end to end; the last ids, which
-    fill no window, are not served. Given a `tokenizer`, files that it would not have written are refused.
+    fill no window, are not served. For a language model, use `ContiguousBatches` instead.
+    Given a `tokenizer`, files that it would not have written are refused.
     """
 
     def __init__(self, folder: StrPath, *, length: int | None = None, tokenizer: Tokenizer | None = None) -> None:
@@ -62,7 +64,7 @@ class TokenDataset(Dataset[Tensor]):
         index %= count
         if self._length is None:
             return torch.from_numpy(self._document(index))
-        return torch.from_numpy(self._window(index * self._length, (index + 1) * self._length))
+        return as_window(torch.from_numpy(self._window(index * self._length, (index + 1) * self._length)))
 
     def lengths(self) -> Tensor:
         """Of each item, without reading its ids. Add the collator's special tokens for a `TokenBudgetSampler`."""

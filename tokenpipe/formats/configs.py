@@ -31,6 +31,8 @@ _ALIKE = {
     "qwen2": "qwen2_moe qwen3 qwen3_moe",
     "roberta": "bart longformer",
     "t5": "mt5 switch_transformers",
+    "wav2vec2": "data2vec-audio hubert sew sew-d unispeech unispeech-sat wav2vec2-bert wav2vec2-conformer wav2vec2ctc "
+    "wavlm",
     "xlmroberta": "xlm-roberta xmod",
     "xlnet": "",
 }
@@ -50,6 +52,7 @@ _ROLES: dict[str, Any] = {  # in the order of ROLE_KEYS
     "qwen2": [_END, _END, None, _END],
     "roberta": _ROBERTA_ROLES,
     "t5": ["<pad>", "<unk>", None, "</s>"],
+    "wav2vec2": ["<pad>", "<unk>", "<s>", "</s>"],
     "xlmroberta": _ROBERTA_ROLES,
     "xlnet": ["<pad>", "<unk>", "<s>", "</s>", "<cls>", "<sep>", "<mask>"],
 }

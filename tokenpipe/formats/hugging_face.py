@@ -40,10 +40,25 @@ def read_hugging_face(folder: Path, tokenizer_json: Path | None) -> Description:
         with refusing(folder):
             description, guessed = read_older_files(folder, config)
             description = with_config(_with_missing_specials(description, guessed), guessed, only_added=False)
+            description = _with_ordinary_delimiter(description)
     if isinstance(code := config.get("auto_map"), list) or (isinstance(code, dict) and "AutoTokenizer" in code):
         message = f"The config in {folder} names a tokenizer class in the folder's own code, which is never run here."
         warnings.warn(f"{message} If that class has rules of its own, its ids differ from these.", stacklevel=4)
     return description
+
+
+def _with_ordinary_delimiter(description: Description) -> Description:
+    """transformers lists a speech model's word delimiter as a special token, but treats it as a space."""
+    options = description.options
+    if (delimiter := options.get("word_delimiter")) is None:
+        return description
+    named = {name: token for name, token in (options["named_specials"] or {}).items() if token != delimiter}
+    changes = {
+        "named_specials": named or None,
+        "specials": [token for token in options["specials"] if token != delimiter],
+        "added_tokens": [entry for entry in options["added_tokens"] if entry["content"] != delimiter],
+    }
+    return description._replace(options=options | changes)
 
 
 def from_hugging_face(data: Any, config: dict[str, Any], source: object) -> Description:

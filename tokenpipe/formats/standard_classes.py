@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tokenpipe.core.checks import check_count
-from tokenpipe.core.files import StrPath, read_lines
-from tokenpipe.formats.configs import Config, content_of
+from tokenpipe.core.files import StrPath, read_json, read_lines
+from tokenpipe.formats.configs import ROLE_KEYS, Config, content_of
 from tokenpipe.formats.description import Description
 from tokenpipe.formats.sentencepiece import CONTROL, SPACE, USER_DEFINED, ModelFile, read_model_file
 from tokenpipe.formats.steps import Component, Unsupported, replacement
@@ -82,6 +82,31 @@ def _esm(folder: Path, config: Config) -> Description:
     template = [*_tokens(config, "cls"), FIRST, *_tokens(config, "eos"), SECOND, *_tokens(config, "eos")]
     added = [_added(token, special=False) for token in tokens if token]
     return Description("word", tokens, None, {"template": template, "added_tokens": added})
+
+
+def _wav2vec2(folder: Path, config: Config) -> Description:
+    """Characters, with nothing around them. The padding token is CTC's blank too."""
+    path, language = vocabulary_file(folder, ["vocab.json"]), config.get("target_lang")
+    tokens = (Vocab.load(path) if language is None else Vocab(read_json(path)[language])).get_itos()
+    if config.get("replace_word_delimiter_char", " ") != " ":
+        raise Unsupported("replace_word_delimiter_char")
+    delimiter = content_of(config.get("word_delimiter_token", "|"))
+    if delimiter not in tokens or delimiter is None:
+        delimiter = " " if " " in tokens else None
+    special = {content_of(config.get(key)) for key in ROLE_KEYS}
+    long_tokens = [token for token in tokens if token and len(token) > 1 and token not in special]
+    options = {
+        "word_delimiter": delimiter,
+        "blank_token": content_of(config["pad_token"]),
+        "template": [FIRST, SECOND],
+        "added_tokens": [_added(token, special=False, lstrip=True, rstrip=True) for token in long_tokens],
+    }
+    if config.get("do_lower_case"):  # in spite of its name: a text is put in capitals, and decoded in lower case
+        capitals = [token for token in tokens if token and len(token) == 1 and token.isupper()]
+        options["normalizer"] = [replacement({"String": letter.lower()}, letter) for letter in capitals]
+        spellings = {letter: letter.lower() for letter in capitals} | {delimiter or " ": " "}
+        options["decoder"] = [*(replacement({"String": old}, new) for old, new in spellings.items()), {"type": "Fuse"}]
+    return Description("char", tokens, None, options)
 
 
 # A vocabulary with merges.
@@ -271,6 +296,7 @@ STANDARD_CLASSES: dict[str, Callable[[Path, Config], Description]] = {
     "qwen2": _qwen2,
     "roberta": _roberta,
     "t5": _t5,
+    "wav2vec2": _wav2vec2,
     "xlmroberta": _xlm_roberta,
     "xlnet": _xlnet,
 }

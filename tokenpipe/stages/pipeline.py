@@ -43,6 +43,7 @@ class Steps:
     word_normalizers: Sequence[Step] | None = None
     symbols: Sequence[str] = ()  # like added tokens, but found as they are spelled in the normalized text
     shows_words: bool = True  # whether decoded tokens tell where words begin
+    collapses_as_speech: bool = False  # CTC decoding keeps special tokens and strips spaces, as wav2vec2's does
     template: TemplateProcessing = field(default=TemplateProcessing(), compare=False)
 
 

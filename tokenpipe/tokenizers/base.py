@@ -248,7 +248,7 @@ class Tokenizer(TransformersMethods, SerializableModule):
         skip_invalid_ids: bool = False,
         stop_at_eos: bool = False,
     ) -> str:
-        """The text of one row, or of one id. `collapse` is CTC decoding: merge repeats, then drop special tokens.
+        """The text of one row, or of one id. `collapse` is CTC decoding: merge repeats, then drop blanks.
 
         `skip_invalid_ids` drops ids that no token has, such as `ignore_index`. `stop_at_eos` ends before the first eos.
         """

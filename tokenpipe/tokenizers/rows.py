@@ -133,6 +133,11 @@ def holds_ids(rows: Any) -> bool:
     return isinstance(first, Tensor | np.ndarray) or (isinstance(first, list) and not isinstance(first[0], str))
 
 
+def mixes_text_and_ids(rows: Any) -> bool:
+    """As a `Mixture` of files and token files does."""
+    return isinstance(rows, list | tuple) and set(map(type, rows)) == {str, Tensor}
+
+
 def read_ids(rows: Any) -> Ragged:
     """Rows of int64 ids, from a Ragged, a matrix, or lists, arrays or tensors of integers."""
     if isinstance(rows, Ragged):

@@ -11,7 +11,7 @@ import torch
 
 from tokenpipe.core import utf8
 from tokenpipe.core.checks import check_flag
-from tokenpipe.core.indexing import first_set
+from tokenpipe.core.indexing import first_set, keep
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.transfer import work_device
 from tokenpipe.core.validation import validate_text
@@ -36,7 +36,7 @@ from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.heads import encode_heads, has_long_row
 from tokenpipe.tokenizers.misreadings import Misreadings
 from tokenpipe.tokenizers.row_encoder import RowEncoder
-from tokenpipe.tokenizers.rows import Text, holds_ids, one_row, read_ids, read_text
+from tokenpipe.tokenizers.rows import Text, holds_ids, mixes_text_and_ids, one_row, read_ids, read_text
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.tables import Tables
 
@@ -64,6 +64,7 @@ class TextEncoder(RowEncoder):
         self.meets_unknown, self.drops_unknown = tables.meets_unknown, spec.vocabulary.on_unknown == "drop"
         self.parses_special = spec.vocabulary.parse_special_tokens
         self._plans, self.misreadings = dict[Any, Any](), Misreadings(spec, tables)
+        self.collapses_as_speech = spec.steps.collapses_as_speech
         self._variants: dict[str, TextEncoder] = {}
         load_before_fork(self)
 
@@ -77,9 +78,16 @@ class TextEncoder(RowEncoder):
         if not torch.jit.is_scripting():
             plan = self.plan(choose_engine(texts), given)
             encode = partial(self._encode_any, plan, device=device, takes_ids=takes_ids)
-            if pairs is None and has_long_row(texts, plan.layout.options) and self.tables.stops_at_word_ends:
-                return self._rows(encode_heads(encode, texts, plan.layout.options), None, plan.layout)
-            return self._rows(encode(texts), None if pairs is None else encode(pairs), plan.layout)
+            try:
+                if pairs is None and has_long_row(texts, plan.layout.options) and self.tables.stops_at_word_ends:
+                    return self._rows(encode_heads(encode, texts, plan.layout.options), None, plan.layout)
+                return self._rows(encode(texts), None if pairs is None else encode(pairs), plan.layout)
+            except TypeError:  # looked for only now, so that other batches pay nothing
+                if not (takes_ids and mixes_text_and_ids(texts)):
+                    raise
+            encoded = encode([row if isinstance(row, str) else "" for row in texts]).ids.tolist()
+            ids = [new if isinstance(row, str) else row for row, new in zip(texts, encoded, strict=True)]
+            return self.read(ids, pairs, given, device, True)  # type: ignore[arg-type]
         device = work_device(device)
         pair = None if pairs is None else Ragged.from_texts(pairs).to(device)
         return self._read_sound(Ragged.from_texts(texts).to(device), pair, given)
@@ -115,7 +123,17 @@ class TextEncoder(RowEncoder):
         return self.parses_special
 
     def decode(self, ids: Ragged, skip_special_tokens: bool, collapse: bool) -> list[str]:
-        ids, skips = merge_repeats(ids) if collapse else ids, skip_special_tokens or collapse
+        if not collapse:
+            return self._spell(ids, skip_special_tokens)
+        ids = merge_repeats(ids)
+        if not self.collapses_as_speech:
+            return self._spell(ids, True)
+        for silent in [self.layout.special.blank, self.layout.special.pad]:
+            if silent is not None:
+                ids = keep(ids, ids.values != silent)
+        return [text.strip(" ") for text in self._spell(ids, skip_special_tokens)]
+
+    def _spell(self, ids: Ragged, skips: bool) -> list[str]:
         if not torch.jit.is_scripting():
             decoder = self.tables.decoder_on(choose_engine())
             if decoder is not None:

@@ -11,6 +11,7 @@ from typing import Any
 from tokenpipe.core.files import StrPath, read_json, read_lines, replacing
 from tokenpipe.vocab.pickles import StandIn, read_pickle
 from tokenpipe.vocab.tokens import TokensById
+from tokenpipe.vocab.vectors import holds_vectors
 
 _TRAILING_SPACE = re.compile(r"\S[ \t]+$", re.MULTILINE)
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -26,6 +27,11 @@ _SAMPLE_LINES = 100
 
 def read_vocab(path: StrPath) -> tuple[Any, Any]:
     """A file's tokens (a list or a mapping) and its default index, both still unchecked."""
+    if holds_vectors(path):
+        raise ValueError(
+            f"{path} holds word vectors, not a vocabulary. Build a vocabulary from your texts, and then call "
+            f"matrix, found = vocab.load_vectors({str(path)!r})."
+        )
     match Path(path).suffix.lower():
         case ".txt":
             return _read_txt(path), None

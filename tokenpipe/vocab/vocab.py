@@ -6,10 +6,14 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, SupportsIndex
 
+import torch
+from torch import Tensor
+
 from tokenpipe.core.checks import check_integer
 from tokenpipe.core.files import StrPath
 from tokenpipe.vocab.storage import read_vocab, write_vocab
 from tokenpipe.vocab.tokens import TokensById, checked_token, tokens_by_id
+from tokenpipe.vocab.vectors import read_vectors
 
 
 class VocabError(ValueError, RuntimeError):
@@ -51,6 +55,14 @@ class Vocab:
     def save(self, path: StrPath) -> None:
         """Write a .txt or .json file. Neither holds the default index."""
         write_vocab(self._tokens, path)
+
+    def load_vectors(self, path: StrPath) -> tuple[Tensor, Tensor]:
+        """From a GloVe, fastText or word2vec text file: a float32 row for each id, and a mask of those that it has.
+
+        The other rows are zero. The file may be compressed, and is never held in memory.
+        """
+        matrix, found = read_vectors(path, self._tokens)
+        return torch.from_numpy(matrix), torch.from_numpy(found)
 
     def __len__(self) -> int:
         """The largest id + 1, which sizes an embedding."""
