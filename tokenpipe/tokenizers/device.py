@@ -70,7 +70,7 @@ def _is_in_pinning_loader() -> bool:
 def deliver(batch: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]:
     """The batch on `device`, wherever it was made."""
     if not torch.jit.is_scripting():  # noqa: SIM102
-        if device is CPU and batch["input_ids"].is_cpu:
+        if device is CPU and "input_ids" in batch and batch["input_ids"].is_cpu:
             return batch
     return {name: moved_to(value, device) if isinstance(value, Tensor) else value for name, value in batch.items()}
 

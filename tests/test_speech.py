@@ -1,0 +1,102 @@
+"""wav2vec2's tokenizer against transformers', and CTC with audio."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import tokenpipe as tp
+
+TOKENS = ["<pad>", "<s>", "</s>", "<unk>", *"|ETAONIHSRDLUMWCFGYPBVK'XJQZ"]
+TEXTS = ["HELLO WORLD", " IT'S  A|B ", "", "É 1\tX"]
+TOK = tp.CharTokenizer(TOKENS, blank_token="<pad>", word_delimiter="|", add_bos=False, add_eos=False)
+
+
+def frames(size):
+    """Mostly blanks, special tokens and delimiters, so that repeats and ends of each kind come up."""
+    ids = torch.randint(size, (200, 9), generator=torch.Generator().manual_seed(0))
+    return torch.cat([ids, ids % 7, ids[:1] * 0])
+
+
+@pytest.mark.parametrize("form", ["published", "saved", "lower", "tuned"])
+def test_folders_equal_transformers(tmp_path, form):
+    tokens = [*TOKENS[4:], "CH", "[UNK]", "[PAD]"] if form == "tuned" else TOKENS
+    (tmp_path / "vocab.json").write_text(json.dumps({token: at for at, token in enumerate(tokens)}))
+    options = {"tuned": {"unk_token": "[UNK]", "pad_token": "[PAD]"}, "lower": {"do_lower_case": True}}.get(form, {})
+    reference = transformers.Wav2Vec2CTCTokenizer(tmp_path / "vocab.json", **options)
+    if form == "published":
+        (tmp_path / "config.json").write_text('{"model_type": "wav2vec2"}')
+    else:
+        reference.save_pretrained(tmp_path)
+    opened = tp.from_pretrained(tmp_path)
+    opened.save_pretrained(tmp_path / "ours")
+    texts, ids = TEXTS + {"lower": ["Hello you"], "tuned": ["A CH ACHE"]}.get(form, []), frames(len(reference))
+    for tok in [opened, tp.from_pretrained(tmp_path / "ours")]:
+        assert tok.encode_batch(texts).tolist() == reference(texts)["input_ids"]
+        assert tok.decode_batch(ids, collapse=True) == reference.batch_decode(ids)
+        assert tok.blank_id == reference.pad_token_id
+
+
+def test_the_delimiter_is_a_space_on_every_route():
+    ids, stream, row = frames(32), TOK.decode_stream(), TOK.encode(" A  B ")
+    assert (
+        TOK.decode(row) == "".join(stream.step(each) for each in row) == TOK.to_transformers().decode(row) == " A  B "
+    )
+    assert TOK.to_transformers().encode(" A  B ") == row
+    assert torch.jit.script(TOK).decode_batch(ids, collapse=True) == TOK.decode_batch(ids, collapse=True)
+    assert TOK.decode([1, 4, 5, 0, 5, 5, 3, 4], collapse=True, skip_special_tokens=True) == "EE"
+    fitted = tp.CharTokenizer.fit(["a b"], word_delimiter="|")
+    assert " " not in fitted.vocab
+    assert fitted.encode("a b", add_special_tokens=False) == fitted.vocab(list("a|b"))
+
+
+def test_letters_that_would_all_be_unknown_warn():
+    with pytest.warns(UserWarning, match="word_delimiter"):
+        tp.CharTokenizer(TOKENS)(["A B"])
+    with pytest.warns(UserWarning, match="upper"):
+        tp.CharTokenizer(TOKENS, word_delimiter="|")(["hello"])
+    for delimiter in ["_", "<s>"]:
+        with pytest.raises(ValueError, match="word_delimiter"):
+            tp.CharTokenizer(TOKENS, word_delimiter=delimiter)
+
+
+def test_transcripts_alone():
+    for collator in [tp.CTC(TOK), torch.jit.script(tp.CTC(TOK))]:
+        batch = {key: value.tolist() for key, value in collator(["A T", "E"]).items()}
+        labels = [[7, 4, 6], [5, -100, -100]]
+        assert batch == {"labels": labels, "targets": labels, "target_lengths": [3, 1]}
+    for options in [{"spaces": 2}, {"max_length": 9}]:
+        with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+            tp.CTC(TOK, **options)(["A"])
+
+
+@pytest.mark.parametrize(
+    ("make", "key", "rest"),
+    [
+        (torch.ones, "input_values", ()),
+        (np.ones, "input_values", ()),
+        (lambda size: [1.0] * size, "input_values", ()),
+        (lambda size: {"array": np.ones(size)}, "input_values", ()),
+        (lambda size: torch.ones(1, size), "input_values", ()),
+        (lambda size: torch.ones(size, 2), "input_features", (2,)),
+    ],
+)
+def test_audio_is_padded(make, key, rest):
+    rows = [{"audio": make(3), "text": "A T"}, {"audio": make(5), "text": "E"}]
+    batch = tp.CTC(TOK, field=("audio", "text"), pad_to_multiple_of=4)(rows)
+    assert (batch[key].shape, batch[key].dtype) == ((2, 8, *rest), torch.float32)
+    assert torch.equal(batch[key].reshape(2, 8, -1)[..., 0], batch["attention_mask"].float())
+    assert batch["input_lengths"].tolist() == batch["attention_mask"].sum(1).tolist() == [3, 5]
+    kept = tp.CTC(TOK, keep="audio")(rows)
+    assert torch.equal(kept["audio"], batch[key][:, :5])
+    assert torch.equal(kept["labels"], batch["labels"])
+    assert kept["audio_lengths"].tolist() == [3, 5]
+
+
+def test_bad_audio_is_named():
+    with pytest.raises(ValueError, match=r"Row 1 has the shape \(4, 6\)"):
+        tp.CTC(TOK)([(torch.ones(4, 5), "A"), (torch.ones(4, 6), "A")])
+    with pytest.raises(ValueError, match="over max_length"):
+        tp.CTC(TOK, max_length=3)([(torch.ones(4), "A")])

@@ -1,0 +1,53 @@
+"""Word vectors in the text formats of GloVe, fastText and word2vec."""
+
+import gzip
+
+import pytest
+
+import tokenpipe as tp
+
+LINES = [
+    b"route 66 1.5 2",
+    b"the 0.5 -1e-1",
+    b". . . 3.0 4.0",
+    b"\xe2\x80 9.0 9.0",
+    b"a\xc2\xa0b 5.0 6.0",
+    b"the 7.0 7.0",
+]
+VOCAB = tp.Vocab(["<pad>", "the", ". . .", None, "route 66", "a\xa0b", ".", "route", "the"])
+
+
+@pytest.mark.parametrize("name", ["v.txt", "v.vec", "v.txt.gz"])
+@pytest.mark.parametrize(("header", "end"), [(b"", b"\n"), (b"6 2\n", b" \n"), (b"\xef\xbb\xbf6 2\r\n", b"\r\n")])
+def test_vectors(tmp_path, name, header, end):
+    data = header + end.join(LINES) + end
+    (path := tmp_path / name).write_bytes(gzip.compress(data) if name.endswith("gz") else data)
+    matrix, found = VOCAB.load_vectors(path)
+    assert found.nonzero().flatten().tolist() == [1, 2, 4, 5, 8]
+    assert matrix[found].flatten().tolist() == pytest.approx([0.5, -0.1, 3, 4, 1.5, 2, 5, 6, 0.5, -0.1])
+    assert not matrix[~found].any()
+    with pytest.raises(ValueError, match="load_vectors"):
+        tp.Vocab.load(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no word vectors"),
+        ("the\ncat\n", "no word vectors"),
+        ("a 1 2\nb 1 2\nc 1", "line 3 has 1 numbers"),
+        ("a 1 2\nb 1 2\nc -0.1 1 2", "line 3 has 3 numbers"),
+        ("a 1 2\nb 1 2\nthe 1 x", "line 3 has something"),
+        ("the nan 1", "line 1 has a number that is not finite"),
+    ],
+)
+def test_damaged_vectors(tmp_path, text, message):
+    (tmp_path / "v.txt").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        VOCAB.load_vectors(tmp_path / "v.txt")
+
+
+def test_fewer_vectors_than_stated_warn(tmp_path):
+    (tmp_path / "v.vec").write_text("5 2\nthe 1 2\n")
+    with pytest.warns(UserWarning, match="says 5"):
+        VOCAB.load_vectors(tmp_path / "v.vec")
