@@ -27,7 +27,7 @@ def folder(tmp_path_factory):
     for number in range(3):
         lines = [json.dumps({"text": text}) for text in TEXTS[20 * number : 20 * number + 20]]
         (place / f"{number}.jsonl").write_text("\n".join(lines))
-    tp.encode_files(TOK, sorted(place.iterdir()), place / "tokens", shard_bytes=1000)
+    tp.encode_files(TOK, sorted(place.iterdir()), place / "tokens", field="text", shard_bytes=1000)
     assert len(list((place / "tokens").glob("*.ids.npy"))) > 1
     return place / "tokens"
 
@@ -127,7 +127,7 @@ def test_every_batch_of_a_mixture_has_the_weights(buffer):
 
 
 def test_when_a_source_runs_out():
-    rows = sum(mixed([A, B]), [])
+    rows = [row for batch in mixed([A, B]) for row in batch]
     assert (rows[::2], rows[1::2]) == (A, (B * 8)[:39])
     streams = [mixed([A, B, []], when_exhausted="drop", rank=rank, world_size=3) for rank in range(3)]
     assert sorted(row for stream in streams for batch in stream for row in batch) == sorted(A + B)

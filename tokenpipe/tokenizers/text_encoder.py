@@ -76,18 +76,7 @@ class TextEncoder(RowEncoder):
         A single text that is over `max_length` stays so, but may lose tokens that truncation would drop.
         """
         if not torch.jit.is_scripting():
-            plan = self.plan(choose_engine(texts), given)
-            encode = partial(self._encode_any, plan, device=device, takes_ids=takes_ids)
-            try:
-                if pairs is None and has_long_row(texts, plan.layout.options) and self.tables.stops_at_word_ends:
-                    return self._rows(encode_heads(encode, texts, plan.layout.options), None, plan.layout)
-                return self._rows(encode(texts), None if pairs is None else encode(pairs), plan.layout)
-            except TypeError:  # looked for only now, so that other batches pay nothing
-                if not (takes_ids and mixes_text_and_ids(texts)):
-                    raise
-            encoded = encode([row if isinstance(row, str) else "" for row in texts]).ids.tolist()
-            ids = [new if isinstance(row, str) else row for row, new in zip(texts, encoded, strict=True)]
-            return self.read(ids, pairs, given, device, True)  # type: ignore[arg-type]
+            return self._read_any(texts, pairs, given, device, takes_ids)
         device = work_device(device)
         pair = None if pairs is None else Ragged.from_texts(pairs).to(device)
         return self._read_sound(Ragged.from_texts(texts).to(device), pair, given)
@@ -226,6 +215,20 @@ class TextEncoder(RowEncoder):
         if all(isinstance(value, _IMMUTABLE) for value in key[0]):  # a tensor, for one, may be changed in place
             self._plans[key] = plan
         return plan
+
+    def _read_any(self, texts: Any, pairs: Any, given: Overrides, device: torch.device, takes_ids: bool) -> Rows:
+        plan = self.plan(choose_engine(texts), given)
+        encode = partial(self._encode_any, plan, device=device, takes_ids=takes_ids)
+        try:
+            if pairs is None and has_long_row(texts, plan.layout.options) and self.tables.stops_at_word_ends:
+                return self._rows(encode_heads(encode, texts, plan.layout.options), None, plan.layout)
+            return self._rows(encode(texts), None if pairs is None else encode(pairs), plan.layout)
+        except TypeError:  # looked for only now, so that other batches pay nothing
+            if not (takes_ids and mixes_text_and_ids(texts)):
+                raise
+        encoded = encode([row if isinstance(row, str) else "" for row in texts]).ids.tolist()
+        ids = [new if isinstance(row, str) else row for row, new in zip(texts, encoded, strict=True)]
+        return self._read_any(ids, pairs, given, device, True)
 
     def _read_sound(self, text: Ragged, pair: Optional[Ragged], given: Overrides) -> Rows:
         layout = with_overrides(self.layout, given)
