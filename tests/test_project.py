@@ -17,12 +17,21 @@ SLOW_PAGES = ["export.md", "generation.md", "embedder.md", "long-documents.md"]
 QUICK_PAGES = [page.name for page in PAGES if page.name not in SLOW_PAGES]
 
 
+def _anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", full_except(PAGES, *QUICK_PAGES), ids=lambda page: page.name)
 def test_the_examples_and_links_in_the_docs(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     assert not re.search("^(<{7}|>{7}) ", text, re.MULTILINE), "a merge conflict is left"
-    for link in re.findall(r"\]\((?!http)([^)#]+)[^)]*\)", re.sub(r"```.*?```|`.*?`", "", text, flags=re.DOTALL)):
-        assert (page.parent / link).exists(), link
+    for link, heading in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub(r"```.*?```|`.*?`", "", text, flags=re.DOTALL)
+    ):
+        target = page.parent / link if link else page
+        assert target.exists(), link
+        assert not heading or heading in _anchors(target), f"{link}#{heading}"
     if "tp.export.program" in text and torch.__version__ < "2.13":
         pytest.skip("open sizes need a newer torch.export")
     # As a file, because TorchScript reads the source of what it compiles.
