@@ -104,7 +104,7 @@ class CTC(Collator, DrawingModule):
     def _of_transcripts(self, texts: list[str], device: torch.device) -> dict[str, Tensor]:
         if self._spaces_were_given or self.dtype is not None:
             raise TypeError(
-                "spaces= and dtype= are for an input that is text. Leave them out, or make each row a pair of texts."
+                "Each row must be a pair of texts, as spaces= or dtype= was given. For speech, leave those out."
             )
         rows = self.tokenizer.row_encoder.read(texts, None, overrides(truncation="none"), device, True)
         targets = self._targets(rows.first, rows.layout)[0]

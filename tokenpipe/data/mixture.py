@@ -48,7 +48,7 @@ class Mixture:
             open_source(source, field if takes or not any(takes_field) else None)
             for source, takes in zip(self.sources, takes_field, strict=True)
         ]
-        return _Mixed(opened, self.weights, self.when_exhausted, field)
+        return _Mixed(opened, self.weights, self.when_exhausted)
 
 
 def _checked_weights(weights: Any, sources: int) -> list[float]:
@@ -64,8 +64,8 @@ def _checked_weights(weights: Any, sources: int) -> list[float]:
 
 
 class _Mixed(StreamSource):
-    def __init__(self, sources: Sequence[StreamSource], weights: list[float], when_exhausted: str, field: Field):
-        self.sources, self.weights, self.when_exhausted, self.field = sources, weights, when_exhausted, field
+    def __init__(self, sources: Sequence[StreamSource], weights: list[float], when_exhausted: str) -> None:
+        self.sources, self.weights, self.when_exhausted = sources, weights, when_exhausted
         self.parts = sum(source.parts for source in sources)
 
     def documents(self, one_pass: Pass) -> Iterator[Any]:
@@ -94,8 +94,9 @@ class _Mixed(StreamSource):
         return checksum([self.weights, self.when_exhausted, [source.checksum() for source in self.sources]])
 
     def arguments(self) -> tuple[Any, Field]:
-        sources = [source.arguments()[0] for source in self.sources]
-        return Mixture(sources, self.weights, when_exhausted=self.when_exhausted), self.field
+        sources, fields = zip(*(source.arguments() for source in self.sources), strict=True)
+        field = next((field for field in fields if field is not None), None)
+        return Mixture(sources, self.weights, when_exhausted=self.when_exhausted), field
 
 
 class _Feed:
@@ -104,6 +105,7 @@ class _Feed:
     def __init__(self, source: StreamSource, number: int, one_pass: Pass, key: int) -> None:
         self.source, self.number, self.one_pass = source, number, one_pass
         self.randoms = (Random(repr((key, number, turn))) for turn in count())
+        self.ahead: Any = _END
         self._start()
         if self.ahead is _END:  # the source has too few documents for all readers. To keep its weight, repeat them all
             self.one_pass = one_pass._replace(reader=Reader(0, 1, 0, 1))
@@ -118,4 +120,4 @@ class _Feed:
 
     def _start(self) -> None:
         self.documents = self.source.documents(self.one_pass._replace(random=next(self.randoms)))
-        self.ahead: Any = next(self.documents, _END)
+        self.ahead = next(self.documents, _END)
