@@ -69,6 +69,32 @@ def test_reverse_complement_equals_biopythons(pairs, side):
         torch.testing.assert_close(TOK.reverse_complement(batch["input_ids"]), expected["input_ids"])
 
 
+KMERS = [tp.KmerTokenizer(1), tp.KmerTokenizer(3), tp.KmerTokenizer(4, rna=True), tp.KmerTokenizer(3, stride=1)]
+
+
+@given(st.lists(st.text("ACGTACGTacgtNR", max_size=30), min_size=1, max_size=3), st.sampled_from(["left", "right"]))
+def test_reverse_complement_of_kmers_equals_tokenizing_the_other_strand(texts, side):
+    others = list(map(pytest.importorskip("Bio.Seq").reverse_complement, texts))
+    for tok in KMERS:
+        batch, expected = (tok(rows, padding_side=side, return_offsets=True) for rows in [texts, others])
+        flipped, spans = tok.reverse_complement(batch), expected["offset_mapping"]
+        assert torch.equal(flipped["input_ids"], expected["input_ids"])
+        mirrored = torch.tensor(list(map(len, texts)))[:, None, None] - spans.flip(2)
+        assert torch.equal(flipped["offset_mapping"], mirrored * spans.any(2, keepdim=True))
+        torch.testing.assert_close(tok.reverse_complement(flipped), batch)
+
+
+def test_reverse_complement_of_kmers_in_other_settings():
+    tok = KMERS[1]
+    batch = tok(["AAACCGT"], dtype=torch.uint8, return_offsets=True)
+    torch.testing.assert_close(torch.jit.script(tok).reverse_complement(batch), tok.reverse_complement(batch))
+    masked = torch.tensor(tok.vocab(["<cls>", "AAC", "<mask>", "CCG", "T"]))
+    assert tok.vocab.lookup_tokens(tok.reverse_complement(masked)) == ["<cls>", "ACG", "G", "<mask>", "GTT"]
+    assert tok.complement_map[tok.vocab["AAC"]] == tok.vocab["GTT"]
+    few = tp.KmerTokenizer(2, vocab=["<unk>", "<pad>", "<cls>", "AC", "GT", "AA", *"ACGT"])
+    assert few.decode(few.reverse_complement(few(["ACAA"]))["input_ids"][0]) == "<cls><unk>GT"
+
+
 def test_reverse_complement_in_other_settings():
     flipped = torch.jit.script(TOK).reverse_complement(TOK(["AAC"], return_offsets=True))
     assert flipped["input_ids"].tolist() == [[2, 9, 10, 10, 1]]

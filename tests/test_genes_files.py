@@ -1,6 +1,8 @@
 """CellDataset and gene_medians, on files that anndata wrote and on real ones."""
 
+import gzip
 import pickle
+import shutil
 import tracemalloc
 
 import anndata
@@ -11,18 +13,29 @@ import oracles
 import pandas as pd
 import pytest
 import torch
+import zarr
 from scipy import io, sparse
 from tiers import full_except
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 import tokenpipe as tp
 from tokenpipe.data import cells as cells_module
-from tokenpipe.readers import h5ad
+from tokenpipe.readers.matrices import by_cell
+from tokenpipe.readers.matrices import counts as counts_module
 
 GENES = [f"G{number}" for number in range(12)]
 TOK = tp.GeneTokenizer.fit([GENES], annotation_tokens=["male", "female"])
 COUNTS = np.random.default_rng(0).poisson(0.8, (30, 12)).astype(np.float32) * (np.arange(30) % 7 != 0)[:, None]
 LAYOUTS = [sparse.csr_matrix, sparse.csc_matrix, np.asarray]
+
+
+pytestmark = pytest.mark.filterwarnings("ignore:(?i).*zarr")  # anndata's notices about the format's versions
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
 
 
 def write(path, matrix, genes=GENES, obs=None, **parts):
@@ -42,11 +55,11 @@ def unpadded(batches):
     return [ids[mask].tolist() for b in batches for ids, mask in zip(b["input_ids"], b["attention_mask"], strict=True)]
 
 
-@pytest.mark.parametrize("block", [20, h5ad.BLOCK])
+@pytest.mark.parametrize("block", [20, counts_module.BLOCK])
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.filterwarnings("ignore:.*stored by gene")
 def test_x_a_layer_or_raw_in_any_layout(layout, block, tmp_path, monkeypatch):
-    monkeypatch.setattr(h5ad, "BLOCK", block)
+    monkeypatch.setattr(counts_module, "BLOCK", block)
+    monkeypatch.setattr(by_cell, "MOST_IN_MEMORY", block)
     whole = anndata.AnnData(layout(COUNTS), var=pd.DataFrame({"symbol": [f"s{gene}" for gene in GENES]}, index=GENES))
     whole.raw = whole
     part = whole[:, 2:9].copy()
@@ -184,18 +197,150 @@ def test_workers(context, tmp_path):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_file_is_never_loaded_whole(layout, tmp_path, monkeypatch):
-    monkeypatch.setattr(h5ad, "BLOCK", 1 << 14)
+    monkeypatch.setattr(counts_module, "BLOCK", 1 << 14)
     matrix = layout(np.ones((4000, 500), np.float32))
     path = write(tmp_path / "a.h5ad", matrix, list(map(str, range(500))), layers={"counts": matrix})
     tracemalloc.start()
     try:
-        with pytest.warns(UserWarning, match="tocsr") if layout is sparse.csc_matrix else torch.no_grad():
-            dataset = tp.CellDataset(path, "counts")
+        dataset = tp.CellDataset(path, "counts")
         assert dense(dataset.__getitems__([3999, 0, 2000])).all()
         assert tracemalloc.get_traced_memory()[1] < 1_500_000  # the counts alone have 8 MB
     finally:
         tracemalloc.stop()
     assert len(pickle.dumps(dataset)) < 10_000
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_in_memory_and_in_zarr(layout, tmp_path, monkeypatch):
+    monkeypatch.setattr(by_cell, "MOST_IN_MEMORY", 0)
+    obs = pd.DataFrame({"kind": pd.Categorical(["b", None, "a"] * 10, ["unused", "b", "a"])}, list(map(str, range(30))))
+    adata = anndata.AnnData(layout(COUNTS), obs, pd.DataFrame({"id": GENES[::-1]}, GENES))
+    adata.raw, adata.layers["counts"] = adata, layout(COUNTS * 2)
+    adata.write_zarr(store := tmp_path / "cells")
+    zipped = shutil.make_archive(tmp_path / "cells.zarr", "zip", store)
+    for source, layer in [
+        (adata, None),
+        (adata, "raw"),
+        (adata, "counts"),
+        (store, "counts"),
+        (zipped, "raw"),
+        (zarr.open_group(store), None),
+    ]:
+        dataset = pickle.loads(pickle.dumps(tp.CellDataset(source, layer, "id", "kind")))
+        rows = dataset.__getitems__(indices := [29, 3, 4, 0, 7, 17])
+        assert np.array_equal(dense(rows), COUNTS[indices] * (2 if layer == "counts" else 1))
+        assert ([row["kind"] for row in rows[:3]], list(dataset.gene_ids)) == (["a", "b", None], GENES[::-1])
+    assert dataset.lengths().tolist() == (COUNTS != 0).sum(1).tolist()
+    assert dataset.categories("kind") == ["a", "b"]
+    assert np.array_equal(dense(list(tp.CellDataset(adata[5:20:2, 3:]))), COUNTS[5:20:2, 3:])
+    loader = DataLoader(
+        tp.CellDataset([store, adata]), 60, collate_fn=dense, num_workers=1, multiprocessing_context="fork", timeout=60
+    )
+    assert np.array_equal(next(iter(loader)), np.vstack([COUNTS, COUNTS]))
+
+
+def test_genes_by_file_and_the_categories_and_lengths_of_all(tmp_path, monkeypatch):
+    monkeypatch.setattr(counts_module, "BLOCK", 20)
+    with_zeros = sparse.csr_matrix(COUNTS)
+    with_zeros.data[::3] = 0
+    first = write(tmp_path / "a.h5ad", with_zeros, obs={"kind": ["t", "b"] * 15, "batch": [10, 9] * 15})
+    second = anndata.AnnData(COUNTS[:2], {"kind": ["nk", "b"], "batch": [2, 9]}, {"id": GENES})
+    second.write_h5ad(path := tmp_path / "b.h5ad")
+    for sources, genes in [([first, second], [None, "id"]), ([first, path], {str(path): "id"})]:
+        dataset = tp.CellDataset(sources, genes=genes)
+        assert list(dataset.gene_ids) == GENES
+        assert (dataset.categories("kind"), dataset.categories("batch")) == (["b", "nk", "t"], [2, 9, 10])
+        assert dataset.lengths().tolist() == (np.vstack([with_zeros.toarray(), COUNTS[:2]]) != 0).sum(1).tolist()
+
+
+def test_a_csc_file_is_read_once(tmp_path, monkeypatch, cache):
+    monkeypatch.setattr(by_cell, "MOST_IN_MEMORY", 0)
+    path = write(tmp_path / "a.h5ad", sparse.csc_matrix(COUNTS))
+    tp.CellDataset(path)
+    (copy,) = cache.rglob("*.csr")
+    content = copy.read_bytes()
+    copy.write_bytes(content[:-4] + np.float32(99).tobytes())  # which shows where a later dataset reads
+    assert tp.CellDataset(path)[29]["counts"][-1] == 99
+    copy.write_bytes(content[:-4])
+    assert np.array_equal(dense(list(tp.CellDataset(path))), COUNTS)
+    write(path, sparse.csc_matrix(COUNTS * 2))
+    assert np.array_equal(dense(list(tp.CellDataset(path))), COUNTS * 2)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(path))
+    with pytest.warns(UserWarning, match="Set XDG_CACHE_HOME"):
+        assert np.array_equal(dense(list(tp.CellDataset(path))), COUNTS * 2)
+
+
+def write_10x(folder, version, prefix=""):
+    """As Cell Ranger writes them. In version 3, two features are antibodies."""
+    matrix, barcodes = sparse.csc_matrix(COUNTS.T.astype(np.int32)), [f"AC{number}-1" for number in range(30)]
+    types = ["Antibody Capture" if gene in ("G3", "G11") else "Gene Expression" for gene in GENES]
+    features = [GENES, [f"s{gene}" for gene in GENES], types][:version]
+    names = ["features/id", "features/name", "features/feature_type"] if version == 3 else ["genes", "gene_names"]
+    with h5py.File(folder / "counts.h5", "w") as file:
+        group = file.create_group("matrix" if version == 3 else "hg19")
+        group.update({name: np.array(values, "S") for name, values in zip(names, features, strict=True)})
+        group.update(barcodes=np.array(barcodes, "S"), shape=matrix.shape, data=matrix.data)
+        group.update(indices=matrix.indices.astype(np.uint32), indptr=matrix.indptr.astype(np.uint32))
+    opener, end = (gzip.open, ".gz") if version == 3 else (open, "")
+    with opener(folder / f"{prefix}matrix.mtx{end}", "wb") as file:
+        io.mmwrite(file, matrix)
+    tables = {
+        "barcodes": barcodes,
+        "features" if version == 3 else "genes": map("\t".join, zip(*features, strict=True)),
+    }
+    for name, lines in tables.items():
+        with opener(folder / f"{prefix}{name}.tsv{end}", "wt") as file:
+            file.writelines(f"{line}\n" for line in lines)
+
+
+@pytest.mark.parametrize(("version", "prefix"), [(2, ""), (3, ""), (3, "GSM1_")])
+def test_cell_rangers_files(version, prefix, tmp_path):
+    write_10x(tmp_path, version, prefix)
+    kept = [number for number in range(12) if version == 2 or number not in (3, 11)]
+    for source in [tmp_path, *tmp_path.glob("*.mtx*"), tmp_path / "counts.h5"]:
+        dataset = tp.CellDataset(source, obs="barcode")
+        assert list(dataset.gene_ids) == [GENES[number] for number in kept]
+        assert np.array_equal(dense(dataset.__getitems__([9, 0, 1, 29])), COUNTS[[9, 0, 1, 29]][:, kept])
+        assert dataset.lengths().tolist() == (COUNTS[:, kept] != 0).sum(1).tolist()
+        assert (dataset[2]["barcode"], tp.CellDataset(source, genes="name").gene_ids[1]) == ("AC2-1", "sG1")
+        with pytest.raises(ValueError, match="has no 'raw'"):
+            tp.CellDataset(source, "raw")
+
+
+def test_faults_in_cell_rangers_files(tmp_path):
+    write_10x(tmp_path, 2)
+    with h5py.File(tmp_path / "counts.h5", "r+") as file:
+        file.copy("hg19", "mm10")
+        file["mm10/indices"][0] = 12
+    with pytest.raises(ValueError, match="Choose from layer='hg19', layer='mm10'"):
+        tp.CellDataset(tmp_path / "counts.h5")
+    with pytest.raises(OSError, match=r"counts\.h5 is damaged"):
+        tp.CellDataset(tmp_path / "counts.h5", "mm10")[1]
+    (tmp_path / "matrix.mtx").write_bytes((tmp_path / "matrix.mtx").read_bytes()[:-50])
+    with pytest.raises(OSError, match=r"matrix\.mtx is damaged"):
+        tp.CellDataset(tmp_path)
+    (tmp_path / "genes.tsv").write_text("G0\tsG0\n")
+    with pytest.raises(ValueError, match="has 12 rows, but 1 features"):
+        tp.CellDataset(tmp_path)
+    (tmp_path / "genes.tsv").unlink()
+    with pytest.raises(FileNotFoundError, match=r"needs features\.tsv"):
+        tp.CellDataset(tmp_path)
+
+
+def test_aliases(tmp_path):
+    names = ["a", "b", "old b", "G4", "G5", "nothing", "empty", "absent"]
+    aliases = {"a": "G0", "b": "G1", "old b": "G1", "G5": None, "nothing": np.nan, "empty": "", np.nan: "G7"}
+    counts = torch.tensor([[4, 2, 3, 1, 9, 9, 9, 9]])
+    (tmp_path / "names.pkl").write_bytes(pickle.dumps(aliases))
+    for given in [aliases, pd.Series(aliases), tmp_path / "names.pkl"]:
+        cells = pickle.loads(pickle.dumps(TOK.for_genes(names, aliases=given, add_special_tokens=False)))
+        assert TOK.decode(cells(counts)["input_ids"][0]) == "G1 G0 G4"
+    assert (cells.report().unknown, cells.report().merged) == (names[4:], {"G1": ["b", "old b"]})
+    assert TOK.decode(tp.MaskedLM(cells, 1.0)(counts)["labels"][0]) == "G1 G0 G4"
+    by_symbol = TOK.for_genes(names, aliases=aliases, medians={"a": 1, "b": 10, "G4": 1})
+    assert TOK.decode(by_symbol(counts)["input_ids"][0], skip_special_tokens=True) == "G0 G4 G1"
+    with pytest.raises(TypeError, match="'a' maps to .*one gene id"):
+        TOK.for_genes(names, aliases={"a": ["G0", "G1"]})
 
 
 def test_bad_files(tmp_path):
@@ -215,7 +360,14 @@ def test_bad_files(tmp_path):
         (path, {"obs": ["age"]}, ValueError, r"no column 'age' in obs. Choose from \['sex'\]"),
         (path, {"obs": ["input_ids"]}, ValueError, "its own 'input_ids'"),
         ([], {}, ValueError, "no paths"),
-        (anndata.AnnData(COUNTS), {}, TypeError, "not AnnData"),
+        (COUNTS, {}, TypeError, "not ndarray"),
+        (tmp_path, {}, ValueError, r"neither a zarr store nor.*such as .*a\.h5ad"),
+        (anndata.AnnData(COUNTS), {"layer": "raw"}, ValueError, "The AnnData has no 'raw'"),
+        ([path, anndata.AnnData(COUNTS)], {"obs": "sex"}, ValueError, "AnnData at position 1 has no column 'sex'"),
+        (anndata.read_h5ad(tmp_path / "gap.h5ad", backed="r"), {}, ValueError, "backed by a file.*gap.h5ad"),
+        (path, {"genes": ["id", None]}, ValueError, "2 columns of var for 1 files"),
+        (path, {"genes": {"b.h5ad": "id"}}, ValueError, "b.h5ad', which is not one of the paths"),
+        (path, {"genes": 0}, TypeError, "names of columns"),
     ]:
         with pytest.raises(error, match=message):
             tp.CellDataset(source, **options)
@@ -266,6 +418,13 @@ def test_10x_with_geneformer(data, tmp_path):
     vocab, names = tok.vocab.get_stoi(), list(features[0])
     expected = [cell_oracle.row(cell, names, vocab, 32, medians=tok.medians)[0] for cell in counts.toarray()]
     assert unpadded(DataLoader(dataset, 100, collate_fn=cells)) == unpadded([cells(counts.tocsc())]) == expected
+    by_symbol = features[~features[1].duplicated(keep=False)].set_index(1)[0]
+    for source in [folder, folder / "filtered_feature_bc_matrix.h5"]:
+        direct = tp.CellDataset(source)
+        assert direct.gene_ids == dataset.gene_ids
+        assert np.array_equal(dense(direct.__getitems__(range(1107))), counts.toarray())
+        symbols = tp.CellDataset(source, genes="name").gene_ids
+        assert tok.for_genes(symbols, aliases=by_symbol).report().matched == len(vocab.keys() & set(by_symbol))
     assert cells.report().matched == len(vocab.keys() & names) > 200
     with pytest.raises(ValueError, match=f"{features[1][0]}.*ENSG00000000003.*symbols"):
         tok.for_genes(features[1])

@@ -204,6 +204,45 @@ def test_flipping_a_minus_region_gives_the_plus_strand(fasta):
     assert GenomeWindows(fasta, 4, bed=bed, reverse_complement=1)[2] == "AACC"
 
 
+PEAKS = "chr1\t4\t6\ta b\t1\t+\nchr1\t0\t1\tc\t2\t-\nchr2\t8\t9\td\t3\t.\nchr1\t3\t3\te\t4\t\n"
+
+
+def test_a_window_centred_on_each_region_keeps_its_columns(fasta):
+    bed = write(fasta.with_name("peaks.bed"), PEAKS)
+    peaks = GenomeWindows(fasta, 6, bed=bed, anchor="center", columns={"label": 4, "both": [3, 5]})
+    assert [item["text"] for item in peaks] == ["CCGGTT", "GTTNNN", "CGTANN", "AACCGG"]
+    assert pickle.loads(pickle.dumps(peaks))[0] == {"text": "CCGGTT", "label": "1", "both": ["a b", "+"]}
+    assert (peaks[3]["both"], peaks.coordinates(1)) == (["e", ""], ("chr1", -3, 3, "-"))
+    assert GenomeWindows(fasta, 15, bed=bed, anchor="center")[0] == "NNAACCGGTTacgtN"
+    few = GenomeWindows(fasta, 6, bed=bed, anchor="center", columns={"label": 4}, max_n=0.4)
+    assert [item["label"] for item in few] == ["1", "3", "4"]
+    with pytest.warns(UserWarning, match="give no window"):
+        tiles = GenomeWindows(fasta, 1, bed=bed, columns={"label": 4})
+    assert [item["label"] for item in tiles] == ["1", "1", "2", "3"]
+
+
+def test_whole_regions(fasta):
+    bed = write(fasta.with_name("peaks.bed"), PEAKS)
+    assert list(GenomeWindows(fasta, None, bed=bed)) == ["GG", "T", "A", ""]
+    assert list(GenomeWindows(fasta, None)) == ["AACCGGTTacgt", "NNNnACGTA"]
+    assert list(GenomeWindows(fasta, None, max_n=0.4)) == ["AACCGGTTacgt"]
+    with pytest.raises(ValueError, match="line 1: there is no column 6"):
+        GenomeWindows(fasta, None, bed=bed, columns={"label": 6})
+    targets = GenomeWindows(fasta, None, bed=write(bed, "chr1\t0\t2\t0\t1\t1\n"), columns={"label": range(3, 6)})
+    assert list(targets) == [{"text": "AA", "label": ["0", "1", "1"]}]
+
+
+def test_ranks_that_share_a_seed_flip_other_windows(fasta):
+    def draws(rank):
+        windows = pickle.loads(pickle.dumps(GenomeWindows(fasta, 4, reverse_complement=0.25, rank=rank)))
+        torch.manual_seed(0)
+        return tuple(windows[0] for _ in range(200))
+
+    found = [draws(rank) for rank in [None, 0, 1, 2]]
+    assert (found[0], len(set(found))) == (found[1], 3)
+    assert all(30 < each.count("GGTT") < 70 for each in found)
+
+
 def test_short_regions_are_reported(fasta):
     bed = write(fasta.with_suffix(".bed"), "chr1\t0\t3\nchr1\t2\t6\ttrain\n")
     with pytest.warns(UserWarning, match="1 of 2 regions are shorter .* chr1:0-3"):
@@ -268,6 +307,13 @@ def test_a_truncated_bgzip_is_named(fasta, cut):
         ({"reverse_complement": True}, TypeError),
         ({"reverse_complement": float("nan")}, ValueError),
         ({"max_n": 50}, ValueError),
+        ({"anchor": "middle"}, ValueError),
+        ({"anchor": "center", "length": None}, ValueError),
+        ({"stride": 2, "anchor": "center"}, ValueError),
+        ({"stride": 2, "length": None}, ValueError),
+        ({"columns": {"label": 3}}, ValueError),
+        ({"columns": {"text": 3}, "bed": "a.bed"}, ValueError),
+        ({"columns": {"label": "score"}, "bed": "a.bed"}, TypeError),
     ],
 )
 def test_a_bad_option_is_named(fasta, options, error):

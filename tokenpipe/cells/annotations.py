@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tokenpipe.cells.files import is_missing
 from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.tokenizers.spec import Spec
 
@@ -40,7 +41,8 @@ class Annotator:
             if isinstance(obs[name], str) or len(obs[name]) != count:
                 raise ValueError(f"The {name!r} must be a list of labels, one for each of the {count} cells.")
             labels = obs[name].tolist() if hasattr(obs[name], "tolist") else obs[name]
-            ids[:, place] = [self._id(known, name, _text(label), row) for row, label in enumerate(labels)]
+            texts = ("None" if is_missing(label) else str(label) for label in labels)
+            ids[:, place] = [self._id(known, name, text, row) for row, text in enumerate(texts)]
         return torch.from_numpy(ids)
 
     def _id(self, known: dict[str, int], name: str, label: str, row: int) -> int:
@@ -50,8 +52,3 @@ class Annotator:
             raise ValueError(f"Row {row} has the {name} {label!r}, which is no annotation token. {_ADVICE}")
         warnings.warn(f"The {name} {label!r} is no annotation token, and becomes unknown. {_ADVICE}", stacklevel=2)
         return self._unknown_id
-
-
-def _text(label: Any) -> str:
-    """A missing label is "None", whichever of its three values pandas gave it."""
-    return "None" if not isinstance(label, str) and str(label) in ("nan", "<NA>") else str(label)

@@ -9,6 +9,7 @@ from torch.compiler import is_dynamo_compiling
 
 from tokenpipe.cells.columns import MatchReport, checked_gene_ids
 from tokenpipe.cells.encoder import CellEncoder
+from tokenpipe.cells.files import read_aliases
 from tokenpipe.cells.options import CELL_OPTIONS, read_files
 from tokenpipe.core.checks import check_names
 from tokenpipe.layout.batch import to_batch
@@ -42,6 +43,8 @@ class Cells(DrawingModule):
         self.tokenizer = tokenizer
         self.gene_ids = checked_gene_ids(gene_ids)
         self._given = read_files({name: value for name, value in options.items() if value is not None})
+        if "aliases" in self._given:
+            self._given["aliases"] = read_aliases(self._given["aliases"])
         self.current_encoder().check_files(gene_ids)
 
     def forward(self, cells: Tensor, annotations: Optional[Tensor] = None) -> dict[str, Tensor]:

@@ -14,6 +14,7 @@ from tokenpipe.cells.sources import SourceFiles, files_of
 from tokenpipe.core.ids import UNKNOWN
 
 LEAST_MATCHED = 0.1
+_NO_GENE = " "  # in no vocabulary of genes, since whitespace separates them
 _ENSEMBL = re.compile(r"(ENS[A-Z]*\d+)(?:\.\d+(?:_\d+)?)?(?:_PAR_Y)?")
 
 
@@ -59,10 +60,20 @@ def checked_gene_ids(gene_ids: Any) -> tuple[str, ...]:
 
 
 def match_columns(
-    gene_ids: tuple[str, ...], ids: dict[str, int], size: int, medians: dict[str, float] | None, missing_median: str
+    gene_ids: tuple[str, ...],
+    aliases: Mapping[str, str | None],
+    ids: dict[str, int],
+    size: int,
+    medians: dict[str, float] | None,
+    missing_median: str,
 ) -> tuple[np.ndarray, np.ndarray, MatchReport]:
     """The token id of each column or UNKNOWN, the median of each of `size` token ids, and the report."""
-    genes = _spelled_as_in(ids, gene_ids)
+    names = gene_ids
+    if aliases:
+        names = tuple(aliases.get(name, aliases.get(unversioned(name), name)) or _NO_GENE for name in gene_ids)
+        if medians is not None:  # those of `gene_medians` go by the columns' own names
+            medians = {gene: median for name, median in medians.items() if (gene := aliases.get(name))} | medians
+    genes = _spelled_as_in(ids, names)
     columns = defaultdict(list)
     for name, gene in zip(gene_ids, genes, strict=True):
         if gene in ids:
@@ -115,7 +126,8 @@ def _too_few(columns: int, unknown: list[str], vocabulary: Iterable[str]) -> str
         f"Only {columns - len(unknown):,} of {columns:,} columns match the vocabulary. The columns have ids like "
         f"{_some(unknown)}, and the vocabulary like {_some(vocabulary)}. This is nearly always gene symbols against "
         "Ensembl ids, or another species. Pass the column of var that has the vocabulary's kind of id, "
-        'as in for_genes(adata.var["ensembl_id"]) or CellDataset(path, genes="ensembl_id").'
+        'as in for_genes(adata.var["ensembl_id"]) or CellDataset(path, genes="ensembl_id"), '
+        "or map the columns' names to it with for_genes(..., aliases=)."
     )
 
 

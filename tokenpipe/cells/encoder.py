@@ -33,6 +33,8 @@ class CellEncoder(RowEncoder):
     expression: Optional[str]
 
     def __init__(self, text: TextEncoder, gene_ids: tuple[str, ...], given: dict[str, Any]) -> None:
+        given = dict(given)
+        aliases = given.pop("aliases", {})  # they belong to the columns, so the tokenizer has no such option
         options, vocabulary = text.spec.options.updated(given), text.spec.vocabulary
         super().__init__(_layout(text.layout, options), text.tables.decoder)
         annotations, size = options.annotations or {}, self.layout.vocab_size
@@ -40,7 +42,9 @@ class CellEncoder(RowEncoder):
         self.gene_options = _gene_options(self.layout.options, others, options)
         # A label may be spelled like a gene, as the cell type CD4 is. The column is still that gene's.
         ids = vocabulary.ordinary_ids() | vocabulary.label_ids()
-        column_ids, medians, self.report = match_columns(gene_ids, ids, size, options.medians, options.missing_median)
+        column_ids, medians, self.report = match_columns(
+            gene_ids, aliases, ids, size, options.medians, options.missing_median
+        )
         self.check_files = FileCheck(gene_ids, ids, column_ids, self.report.unknown)
         self.spec, self.gene_ids, self.width = text.spec, gene_ids, len(gene_ids)
         self.annotator, self.ranker = Annotator(annotations, text.spec), ranking.Ranker(column_ids, medians)

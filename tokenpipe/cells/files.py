@@ -1,4 +1,4 @@
-"""The files that come with a single-cell model: its vocabulary's folder, medians, and label mappings."""
+"""The files that come with a single-cell model: its vocabulary's folder, medians, aliases and label mappings."""
 
 import math
 import os
@@ -67,6 +67,25 @@ def read_medians(source: Any) -> dict[str, float] | None:
                 f"{place}: the median of {gene} is {median!r:.60}, not a positive number. Correct or remove it."
             )
     return {str(gene): float(median) for gene, median in medians.items() if median and not math.isnan(median)}
+
+
+def read_aliases(source: Any) -> dict[str, str | None]:
+    """From a mapping, a .json file or a pickle. A table's empty cell, be it None, NaN or "", becomes None."""
+    given, place = _mapping(source, "aliases", "symbol -> gene id")
+    aliases = {}
+    for name, gene in given.items():
+        if not (isinstance(gene, str) or is_missing(gene)):
+            raise TypeError(f"{place}: {name!r} maps to {gene!r:.60}. It must map to one gene id, or to None.")
+        if isinstance(name, str):
+            aliases[str(name)] = None if is_missing(gene) else str(gene) or None
+        elif not is_missing(name):  # tables of genes list some that have no symbol
+            raise TypeError(f"{place}: its keys must be the names of columns, which are strings, unlike {name!r:.60}.")
+    return aliases
+
+
+def is_missing(value: Any) -> bool:
+    """pandas has three values for that."""
+    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>")
 
 
 def read_annotations(source: Any) -> dict[str, dict[str, str]] | None:

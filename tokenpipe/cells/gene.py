@@ -68,6 +68,7 @@ class GeneTokenizer(Tokenizer):
     def for_genes(self, gene_ids: Iterable[str], **options: Any) -> Cells:
         """The module that tokenizes cells whose columns are these genes. `options` replace the tokenizer's.
 
+        The option `aliases` maps the names of columns, such as symbols, to ids. One that maps to None is left out.
         In training each rank makes its own draws; the option `rank` replaces that of torch.distributed.
         """
         return Cells(self, gene_ids, **options)

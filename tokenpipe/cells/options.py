@@ -78,7 +78,7 @@ class GeneOptions(Options):
 
 SHAPING_OPTIONS = CallOptions._fields[: CallOptions._fields.index("add_special_tokens")]
 CELL_OPTIONS = {field.name for field in fields(GeneOptions)} - {field.name for field in fields(Options)}
-CELL_OPTIONS = CELL_OPTIONS - {"annotation_tokens"} | {*SHAPING_OPTIONS, "add_special_tokens"}
+CELL_OPTIONS = CELL_OPTIONS - {"annotation_tokens"} | {*SHAPING_OPTIONS, "add_special_tokens", "aliases"}
 
 
 def read_files(options: dict[str, Any]) -> dict[str, Any]:

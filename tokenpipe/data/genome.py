@@ -6,7 +6,7 @@ run by binary search: memory grows with the regions and the gaps in them, not wi
 
 import operator
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -14,47 +14,65 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from tokenpipe.core.checks import check_count
+from tokenpipe.core.checks import check_choice, check_count
 from tokenpipe.core.files import StrPath
+from tokenpipe.layout.draws import DrawingModule, uniform_for_rank
 from tokenpipe.readers.bed import Region, read_bed
 from tokenpipe.readers.indexed_fasta import IndexedFasta
 
 _BASES, _PARTNERS = "ACGTURYKMBVDH", "TGCAAYRMKVBHD"  # S, W and N are their own partners
 _COMPLEMENT = str.maketrans(_BASES + _BASES.lower(), _PARTNERS + _PARTNERS.lower())
-_RUN = np.dtype([("sequence", np.int64), ("start", np.int64), ("count", np.int64), ("strand", "U1")])
+_RUN = np.dtype([*((name, np.int64) for name in ["sequence", "start", "count", "length", "region"]), ("strand", "U1")])
 _SCAN_BASES = 1 << 20  # how many are searched for N at a time
 
 
-class GenomeWindows(Dataset[str]):
+class GenomeWindows(Dataset[Any]):
     """Strings of `length` bases, `stride` apart, from a FASTA file that stays on disk.
 
-    They cover each sequence, or each region of `bed`, from its start; a shorter tail is left out.
-    `reverse_complement` is the probability that a window comes from the other strand, and `max_n` is
-    the largest fraction of a window that may be N.
+    They cover each sequence, or each region of `bed`, from its start; a shorter tail is left out. With
+    `anchor="center"` each region gives one window, centred on it, and with `length=None` it is given whole.
+    With `columns`, such as {"label": 4}, an item is a dict of "text" and these columns of `bed`, numbered from 0.
+
+    `reverse_complement` is the probability that a window comes from the other strand. Each rank makes its own draws,
+    and `rank` replaces that of torch.distributed. `max_n` is the largest fraction of a window that may be N.
     """
 
     def __init__(
         self,
         fasta: StrPath,
-        length: int,
+        length: int | None,
         stride: int | None = None,
         bed: StrPath | None = None,
         reverse_complement: float = 0.0,
         *,
         max_n: float = 1.0,
+        anchor: str | None = None,
+        columns: Mapping[str, int | Sequence[int]] | None = None,
+        rank: int | None = None,
     ) -> None:
-        self.length = check_count("length", length, 1)
+        self.length = None if length is None else check_count("length", length, 1)
         self.stride = self.length if stride is None else check_count("stride", stride, 1)
         self.reverse_complement = _fraction("reverse_complement", reverse_complement)
         self.max_n = _fraction("max_n", max_n)
+        if anchor is not None:
+            check_choice("anchor", anchor, ["center"])
+            if length is None:
+                raise ValueError("anchor needs a length. For whole regions, leave anchor out.")
+        if stride is not None and (anchor is not None or length is None):
+            raise ValueError("With an anchor or length=None, each region gives one window. Leave stride out.")
+        if columns is not None and bed is None:
+            raise ValueError("columns are those of a BED file. Pass one as bed=.")
+        self.anchor, self.columns = anchor, None if columns is None else _checked_columns(columns)
+        self._draws = DrawingModule()
+        self._draws.set_rank(rank)
         self._genome = IndexedFasta(fasta)
         self._names = list(self._genome.lengths)
 
         regions = self._regions(bed)
         numbers = {name: number for number, name in enumerate(self._names)}
         runs = (
-            (numbers[region.name], start, count, region.strand)
-            for region in regions
+            (numbers[region.name], start, count, self.length or region.end - region.start, number, region.strand)
+            for number, region in enumerate(regions)
             for start, count in self._runs_in(region)
         )
         self._runs = np.fromiter(runs, _RUN)
@@ -62,27 +80,53 @@ class GenomeWindows(Dataset[str]):
             raise ValueError(f"{fasta}: every window has more N than max_n={max_n} allows. Raise it.")
         self._offsets = np.concatenate([[0], self._runs["count"].cumsum()])
         self._is_stranded = any(region.strand != "." for region in regions)
+        self._fields = [region.fields for region in regions] if self.columns else []
 
     def __len__(self) -> int:
         return int(self._offsets[-1])
 
-    def __getitem__(self, index: int) -> str:
-        name, start, end, strand = self._window(index)
-        bases = self._genome.fetch(name, start, end)
-        is_flipped = self.reverse_complement > 0 and torch.rand((), device="cpu") < self.reverse_complement
-        return bases.translate(_COMPLEMENT)[::-1] if (strand == "-") != bool(is_flipped) else bases
+    def __getitem__(self, index: int) -> str | dict[str, Any]:
+        name, start, end, strand, fields = self._window(index)
+        bases = self._bases(name, start, end)
+        if (strand == "-") != self._draw_flip():
+            bases = bases.translate(_COMPLEMENT)[::-1]
+        if self.columns is None:
+            return bases
+        item: dict[str, Any] = {"text": bases}
+        values = iter(fields)
+        for field, column in self.columns.items():
+            item[field] = next(values) if isinstance(column, int) else [next(values) for _ in column]
+        return item
 
     def coordinates(self, index: int) -> tuple[str, int, int] | tuple[str, int, int, str]:
         """A window's (name, start, end), counted as in BED; its strand follows if the BED has strands."""
-        name, start, end, strand = self._window(index)
+        name, start, end, strand, _ = self._window(index)
         return (name, start, end, strand) if self._is_stranded else (name, start, end)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_genome": (self._genome.path, self._genome.lengths)}
+        return vars(self) | {"_genome": (self._genome.path, self._genome.lengths), "_draws": self._draws.__getstate__()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        genome = state["_genome"]  # the first release pickled the object itself
-        vars(self).update(state, _genome=IndexedFasta(*genome) if isinstance(genome, tuple) else genome)
+        genome, draws = state["_genome"], DrawingModule()  # the first release pickled the genome's object itself
+        draws.__setstate__(state.get("_draws", {}))
+        vars(self).update({"anchor": None, "columns": None, "_fields": []} | state, _draws=draws)
+        self._genome = IndexedFasta(*genome) if isinstance(genome, tuple) else genome
+        if self._runs.dtype != _RUN:  # its runs had no length and no region
+            older, self._runs = self._runs, np.zeros(len(self._runs), _RUN)
+            self._runs[list(older.dtype.names or ())], self._runs["length"] = older, self.length
+
+    def _draw_flip(self) -> bool:
+        if self.reverse_complement == 0:
+            return False
+        uniform = uniform_for_rank(torch.rand(1, device="cpu"), self._draws.drawing_rank())
+        return bool(uniform < self.reverse_complement)
+
+    def _bases(self, name: str, start: int, end: int) -> str:
+        """With N past either end of the sequence."""
+        first, last = max(start, 0), min(end, self._genome.lengths[name])
+        return (
+            "N" * (first - start) + (self._genome.fetch(name, first, last) if first < last else "") + "N" * (end - last)
+        )
 
     def _window(self, index: int) -> Region:
         index = operator.index(index)
@@ -90,28 +134,36 @@ class GenomeWindows(Dataset[str]):
             raise IndexError(f"There is no window {index}: there are {len(self)}.")
         index %= len(self)
         run = self._offsets.searchsorted(index, side="right") - 1
-        sequence, start, _, strand = self._runs[run].item()
-        start += (index - int(self._offsets[run])) * self.stride
-        return Region(self._names[sequence], start, start + self.length, strand)
+        sequence, start, _, length, region, strand = self._runs[run].item()
+        start += (index - int(self._offsets[run])) * (self.stride or 0)
+        return Region(
+            self._names[sequence], start, start + length, strand, self._fields[region] if self.columns else ()
+        )
 
     def _regions(self, bed: StrPath | None) -> list[Region]:
-        """The BED's regions, or else the whole sequences, that have room for a window."""
+        """The BED's regions, or else the whole sequences, that have room for a window. An anchor resizes them."""
         if bed is None:
             path, kind = str(self._genome.path), "sequences"
             regions = [Region(name, 0, end) for name, end in self._genome.lengths.items()]
         else:
             path, kind = str(bed), "regions"
-            regions = list(read_bed(bed, self._genome.lengths))
+            columns = [int(number) for column in (self.columns or {}).values() for number in np.ravel(column)]
+            regions = list(read_bed(bed, self._genome.lengths, columns))
         if not regions:
             raise ValueError(f"{path} lists no regions. To cover the whole genome, leave bed out.")
+        if self.length is None:
+            return regions
+        if self.anchor is not None:
+            starts = [(region.start + region.end) // 2 - self.length // 2 for region in regions]
+            return [region._replace(start=at, end=at + self.length) for region, at in zip(regions, starts, strict=True)]
         longest = max(region.end - region.start for region in regions)
         if longest < self.length:
             raise ValueError(
                 f"{path}: the longest of its {kind} has {longest} bases, so no window fits. "
-                f"Choose a length below {longest + 1}."
+                f'Choose a length below {longest + 1}, or centre a window on each with anchor="center".'
             )
         if short := [region for region in regions if region.end - region.start < self.length]:
-            name, start, end, _ = short[0]
+            name, start, end, *_ = short[0]
             warnings.warn(
                 f"{path}: {len(short)} of {len(regions)} {kind} are shorter than length={self.length} "
                 f"and give no window. The first is {name}:{start}-{end}.",
@@ -121,6 +173,11 @@ class GenomeWindows(Dataset[str]):
 
     def _runs_in(self, region: Region) -> Iterator[tuple[int, int]]:
         """The first start and the number of windows, for each run that is kept."""
+        if self.length is None or self.stride is None:
+            bases = self._bases(region.name, region.start, region.end).upper() if self.max_n < 1 else ""
+            if bases.count("N") / max(len(bases), 1) <= self.max_n:
+                yield region.start, 1
+            return
         starts = range(region.start, region.end - self.length + 1, self.stride)
         if self.max_n == 1:
             yield region.start, len(starts)
@@ -128,7 +185,7 @@ class GenomeWindows(Dataset[str]):
         step = max(_SCAN_BASES // self.stride, 1)
         for done in range(0, len(starts), step):
             some = starts[done : done + step]
-            bases = self._genome.fetch(region.name, some[0], some[-1] + self.length).upper()
+            bases = self._bases(region.name, some[0], some[-1] + self.length).upper()
             if "N" not in bases:
                 yield some[0], len(some)
                 continue
@@ -137,6 +194,19 @@ class GenomeWindows(Dataset[str]):
             edges = np.flatnonzero(np.diff(inside / self.length <= self.max_n, prepend=False, append=False))
             for first, stop in edges.reshape(-1, 2):
                 yield some[first], stop - first
+
+
+def _checked_columns(columns: Any) -> dict[str, int | list[int]]:
+    if not isinstance(columns, Mapping) or not all(isinstance(field, str) for field in columns):
+        raise TypeError(f'columns must be a dict such as {{"label": 4}}, not {columns!r:.60}.')
+    if "text" in columns:
+        raise ValueError('The bases are the field "text". Give that column another name in columns=.')
+    return {
+        field: [check_count(f"columns[{field!r}]", number, 0) for number in column]
+        if isinstance(column, list | tuple | range)
+        else check_count(f"columns[{field!r}]", column, 0)
+        for field, column in columns.items()
+    }
 
 
 def _fraction(name: str, value: float) -> float:

@@ -2,7 +2,7 @@
 
 import csv
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -21,10 +21,14 @@ class Region(NamedTuple):
     start: int
     end: int
     strand: str = "."
+    fields: tuple[str, ...] = ()
 
 
-def read_bed(path: StrPath, lengths: Mapping[str, int]) -> Iterator[Region]:
-    """The regions in a file, each checked against the `lengths` of the genome's sequences."""
+def read_bed(path: StrPath, lengths: Mapping[str, int], columns: Sequence[int] = ()) -> Iterator[Region]:
+    """The regions in a file, each checked against the `lengths` of the genome's sequences.
+
+    A region's `fields` are its cells in these `columns`.
+    """
     for number, line in enumerate(read_lines(path), 1):
         text = line.strip(f"{_SEPARATORS}\n")
         if not text or text.isspace() or text.lstrip('"').startswith("#"):
@@ -38,7 +42,8 @@ def read_bed(path: StrPath, lengths: Mapping[str, int]) -> Iterator[Region]:
                 "Write them in plain digits or, if the line is a title, put '#' before it."
             )
         if cells[1].isdecimal():  # otherwise it is the header
-            yield _region(cells, lengths, location)
+            empty_cells = [""] * line[len(line.rstrip()) :].count("\t")
+            yield _region(cells + empty_cells, lengths, columns, location)
 
 
 def _cells(line: str) -> list[str]:
@@ -62,7 +67,7 @@ def _split(line: str, separator: str) -> list[str]:
     return [unquoted(cell.strip()) for cell in line.split(None if separator == " " else separator)]
 
 
-def _region(cells: list[str], lengths: Mapping[str, int], location: str) -> Region:
+def _region(cells: list[str], lengths: Mapping[str, int], columns: Sequence[int], location: str) -> Region:
     name, start, end = cells[0], int(cells[1]), int(cells[2])
     strand = cells[5] if len(cells) > 5 else "."
     if name not in lengths:
@@ -78,9 +83,13 @@ def _region(cells: list[str], lengths: Mapping[str, int], location: str) -> Regi
             f"{location}: the region ends at {end}, but {name} has {lengths[name]} bases. "
             "Check that both files are of the same assembly, or clip the region."
         )
-    if strand not in _STRANDS:
+    if columns and max(columns) >= len(cells):
+        raise ValueError(
+            f"{location}: there is no column {max(columns)}. The line has {len(cells)}, and they are numbered from 0."
+        )
+    if strand not in _STRANDS and 5 not in columns:  # a table of targets may have one in the strand's place
         raise ValueError(
             f"{location}: the sixth column is the strand, '+', '-' or '.', not {strand!r}. "
-            "If the file has no strands, keep only its first three columns."
+            "If the file has no strands, keep only its first three columns, or name column 5 in columns=."
         )
-    return Region(name, start, end, _STRANDS[strand])
+    return Region(name, start, end, _STRANDS.get(strand, "."), tuple(cells[column] for column in columns))

@@ -15,7 +15,8 @@ from tokenpipe.cells.columns import unversioned
 from tokenpipe.cells.matrices import CELL_INDEX, COLUMNS, COUNTS, read_dataset_rows, validate_cells
 from tokenpipe.cells.sampling import TRAINING_OPTIONS
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.readers.h5ad import H5adMatrix, cell_row
+from tokenpipe.readers.matrices.base import CellMatrix, cell_row
+from tokenpipe.readers.matrices.opening import open_path
 from tokenpipe.readers.source import EncodeText, OnBatch, Source, Span
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.fitting import Count
@@ -30,7 +31,7 @@ class CellFile(Source):
 
     def spans(self, size: int) -> list[Span]:
         matrix, _ = self._open()
-        matrix.warn_if_slow()
+        matrix.counts()  # a CSC matrix is copied here, and not by each worker
         count, total = matrix.shape[0], self.path.stat().st_size
         bounds = [*range(0, count, max(count * size // total, 1)), count]
         return [Span(self, start, end=end, size=total * (end - start) // count) for start, end in pairwise(bounds)]
@@ -79,9 +80,9 @@ class CellFile(Source):
         """How well the file's genes match the vocabulary."""
         return asdict(self._ranker(tokenizer).report())
 
-    def _open(self) -> tuple[H5adMatrix, tuple[str, ...]]:
+    def _open(self) -> tuple[CellMatrix, tuple[str, ...]]:
         """The matrix, and the gene id of each of its columns."""
-        matrix = H5adMatrix(self.path, self.options.layer)
+        matrix = open_path(self.path, self.options.layer)
         return matrix, tuple(matrix.gene_ids(self.options.genes))
 
     def _ranker(self, tokenizer: Any) -> Cells:

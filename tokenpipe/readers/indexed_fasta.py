@@ -1,6 +1,5 @@
 """A FASTA file, read by position through pyfaidx."""
 
-import hashlib
 import os
 from itertools import pairwise
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from tokenpipe.core.extras import require
 from tokenpipe.core.files import StrPath, replacing
+from tokenpipe.readers.cache import cache_path
 from tokenpipe.readers.sequences import NOT_A_RESIDUE, read_sequences
 
 _CHECK_BASES = 1 << 20  # how many bases are read at a time to check a new index
@@ -45,7 +45,7 @@ def _lengths(file: Any) -> dict[str, int]:
 
 def _open_indexed(path: Path) -> Any:
     path.open("rb").close()  # so that any OSError below is about the cache
-    fai = _index_path(path)
+    fai = cache_path("genomes", [path]).with_suffix(".fai")
     gzi, copy = fai.with_suffix(".gzi"), fai.with_suffix(".fa")
     try:
         if not fai.exists():
@@ -58,14 +58,6 @@ def _open_indexed(path: Path) -> Any:
         problem = f"The index of {path} cannot be written to {fai.parent} ({error.strerror})."
         raise OSError(error.errno, f"{problem} Set XDG_CACHE_HOME to a folder that you can write to.") from None
     return require("pyfaidx", "bio").Faidx(copy if copy.exists() else path, fai, gzi_indexname=gzi)
-
-
-def _index_path(path: Path) -> Path:
-    """In the user's cache, since genomes are often in read-only folders. The name changes when the file does."""
-    status = path.stat()
-    version = (path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "tokenpipe" / "genomes" / f"{hashlib.sha256(repr(version).encode()).hexdigest()[:32]}.fai"
 
 
 class _IrregularLines(Exception):

@@ -2,18 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-import torch
-from torch import Tensor
+from typing import Any
 
 from tokenpipe.formats.roles import usual_token
 from tokenpipe.stages.decoders.steps import Fuse
 from tokenpipe.stages.pipeline import Steps
-from tokenpipe.stages.strands import OtherStrand
 from tokenpipe.tokenizers import fitting
-from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.families.letters import LetterOptions, letter_ids, letter_model
+from tokenpipe.tokenizers.families.strands import NucleotideTokenizer, other_strand
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.templates import wrapping
 from tokenpipe.tokenizers.text_encoder import TextEncoder
@@ -21,7 +17,6 @@ from tokenpipe.vocab import VocabLike, as_vocab
 
 RESERVED = "[RESERVED]"
 SPECIAL_TOKENS = ["[CLS]", "[SEP]", "[BOS]", "[MASK]", "[PAD]", RESERVED, "[UNK]"]
-COMPLEMENTS = dict(zip("ACGTURYKMBVDHSWNXacgturykmbvdhswnx", "TGCAAYRMKVBHDSWNXtgcaayrmkvbhdswnx", strict=True))
 
 
 @dataclass(frozen=True)
@@ -31,7 +26,7 @@ class DNAOptions(LetterOptions):
         return Steps(letter_model(spec), decoders=[Fuse()], shows_words=False, template=template)
 
 
-class DNATokenizer(Tokenizer):
+class DNATokenizer(NucleotideTokenizer):
     """HybriDNA's ids: seven special tokens, then `alphabet`. A row is BOS ... SEP.
 
     >>> DNATokenizer()(["ACGT", "a"])["input_ids"].tolist()
@@ -42,8 +37,6 @@ class DNATokenizer(Tokenizer):
     options_class = DNAOptions
 
     complement_map: dict[int, int]  # empty unless the alphabet is of nucleotides
-    if TYPE_CHECKING:
-        _other_strand: OtherStrand
 
     def __init__(self, vocab: VocabLike | None = None, *, alphabet: str | None = None, **options: Any) -> None:
         if vocab is None:
@@ -76,50 +69,6 @@ class DNATokenizer(Tokenizer):
             new[folded] = new.get(folded, 0) + counts[letter]
         return fitting.trained(untrained, [*untrained.vocab, *sorted(fitting.frequent(new, min_freq))])
 
-    @torch.jit.export
-    def reverse_complement(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The batch of the other strand, on the same device. Eager, a tensor of ids serves too.
-
-        Special tokens and padding stay in place, except unk and mask, which stand for bases.
-        """
-        if len(self.complement_map) == 0:
-            raise ValueError("This alphabet is not one of nucleotides, so it has no complement.")
-        if not torch.jit.is_scripting():
-            if isinstance(batch, Tensor) and batch.dim() > 0:
-                return self._other_strand(batch)[0]
-            if not isinstance(batch, dict):
-                raise TypeError(f"reverse_complement takes a batch or a tensor of ids, not {type(batch).__name__}.")
-        ids, sources = self._other_strand(batch["input_ids"])
-        result = {"input_ids": ids}
-        for name, tensor in batch.items():
-            if name in ["offset_mapping", "word_ids"]:
-                result[name] = tensor.flatten(0, 1)[sources].view(tensor.shape)
-            elif name in ["targets", "labels"] and tensor.shape == ids.shape:
-                raise ValueError(f"The {name} would no longer fit. Take the reverse complement before making them.")
-            elif name != "input_ids":
-                result[name] = tensor
-        return result
-
     def _attributes(self, encoder: TextEncoder) -> dict[str, Any]:
-        spec = encoder.spec
-        complements = _complement_map(spec)
-        stand_ins = {spec.role_ids[role] for role in ["unk", "mask", "blank"]}
-        fixed_ids = set(spec.vocabulary.special_ids.values()) - stand_ins
-        return super()._attributes(encoder) | {
-            "complement_map": complements,
-            "_other_strand": OtherStrand(complements, fixed_ids, len(spec.vocab)),
-        }
-
-
-def _complement_map(spec: Spec) -> dict[int, int]:
-    ids = letter_ids(spec)
-    partners = COMPLEMENTS | ({"A": "U", "a": "u"} if "T" not in ids else {})
-    letters = {letter: token_id for letter, token_id in spec.vocabulary.ordinary_ids().items() if len(letter) == 1}
-    if any(letter.isalpha() and letter not in partners for letter in letters):
-        return {}
-    # A code whose partner the alphabet lacks, such as R without Y, has an unknown one.
-    unknown = spec.role_ids["unk"]
-    pairs = {token_id: ids.get(partners.get(letter, letter), unknown) for letter, token_id in letters.items()}
-    if None in pairs.values():
-        return {}
-    return {token_id: token_id for token_id in range(len(spec.vocab))} | pairs  # type: ignore[return-value]
+        strand = other_strand(encoder.spec)
+        return super()._attributes(encoder) | {"complement_map": strand.complement_map(), "_other_strand": strand}

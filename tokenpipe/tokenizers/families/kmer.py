@@ -3,17 +3,21 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
+
+import numpy as np
 
 from tokenpipe.stages.decoders.steps import Fuse
 from tokenpipe.stages.models.kmers import Kmers
 from tokenpipe.stages.pipeline import Steps
+from tokenpipe.stages.strands import OtherKmerStrand
 from tokenpipe.tables.alphabets import BASES, RNA_BASES, every_kmer
 from tokenpipe.tokenizers import fitting
-from tokenpipe.tokenizers.base import Tokenizer
-from tokenpipe.tokenizers.families.letters import LetterOptions, letter_model, t_or_u
+from tokenpipe.tokenizers.families.letters import LetterOptions, letter_ids, letter_model, t_or_u
+from tokenpipe.tokenizers.families.strands import NucleotideTokenizer, other_strand
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.templates import wrapping
+from tokenpipe.tokenizers.text_encoder import TextEncoder
 from tokenpipe.vocab import VocabLike
 
 LARGEST_K = 11
@@ -47,7 +51,7 @@ class KmerOptions(LetterOptions):
         )
 
 
-class KmerTokenizer(Tokenizer):
+class KmerTokenizer(NucleotideTokenizer):
     """K-mers side by side, as in the Nucleotide Transformer v2, or with `stride=1` overlapping, as in DNABERT.
 
     Without a `vocab`, the ids are those of that model.
@@ -62,6 +66,10 @@ class KmerTokenizer(Tokenizer):
 
     family = "kmer"
     options_class = KmerOptions
+    __jit_unused_properties__: ClassVar[list[str]] = [
+        *getattr(NucleotideTokenizer, "__jit_unused_properties__", []),
+        "complement_map",
+    ]
 
     def __init__(self, k: int = 6, stride: int | None = None, vocab: VocabLike | None = None, **options: Any) -> None:
         options |= {"k": k, "stride": stride}
@@ -83,3 +91,18 @@ class KmerTokenizer(Tokenizer):
         if min_freq not in (0, 1):
             warnings.warn("Every k-mer has an id, so min_freq has no effect. For fewer, pass vocab=.", stacklevel=2)
         return cls(specials=specials, **options)
+
+    @property
+    def complement_map(self) -> dict[int, int]:
+        """For each id, that of its reverse complement. It is made on request, since k-mers may be millions."""
+        return self._other_strand.complement_map()
+
+    def _attributes(self, encoder: TextEncoder) -> dict[str, Any]:
+        spec, lookup = encoder.spec, encoder.pipeline.model
+        kmer_ids = np.where(lookup.kmers.ids == lookup.unknown_id, -1, lookup.kmers.ids)
+        strand: Any = other_strand(spec, kmer_ids)
+        if lookup.k > 1 and not lookup.overlapping:
+            letters = letter_ids(spec)
+            base_ids = [letters.get(base, -1) for base in (RNA_BASES if t_or_u(spec) == "U" else BASES)]
+            strand = OtherKmerStrand(strand, lookup.k, kmer_ids, base_ids, len(spec.vocab), lookup.unknown_id)
+        return super()._attributes(encoder) | {"_other_strand": strand}

@@ -1,0 +1,72 @@
+"""The table of what holds cells. A file's content tells its kind, since an .h5 may be anndata's or Cell Ranger's."""
+
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from tokenpipe.core.extras import require
+from tokenpipe.readers.matrices.annotated import MemoryMatrix, StoredMatrix
+from tokenpipe.readers.matrices.base import CellMatrix
+from tokenpipe.readers.matrices.cell_ranger import H5Matrix, MtxMatrix, h5_groups, mtx_files
+from tokenpipe.readers.paths import ending_of
+
+
+def is_one_source(source: Any) -> bool:
+    """Rather than a list of them. AnnData and zarr's groups can be iterated too."""
+    return isinstance(source, str | os.PathLike) or _is_from(source, "anndata") or _is_from(source, "zarr")
+
+
+def open_object(source: Any, layer: str | None, name: str) -> CellMatrix:
+    """An AnnData, or a group or store of zarr. `name` is for messages."""
+    if _is_from(source, "zarr"):
+        group = source if hasattr(source, "attrs") else _open_zarr(source, name)
+        return StoredMatrix(name, group, layer, None)
+    if _is_from(source, "anndata") and hasattr(source, "obs"):
+        return MemoryMatrix(name, source, layer)
+    raise TypeError(f"CellDataset takes paths, AnnData objects and zarr stores, not {type(source).__name__}.")
+
+
+def open_path(path: Path, layer: str | None) -> CellMatrix:
+    if path.is_dir():
+        if any((path / marker).is_file() for marker in ["zarr.json", ".zgroup"]):
+            return StoredMatrix(str(path), _open_zarr(str(path), str(path)), layer, path)
+        return MtxMatrix(_only_mtx(path), layer)
+    path.open("rb").close()  # for Python's own errors, which are clearer than HDF5's
+    if ending_of(path) == ".mtx":
+        return MtxMatrix(path, layer)
+    if path.suffix == ".zip" and zipfile.is_zipfile(path):
+        store = require("zarr.storage", "bio").ZipStore(str(path), mode="r")
+        return StoredMatrix(str(path), _open_zarr(store, str(path)), layer, path)
+    try:
+        file = require("h5py", "bio").File(path, "r")
+    except OSError as error:
+        raise OSError(
+            f"{path} is not an .h5ad file or 10x's .h5, or is cut short or being written ({error})."
+        ) from None
+    if "obs" not in file and h5_groups(file):
+        return H5Matrix(str(path), file, layer)
+    return StoredMatrix(str(path), file, layer, path)
+
+
+def _open_zarr(store: Any, name: str) -> Any:
+    try:
+        return require("zarr", "bio").open_group(store, mode="r")
+    except (OSError, ValueError) as error:
+        raise OSError(f"{name} is not a zarr store of anndata, or is damaged ({error}).") from None
+
+
+def _only_mtx(folder: Path) -> Path:
+    found = mtx_files(folder)
+    if len(found) > 1:
+        raise ValueError(f"{folder} holds {len(found)} matrices. Pass the path of each, such as {found[0]}.")
+    if not found:
+        inside = [*folder.glob("*.h5ad"), *folder.glob("*.h5"), *(path.parent for path in folder.glob("*/*.mtx*"))]
+        advice = f" Pass the paths of what it holds, such as {min(inside)}." if inside else ""
+        raise ValueError(f"{folder} is neither a zarr store nor a folder with 10x's matrix.mtx.{advice}")
+    return found[0]
+
+
+def _is_from(value: Any, package: str) -> bool:
+    """Asked without importing the package."""
+    return any(kind.__module__.partition(".")[0] == package for kind in type(value).__mro__)
