@@ -339,7 +339,7 @@ def test_aliases(tmp_path):
     assert TOK.decode(tp.MaskedLM(cells, 1.0)(counts)["labels"][0]) == "G1 G0 G4"
     by_symbol = TOK.for_genes(names, aliases=aliases, medians={"a": 1, "b": 10, "G4": 1})
     assert TOK.decode(by_symbol(counts)["input_ids"][0], skip_special_tokens=True) == "G0 G4 G1"
-    with pytest.raises(TypeError, match="'a' maps to .*one gene id"):
+    with pytest.raises(TypeError, match=r"'a' maps to .*one gene id"):
         TOK.for_genes(names, aliases={"a": ["G0", "G1"]})
 
 

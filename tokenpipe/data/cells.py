@@ -88,7 +88,7 @@ class CellDataset(Dataset[dict[str, Any]]):
         return [dict(rows[place]) for place in order]
 
     def categories(self, column: str) -> list[Any]:
-        """The values that occur in a column of `obs`, in any of the files, sorted: the classes of a `Classification`."""
+        """The values that occur in a column of `obs`, in any file, sorted: the classes of a `Classification`."""
         labels = {label for number in range(len(self._files)) for label in self._matrix(number).labels(column)}
         return sorted(labels, key=lambda label: (isinstance(label, str), label))
 

@@ -1,4 +1,4 @@
-"""From files to rows: text, JSON, tables, Parquet, sequences, BED and .h5ad.
+"""From files to rows: text, JSON, tables, Parquet, sequences, BED and matrices of cells.
 
 To add a kind of file, subclass `Source` or `TextSource` (source.py) and list its endings in kinds.py.
 """

@@ -41,9 +41,8 @@ def open_path(path: Path, layer: str | None) -> CellMatrix:
     try:
         file = require("h5py", "bio").File(path, "r")
     except OSError as error:
-        raise OSError(
-            f"{path} is not an .h5ad file or 10x's .h5, or is cut short or being written ({error})."
-        ) from None
+        kind = ".h5" if path.suffix == ".h5" else ".h5ad"
+        raise OSError(f"{path} is not an {kind} file, or is cut short or being written ({error}).") from None
     if "obs" not in file and h5_groups(file):
         return H5Matrix(str(path), file, layer)
     return StoredMatrix(str(path), file, layer, path)
