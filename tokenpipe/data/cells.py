@@ -16,7 +16,7 @@ from tokenpipe.cells.matrices import TAKEN_NAMES
 from tokenpipe.cells.sources import SourceFiles
 from tokenpipe.core.files import StrPath
 from tokenpipe.readers.matrices.base import CellMatrix, cell_row
-from tokenpipe.readers.matrices.opening import is_one_source, open_object, open_path
+from tokenpipe.readers.matrices.opening import list_sources, open_object, open_path
 
 MOST_OPEN_FILES = 128
 
@@ -49,7 +49,7 @@ class CellDataset(Dataset[dict[str, Any]]):
         obs = [obs] if isinstance(obs, str) else list(obs)
         if taken := [name for name in obs if name in TAKEN_NAMES]:
             raise ValueError(f"A row or a batch has its own {taken[0]!r}. Rename that column of obs in the file.")
-        sources = [paths] if is_one_source(paths) or hasattr(paths, "shape") else list(paths)
+        sources = list_sources(paths)
         if not sources:
             raise ValueError("There are no paths. If they come from a pattern, it matches no file.")
         self._files: list[_File] = []

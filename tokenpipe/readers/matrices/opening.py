@@ -1,7 +1,7 @@
 """The table of what holds cells. A file's content tells its kind, since an .h5 may be anndata's or Cell Ranger's."""
 
-import os
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,10 @@ from tokenpipe.readers.matrices.cell_ranger import H5Matrix, MtxMatrix, h5_group
 from tokenpipe.readers.paths import ending_of
 
 
-def is_one_source(source: Any) -> bool:
-    """Rather than a list of them. AnnData and zarr's groups can be iterated too."""
-    return isinstance(source, str | os.PathLike) or _is_from(source, "anndata") or _is_from(source, "zarr")
+def list_sources(given: Any) -> list[Any]:
+    """The argument "a source or several". An AnnData, a matrix and a zarr group can be iterated, but each is one."""
+    is_one = isinstance(given, str) or hasattr(given, "shape") or _is_from(given, "zarr")
+    return [given] if is_one or not isinstance(given, Iterable) else list(given)
 
 
 def open_object(source: Any, layer: str | None, name: str) -> CellMatrix:

@@ -3,12 +3,12 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from tokenpipe.stages.decoders.steps import Fuse
-from tokenpipe.stages.models.kmers import Kmers
+from tokenpipe.stages.models.kmers import KmerLookup, Kmers
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.strands import OtherKmerStrand
 from tokenpipe.tables.alphabets import BASES, RNA_BASES, every_kmer
@@ -98,7 +98,7 @@ class KmerTokenizer(NucleotideTokenizer):
         return self._other_strand.complement_map()
 
     def _attributes(self, encoder: TextEncoder) -> dict[str, Any]:
-        spec, lookup = encoder.spec, encoder.pipeline.model
+        spec, lookup = encoder.spec, cast(KmerLookup, encoder.pipeline.model)
         kmer_ids = np.where(lookup.kmers.ids == lookup.unknown_id, -1, lookup.kmers.ids)
         strand: Any = other_strand(spec, kmer_ids)
         if lookup.k > 1 and not lookup.overlapping:
