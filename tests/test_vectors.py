@@ -38,6 +38,7 @@ def test_vectors(tmp_path, name, header, end):
         ("a 1 2\nb 1 2\nc 1", "line 3 has 1 numbers"),
         ("a 1 2\nb 1 2\nc -0.1 1 2", "line 3 has 3 numbers"),
         ("a 1 2\nb 1 2\nthe 1 x", "line 3 has something"),
+        ("a 1 2\rthe 1 2\r", "carriage return"),
         ("the nan 1", "line 1 has a number that is not finite"),
     ],
 )

@@ -30,6 +30,8 @@ def read_vectors(path: StrPath, tokens: Sequence[str | None]) -> tuple[np.ndarra
             wanted[token.encode()].append(index)
     lines = _lines(path)
     head = list(islice(lines, _SAMPLE_LINES))
+    if len(head) == 1 and b"\r" in head[0][1]:
+        raise ValueError(f"The lines of {path} end with a carriage return (CR) alone. Save it with LF or CRLF.")
     stated, size = _shape([line for _, line in head])
     if size == 0:
         raise ValueError(f"{path} holds no word vectors. {_FORMATS}")
