@@ -134,6 +134,53 @@ def test_other_styles_of_template(tok, template, expected):
     assert learnt(tok, tp.Chat(tok, "last", chat_template=template)([TWO_TURNS])) == expected[-1:]
 
 
+ANSWERS_IN_A_ROW = [user("q"), assistant("a1"), assistant("a2")]
+CALL = [{"type": "function", "function": {"name": "f", "arguments": {}}}]
+
+
+@pytest.mark.parametrize(
+    ("template", "messages", "expected"),
+    [
+        (CHATML.replace("add_generation_prompt", "true"), ANSWERS_IN_A_ROW, [f"a1{END}", f"a2{END}"]),
+        (LOOP + "<{{ m.role }}>{{ m.content }}" + ASK + "<assistant>{% endif %}", ANSWERS_IN_A_ROW, ["a1", "a2"]),
+        (  # OLMo 3 ends the last answer with another marker
+            LOOP + "<{{ m.role }}>{{ m.content }}{{ '<eos>' if loop.last and m.role == 'assistant' else '<end>' }}"
+            + ASK + "<assistant>{% endif %}",
+            ANSWERS_IN_A_ROW,
+            ["a1<end>", "a2<eos>"],
+        ),
+        (  # Qwen 3.5 refuses a conversation without a question
+            "{{ raise_exception('no question') if 'user' not in messages | map(attribute='role') }}" + CHATML,
+            [system("s"), assistant("a1"), user("q"), assistant("a2")],
+            [f"a1{END}", f"a2{END}"],
+        ),
+        (  # LLaVA takes only parts, and has no generation prompt
+            LOOP + "{{ '[INST]' if m.role == 'user' }}{{ m.content | selectattr('text') | join(attribute='text') }}"
+            "{{ '[/INST]' if m.role == 'user' else '<eos>' }}{% endfor %}",
+            [user([{"type": "text", "text": "q"}]), assistant([{"type": "text", "text": "a"}])],
+            ["a<eos>"],
+        ),
+        (  # Gemma 4's prompt has an empty thought
+            LOOP + "<|turn>{{ m.role }}\n{{ '<|channel>thought\n' + m.thinking + '<channel|>' if m.thinking }}"
+            "{{ m.content }}<turn|>" + ASK + "<|turn>assistant\n<|channel>thought\n<channel|>{% endif %}",
+            [user("q"), assistant(""), user("q"), assistant("a") | {"thinking": "r"}],
+            ["<turn|>", "<|channel>thought\nr<channel|>a<turn|>"],
+        ),
+        (  # and it puts a call's content after the tool's answer, with no end marker if the assistant goes on
+            LOOP + "{% if m.role == 'user' %}<user>{{ m.content }}<end>{% elif m.role == 'assistant' %}<assistant>"
+            "{% if m.tool_calls %}<call>{{ m.tool_calls[0].function.name }}<wait>{% if not loop.last %}"
+            "{{ loop.nextitem.content }}<done>{{ m.content }}{% endif %}{% else %}{{ m.content }}<end>{% endif %}"
+            "{% endif %}" + ASK + "<assistant>{% endif %}",
+            [user("q"), assistant("so") | {"tool_calls": CALL}, {"role": "tool", "content": "t"}, assistant("a")],
+            ["<call>f<wait>", "so", "a<end>"],
+        ),
+    ],
+)  # fmt: skip
+@pytest.mark.filterwarnings("ignore:The chat template puts no end marker")
+def test_unusual_conversations(tok, template, messages, expected):
+    assert learnt(tok, tp.Chat(tok, chat_template=template)([messages])) == expected
+
+
 @pytest.mark.parametrize(
     "template",
     [

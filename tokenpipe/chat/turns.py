@@ -10,6 +10,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import count, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -76,7 +77,7 @@ class TurnFinder:
         if rendered.generated is not None:
             start = layout.place(first_message).starts[0] if first_message else 0
             return [span for span in rendered.generated if span[0] >= start]
-        numbers = (n for n in range(first_message, len(messages)) if messages[n]["role"].lower() in ASSISTANT_ROLES)
+        numbers = (n for n in range(first_message, len(messages)) if _is_answer(messages[n]))
         spans = [span for number in numbers for span in self._turn(conversation, layout, number)]
         if any(earlier[1] > later[0] for earlier, later in pairwise(spans)):
             raise _unsure("the turns overlap, or are not in their order")
@@ -105,27 +106,44 @@ class TurnFinder:
             start, closing = layout.starts[content[0]], self._next_marker.match(layout.text, layout.ends[content[-1]])
             if start < end or closing is None:
                 raise _unsure(f"the content of message {number} stands outside its turn")
-            yield start, closing.end()
+            goes_on = closing[0].strip() != self._end_marker  # and that marker belongs to the next turn
+            yield start, closing.start() if goes_on else closing.end()
+
+    @cached_property
+    def _end_marker(self) -> str | None:
+        found = self._marker.search("".join(turn_gaps(self._template)[1:]))
+        return found[0] if found else None
 
     def _bounds(self, conversation: Conversation, place: Place, number: int) -> Bounds:
         messages, tools = conversation
-        plain = self._try(Conversation([*messages[:number], _made_up("assistant", number)], tools))
+        in_parts = isinstance(messages[number].get("content"), list)
+        plain = self._try(Conversation([*messages[:number], _made_up("assistant", number, in_parts)], tools))
         plain_gaps = plain.place(number).gaps if plain and number in plain.first_run else None
         prompt, start = self._opening(Conversation(messages[:number], tools), place, plain_gaps)
 
         gaps, header = place.gaps, "" if place.origins else place.gaps[0][:start]
-        closing = _closing(Layout(self._template.render(Conversation(messages[: number + 1], tools))), number, place)
-        if number == len(messages) - 1:  # what ends the whole text is no part of the turn
-            longer = self._try(Conversation([*messages, _made_up("user", number + 1)], tools))
-            last_gap, following = len(gaps) - 1, _closing(longer, number, place) if longer else closing
+        if ending := self._try(Conversation(messages[: number + 1], tools)):
+            closing = _closing(ending, number, place)
+        else:  # a greeting, where the template insists on a question
+            exchange = Conversation([_made_up("user", 0, in_parts), _made_up("assistant", 1, in_parts)], tools)
+            closing = Layout(self._template.render(exchange)).place(1).gaps[-1]
+        is_last, longer = number == len(messages) - 1, None
+        if is_last or _is_answer(messages[number + 1]):
+            longer = self._try(Conversation([*messages[: number + 1], _made_up("user", number + 1, in_parts)], tools))
+        before_user = _closing(longer, number, place) if longer else closing
+        if is_last:  # what ends the whole text is no part of the turn
+            last_gap, following = len(gaps) - 1, before_user
         else:  # a tool's answer may repeat the name in the call, so the turn need not end in the last gap
             last_gap = max(range(len(gaps) > 1, len(gaps)), key=lambda at: (self._shared(closing, gaps[at]), at))
             following = gaps[last_gap]
-        closing, following, actual = (
-            text[self._shared(header, text) :] for text in (closing, following, gaps[last_gap])
+        closing, following, before_user, actual = (
+            text[self._shared(header, text) :] for text in (closing, following, before_user, gaps[last_gap])
         )
         plain_closing = plain_gaps[-1] if plain_gaps else closing
-        if number == len(messages) - 1 and not plain_closing.strip():
+        if longer and not is_last:  # the header of a second answer in a row is no part of the first
+            following = following[: self._shared(following, before_user)]
+            actual = actual if plain_closing.strip() else following
+        if is_last and not plain_closing.strip():
             warnings.warn(
                 "The chat template puts no end marker after the last turn, so a model does not learn to stop there. "
                 "Add that marker to the end of the template.",
@@ -139,7 +157,10 @@ class TurnFinder:
         """The prompt, and how much of the first gap it covers."""
         number, gap = len(before.messages), place.gaps[0]
         prompted, bare = self._try(before, add_generation_prompt=True), self._try(before)
-        if prompted and bare and prompted.text != bare.text and prompted.place(number).previous == place.previous:
+        is_unasked = not prompted or (number > 0 and _is_answer(before.messages[-1]))
+        if is_unasked and (usual := self._usual_prompt(gap)):
+            prompt, header_start = usual
+        elif prompted and bare and prompted.text != bare.text and prompted.place(number).previous == place.previous:
             prompt = prompted.place(number).gaps[0]
             header_start = self._shared(prompt, bare.place(number).gaps[0])
         elif plain_gaps:  # there is no generation prompt, so all before a plain content is the header
@@ -152,11 +173,23 @@ class TurnFinder:
         has_header = header_start is None or prompt[header_start:start].strip()
         if rest.strip() and not (has_header and self._next_marker.match(rest)):
             raise _unsure(f"message {number} comes after {gap[-60:]!r}, but its prompt ends with {prompt[-60:]!r}")
-        if rest and (tag := re.search(r"<(\w+)>\s*$", gap[:start])) and f"</{tag[1]}>" in rest + gap[start:]:
+        tag = re.search(r"<\|?(\w+)>\w*\s*$", gap[:start]) if rest else None
+        if tag and (f"</{tag[1]}>" in rest + gap[start:] or f"<{tag[1]}|>" in rest):
             return prompt, tag.start()  # a pair of tags stays whole
         if not rest and prompt.endswith("\n"):  # newlines in a row are one token
             prompt = gap[: len(gap) - len(gap[start:].lstrip("\n"))]
         return prompt, start if rest else len(prompt)
+
+    def _usual_prompt(self, gap: str) -> tuple[str, int] | None:
+        """For a turn that answers no question: the gap with the prompt that follows one, and where that starts."""
+        question = Conversation([_made_up("user", 0)], None)
+        prompted, bare = self._try(question, add_generation_prompt=True), self._try(question)
+        if not prompted or not bare:
+            return None
+        header = prompted.text[self._shared(prompted.text, bare.text) :]
+        fits = ((self._shared(header, gap[unit.start() :]), unit.start()) for unit in self._unit.finditer(gap))
+        size, start = max(fits, default=(0, 0))
+        return (gap[:start] + header, start) if header[:size].strip() else None
 
     def _closing_size(self, closing: str, following: str, actual: str, plain_closing: str) -> int:
         """Of the text after a turn's data: where the turn is the last, where it is not, and in this conversation."""
@@ -204,8 +237,13 @@ def turn_gaps(template: ChatTemplate) -> Sequence[str]:
     return []
 
 
-def _made_up(role: str, number: int) -> Message:
-    return read_message({"role": role, "content": "x"}, number)
+def _is_answer(message: Message) -> bool:
+    return message["role"].lower() in ASSISTANT_ROLES
+
+
+def _made_up(role: str, number: int, in_parts: bool = False) -> Message:
+    """The templates of models that see images may take only a list of parts."""
+    return read_message({"role": role, "content": [{"type": "text", "text": "x"}] if in_parts else "x"}, number)
 
 
 def _closing(layout: Layout, number: int, actual: Place) -> str:

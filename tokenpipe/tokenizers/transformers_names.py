@@ -104,7 +104,7 @@ ADVICE = {
     "stride": "Use overlap.",
     "return_overflowing_tokens": "Use overlap, which may be 0.",
     "return_offsets_mapping": "Use return_offsets.",
-    "return_tensors": "Leave it out: a batch is always of tensors.",
+    "return_tensors": 'Only a call takes it, and only "pt": a batch is always of PyTorch tensors.',
     "use_fast": "Leave it out: there is one kind of tokenizer.",
     "trust_remote_code": "Leave it out: code from a folder or the hub is never run.",
 }
