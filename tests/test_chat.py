@@ -5,6 +5,7 @@ import pickle
 import re
 import warnings
 
+import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
@@ -341,6 +342,11 @@ def test_causal_lm_takes_rows_with_their_own_labels(tok):
         {"prompt": TWO_TURNS[1:4], "chosen": [assistant("good")], "rejected": [assistant("bad")]},
         {"prompt": TWO_TURNS[1:4], "chosen": "good", "rejected": "bad"},
         {"chosen": [*TWO_TURNS[1:4], assistant("good")], "rejected": [*TWO_TURNS[1:4], assistant("bad")]},
+        {  # as pandas holds it
+            "prompt": np.array(TWO_TURNS[1:4]),
+            "chosen": np.array([*TWO_TURNS[1:4], assistant("good")]),
+            "rejected": np.array([*TWO_TURNS[1:4], assistant("bad")]),
+        },
         {
             "prompt": "q1",
             "chosen": [*TWO_TURNS[1:4], assistant("good")],

@@ -125,6 +125,14 @@ def test_refusals(options, message):
         bert()(["a", "a b"], ["b", "b a " * 9], **options)
 
 
+def test_cells_refuse_windows():
+    genes = ["<pad>", "<mask>", "<cls>", "<sep>", "A", "B"]
+    with pytest.raises(ValueError, match="works only for texts"):
+        tp.GeneTokenizer(genes, max_length=4, overlap=1).for_genes(["A", "B"])
+    with pytest.raises(TypeError, match="overlap= is for texts"):
+        tp.MaskedLM(tp.GeneTokenizer(genes).for_genes(["A", "B"]), max_length=4, overlap=1)
+
+
 def test_other_refusals():
     tok = bert(max_batch_tokens=50)
     tok(["a"], max_length=9, overlap=1)

@@ -42,6 +42,8 @@ class MaskedCells(MaskedLM):
             raise TypeError(f"mask_value must be a number, not {mask_value!r}.")
         if options.get("field") or options.get("keep"):
             raise TypeError("field= and keep= are for texts. A batch of cells has all of CellDataset(..., obs=[...]).")
+        if options.get("overlap") is not None:
+            raise TypeError("overlap= is for texts. A cell is one row, which max_length cuts.")
         self.mask: str = mask
         self.mask_value: float = float(mask_value)
         shaping = {name: options.pop(name) for name in SHAPING_OPTIONS if name in options}

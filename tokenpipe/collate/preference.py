@@ -82,7 +82,7 @@ def _dialogues(prompt: Any, chosen: Any, rejected: Any) -> Dialogues:
     while shared < min(map(len, sides)) - 1 and sides[0][shared] == sides[1][shared]:
         shared += 1
     opening = [] if prompt is None else _messages(prompt, "user")
-    if isinstance(prompt, list | tuple) and all(side[: len(opening)] == opening for side in sides):
+    if opening and not isinstance(prompt, str) and all(side[: len(opening)] == opening for side in sides):
         return Dialogues(sides[0], sides[1], len(opening))
     if shared and (not opening or (isinstance(prompt, str) and sides[0][0].get("role") != "assistant")):
         return Dialogues(sides[0], sides[1], shared)
