@@ -8,7 +8,19 @@ from tokenpipe import moved  # noqa: F401 (it registers the old import paths)
 if TYPE_CHECKING:
     from tokenpipe import export
     from tokenpipe.cells import GeneTokenizer
-    from tokenpipe.collate import CTC, CausalLM, Chat, Classification, EdgePairs, MaskedLM, Preference, Seq2Seq, masks
+    from tokenpipe.collate import (
+        CTC,
+        CausalLM,
+        Chat,
+        Classification,
+        Collate,
+        EdgePairs,
+        MaskedLM,
+        Preference,
+        Regression,
+        Seq2Seq,
+        masks,
+    )
     from tokenpipe.core.ragged import Ragged
     from tokenpipe.corpus import encode_files, fit_files
     from tokenpipe.data import (
@@ -19,6 +31,7 @@ if TYPE_CHECKING:
         TokenBudgetSampler,
         TokenDataset,
         gene_medians,
+        read_rows,
         read_sequences,
         read_texts,
     )
@@ -70,6 +83,7 @@ __all__ = [
     "CharTokenizer",
     "Chat",
     "Classification",
+    "Collate",
     "DNATokenizer",
     "DeviceLoader",
     "EdgePairs",
@@ -79,6 +93,7 @@ __all__ = [
     "MaskedLM",
     "Preference",
     "Ragged",
+    "Regression",
     "Seq2Seq",
     "TextStream",
     "TokenBudgetSampler",
@@ -97,6 +112,7 @@ __all__ = [
     "from_transformers",
     "gene_medians",
     "masks",
+    "read_rows",
     "read_sequences",
     "read_texts",
 ]

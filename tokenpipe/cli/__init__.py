@@ -22,6 +22,7 @@ from tokenpipe.core.escapes import visible
 
 _FLAGS = {
     r"\b(field|genes)=(?=[ .])": r"--\1",
+    r'\b(encoding|format)="([\w-]+)"': r"--\1 \2",
     r"for_genes\(adata[^)]*\) or CellDataset\(path, genes=(\S+)\)": r"--genes \1",
     r"CellDataset\(\.\.\., (layer=\S+)\)": r"\1",
     r"\blayer=(?=['\"])": "--layer ",
@@ -35,6 +36,12 @@ class Commands(click.Group):
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
         with _in_one_line(context) if arguments else nullcontext():  # with none, click prints the help
             return super().parse_args(context, arguments)
+
+    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        """click would cut each summary to one line."""
+        summaries = [(name, command.get_short_help_str(limit=1000)) for name, command in sorted(self.commands.items())]
+        with formatter.section("Commands"):
+            formatter.write_dl(summaries)
 
     def invoke(self, context: click.Context) -> Any:
         with _in_one_line(context):
@@ -85,5 +92,6 @@ def _one_line(message: object) -> str:
 def main() -> None:
     """Tokenizers that are PyTorch modules.
 
-    A TOKENIZER is a saved folder, a tokenizer.json, or the name of a model on the Hugging Face hub.
+    A TOKENIZER is a saved folder, a tokenizer.json, the name of a model on the Hugging Face hub, or a bare
+    vocabulary such as vocab.txt.
     """

@@ -5,21 +5,22 @@ from typing import Any
 
 import click
 
-import tokenpipe as tp
 from tokenpipe.cli import parameters
+from tokenpipe.cli.opening import open_tokenizer
 from tokenpipe.cli.printing import examples, print_json
 
 
 @click.command("compile", epilog=examples("compile", "compile tok -o max_length=128"))
 @click.argument("tokenizers", nargs=-1)
+@parameters.kind
 @parameters.options
 @parameters.as_json
-def compile_kernels(tokenizers: tuple[str, ...], options: dict[str, Any], as_json: bool) -> None:
+def compile_kernels(tokenizers: tuple[str, ...], kind: str | None, options: dict[str, Any], as_json: bool) -> None:
     """Compile the CPU kernels ahead of time, so that no first call has to.
 
     Those that the TOKENIZERS use, or without any, those of all families and of tokenizer.json's steps.
     """
-    if options and not tokenizers:
+    if (options or kind) and not tokenizers:
         raise click.UsageError("Options need a TOKENIZER.")
     from tqdm import tqdm
 
@@ -27,7 +28,7 @@ def compile_kernels(tokenizers: tuple[str, ...], options: dict[str, Any], as_jso
     from tokenpipe.engines.numba.jit import check_cache
 
     check_cache()
-    opened = [tp.from_pretrained(name, **options) for name in tokenizers] or sample_tokenizers()
+    opened = [open_tokenizer(name, kind, options) for name in tokenizers] or sample_tokenizers()
     for tokenizer in tqdm(opened, unit="tokenizer", disable=not sys.stderr.isatty(), leave=False):
         make_first_calls(tokenizer)
     check_cache()

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-import tokenpipe as tp
 from tokenpipe.cli import parameters
+from tokenpipe.cli.opening import open_tokenizer
 from tokenpipe.cli.printing import examples, print_json
 from tokenpipe.core.escapes import visible
 
@@ -16,13 +16,19 @@ from tokenpipe.core.escapes import visible
 @parameters.tokenizer
 @click.argument("ids", nargs=-1)
 @click.option("--skip-special-tokens", is_flag=True, help="Leave out padding and the like.")
+@parameters.kind
 @parameters.options
 @parameters.as_json
 def decode(
-    tokenizer: str, ids: tuple[str, ...], skip_special_tokens: bool, options: dict[str, Any], as_json: bool
+    tokenizer: str,
+    ids: tuple[str, ...],
+    skip_special_tokens: bool,
+    kind: str | None,
+    options: dict[str, Any],
+    as_json: bool,
 ) -> None:
     """Turn ids into text. Without IDS, each line of the standard input is a row of them."""
-    loaded = tp.from_pretrained(tokenizer, **options)
+    loaded = open_tokenizer(tokenizer, kind, options)
     for number, line in enumerate([" ".join(ids)] if ids else sys.stdin, 1):
         try:
             text = loaded.decode(_read_ids(line), skip_special_tokens)

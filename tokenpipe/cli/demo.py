@@ -1,9 +1,11 @@
 """tokenpipe demo"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
+from tokenpipe.cli import parameters
 from tokenpipe.cli.printing import examples, warn_of_replacing
 
 PROMPTS = ["the value of the", "if the object is", "an exception is"]
@@ -11,7 +13,7 @@ PROMPTS = ["the value of the", "if the object is", "an exception is"]
 
 @click.command(epilog=examples("demo", 'demo corpus.txt --prompt "once upon"'))
 @click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--field", help="The field that holds the text, in a table or JSON file.")
+@parameters.reads_text
 @click.option("--steps", default=600, show_default=True, type=click.IntRange(1), help="Training steps.")
 @click.option("--prompt", "prompts", multiple=True, help="A text to continue; may be repeated.")
 @click.option(
@@ -21,7 +23,7 @@ PROMPTS = ["the value of the", "if the object is", "an exception is"]
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     help="The TorchScript file to write.",
 )
-def demo(file: Path | None, field: str | None, steps: int, prompts: tuple[str, ...], out: Path) -> None:
+def demo(file: Path | None, steps: int, prompts: tuple[str, ...], out: Path, **how: Any) -> None:
     """Train a small language model, save it with its tokenizer inside, and predict from a string.
 
     It learns from FILE, one text a line, or else from the Python reference that ships with Python.
@@ -31,11 +33,13 @@ def demo(file: Path | None, field: str | None, steps: int, prompts: tuple[str, .
     from tokenpipe.cli import language_model
     from tokenpipe.readers import read_texts
 
+    if file is None and (given := [name for name, value in how.items() if value is not None]):
+        raise click.UsageError(f"--{given[0]} needs a FILE.")
     if not out.parent.is_dir():
         raise click.BadParameter(f"The folder {out.parent} does not exist.", param_hint="--out")
     if out.exists():
         warn_of_replacing(out)
-    texts = [text for text in read_texts(file, field) if text.strip()] if file else language_model.python_reference()
+    texts = [text for text in read_texts(file, **how) if text.strip()] if file else language_model.python_reference()
     model = language_model.LanguageModel.for_texts(texts)
     click.echo(f"{len(texts):,} texts, {model.pairs.tokenizer.vocab_size:,} tokens in the vocabulary")
 

@@ -9,6 +9,7 @@ import click
 
 import tokenpipe as tp
 from tokenpipe.cli import parameters
+from tokenpipe.cli.opening import open_tokenizer
 from tokenpipe.cli.printing import examples, print_json
 
 
@@ -23,11 +24,18 @@ from tokenpipe.cli.printing import examples, print_json
 @parameters.reads_files
 @parameters.out_folder
 @click.option("--shard-bytes", type=click.IntRange(1), help="About how much input makes a shard; 64 MB by default.")
+@parameters.kind
 @parameters.options
 @parameters.ray
 @parameters.as_json
 def encode(
-    tokenizer: str, out: Path, shard_bytes: int | None, options: dict[str, Any], as_json: bool, **given: Any
+    tokenizer: str,
+    out: Path,
+    shard_bytes: int | None,
+    kind: str | None,
+    options: dict[str, Any],
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Write the ids of each document to token files, for tp.TokenDataset.
 
@@ -37,7 +45,7 @@ def encode(
 
     if shard_bytes is not None:
         given["shard_bytes"] = shard_bytes
-    loaded = tp.from_pretrained(tokenizer, **options)
+    loaded = open_tokenizer(tokenizer, kind, options)
     with redirect_stdout(sys.stderr):  # Ray prints its notices
         tp.encode_files(loaded, out=out, progress=True, **given)
     manifest = read_manifest(out)

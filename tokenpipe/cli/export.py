@@ -7,6 +7,7 @@ import click
 
 import tokenpipe as tp
 from tokenpipe.cli import parameters
+from tokenpipe.cli.opening import open_tokenizer
 from tokenpipe.cli.printing import examples, print_json, warn_of_replacing
 
 # The function in `tp.export`, and the usual file.
@@ -19,22 +20,25 @@ _ROUTES = {
 
 @click.command(epilog=examples("export tok --format torchscript", "export tok --format onnx -o max_length=128"))
 @parameters.tokenizer
-@click.option("--format", "kind", required=True, type=click.Choice(list(_ROUTES)), help="The kind of file.")
+@click.option("--format", "format", required=True, type=click.Choice(list(_ROUTES)), help="The kind of file.")
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),
     help="The file to write; by default tokenizer.pt, .pt2 or .onnx.",
 )
+@parameters.kind
 @parameters.options
 @parameters.as_json
-def export(tokenizer: str, kind: str, out: Path | None, options: dict[str, Any], as_json: bool) -> None:
+def export(
+    tokenizer: str, format: str, out: Path | None, kind: str | None, options: dict[str, Any], as_json: bool
+) -> None:
     """Write a tokenizer as one file that runs without tokenpipe."""
-    route, usual = _ROUTES[kind]
+    route, usual = _ROUTES[format]
     out = out or Path(usual)
     if out.exists():
         warn_of_replacing(out)
-    getattr(tp.export, route)(tp.from_pretrained(tokenizer, **options), out)
+    getattr(tp.export, route)(open_tokenizer(tokenizer, kind, options), out)
     if as_json:
-        print_json({"out": str(out), "format": kind, "bytes": out.stat().st_size})
+        print_json({"out": str(out), "format": format, "bytes": out.stat().st_size})
     else:
         click.echo(f"Saved {out} ({out.stat().st_size:,} bytes), and checked it against the tokenizer")

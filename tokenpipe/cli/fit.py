@@ -9,9 +9,9 @@ import click
 
 import tokenpipe as tp
 from tokenpipe.cli import parameters
+from tokenpipe.cli.parameters import KINDS
 from tokenpipe.cli.printing import examples, print_json, warn_of_replacing
 
-KINDS = ["word", "caption", "char", "wordpiece", "bpe", "unigram", "gene", "dna", "kmer"]
 _SIZE_NAMES = {"word": "max_size", "gene": "max_size"} | dict.fromkeys(["wordpiece", "bpe", "unigram"], "vocab_size")
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+KINDS = ["word", "caption", "char", "wordpiece", "bpe", "unigram", "gene", "dna", "kmer"]
+
 
 def _field(context: click.Context, parameter: click.Parameter, name: str | None) -> str | int | None:
     return int(name) if name is not None and name.isdecimal() else name
@@ -26,21 +28,39 @@ def _options(context: click.Context, parameter: click.Parameter, settings: tuple
     return options
 
 
-def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+def reads_text(command: Callable[..., None]) -> Callable[..., None]:
     for parameter in [
-        click.option("--genes", help="In .h5ad, the column of var that holds the gene ids, if its index does not."),
-        click.option("--layer", help='In .h5ad, the layer that holds the counts, or "raw".'),
+        click.option(
+            "--document",
+            type=click.Choice(["line", "paragraph", "file"]),
+            help="What a document is in plain text; a line by default.",
+        ),
+        click.option("--format", metavar="NAME", help="txt, csv, jsonl and so on, where a file's ending does not say."),
+        click.option("--encoding", metavar="NAME", help="Such as latin-1; UTF-8 by default."),
         click.option(
             "--field",
             callback=_field,
             help="The field that holds the text; in a table without a header, its number from 0.",
         ),
+    ]:
+        command = parameter(command)
+    return command
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    for parameter in [
+        click.option("--genes", help="In .h5ad, the column of var that holds the gene ids, if its index does not."),
+        click.option("--layer", help='In .h5ad, the layer that holds the counts, or "raw".'),
+        reads_text,
         click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)),
     ]:
         command = parameter(command)
     return command
 
 
+kind = click.option(
+    "--kind", type=click.Choice(KINDS), help="The family, if TOKENIZER is a bare vocabulary such as vocab.txt."
+)
 tokenizer = click.argument("tokenizer")
 options = click.option(
     "--option",

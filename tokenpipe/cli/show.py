@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-import tokenpipe as tp
 from tokenpipe.cli import parameters
+from tokenpipe.cli.opening import open_tokenizer
 from tokenpipe.cli.printing import examples, print_json
 from tokenpipe.core.escapes import visible
 from tokenpipe.core.files import parse_json
@@ -27,14 +27,15 @@ _CONVERSATION = re.compile(r'\s*(\[\s*\{|\{.*"messages"\s*:).*"role"\s*:', re.DO
 )
 @parameters.tokenizer
 @click.argument("text", required=False)
+@parameters.kind
 @parameters.options
 @parameters.as_json
-def show(tokenizer: str, text: str | None, options: dict[str, Any], as_json: bool) -> None:
+def show(tokenizer: str, text: str | None, kind: str | None, options: dict[str, Any], as_json: bool) -> None:
     """Show the tokens of a text with their ids, or a summary of the tokenizer.
 
     If the tokenizer has a chat template, TEXT may be a conversation as JSON. What is learnt of it is marked with ^.
     """
-    loaded = tp.from_pretrained(tokenizer, **options)
+    loaded = open_tokenizer(tokenizer, kind, options)
     if text is None:
         summary = _summary(loaded)
         print_json(summary) if as_json else _print_summary(summary, repr(loaded))

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-import tokenpipe as tp
 from tokenpipe.cli import parameters
+from tokenpipe.cli.opening import open_tokenizer
 from tokenpipe.cli.printing import examples, print_json, print_table
 from tokenpipe.core.escapes import visible
 
@@ -23,17 +23,24 @@ BAR_WIDTH = 40
 @parameters.reads_files
 @click.option("--max-length", "max_lengths", multiple=True, type=click.IntRange(1, 2**62), help="A limit to try out.")
 @click.option("--batch-size", default=32, type=click.IntRange(1, 2**31), help="For the share of padding.")
+@parameters.kind
 @parameters.options
 @parameters.as_json
 def stats(
-    tokenizer: str, max_lengths: tuple[int, ...], batch_size: int, options: dict[str, Any], as_json: bool, **given: Any
+    tokenizer: str,
+    max_lengths: tuple[int, ...],
+    batch_size: int,
+    kind: str | None,
+    options: dict[str, Any],
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Report unknown tokens and lengths, and what cutting and padding would cost."""
     from tokenpipe.corpus.statistics import describe
     from tokenpipe.readers.kinds import open_sources
     from tokenpipe.readers.source import ReadOptions
 
-    loaded = tp.from_pretrained(tokenizer, **options)
+    loaded = open_tokenizer(tokenizer, kind, options)
     sources = open_sources(given.pop("files"), ReadOptions(**given), type(loaded))
     report = describe(loaded, sources, max_lengths, batch_size, progress=True)
     if as_json:

@@ -1,13 +1,27 @@
 """Collators: modules that turn rows into a batch with what to learn from it. One objective a file."""
 
-from tokenpipe.collate import masked_cells, masks  # noqa: F401 (`MaskedLM` finds its subclass for cells)
+from tokenpipe.collate import labelled_cells, masked_cells, masks  # noqa: F401 (each finds its subclass for cells)
 from tokenpipe.collate.causal_lm import CausalLM
 from tokenpipe.collate.chat import Chat
 from tokenpipe.collate.classification import Classification
+from tokenpipe.collate.collate import Collate
 from tokenpipe.collate.ctc import CTC
 from tokenpipe.collate.edge_pairs import EdgePairs
 from tokenpipe.collate.masked_lm import MaskedLM
 from tokenpipe.collate.preference import Preference
+from tokenpipe.collate.regression import Regression
 from tokenpipe.collate.seq2seq import Seq2Seq
 
-__all__ = ["CTC", "CausalLM", "Chat", "Classification", "EdgePairs", "MaskedLM", "Preference", "Seq2Seq", "masks"]
+__all__ = [
+    "CTC",
+    "CausalLM",
+    "Chat",
+    "Classification",
+    "Collate",
+    "EdgePairs",
+    "MaskedLM",
+    "Preference",
+    "Regression",
+    "Seq2Seq",
+    "masks",
+]

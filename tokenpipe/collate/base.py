@@ -133,6 +133,11 @@ def check_tokenizer(collator: Collator, tokenizer: Tokenizer) -> Tokenizer:
     return tokenizer
 
 
+def refuse_ignore_index(name: str, options: dict[str, Any]) -> None:
+    if "ignore_index" in options:
+        raise TypeError(f"{name} has no labels to ignore, so it takes no ignore_index.")
+
+
 def exported_texts(collator: Collator, examples: Any) -> tuple[Any, bool]:
     """For an export: the texts in a batch of example rows, if there is one, and whether each row is a pair."""
     if collator.keep:

@@ -1,4 +1,4 @@
-"""A class for each text, or for each of its words."""
+"""A class for each row or for each of its words, or any number of classes for each row."""
 
 import operator
 import re
@@ -10,22 +10,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenpipe.collate.base import Collator
-from tokenpipe.collate.fields import are_records, column, pick_field, with_kept
-from tokenpipe.core.checks import check_count
+from tokenpipe.collate.base import refuse_ignore_index
+from tokenpipe.collate.supervised import LabelField, Supervised, check_label_count, plain, split_cell, split_numbers
+from tokenpipe.core.checks import check_count, check_flag
 from tokenpipe.core.indexing import extend, row_indices
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout.batch import PerToken, to_batch
 from tokenpipe.layout.options import overrides
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import deliver
-from tokenpipe.tokenizers.rows import as_rows
+
+# 0 and 1, also as the text of a table.
+_BITS = {
+    form: bit
+    for bit in (0, 1)
+    for form in (bit, str(bit), f"{bit}.", f"{bit}.0", str(bool(bit)), str(bool(bit)).lower())
+}
 
 
-class Classification(Collator):
-    """Collates (text, label), (first, second, label) or (words, labels). `classes` are their names, or their number.
+class Classification(Supervised):
+    """Collates (text, label), (first, second, label), (words, labels) or cells. `classes` are names, or their number.
 
     A word's label goes to its first token. In dict rows, `label_field` names the label.
+    With `multi_label`, a label is a list of names or a vector of 0 and 1, and `labels` are float32, rows x classes.
 
     >>> import tokenpipe as tp
     >>> collator = Classification(tp.WordTokenizer.fit(["a b"]), ["no", "yes"])
@@ -36,16 +43,27 @@ class Classification(Collator):
     """
 
     __jit_ignored_attributes__: ClassVar[list[str]] = [
-        *Collator.__jit_ignored_attributes__,
+        *Supervised.__jit_ignored_attributes__,
         "classes",
         "_indices",
         "_by_value",
     ]
 
     def __init__(
-        self, tokenizer: Tokenizer, classes: int | Sequence[Hashable], *, label_field: str = "label", **options: Any
+        self,
+        tokenizer: Tokenizer,
+        classes: int | Sequence[Hashable],
+        *,
+        label_field: LabelField = "label",
+        multi_label: bool = False,
+        **options: Any,
     ) -> None:
-        super().__init__(tokenizer, **options)
+        super().__init__(tokenizer, label_field, **options)
+        self.multi_label = check_flag("multi_label", multi_label)
+        if multi_label:
+            refuse_ignore_index("With multi_label=True, Classification", options)
+        elif not isinstance(label_field, str):
+            raise ValueError("Several names in label_field need multi_label=True.")
         if isinstance(classes, str | Set):
             raise TypeError("classes is a list of names, in the order of the model's outputs, or their number.")
         self.classes = list(classes if hasattr(classes, "__len__") else range(check_count("classes", classes, 1)))  # type: ignore[arg-type]
@@ -58,10 +76,12 @@ class Classification(Collator):
                 f'classes must not hold both a number and its string, as 3 and "3": {self.classes!r:.200}.'
             )
         self._by_value = _by_value(self.classes)
-        self.label_field = label_field
+        if not isinstance(label_field, str) and len(label_field) != len(self.classes):
+            raise ValueError(f"label_field names {len(label_field)} fields, but there are {len(self.classes)} classes.")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_by_value": _by_value(state["classes"])})  # which the first release lacked
+        # The first release lacked both.
+        super().__setstate__({"multi_label": False} | state | {"_by_value": _by_value(state["classes"])})
 
     def forward(
         self, rows: list[str], pairs: list[str] | None = None, labels: list[str] | None = None
@@ -69,22 +89,15 @@ class Classification(Collator):
         """The labels may also come as a list of their own. Rows without any give a batch without."""
         device = self.tokenizer.output_device()
         if not torch.jit.is_scripting():
-            rows = as_rows(rows)
-            batch = self._labelled(*self._split(rows, labels), pairs, device)
-            return with_kept(deliver(batch, device), rows, self.keep, device)
+            return self._eager(rows, pairs, labels, device)
         batch = self._collate(rows, pairs, device)
         if labels is not None:
+            if self.multi_label:
+                raise ValueError("Scripted, a collator with multi_label=True takes no labels. Use the eager one.")
             indices = [self._index(label, row) for row, label in enumerate(labels)]
-            _check_count(len(rows), len(labels))
+            check_label_count(len(rows), len(labels))
             batch["labels"] = torch.tensor(indices, dtype=torch.int64, device="cpu")
         return deliver(batch, device)
-
-    def _collate(self, rows: list[str], pairs: list[str] | None, device: torch.device) -> dict[str, Tensor]:
-        return to_batch(self._read(rows, pairs, device))
-
-    def _texts_of(self, rows: Any) -> Any:
-        self(rows)  # refuses the second text of a pair in the place of a label
-        return self._split(rows, None)[0]
 
     def _index(self, label: str, row: int) -> int:
         if not torch.jit.is_scripting():  # noqa: SIM102
@@ -116,35 +129,56 @@ class Classification(Collator):
                 f"For indices, pass classes={len(self.classes)}."
             )
 
-    def _split(self, rows: Any, labels: Any) -> tuple[Any, Any]:
-        """The texts, and their labels if there are any."""
-        if labels is not None:
-            _check_count(len(rows), len(labels))
-            return pick_field(rows, self.field), labels
-        if are_records(rows):
-            return pick_field(rows, self.field), column(rows, self.label_field, "label_field")
-        if isinstance(rows, Ragged) or not rows or not isinstance(rows[0], tuple):
-            return rows, None
-        for number, row in enumerate(rows):
-            if not isinstance(row, tuple) or len(row) not in (2, 3):
-                raise TypeError(f"Row {number} is neither (text, label) nor (first, second, label): {row!r:.60}")
-        return [row[0] if len(row) == 2 else row[:2] for row in rows], [row[-1] for row in rows]
-
     def _labelled(self, texts: Any, labels: Any, pairs: Any, device: torch.device) -> dict[str, Tensor]:
-        if labels is not None and len(labels) > 0 and np.ndim(labels[0]) > 0:
+        if labels and not self.multi_label and np.ndim(labels[0]) > 0:
             return self._with_word_labels(texts, labels, pairs, device)
-        batch = self._collate(texts, pairs, device)
-        if labels is not None:
+        return super()._labelled(texts, labels, pairs, device)
+
+    def _targets(self, labels: Sequence[Any]) -> Tensor:
+        if not self.multi_label:
             indices = [self._index(label, row) for row, label in enumerate(labels)]
-            batch["labels"] = torch.tensor(indices, dtype=torch.int64, device="cpu")
-        return batch
+            return torch.tensor(indices, dtype=torch.int64, device="cpu")
+        targets = np.zeros((len(labels), len(self.classes)), np.float32)
+        for row, label in enumerate(labels):
+            targets[row, self._indices_of(plain(label), row)] = 1
+        return torch.from_numpy(targets)
+
+    def _indices_of(self, label: Any, row: int) -> list[int]:
+        """The classes of a row that may have several."""
+        parts = self._parts(label)
+        bits = [_BITS.get(part) if isinstance(part, Hashable) else None for part in parts]
+        if len(parts) == len(self.classes) and None not in bits:
+            return [index for index, bit in enumerate(bits) if bit]
+        # A vector of the wrong length must not pass for names. With the classes 0 and 1 alone, nothing tells them apart.
+        may_be_vector = parts and None not in bits and (len(set(bits)) < len(bits) or set(self._by_name) <= {"0", "1"})
+        indices = [
+            self._indices.get(part, self._by_name.get(str(part))) if isinstance(part, Hashable) else None
+            for part in parts
+        ]
+        if may_be_vector or None in indices or not isinstance(self.label_field, str):
+            raise ValueError(
+                f"Row {row} has the label {label!r:.60}, which is neither a vector of {len(self.classes)} zeros and "
+                f"ones, nor a list of names among {self.classes!r:.200}."
+            )
+        return [index for index in indices if index is not None]
+
+    def _parts(self, label: Any) -> list[Any]:
+        if not isinstance(label, str):
+            return list(map(plain, label)) if isinstance(label, list | tuple | Set) else [label]
+        if label in self._by_name:  # a name may hold a comma
+            return [label]
+        parts = split_cell(label)
+        return parts if all(part in self._by_name for part in parts) else split_numbers(label)
 
     def _with_word_labels(self, texts: Any, labels: Any, pairs: Any, device: torch.device) -> dict[str, Tensor]:
         if pairs is not None or isinstance(texts, Ragged):
             raise TypeError("A list of labels goes with one list of words.")
         for row, (words, names) in enumerate(zip(texts, labels, strict=True)):
             if not isinstance(words, list) or not all(isinstance(word, str) for word in words) or np.ndim(names) != 1:
-                raise TypeError(f"Row {row} must be a list of words with a list of labels, one for each word.")
+                raise TypeError(
+                    f"Row {row} must be a list of words with a list of labels, one for each word. "
+                    "For several labels of one text, pass multi_label=True."
+                )
             if len(words) != len(names):
                 raise ValueError(f"Row {row} has {len(words)} words but {len(names)} labels.")
         indices = [self._index(label, row) for row, names in enumerate(labels) for label in names]
@@ -164,8 +198,3 @@ def _by_value(classes: list[Any]) -> dict[Any, int]:
         for index, name in enumerate(classes)
         if isinstance(name, str)
     }
-
-
-def _check_count(rows: int, labels: int) -> None:
-    if rows != labels:
-        raise ValueError(f"There are {rows} rows but {labels} labels.")

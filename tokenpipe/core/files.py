@@ -1,5 +1,6 @@
 """Reading with errors that name the file, and writing that never leaves half a file."""
 
+import codecs
 import errno
 import io
 import json
@@ -13,6 +14,7 @@ from tokenpipe.core.temporary import remove_abandoned, temporary_path
 
 StrPath = str | os.PathLike[str]
 COMPRESSIONS = (".gz", ".bgz", ".bz2", ".xz", ".zst")
+UTF8 = "utf-8"
 _HEAD_BYTES = 4096  # in which UTF-16 is looked for
 
 
@@ -38,8 +40,8 @@ def replacing(path: StrPath, tidy: bool = True) -> Iterator[Path]:
 
 
 @contextmanager
-def open_bytes(path: StrPath, unpack: bool = True) -> Iterator[IO[bytes]]:
-    """The bytes of a text file, compressed or not. Two kinds are refused here, as no later step would notice them."""
+def open_bytes(path: StrPath, unpack: bool = True, encoding: str | None = None) -> Iterator[IO[bytes]]:
+    """The bytes of a text file, compressed or not. Some are refused here, as no later step would notice them."""
     with _open_decompressed(Path(path)) if unpack else open(path, "rb") as file:
         if Path(path).suffix.lower() in COMPRESSIONS and os.path.isfile(path) and not os.path.getsize(path):
             raise ValueError(f"{path} has 0 bytes, which no compressed file has. Fetch or write it again.")
@@ -47,8 +49,11 @@ def open_bytes(path: StrPath, unpack: bool = True) -> Iterator[IO[bytes]]:
             head = file.peek(_HEAD_BYTES)[:_HEAD_BYTES]
         except Exception as error:  # every decompressor has error classes of its own
             raise damaged(path, "byte 0", error) from error
-        if _looks_like_utf16(head):
-            raise ValueError(f"{path} is not UTF-8 text: it has NUL bytes, as UTF-16 does. Save the file as UTF-8.")
+        if not (encoding or "").startswith(("utf-16", "utf-32")) and _looks_like_utf16(head):
+            advice = _encoding_advice(encoding, "utf-16")
+            raise ValueError(f"{path} is not {_spelled(encoding)} text: it has NUL bytes, as UTF-16 does. {advice}")
+        if encoding not in (None, UTF8) and head.startswith(codecs.BOM_UTF8):
+            raise ValueError(f"{path} starts with the BOM of UTF-8, so it is not {encoding} text. Leave encoding out.")
         yield file
 
 
@@ -72,46 +77,80 @@ def _looks_like_utf16(head: bytes) -> bool:
     return has_wide_blanks or 2 * head.count(0) >= len(head)
 
 
+def codec_name(encoding: str) -> str:
+    """The one spelling of an encoding that the functions here take. With None they read UTF-8, and offer no choice."""
+    if not isinstance(encoding, str):
+        raise TypeError(f'encoding is a name such as "latin-1", not {encoding!r:.60}.')
+    try:
+        "a".encode(encoding)  # unlike `lookup`, this refuses codecs that are not for text
+    except (LookupError, ValueError):
+        raise ValueError(
+            f'There is no encoding {encoding!r}. Usual ones are "latin-1", "cp1252" and "utf-16".'
+        ) from None
+    return codecs.lookup(encoding).name.removesuffix("-sig")
+
+
 @contextmanager
-def _open_text(path: StrPath, unpack: bool, keep_cr: bool = False) -> Iterator[IO[str]]:
-    with open_bytes(path, unpack) as data, io.TextIOWrapper(data, "utf-8-sig", newline="" if keep_cr else None) as file:
+def _open_text(path: StrPath, unpack: bool, encoding: str | None, keep_cr: bool = False) -> Iterator[IO[str]]:
+    with (
+        open_bytes(path, unpack, encoding) as data,
+        io.TextIOWrapper(data, encoding or UTF8, newline="" if keep_cr else None) as file,
+    ):
         yield file
 
 
-def read_lines(path: StrPath, unpack: bool = True, keep_cr: bool = False) -> Iterator[str]:
-    """Stream a UTF-8 file, compressed or not, without its BOM. CRLF and CR come as `\\n`, unless `keep_cr` is set.
+def read_lines(path: StrPath, unpack: bool = True, keep_cr: bool = False, encoding: str | None = None) -> Iterator[str]:
+    """Stream a text file, compressed or not, without its BOM. CRLF and CR come as `\\n`, unless `keep_cr` is set.
 
     A tokenizer's files are read whole, and so without `unpack`: a kilobyte of bzip2 can hold a gigabyte.
     """
     count = 0
-    with _open_text(path, unpack, keep_cr) as file:
+    with _open_text(path, unpack, encoding, keep_cr) as file:
         try:
+            if first := file.readline().removeprefix("\ufeff"):
+                count += 1
+                yield first
             for line in file:
                 count += 1
                 yield line
         except UnicodeDecodeError as error:
-            count += len(error.object[: error.start + 1].splitlines())  # decoding runs a block ahead
-            raise not_utf8(path, count) from None
+            before = error.object[: error.start].decode(error.encoding, "replace")  # decoding runs a block ahead
+            raise undecodable(path, count + len(f"{before}.".encode().splitlines()), encoding) from None
+        except UnicodeError as error:  # UTF-16 without the BOM that tells its byte order
+            raise ValueError(f'{path} is not {encoding} text ({error}). Try encoding="{encoding}-le".') from None
         except Exception as error:  # every decompressor has error classes of its own
             raise damaged(path, f"line {count}", error) from error
 
 
-def not_utf8(path: StrPath, line: int) -> ValueError:
-    return ValueError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.")
+def undecodable(path: StrPath, line: int, encoding: str | None) -> ValueError:
+    advice = _encoding_advice(encoding, "latin-1")
+    return ValueError(f"{path}, line {line}: this is not {_spelled(encoding)} text. {advice}")
+
+
+def _spelled(encoding: str | None) -> str:
+    return (encoding or UTF8).upper()
+
+
+def _encoding_advice(encoding: str | None, example: str) -> str:
+    return f'Name its encoding, as in encoding="{example}".' if encoding else "Save the file as UTF-8."
 
 
 def damaged(path: StrPath, last_good: str, error: Exception) -> ValueError:
     return ValueError(f"{path} is damaged or cut short after {last_good} ({error}). Fetch or write it again.")
 
 
-def read_json(path: StrPath, unpack: bool = False) -> Any:
-    """The value in a JSON file."""
-    with _open_text(path, unpack) as file:
+def read_whole(path: StrPath, unpack: bool = False, encoding: str | None = None) -> str:
+    """The lines of `read_lines`, in one string."""
+    with _open_text(path, unpack, encoding) as file:
         try:
-            text = file.read()
+            return file.read().removeprefix("\ufeff")
         except Exception:
-            text = "".join(read_lines(path, unpack))  # which fails too, and names the line
-    return parse_json(text, path)
+            return "".join(read_lines(path, unpack, encoding=encoding))  # which fails too, and names the line
+
+
+def read_json(path: StrPath, unpack: bool = False, encoding: str | None = None) -> Any:
+    """The value in a JSON file."""
+    return parse_json(read_whole(path, unpack, encoding), path)
 
 
 def parse_json(text: str, path: StrPath, first_line: int = 1) -> Any:
@@ -124,9 +163,9 @@ def parse_json(text: str, path: StrPath, first_line: int = 1) -> Any:
         problem = f"{error.msg.removesuffix(' at')} at column {error.colno}"
         problem += f", near {text[max(error.pos - 10, 0) : error.pos + 20]!r}" if text else ": it is empty"
         if error.msg == "Extra data" and error.lineno > 1:
-            advice = "If each line is a record, name the file .jsonl."
+            advice = 'If each line is a record, name the file .jsonl. For data, format="jsonl" does the same.'
         elif text.strip() == "[":
-            advice = "If the file is one list, name it .json."
+            advice = 'If the file is one list, name it .json. For data, format="json" does the same.'
     except RecursionError:
         problem = "the value that starts here is nested too deeply"
     except ValueError:

@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 import numpy as np
 
-from tokenpipe.core.files import StrPath, read_json
+from tokenpipe.core.files import UTF8, StrPath, read_json
 from tokenpipe.core.temporary import temporary_files
 from tokenpipe.corpus.runner import map_shares
 from tokenpipe.data import TokenDataset
@@ -35,6 +35,9 @@ def encode_files(
     out: StrPath,
     *,
     field: Field = None,
+    encoding: str | None = None,
+    format: str | None = None,
+    document: str | None = None,
     layer: str | None = None,
     genes: str | None = None,
     shard_bytes: int = SHARE_BYTES,
@@ -43,19 +46,24 @@ def encode_files(
 ) -> TokenDataset:
     """Write the ids of each document of these files to the folder `out`. The same call finishes an interrupted one.
 
-    Files are those of `read_texts` (with `field`), `read_sequences`, or `CellDataset` (with `layer` and `genes`).
+    Files are those of `read_texts` (with `field`, `encoding`, `format` and `document`), or of `CellDataset` (with
+    `layer` and `genes`).
     A shard comes from about `shard_bytes` of input. With `ray`, the address of a cluster, the shards are written there.
     """
     if not isinstance(tokenizer, Tokenizer):
         raise TypeError(f"encode_files takes a tokenpipe tokenizer, not {type(tokenizer).__name__}.")
-    folder, sources = Path(out).absolute(), open_sources(files, ReadOptions(field, layer, genes), type(tokenizer))
+    folder = Path(out).absolute()
+    sources = open_sources(files, ReadOptions(field, layer, genes, encoding, format, document), type(tokenizer))
+    # Only those that change the documents are recorded, so a job that was begun without them can be finished.
+    how = {"encoding": sources[0].options.encoding, "format": format, "document": document}
+    how = {name: value for name, value in how.items() if value not in (None, UTF8, "line")}
     job: Job = {
         "format": token_files.FORMAT,
         "version": token_files.VERSION,
         "fingerprint": fingerprint(tokenizer),
         "vocab_size": tokenizer.vocab_size,
         "dtype": token_files.smallest_type(tokenizer.vocab_size),
-        "options": {"field": field, "layer": layer, "genes": genes, "shard_bytes": shard_bytes},
+        "options": {"field": field, "layer": layer, "genes": genes, "shard_bytes": shard_bytes, **how},
         "sources": list(map(_identity, sources)),
     }
     shares = split_by_size(sources, shard_bytes)

@@ -23,6 +23,9 @@ def fit_files(
     files: Paths,
     *,
     field: Field = None,
+    encoding: str | None = None,
+    format: str | None = None,
+    document: str | None = None,
     layer: str | None = None,
     genes: str | None = None,
     ray: str | None = None,
@@ -35,7 +38,7 @@ def fit_files(
     """
     if not (isinstance(family, type) and issubclass(family, Tokenizer) and hasattr(family, "fit")):
         raise TypeError(f"fit_files takes a tokenizer's class, such as tp.WordTokenizer, not {family!r:.60}.")
-    sources = open_sources(files, ReadOptions(field, layer, genes), family)
+    sources = open_sources(files, ReadOptions(field, layer, genes, encoding, format, document), family)
     for source in sources:
         source.warn_before_fit()
     return cast(Any, family).fit(_Corpus(split_by_size(sources), ray, progress), **options)

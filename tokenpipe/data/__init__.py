@@ -1,4 +1,4 @@
-"""Datasets, samplers, streams and `DeviceLoader`. `read_texts` and `read_sequences` can be imported from here too."""
+"""Datasets, samplers, streams and `DeviceLoader`. The `read_` functions can be imported from here too."""
 
 from tokenpipe.cells.medians import gene_medians
 from tokenpipe.data.cells import CellDataset
@@ -7,7 +7,7 @@ from tokenpipe.data.genome import GenomeWindows
 from tokenpipe.data.sampler import TokenBudgetSampler
 from tokenpipe.data.stream import TextStream
 from tokenpipe.data.tokens import TokenDataset
-from tokenpipe.readers import read_sequences, read_texts
+from tokenpipe.readers import read_rows, read_sequences, read_texts
 
 __all__ = [
     "CellDataset",
@@ -17,6 +17,7 @@ __all__ = [
     "TokenBudgetSampler",
     "TokenDataset",
     "gene_medians",
+    "read_rows",
     "read_sequences",
     "read_texts",
 ]

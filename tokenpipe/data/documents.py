@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from tokenpipe.readers import read_texts
 from tokenpipe.readers.fields import Field
 from tokenpipe.readers.kinds import are_paths
 from tokenpipe.readers.paths import list_paths
+from tokenpipe.readers.source import FileReader
 
 _SAMPLED_BYTES = 4096
 _SAMPLED_ROWS = 2000
@@ -57,11 +58,17 @@ class StreamSource(ABC):
         """What `open_source` needs to make this source again. A pickled stream holds these."""
 
 
-def open_source(source: Any, field: Field) -> StreamSource:
-    if isinstance(source, str | os.PathLike) or (isinstance(source, list | tuple) and source and are_paths(source)):
-        return _Files([Path(path) for path in list_paths(source)], field)
+def open_source(source: Any, field: Field = None, **how: str | None) -> StreamSource:
+    """`field` and `how` are the options of `read_texts`, for a source that is paths."""
+    several = source if isinstance(source, list | tuple) and source else None
+    if isinstance(source, str | os.PathLike) or (several and are_paths(several, how.get("format") is not None)):
+        return _Files([read_texts(path, field, **how) for path in list_paths(source)])
     if field is not None:
         raise ValueError("field= picks the text in files. For rows that are dicts, give it to the collator.")
+    if given := [name for name, value in how.items() if value is not None]:
+        raise ValueError(f"{given[0]}= is for a source that is paths. Give it to read_texts or read_rows.")
+    if isinstance(source, FileReader) or (several and all(isinstance(item, FileReader) for item in several)):
+        return _Files(several or [source])
     if hasattr(source, "columns"):  # iterating a table gives its columns' names
         raise TypeError('Give a stream one column of a table, or its rows, as from table.to_dict("records").')
     reads = isinstance(source, Iterable) or hasattr(source, "__getitem__") or callable(source)
@@ -81,17 +88,21 @@ def read_parts(parts: list[Part], one_pass: Pass) -> Iterator[Any]:
 
 
 class _Files(StreamSource):
-    def __init__(self, paths: list[Path], field: Field) -> None:
-        self.paths, self.field, self.parts = paths, field, len(paths)
-        self.files = [Part(read_texts(path, field).__iter__, path.stat().st_size) for path in paths]
+    def __init__(self, readers: Iterable[Any]) -> None:
+        self.readers: list[FileReader] = list(readers)
+        self.files = [Part(reader.__iter__, reader.path.stat().st_size) for reader in self.readers]
+        self.parts = len(self.files)
 
     def documents(self, one_pass: Pass) -> Iterator[Any]:
         return read_parts(self.files, one_pass)
 
     def checksum(self) -> int:
         """Of sizes, and first and last bytes. Names and dates change when a corpus is copied."""
-        total = checksum(self.field)
-        for path in filter(Path.is_file, self.paths):  # reading from a named pipe would take its documents away
+        total = 0
+        for settings, _ in groupby(reader.settings() for reader in self.readers):
+            total = checksum(settings, total)
+        paths = [reader.path for reader in self.readers]
+        for path in filter(Path.is_file, paths):  # reading from a named pipe would take its documents away
             with path.open("rb") as file:
                 size, start = path.stat().st_size, _GZIP_HEADER if path.suffix == ".gz" else 0
                 for offset in start, max(start, size - _SAMPLED_BYTES):
@@ -100,7 +111,7 @@ class _Files(StreamSource):
         return total
 
     def arguments(self) -> tuple[Any, Field]:
-        return self.paths, self.field
+        return self.readers, None
 
 
 class _Rows(StreamSource):

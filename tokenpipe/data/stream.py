@@ -54,6 +54,7 @@ _Rows = Iterator[tuple[Any, _Position]]  # each row, and the position after it
 class TextStream(IterableDataset[Any]):
     """Batches from files, an iterable, or a function that gives one. Load it with `batch_size=None`.
 
+    Paths are read by `read_texts`, with `field`, `encoding`, `format` and `document`. For dicts, pass `read_rows(path)`.
     Over ranks and workers each document comes once an epoch. With `steps_per_epoch`, every rank gives that many
     full batches, and the next epoch reads on. `seed` fixes the order and the masks; by default torch draws it.
 
@@ -71,6 +72,9 @@ class TextStream(IterableDataset[Any]):
         batch_size: int,
         *,
         field: Field = None,
+        encoding: str | None = None,
+        format: str | None = None,
+        document: str | None = None,
         shuffle_buffer: int = 0,
         seed: int | None = None,
         steps_per_epoch: int | None = None,
@@ -83,7 +87,8 @@ class TextStream(IterableDataset[Any]):
         self.collator, self.batch_size = collator, check_count("batch_size", batch_size, 1)
         self.shuffle_buffer, self.drop_last = check_count("shuffle_buffer", shuffle_buffer, 0), drop_last
         self.steps_per_epoch = None if steps_per_epoch is None else check_count("steps_per_epoch", steps_per_epoch, 1)
-        self._source, self._rank = open_source(source, field), check_rank(rank, world_size)
+        self._source = open_source(source, field, encoding=encoding, format=format, document=document)
+        self._rank = check_rank(rank, world_size)
         self._paused: tuple[tuple[Any, ...], _Rows] | None = None
         drawn = torch.randint(1 << 62, [], device="cpu") if seed is None else check_count("seed", seed, 0) % (1 << 63)
         self._seed_was_drawn = seed is None

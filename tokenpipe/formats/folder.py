@@ -21,6 +21,7 @@ FolderReader = Callable[[Path, dict[str, Any]], Description]  # takes the folder
 OWN_FILE = "tokenpipe.json"
 STANDARD_FILE = "tokenizer.json"
 _SOMETIMES_WRITTEN = ["vocab.txt", "merges.txt"]
+_VOCABULARY_SUFFIXES = (".txt", ".pkl", ".pickle", ".pt", ".pth")
 # transformers 5 never updates this file, yet lets it override the config that it saves.
 _OUTDATED = "special_tokens_map.json"
 
@@ -46,6 +47,16 @@ def holds_tokenizer(folder: Path) -> bool:
     return any((folder / name).exists() for name in names)
 
 
+def is_bare_vocabulary(path: Path) -> bool:
+    """Whether this is a file for `Vocab.load`, which has tokens but no steps."""
+    if not path.is_file() or path.name in (OWN_FILE, STANDARD_FILE) or is_tiktoken(path):
+        return False
+    if path.suffix.lower() != ".json":
+        return path.suffix.lower() in _VOCABULARY_SUFFIXES
+    content = read_json(path)
+    return not (isinstance(content, dict) and isinstance(content.get("model"), dict))
+
+
 def read_source(path: Path, readers: Mapping[str, FolderReader]) -> Description:
     """From a folder, or a file in one.
 
@@ -57,7 +68,7 @@ def read_source(path: Path, readers: Mapping[str, FolderReader]) -> Description:
         if path.suffix.lower() in SUFFIXES or is_tiktoken(path):
             with refusing(path):
                 return read_sentencepiece(path)
-        if path.suffix.lower() in (".txt", ".pkl", ".pickle", ".pt", ".pth"):
+        if path.suffix.lower() in _VOCABULARY_SUFFIXES:
             raise ValueError(f"{path} is not a whole tokenizer. Pass its folder, or give it to a tokenizer's class.")
         return read_hugging_face(path.parent, path)
     standard = path / STANDARD_FILE if (path / STANDARD_FILE).is_file() else None

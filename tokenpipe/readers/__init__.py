@@ -1,9 +1,10 @@
 """From files to rows: text, JSON, tables, Parquet, sequences, BED and .h5ad.
 
-To add a kind of file, subclass `Source` or `TextSource` (source.py) and list its endings in kinds.py.
+To add a kind of file, subclass `Source`, `TextSource` or `RowSource` (source.py) and list its endings in kinds.py.
 """
 
+from tokenpipe.readers.rows import read_rows
 from tokenpipe.readers.sequences import read_sequences
 from tokenpipe.readers.texts import read_texts
 
-__all__ = ["read_sequences", "read_texts"]
+__all__ = ["read_rows", "read_sequences", "read_texts"]

@@ -4,36 +4,47 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from tokenpipe.core.files import parse_json, read_json, read_lines
-from tokenpipe.readers.fields import Field, choose_field, format_names
+from tokenpipe.core.files import parse_json, read_json
+from tokenpipe.readers.fields import Field, Fields, choose_field, format_names
 from tokenpipe.readers.lines import LineFile, read_blocks
-from tokenpipe.readers.source import Span, TextSource
+from tokenpipe.readers.source import RowSource, Span
 from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.rows import Text, read_text
 
+_Values = Iterator[tuple[Any, str]]  # each value, and where it is
 
-class JsonFile(TextSource):
-    accepted_options = ("field",)
+
+class JsonFile(RowSource):
+    accepted_options = ("field", "encoding")
 
     def __iter__(self) -> Iterator[str]:
-        records = read_json(self.path, unpack=True)
+        return (_text_of(value, self.options.field, location) for value, location in self._values())
+
+    def rows(self, fields: Fields | None) -> Iterator[dict[str, Any]]:
+        return (_row_of(value, fields, location) for value, location in self._values())
+
+    def _values(self) -> _Values:
+        records = read_json(self.path, unpack=True, encoding=self.encoding)
         if not isinstance(records, list):
             found = f"an object with the keys {format_names(records)}" if isinstance(records, dict) else "one value"
             raise ValueError(f"{self.path} holds {found}. Save a list of strings or of records.")
         for number, record in enumerate(records):
-            yield _text_of(record, self.options.field, f"{self.path}, row {number}")
+            yield record, f"{self.path}, row {number}"
 
 
-class JsonLinesFile(LineFile):
-    accepted_options = ("field",)
+class JsonLinesFile(LineFile, RowSource):
+    accepted_options = ("field", "encoding")
 
     def __iter__(self) -> Iterator[str]:
-        return self._texts(read_lines(self.path), 1)
+        return self._texts(self.lines(), 1)
+
+    def rows(self, fields: Fields | None) -> Iterator[dict[str, Any]]:
+        return (_row_of(value, fields, location) for value, location in self._values(self.lines(), 1))
 
     def locate(self, span: Span, row: int) -> str:
         blocks = read_blocks(self.path, span.start, span.end)
         lines = (line for block in blocks for line in block.decode().split("\n")[:-1])
-        not_blank = (number for number, line in enumerate(lines) if line.strip())
+        not_blank = (number for number, line in enumerate(lines if span.end else self.lines()) if line.strip())
         return super().locate(span, next(islice(not_blank, row, None)))
 
     def _parse(self, block: bytes, first_line: int) -> tuple[Text, int]:
@@ -41,10 +52,55 @@ class JsonLinesFile(LineFile):
         return read_text(list(self._texts(lines, first_line)), CPU), len(lines)
 
     def _texts(self, lines: Iterable[str], first_line: int) -> Iterator[str]:
-        path, field = self.path, self.options.field
+        field = self.options.field
+        return (_text_of(value, field, location) for value, location in self._values(lines, first_line))
+
+    def _values(self, lines: Iterable[str], first_line: int) -> _Values:
+        path = self.path
         for number, line in enumerate(lines, first_line):
             if line and not line.isspace():
-                yield _text_of(parse_json(line.rstrip(), path, number), field, f"{path}, line {number}")
+                yield parse_json(line.rstrip(), path, number), f"{path}, line {number}"
+
+
+def _row_of(value: Any, fields: Fields | None, location: str) -> dict[str, Any]:
+    if isinstance(value, list):
+        is_conversation = bool(value) and all(isinstance(item, dict) and "role" in item for item in value)
+        if is_conversation:
+            value = {"messages": value}
+        elif fields is not None:
+            value = {str(number): item for number, item in enumerate(value)}
+    if not isinstance(value, dict):
+        advice = (
+            'Name its items, as in fields={"text": 0}' if isinstance(value, list) else "For strings, use read_texts"
+        )
+        raise ValueError(f"{location} is not a record: {value!r:.60}. {advice}.")
+    if fields is not None:
+        value = {
+            key: value[field if field in value else choose_field(list(value), field, location, option="fields")]
+            for key, field in fields.items()
+        }
+    _check_strings(value, location)
+    return value
+
+
+def _check_strings(value: Any, location: str) -> None:
+    """JSON can spell half of a surrogate pair, which is not text."""
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str):
+            _check_string(value, location)
+        elif isinstance(value, dict):
+            waiting += value.values()
+        elif isinstance(value, list) and value and not isinstance(value[0], int | float):
+            waiting += value
+
+
+def _check_string(text: str, location: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError(f"{location}: the text holds a lone surrogate. Repair or remove that row.") from None
 
 
 def _text_of(record: Any, field: Field, location: str) -> str:
@@ -57,8 +113,5 @@ def _text_of(record: Any, field: Field, location: str) -> str:
     if not isinstance(text, str):
         found = "null" if text is None else type(text).__name__
         raise ValueError(f"{location}: the text must be a string, not {found}. Repair or remove that row.")
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise ValueError(f"{location}: the text holds a lone surrogate. Repair or remove that row.") from None
+    _check_string(text, location)
     return text

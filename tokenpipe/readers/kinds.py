@@ -1,4 +1,4 @@
-"""The table of file kinds: a file's ending decides which `Source` reads it."""
+"""The table of file kinds: a file's ending, or `format`, decides which `Source` reads it."""
 
 import os
 from collections.abc import Sequence
@@ -6,74 +6,100 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import Any
 
+from tokenpipe.core.checks import check_choice
+from tokenpipe.core.files import codec_name
 from tokenpipe.readers.cells import CellFile
 from tokenpipe.readers.fields import check_field
 from tokenpipe.readers.json_files import JsonFile, JsonLinesFile
 from tokenpipe.readers.lines import LineFile
 from tokenpipe.readers.parquet import ParquetFile
 from tokenpipe.readers.paths import Paths, ending_of, list_paths
+from tokenpipe.readers.prose import ParagraphFile, WholeFile
 from tokenpipe.readers.sequences import SequenceFile
 from tokenpipe.readers.source import ReadOptions, Source, TextSource
-from tokenpipe.readers.tables import TableFile
+from tokenpipe.readers.tables import CsvFile, TsvFile
 
-# The kinds that `read_texts` and `TextStream` take.
-TEXT_KINDS: dict[str, type[TextSource]] = {
+KINDS: dict[str, type[Source]] = {
     ".txt": LineFile,
     ".json": JsonFile,
     ".jsonl": JsonLinesFile,
     ".ndjson": JsonLinesFile,
-    ".csv": TableFile,
-    ".tsv": TableFile,
+    ".csv": CsvFile,
+    ".tsv": TsvFile,
     ".parquet": ParquetFile,
-}
-KINDS: dict[str, type[Source]] = {
-    **TEXT_KINDS,
-    **dict.fromkeys([".fa", ".fasta", ".fna", ".ffn", ".faa", ".fas", ".fq", ".fastq"], SequenceFile),
+    **dict.fromkeys([".fasta", ".fa", ".fna", ".ffn", ".faa", ".fas", ".fastq", ".fq"], SequenceFile),
     ".h5ad": CellFile,
 }
+_DOCUMENTS: dict[str, type[Source]] = {"line": LineFile, "paragraph": ParagraphFile, "file": WholeFile}
+_USUAL_FORMATS = "txt", "json", "jsonl", "csv", "tsv", "parquet", "fasta", "fastq", "h5ad"
 
 
 def open_sources(files: Paths, options: ReadOptions, family: type) -> list[Source]:
     """One source for each file, checked against the options and against the class of the tokenizer."""
-    paths = list_paths(files)
+    paths = [Path(os.path.abspath(path)) for path in list_paths(files)]
     if not paths:
         raise ValueError("There are no files. If they come from a pattern, it matches none.")
-    sources = [_open_source(Path(os.path.abspath(path)), options) for path in paths]
+    for path in paths:
+        if not S_ISREG(path.stat().st_mode):
+            raise ValueError(
+                f"{path} is not a regular file. For a folder, name the files in it, as in {path / '*.txt'}."
+            )
+    sources = [open_file(path, options) for path in paths]
     for source in sources:
         source.check_family(family)
     return sources
 
 
-def _open_source(path: Path, options: ReadOptions) -> Source:
-    if not S_ISREG(path.stat().st_mode):
-        raise ValueError(f"{path} is not a regular file. For a folder, name the files in it, as in {path / '*.txt'}.")
-    kind = KINDS.get(ending_of(path))
-    accepted = ("field",) if kind is None else kind.accepted_options
-    refused = {name for name, value in options._asdict().items() if value is not None and name not in accepted}
+def open_file(path: Path, options: ReadOptions) -> Source:
+    """Nothing is read yet. But a mistyped name or option fails here, and not later in a worker."""
+    check_field(options.field)
+    path.stat()
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Name the files in it, as in {path / '*.txt'}.")
+    kind = _kind_of(path, options.format)
+    given = {name for name, value in options._asdict().items() if value is not None}
+    refused = given - {"format", *(("field", "encoding", "document") if kind is None else kind.accepted_options)}
     if "field" in refused:
         raise ValueError(f"{path} has no fields, so none is {options.field!r}. Leave field out.")
+    if "document" in refused:
+        raise ValueError(f"{path} is not plain text: each of its records is a document. Leave document out.")
+    if "encoding" in refused:
+        raise ValueError(f"{path} is not a text file, so it has no encoding to choose. Leave encoding out.")
     if refused:
         raise ValueError(f"layer and genes are for .h5ad files, and {path} is none. Leave them out.")
     if kind is None:
         raise ValueError(
-            f"{path}: cannot tell the format. Give the file one of the endings .txt, .json, .jsonl, .csv, .tsv, "
-            ".parquet, .fasta, .fastq or .h5ad, followed by that of its compression, if any."
+            f'{path}: cannot tell the format from its ending. Name it, as in format="txt" for plain text. '
+            f"The formats are {', '.join(_USUAL_FORMATS)}."
         )
-    check_field(options.field)
-    return kind(path, options)
+    if options.document is not None:
+        check_choice("document", options.document, list(_DOCUMENTS))
+        kind = _DOCUMENTS[options.document]
+    return kind(path, options if options.encoding is None else options._replace(encoding=codec_name(options.encoding)))
+
+
+def _kind_of(path: Path, format: str | None) -> type[Source] | None:
+    if format is None:
+        return KINDS.get(ending_of(path))
+    name = str(format).lower().removeprefix(".")
+    if (kind := KINDS.get(".txt" if name == "text" else f".{name}")) is None:
+        raise ValueError(f"There is no format {format!r}. The formats are {', '.join(_USUAL_FORMATS)}.")
+    return kind
 
 
 def has_text_ending(path: Path) -> bool:
-    return ending_of(path) in TEXT_KINDS
+    return issubclass(KINDS.get(ending_of(path), Source), TextSource)
 
 
-def are_paths(items: Sequence[Any]) -> bool:
+def are_paths(items: Sequence[Any], any_ending: bool = False) -> bool:
     """Whether a list that is not empty holds the paths of text files, rather than documents.
 
     It does if the first file exists, so that one misspelled path does not turn them all into documents.
     """
     first = items[0]
-    exists = isinstance(first, str | os.PathLike) and has_text_ending(Path(first)) and os.path.isfile(first)
+    exists = (
+        isinstance(first, str | os.PathLike) and (any_ending or has_text_ending(Path(first))) and os.path.isfile(first)
+    )
     return exists or all(map(_looks_like_path, items))
 
 

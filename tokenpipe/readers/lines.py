@@ -4,8 +4,9 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
+from typing import ClassVar
 
-from tokenpipe.core.files import damaged, not_utf8, open_bytes, read_lines
+from tokenpipe.core.files import UTF8, damaged, open_bytes, undecodable
 from tokenpipe.engines.numba.segments import MOST_BYTES
 from tokenpipe.engines.numba.text import split_lines
 from tokenpipe.readers.source import Span, TextSource
@@ -15,17 +16,22 @@ BLOCK_SIZE = 1 << 19
 
 
 class LineFile(TextSource):
+    accepted_options: ClassVar[tuple[str, ...]] = ("encoding", "document")
+    splits_after_blank: ClassVar[bool] = False
+
     def __iter__(self) -> Iterator[str]:
-        if self.options.field is not None:
-            raise ValueError(f"{self.path} is plain lines and has no field {self.options.field!r}. Leave field out.")
-        return (line.removesuffix("\n") for line in read_lines(self.path))
+        return (line.removesuffix("\n") for line in self.lines())
 
     def spans(self, size: int) -> list[Span]:
-        if not _is_uncompressed(self.path):
+        if self.encoding != UTF8 or not _is_uncompressed(self.path):
             return super().spans(size)
-        return [Span(self, start, end=end, size=end - start) for start, end in pairwise(_split_points(self.path, size))]
+        points = _split_points(self.path, size, self.splits_after_blank)
+        return [Span(self, start, end=end, size=end - start) for start, end in pairwise(points)]
 
     def batches(self, span: Span) -> Iterator[Text]:
+        if self.encoding != UTF8:
+            yield from super().batches(span)
+            return
         line = 1
         for block in read_blocks(self.path, span.start, span.end):
             try:
@@ -35,7 +41,7 @@ class LineFile(TextSource):
                 try:
                     batch, count = self._parse(block, line)  # fails again, now with the line's number in the file
                 except UnicodeDecodeError as error:
-                    raise not_utf8(self.path, line + block.count(b"\n", 0, error.start)) from None
+                    raise undecodable(self.path, line + block.count(b"\n", 0, error.start), UTF8) from None
             yield batch
             line += count
 
@@ -49,21 +55,25 @@ class LineFile(TextSource):
 
     def _lines_before(self, span: Span) -> int:
         """This reads the file up to the span, so it is only for error messages."""
+        if span.start == 0:
+            return 0
         return sum(block.count(b"\n") for block in read_blocks(self.path, 0, span.start))
 
 
 def _is_uncompressed(path: Path) -> bool:
     """Compression is detected from the file's first bytes as well as from its name."""
-    with open_bytes(path) as file, path.open("rb") as raw:
+    with open_bytes(path, encoding=UTF8) as file, path.open("rb") as raw:
         return type(file) is type(raw) and type(getattr(file, "raw", None)) is type(raw.raw)
 
 
-def _split_points(path: Path, step: int) -> list[int]:
+def _split_points(path: Path, step: int, after_blank: bool) -> list[int]:
     """Starts of lines about `step` bytes apart in an uncompressed file, with 0 first and the file's size last."""
     size, cuts = path.stat().st_size, [0]
     with path.open("rb") as file:
         while file.seek(cuts[-1] + step - 1) < size:
             while (line := file.readline(BLOCK_SIZE)) and not line.endswith(b"\n"):
+                pass
+            while after_blank and (line := file.readline()) and not line.isspace():
                 pass
             cuts.append(file.tell())
     return cuts if cuts[-1] == size else [*cuts, size]
@@ -86,7 +96,7 @@ def read_blocks(path: Path, start: int, end: int | None) -> Iterator[bytes]:
 
 def _read_bytes(path: Path, start: int, end: int | None) -> Iterator[bytes]:
     at = start
-    with open_bytes(path) if end is None else path.open("rb") as file:
+    with open_bytes(path, encoding=UTF8) if end is None else path.open("rb") as file:
         try:
             if start:
                 file.seek(start)

@@ -1,4 +1,4 @@
-"""Stream a string column of a Parquet file."""
+"""Stream a string column of a Parquet file, or its rows."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,8 +6,8 @@ from typing import Any
 
 from tokenpipe.core.extras import require
 from tokenpipe.core.files import damaged
-from tokenpipe.readers.fields import Field, choose_field
-from tokenpipe.readers.source import Span, TextSource
+from tokenpipe.readers.fields import Field, Fields, choose_field
+from tokenpipe.readers.source import RowSource, Span
 from tokenpipe.tokenizers.arrow import holds_strings, rows_of
 from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.rows import Text, read_text
@@ -16,7 +16,7 @@ BATCH_BYTES = 1 << 20
 MAX_ROWS = 4096  # in a batch: a dictionary-encoded column can be far larger than its stated size
 
 
-class ParquetFile(TextSource):
+class ParquetFile(RowSource):
     """Its spans are ranges of row groups."""
 
     accepted_options = ("field",)
@@ -25,6 +25,17 @@ class ParquetFile(TextSource):
         column = self._column()
         for strings in column.batches(0, len(column.group_sizes)):
             yield from strings.to_pylist()
+
+    def rows(self, fields: Fields | None) -> Iterator[dict[str, Any]]:
+        table = _Table(self.path)
+        names = {
+            key: choose_field(table.schema.names, field, str(self.path), option="fields")
+            for key, field in (fields or {name: name for name in table.schema.names}).items()
+        }
+        sizes = [group.total_byte_size for group in table.groups]
+        for batch, _ in table.read(list(dict.fromkeys(names.values())), range(len(sizes)), sizes):
+            for values in zip(*(batch.column(name).to_pylist() for name in names.values()), strict=True):
+                yield dict(zip(names, values, strict=True))
 
     def spans(self, size: int) -> list[Span]:
         spans: list[Span] = []
@@ -44,8 +55,8 @@ class ParquetFile(TextSource):
         return _Column(self.path, self.options.field)
 
 
-class _Column:
-    def __init__(self, path: Path, field: Field) -> None:
+class _Table:
+    def __init__(self, path: Path) -> None:
         self._pyarrow, self._path = require("pyarrow", "parquet"), path
         try:
             self._file = require("pyarrow.parquet", "parquet").ParquetFile(
@@ -53,31 +64,42 @@ class _Column:
             )
         except (OSError, ValueError) as error:
             raise ValueError(f"{path} is not a Parquet file, or is cut short ({error}).") from None
-        schema, metadata = self._file.schema_arrow, self._file.metadata
+        self.schema, metadata = self._file.schema_arrow, self._file.metadata
+        self.groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+        self.group_rows: list[int] = [group.num_rows for group in self.groups]
+
+    def read(self, names: list[str], groups: range, sizes: list[int]) -> Iterator[tuple[Any, int]]:
+        """Arrow batches of these columns, each with its first row's number. `sizes` are their bytes in each group."""
+        row = sum(self.group_rows[: groups.start])
+        for group in groups:
+            size = min(BATCH_BYTES * self.group_rows[group] // max(sizes[group], 1) + 1, MAX_ROWS)
+            try:
+                for batch in self._file.iter_batches(size, [group], names, use_threads=False):
+                    batch.validate(full=True)
+                    yield batch, row
+                    row += len(batch)
+            except (OSError, self._pyarrow.ArrowException) as error:
+                raise damaged(self._path, f"{row} rows", error) from None
+
+
+class _Column(_Table):
+    def __init__(self, path: Path, field: Field) -> None:
+        super().__init__(path)
+        schema, metadata = self.schema, self._file.metadata
         is_only_column = field is None and len(schema.names) == 1
         self._name = schema.names[0] if is_only_column else choose_field(schema.names, field, str(path))
         if not holds_strings(kind := schema.field(self._name).type):
             raise ValueError(f"{path}: the column {self._name!r} holds {kind}, not strings. Pass another as field=.")
         leaf = [metadata.schema.column(number).path for number in range(metadata.num_columns)].index(self._name)
-        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
-        self.group_rows: list[int] = [group.num_rows for group in groups]
-        self.group_sizes: list[int] = [group.column(leaf).total_uncompressed_size for group in groups]
+        self.group_sizes: list[int] = [group.column(leaf).total_uncompressed_size for group in self.groups]
 
     def batches(self, start: int, end: int) -> Iterator[Any]:
         """Arrow arrays of the strings in these row groups."""
-        row = sum(self.group_rows[:start])
-        for group in range(start, end):
-            size = min(BATCH_BYTES * self.group_rows[group] // max(self.group_sizes[group], 1) + 1, MAX_ROWS)
-            try:
-                for batch in self._file.iter_batches(size, [group], [self._name], use_threads=False):
-                    strings = batch.column(0)
-                    if strings.null_count:
-                        raise ValueError(
-                            f"{self._path}, row {row + strings.is_null().index(True).as_py()}: "
-                            "the text must be a string, not null. Repair or remove that row."
-                        )
-                    strings.validate(full=True)
-                    yield strings
-                    row += len(strings)
-            except (OSError, self._pyarrow.ArrowException) as error:
-                raise damaged(self._path, f"{row} rows", error) from None
+        for batch, row in self.read([self._name], range(start, end), self.group_sizes):
+            strings = batch.column(0)
+            if strings.null_count:
+                raise ValueError(
+                    f"{self._path}, row {row + strings.is_null().index(True).as_py()}: "
+                    "the text must be a string, not null. Repair or remove that row."
+                )
+            yield strings

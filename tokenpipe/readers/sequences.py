@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from tokenpipe.core.checks import check_choice
 from tokenpipe.core.extras import require
-from tokenpipe.core.files import StrPath, read_lines
+from tokenpipe.core.files import UTF8, StrPath, codec_name, read_lines
 from tokenpipe.core.records import SequenceRecord
 from tokenpipe.readers.source import TextSource
 
@@ -16,27 +18,34 @@ _COMMENT_MARKS = ("#", ";")
 NOT_A_RESIDUE = re.compile(r"[^A-Za-z0-9*.?~=-]")  # the signs are stops, gaps and alignment marks
 
 
-def read_sequences(path: StrPath) -> Iterable[SequenceRecord]:
+def read_sequences(
+    path: StrPath, *, encoding: str | None = None, format: str | None = None
+) -> Iterable[SequenceRecord]:
     """The (name, sequence) records of a FASTA or FASTQ file, read as you iterate, and afresh on every pass.
 
-    A name is the first word of its header. The content tells the format and the compression.
+    A name is the first word of its header. The content tells the format and the compression; with `format`,
+    "fasta" or "fastq", the other one is an error. `encoding` is UTF-8 by default.
     Tokenizers, collators and `fit` take a record as its sequence.
     """
     path = Path(path)
     path.stat()  # a mistyped name or a missing extra fails here, not later in a worker
     require("Bio", "bio")
-    return _Sequences(path)
+    if format is not None:
+        check_choice("format", format, ["fasta", "fastq"])
+    return _Sequences(path, UTF8 if encoding is None else codec_name(encoding), format)
 
 
 @dataclass(frozen=True)
 class _Sequences:
     path: Path
+    encoding: str = UTF8
+    format: str | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return read_sequences, (self.path,)
+        return partial(read_sequences, encoding=self.encoding, format=self.format), (self.path,)
 
     def __iter__(self) -> Iterator[SequenceRecord]:
-        for header, sequence in _parse(self.path):
+        for header, sequence in _parse(self.path, self.encoding, self.format):
             name = header.split(maxsplit=1)[0] if header else ""
             if invalid := NOT_A_RESIDUE.search(sequence):
                 raise ValueError(
@@ -49,13 +58,17 @@ class _Sequences:
 class SequenceFile(TextSource):
     """Its documents are the sequences, without their names."""
 
+    accepted_options = ("encoding",)
+
     def __iter__(self) -> Iterator[str]:
-        return (sequence for _, sequence in read_sequences(self.path))
+        return (sequence for _, sequence in read_sequences(self.path, encoding=self.encoding))
 
 
-def _parse(path: Path) -> Iterator[tuple[str, str]]:
-    lines = read_lines(path)
+def _parse(path: Path, encoding: str, format: str | None) -> Iterator[tuple[str, str]]:
+    lines = read_lines(path, encoding=encoding)
     for number, line in enumerate(lines, 1):
+        if format and (found := {">": "fasta", "@": "fastq"}.get(line[0], format)) != format:
+            raise ValueError(f"{path} is {found.upper()}, not {format.upper()}. Leave format out.")
         if line.startswith(">"):
             uncommented = (text for text in chain([line], lines) if not text.startswith(_COMMENT_MARKS))
             return require("Bio.SeqIO.FastaIO", "bio").SimpleFastaParser(uncommented)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+from tokenpipe.core.files import UTF8, read_lines
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.readers.fields import Field
+from tokenpipe.readers.fields import Field, Fields
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.fitting import Count, read_in_chunks
 from tokenpipe.tokenizers.rows import Text
@@ -24,6 +25,9 @@ class ReadOptions(NamedTuple):
     field: Field = None
     layer: str | None = None
     genes: str | None = None
+    encoding: str | None = None
+    format: str | None = None
+    document: str | None = None
 
 
 class Span(NamedTuple):
@@ -105,6 +109,13 @@ class TextSource(Source):
     def __iter__(self) -> Iterator[str]:
         """All documents, from the start of the file."""
 
+    @property
+    def encoding(self) -> str:
+        return self.options.encoding or UTF8
+
+    def lines(self, keep_cr: bool = False) -> Iterator[str]:
+        return read_lines(self.path, keep_cr=keep_cr, encoding=self.encoding)
+
     def batches(self, span: Span) -> Iterator[Text]:
         return read_in_chunks(self)
 
@@ -127,3 +138,27 @@ class TextSource(Source):
 
     def report(self, tokenizer: Tokenizer) -> dict[str, Any] | None:
         return None
+
+
+class RowSource(TextSource):
+    """A file whose documents have fields."""
+
+    @abstractmethod
+    def rows(self, fields: Fields | None) -> Iterator[dict[str, Any]]:
+        """All rows, with these fields or else with all that they have."""
+
+
+class FileReader(ABC):
+    """What `read_texts` and `read_rows` return.
+
+    Unlike a generator, it can be pickled for a worker, and is not empty in the second epoch.
+    """
+
+    path: Path
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def settings(self) -> Any:
+        """Plain data that changes if the same file would give other rows."""

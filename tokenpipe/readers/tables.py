@@ -1,60 +1,138 @@
-"""Stream a column of a .csv or .tsv file, however its header and separator are laid out."""
+"""Stream a column or the rows of a .csv or .tsv file, however its header and separator are laid out."""
 
 import csv
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any, ClassVar
 
-from tokenpipe.core.files import read_lines
-from tokenpipe.readers.fields import Field, choose_field, format_names, matching_names
-from tokenpipe.readers.paths import ending_of
-from tokenpipe.readers.source import TextSource
+from tokenpipe.readers.fields import Field, Fields, choose_field, format_names, matching_names
+from tokenpipe.readers.source import RowSource
 
 Row = tuple[int, list[str]]  # the line where it starts, and its cells
 
 _SEPARATORS = {".csv": ",;\t|", ".tsv": "\t,;|"}  # the usual one first
 _HEAD_LINES = 20  # how far down a table's header may be
+_NUMBER = re.compile(r"[+-]?\d*\.?\d+")
+_LONGEST_NAME = 100
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
 
-class TableFile(TextSource):
-    accepted_options = ("field",)
+class CsvFile(RowSource):
+    accepted_options = ("field", "encoding")
+    ending: ClassVar[str] = ".csv"
 
     def __iter__(self) -> Iterator[str]:
-        return _read_column(self.path, self.options.field, ending_of(self.path))
+        columns, rows = self._open([self.options.field], "field")
+        for _, cells in rows:
+            yield cells[columns[0]]
 
+    def rows(self, fields: Fields | None) -> Iterator[dict[str, Any]]:
+        if fields is None:
+            keyed, rows = self._open_all()
+        else:
+            columns, rows = self._open(list(fields.values()), "fields")
+            keyed = dict(zip(fields, columns, strict=False))  # an empty file has no columns
+        for _, cells in rows:
+            yield {key: cells[column] for key, column in keyed.items()}
 
-def _read_column(path: Path, field: Field, ending: str) -> Iterator[str]:
-    """The cells of one column. `ending` is ".csv" or ".tsv"."""
-    csv.field_size_limit(2**31 - 1)  # the default refuses a document of 128 KiB
-    lines = read_lines(path, keep_cr=True)  # in a quoted cell it is text
-    head = list(islice(lines, _HEAD_LINES))
-    if isinstance(field, int):
-        separator, skipped = _find_separator(head, field, path, ending), 0
-    else:
-        separator, skipped = _find_header(head, field, path, ending)
-    rows = _checked_rows(chain(head[skipped:], lines), separator, path, ending, skipped + 1)
-    if (first := next(rows, None)) is None:
-        return
-    line, cells = first
-    if isinstance(field, int):
-        if field >= len(cells):
+    def _open(self, fields: Sequence[Field], option: str) -> tuple[list[int], Iterator[Row]]:
+        """The columns of these fields, which are all names or all numbers, and the rows of data."""
+        path, (head, lines) = self.path, self._head()
+        if numbers := [field for field in fields if isinstance(field, int)]:
+            separator, skipped = _find_separator(head, max(numbers), path, self.ending), 0
+        else:
+            separator, skipped = _find_header(head, fields[0], path, self.ending, option)
+        rows = _checked_rows(chain(head[skipped:], lines), separator, path, self.ending, skipped + 1)
+        if (first := next(rows, None)) is None:
+            return [], rows
+        line, cells = first
+        if not numbers:
+            advice = " If the file has no header, pass a column number, counting from 0."
+            names = [choose_field(cells, field, f"{path}, line {line}", advice, option) for field in fields]
+            return list(map(cells.index, names)), rows
+        if max(numbers) >= len(cells):
             raise ValueError(
-                f"{path}, line {line} has no column {field}, only 0 to {len(cells) - 1}. "
+                f"{path}, line {line} has no column {max(numbers)}, only 0 to {len(cells) - 1}. "
                 "Choose one of those or, if that line is a title, remove it."
             )
-        column = field
-        yield cells[column]
-    else:
-        advice = " If the file has no header, pass a column number, counting from 0."
-        column = cells.index(choose_field(cells, field, f"{path}, line {line}", advice))
-    for _, cells in rows:
-        yield cells[column]
+        return numbers, chain([first], rows)
+
+    def _open_all(self) -> tuple[dict[str, int], Iterator[Row]]:
+        """The column of each name in the header, and the rows of data. A column without a name is left out."""
+        head, lines = self._head()
+        separator, skipped = _find_any_header(head, self.path, self.ending)
+        rows = _checked_rows(chain(head[skipped:], lines), separator, self.path, self.ending, skipped + 1)
+        if not (first := list(islice(rows, _HEAD_LINES))):
+            return {}, rows
+        (line, header), *below = first
+        names = [cell.strip() for cell in header]
+        keyed = {name: column for column, name in enumerate(names) if name}
+        advice = 'If it has no header, number its columns, as in fields={"label": 0, "text": 1}.'
+        if repeated := [name for column, name in enumerate(names) if keyed.get(name, column) != column]:
+            raise ValueError(f"{self.path}, line {line} names {repeated[0]!r:.60} twice. Rename one. {advice}")
+        if _looks_like_data(names, [cells for _, cells in below]):
+            warnings.warn(
+                f"{self.path}: line {line} is read as the header, but looks like a row: {format_names(names)}. "
+                f"{advice} If it is the header, list the names in fields=.",
+                stacklevel=3,
+            )
+        return keyed, chain(below, rows)
+
+    def _head(self) -> tuple[list[str], Iterator[str]]:
+        """The first lines, and the rest."""
+        csv.field_size_limit(2**31 - 1)  # the default refuses a document of 128 KiB
+        lines = self.lines(keep_cr=True)  # in a quoted cell it is text
+        return list(islice(lines, _HEAD_LINES)), lines
 
 
-def _find_header(head: list[str], field: str | None, path: Path, ending: str) -> tuple[str, int]:
+class TsvFile(CsvFile):
+    ending = ".tsv"
+
+
+def _looks_like_data(names: list[str], below: list[list[str]]) -> bool:
+    if names == list(map(str, range(len(names)))):  # as pandas writes columns that have no names
+        return False
+    return any(
+        _NUMBER.fullmatch(name) or len(name) > _LONGEST_NAME or any(cells[column].strip() == name for cells in below)
+        for column, name in enumerate(names)
+        if name
+    )
+
+
+def _find_any_header(head: list[str], path: Path, ending: str) -> tuple[str, int]:
+    """`_find_header` with no name to look for: the first line, or the first after titles of one cell."""
+    separators = _SEPARATORS[ending]
+    filled = [at for at, line in enumerate(head) if line.strip(f"{separators} \r\n")]
+    if not filled:
+        return separators[0], 0
+    for above in filled:
+        widths = {separator: _even_width(head[above:], separator, ending) for separator in separators}
+        separator = max(widths, key=widths.__getitem__)
+        has_no_title = above == filled[0] or all(_count_filled(line, separator) <= 1 for line in head[:above])
+        if widths[separator] > 1 and has_no_title and _count_filled(head[above], separator) > 1:
+            return _header_at(head, above, separator, path, separators)
+    line = head[filled[0]]  # a lone column; or uneven rows, which are reported when they are read
+    separator = max(separators, key=lambda separator: len(_split(line, separator)))
+    return _header_at(head, filled[0], separator, path, separators)
+
+
+def _even_width(lines: list[str], separator: str, ending: str) -> int:
+    """The number of cells, if there are at least two rows and all have that many; or else 0."""
+    quoting = csv.QUOTE_NONE if separator == "\t" and ending == ".tsv" else csv.QUOTE_MINIMAL
+    lines = [line.replace("\0", " ") for line in lines]
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)  # type: ignore[arg-type]
+    rows = [cells for cells in reader if any(map(str.strip, cells))]
+    if len(rows) < 2:
+        return 0
+    *widths, last = map(len, rows)
+    may_be_cut = rows[-1][-1].endswith(("\n", "\r"))  # the lines end inside a quoted cell
+    return widths[0] if len(set(widths)) == 1 and (last == widths[0] or (may_be_cut and last < widths[0])) else 0
+
+
+def _find_header(head: list[str], field: Field, path: Path, ending: str, option: str) -> tuple[str, int]:
     """The separator ("," or ", ", say) of the line that names `field`, and the number of lines above it."""
     separators = _SEPARATORS[ending]
     candidates = ((at, found) for at, line in enumerate(head) if (found := _header_separator(line, field, separators)))
@@ -65,8 +143,12 @@ def _find_header(head: list[str], field: str | None, path: Path, ending: str) ->
     if _count_filled(head[above], separator) <= 1:  # perhaps a title that equals the field's name
         headers = ((at, found) for at, found in candidates if _starts_with_header(head[at:], found))
         above, separator = next(headers, (above, separator))
+    _check_lines_above(head[:above], head[above], separator, field, path, option)
+    return _header_at(head, above, separator, path, separators)
+
+
+def _header_at(head: list[str], above: int, separator: str, path: Path, separators: str) -> tuple[str, int]:
     line = head[above]
-    _check_lines_above(head[:above], line, separator, field, path)
     if any(title.strip(f"{separators} \r\n") for title in head[:above]):
         warnings.warn(f"{path}: the header is on line {above + 1}, so the lines above it are skipped.", stacklevel=3)
     is_spaced = separator != "\t" and 0 < line.count(separator) == line.count(f"{separator} ")
@@ -88,14 +170,15 @@ def _starts_with_header(lines: list[str], separator: str) -> bool:
     return _count_filled(header, separator) > 1 and bool(rows) and separator in rows[0]
 
 
-def _check_lines_above(lines: list[str], header: str, separator: str, field: Field, path: Path) -> None:
+def _check_lines_above(lines: list[str], header: str, separator: str, field: Field, path: Path, option: str) -> None:
     """If the header lacks the field, a data row may match it by chance. One line above an exact match is a title."""
     width = _count_filled(header, separator)
     fewest = 2 if field in _split(header, separator) else 1
     if width > 1 and len(lines) >= fewest and all(_count_filled(line, separator) == width for line in lines):
         raise ValueError(
             f"{path}, line {len(lines) + 1} names {field!r}, but the lines above it look like rows of the table. "
-            f"If it is the header, remove them. If not, pass field= one of {format_names(_split(lines[0], separator))}."
+            f"If it is the header, remove them. "
+            f"If not, pass {option}= one of {format_names(_split(lines[0], separator))}."
         )
 
 
@@ -110,7 +193,7 @@ def _find_separator(head: list[str], column: int, path: Path, ending: str) -> st
             if separator != usual and column == 0:
                 raise ValueError(
                     f"{path}: cannot tell whether {separator!r} separates columns or is part of the text. "
-                    "Add a header and pass its name as field; or, for whole lines, name the file .txt."
+                    'Add a header and pass its name as field; or, for whole lines, pass format="txt".'
                 )
             return separator
     return usual
@@ -125,7 +208,7 @@ def _checked_rows(lines: Iterable[str], separator: str, path: Path, ending: str,
     """The rows that are not blank. Each must be as wide as the first, or its text may have been cut."""
     if separator == "\t" and ending == ".tsv":
         rows = _tsv_rows(lines, first_line)
-        advice = "If quoted cells hold tabs or line breaks, name the file .csv."
+        advice = 'If quoted cells hold tabs or line breaks, name the file .csv or pass format="csv".'
     else:
         rows = _csv_rows(lines, separator, path, first_line)
         advice = f"A text that holds {separator[0]!r} must be in double quotes."

@@ -1,44 +1,62 @@
-"""Stream texts from .txt, .json, .jsonl, .csv and .tsv files, compressed or not, and from Parquet."""
+"""Stream texts from plain text, JSON, tables and sequences, compressed or not, and from Parquet."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tokenpipe.core.files import COMPRESSIONS, StrPath
-from tokenpipe.readers.fields import Field, check_field
-from tokenpipe.readers.kinds import TEXT_KINDS, has_text_ending
-from tokenpipe.readers.paths import ending_of
-from tokenpipe.readers.source import ReadOptions
+from tokenpipe.core.files import StrPath
+from tokenpipe.readers.fields import Field
+from tokenpipe.readers.kinds import open_file
+from tokenpipe.readers.source import FileReader, ReadOptions, TextSource
 
 
-def read_texts(path: StrPath, field: Field = None) -> Iterable[str]:
+def read_texts(
+    path: StrPath,
+    field: Field = None,
+    *,
+    encoding: str | None = None,
+    format: str | None = None,
+    document: str | None = None,
+) -> Iterable[str]:
     """The texts in a file, read as you iterate, and afresh on every pass.
 
-    A .txt file gives every line; .json (a list) and .jsonl give strings, or the `field` of records.
+    In a .txt file, a `document` is a "line" (the default), a "paragraph" or the whole "file".
+    .json (a list) and .jsonl give strings, or the `field` of records. FASTA and FASTQ give sequences.
     In .csv and .tsv, `field` is a name in the header, or a column number from 0 if there is no header.
     In .parquet (extra `parquet`), it names a column.
+
+    `format`, such as "txt" or "csv", takes the place of the file's ending. `encoding` is UTF-8 by default.
     """
-    path = Path(path)
-    check_field(field)
-    path.stat()  # a mistyped name fails here, not later in a worker
-    if not has_text_ending(path):
-        raise ValueError(
-            f"{path}: cannot tell the format. Give the file one of the endings {', '.join(TEXT_KINDS)}, "
-            f"followed by one of {', '.join(COMPRESSIONS)} if it is compressed."
-        )
-    return _Texts(path, field)
+    texts = _Texts(Path(path), field, encoding, format, document)
+    texts.source()
+    return texts
 
 
 @dataclass(frozen=True)
-class _Texts:
-    """Unlike a generator, this can be pickled for a worker, and is not empty in the second epoch."""
-
+class _Texts(FileReader):
     path: Path
     field: Field
+    encoding: str | None = None
+    format: str | None = None
+    document: str | None = None
+
+    def source(self) -> TextSource:
+        source = open_file(self.path, ReadOptions(self.field, **self._given()))
+        if not isinstance(source, TextSource):
+            raise ValueError(f"{self.path} holds cells, not texts. Read it with tp.CellDataset.")
+        return source
 
     def __iter__(self) -> Iterator[str]:
-        return iter(TEXT_KINDS[ending_of(self.path)](self.path, ReadOptions(self.field)))
+        return iter(self.source())
+
+    def settings(self) -> Any:
+        return [self.field, self._given()] if self._given() else self.field
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return read_texts, (self.path, self.field)
+        return partial(read_texts, **self._given()), (self.path, self.field)
+
+    def _given(self) -> dict[str, str]:
+        options = {"encoding": self.encoding, "format": self.format, "document": self.document}
+        return {name: value for name, value in options.items() if value is not None}

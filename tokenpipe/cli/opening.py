@@ -1,0 +1,62 @@
+"""The argument TOKENIZER: what `from_pretrained` opens, or a bare vocabulary."""
+
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import click
+
+import tokenpipe as tp
+
+_SPECIAL = re.compile(r"<.+>|\[.+\]")
+# A family, and the share of a vocabulary's tokens that must match for it to be chosen. The first that fits counts.
+_SIGNS = [
+    ("wordpiece", re.compile(r"##[^#].*"), 0.02),
+    ("bpe", re.compile(r"Ġ.+|.+</w>"), 0.1),
+    ("unigram", re.compile(r"▁.+"), 0.1),
+    ("gene", re.compile(r"ENS[A-Z]*G\d+"), 0.5),
+    ("dna", re.compile(r"[ACGTUN]"), 1),
+    ("kmer", re.compile(r"[ACGTUN]+"), 1),
+    ("char", re.compile(r".", re.DOTALL), 1),
+]
+
+
+def open_tokenizer(source: str, kind: str | None, options: dict[str, Any]) -> Any:
+    from tokenpipe.formats.folder import is_bare_vocabulary
+    from tokenpipe.pretrained import FAMILIES
+
+    path = Path(source)
+    if not is_bare_vocabulary(path):
+        if kind is not None:
+            raise click.UsageError(f"--kind is for a file with a bare vocabulary, and {source} is none.")
+        return tp.from_pretrained(source, **options)
+    vocab = tp.Vocab.load(path)
+    tokens = [token for token in vocab if token and not _SPECIAL.fullmatch(token)]
+    if kind is None:
+        kind = _likely_kind(tokens)
+        warnings.warn(
+            f"{source} is only a vocabulary, and is read as with --kind {kind}. Pass --kind to choose, and -o for "
+            "options such as lowercase=true.",
+            stacklevel=2,
+        )
+    if kind == "bpe" and "merges" not in options:
+        if not path.with_name("merges.txt").is_file():
+            raise ValueError(
+                f"A BPE vocabulary needs its merges. Put merges.txt beside {source}, or pass -o merges=PATH."
+            )
+        options = options | {"merges": path.with_name("merges.txt")}
+    if kind == "unigram" and "scores" not in options:
+        raise ValueError(
+            f"A Unigram vocabulary needs its scores. Pass its .model file or tokenizer.json, not {source}."
+        )
+    if kind == "kmer" and tokens:
+        options = {"k": max(map(len, tokens))} | options
+    return FAMILIES[kind](vocab=vocab, **options)
+
+
+def _likely_kind(tokens: list[str]) -> str:
+    for kind, sign, share in _SIGNS:
+        if tokens and sum(bool(sign.fullmatch(token)) for token in tokens) >= share * len(tokens):
+            return kind
+    return "word"

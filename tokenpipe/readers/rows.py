@@ -1,0 +1,57 @@
+"""Stream rows, as dicts, from JSON, tables and Parquet."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tokenpipe.core.files import StrPath
+from tokenpipe.readers.fields import Fields, as_fields
+from tokenpipe.readers.kinds import open_file
+from tokenpipe.readers.source import FileReader, ReadOptions, RowSource
+
+
+def read_rows(
+    path: StrPath,
+    fields: Iterable[str] | Mapping[str, str | int] | None = None,
+    *,
+    encoding: str | None = None,
+    format: str | None = None,
+) -> Iterable[dict[str, Any]]:
+    """The rows of a .csv, .tsv, .json, .jsonl or .parquet file as dicts, read as you iterate, and afresh on every pass.
+
+    `fields` lists the names to keep, or maps new names to those in the file. For a table without a header, it maps
+    them to column numbers from 0: `{"label": 0, "text": 2}`. The cells of .csv and .tsv stay strings.
+
+    `encoding` and `format` are as for `read_texts`. A `TextStream` takes the result, or a list of them, as files.
+    """
+    rows = _Rows(Path(path), None if fields is None else as_fields(fields), encoding, format)
+    rows.source()
+    return rows
+
+
+@dataclass(frozen=True)
+class _Rows(FileReader):
+    path: Path
+    fields: Fields | None
+    encoding: str | None
+    format: str | None
+
+    def source(self) -> RowSource:
+        source = open_file(self.path, ReadOptions(encoding=self.encoding, format=self.format))
+        if not isinstance(source, RowSource):
+            raise ValueError(
+                f'{self.path} has no fields. If it is a table, name its format, as in format="tsv". '
+                "Or else use read_texts, read_sequences or CellDataset."
+            )
+        return source
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return self.source().rows(self.fields)
+
+    def settings(self) -> Any:
+        return ["rows", self.fields, self.encoding, self.format]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(read_rows, encoding=self.encoding, format=self.format), (self.path, self.fields)
