@@ -251,3 +251,36 @@ def test_a_terminal_is_told_of_compiling_until_the_cache_is_filled(tmp_path):
     cache = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     assert on_a_terminal("compile abc", **cache)[1].count(b"is compiling its kernels") == 1
     assert b"compiling" not in on_a_terminal("encode abc a.txt --out tokens", **cache)[1]
+
+
+def test_the_help_cuts_no_summary_short():
+    printed = " ".join(run("--help").split("Commands:")[1].split())
+    for command in main.commands.values():
+        assert command.help.split("\n")[0] in printed
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "text", "tokens"),
+    [
+        ("vocab.txt", "<unk>\nthe\ncat\n", "the cats", ["the", "<unk>"]),
+        ("vocab.txt", "[UNK]\ncat\n##s\n", "cats", ["cat", "##s"]),
+        ("vocab.json", '{"<unk>": 0, "a": 1, "model": 2}', "a model", ["a", "model"]),
+        ("vocab.json", '["<unk>", "a", "b"]', "ab", ["a", "b"]),
+    ],
+)
+def test_a_bare_vocabulary_opens(name, content, text, tokens):
+    Path(name).write_text(content)
+    assert result_of(f"show {name} '{text}'")["tokens"] == tokens
+    assert "--kind" in run(f"show {name}")
+    assert run(f"show {name} --kind word --json").startswith('{"kind": "word"')
+    assert "bare vocabulary" in run("show abc --kind word", 2)
+
+
+def test_how_files_are_read():
+    Path("train.de").write_bytes("für\nsie\n\nihn\n".encode("latin-1"))
+    assert "--format txt" in run("stats abc train.de", 1)
+    assert "--encoding latin-1" in run("stats abc train.de --format txt", 1)
+    how = "train.de --format txt --encoding latin-1 --document paragraph"
+    run(f"fit {how} --kind word --out de")
+    assert result_of("show de für")["tokens"] == ["für"]
+    assert result_of(f"stats de {how}")["documents"] == result_of(f"encode de {how} --out ids")["documents"] == 2

@@ -149,7 +149,7 @@ class Classification(Supervised):
         bits = [_BITS.get(part) if isinstance(part, Hashable) else None for part in parts]
         if len(parts) == len(self.classes) and None not in bits:
             return [index for index, bit in enumerate(bits) if bit]
-        # A vector of the wrong length must not pass for names. With the classes 0 and 1 alone, nothing tells them apart.
+        # A vector of the wrong length must not pass for names. If the names are 0 and 1, both look the same.
         may_be_vector = parts and None not in bits and (len(set(bits)) < len(bits) or set(self._by_name) <= {"0", "1"})
         indices = [
             self._indices.get(part, self._by_name.get(str(part))) if isinstance(part, Hashable) else None

@@ -23,7 +23,7 @@ class _OnCells(Supervised):
         if options.get("field") or options.get("keep"):
             raise TypeError("field= and keep= are for texts. A batch of cells has all of CellDataset(..., obs=[...]).")
         shaping = {name: options.pop(name) for name in SHAPING_OPTIONS if name in options}
-        self.objective.__init__(self, tokenizer.tokenizer, *arguments, **options)
+        super().__init__(tokenizer.tokenizer, *arguments, **options)
         self.cells: Cells = with_options(tokenizer, **shaping)  # its own, so `eval()` leaves the given one as it is
 
     def __reduce__(self) -> tuple[Any, ...]:

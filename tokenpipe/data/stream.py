@@ -54,7 +54,7 @@ _Rows = Iterator[tuple[Any, _Position]]  # each row, and the position after it
 class TextStream(IterableDataset[Any]):
     """Batches from files, an iterable, or a function that gives one. Load it with `batch_size=None`.
 
-    Paths are read by `read_texts`, with `field`, `encoding`, `format` and `document`. For dicts, pass `read_rows(path)`.
+    Paths are read by `read_texts`, with `field`, `encoding`, `format` and `document`. `read_rows(path)` gives dicts.
     Over ranks and workers each document comes once an epoch. With `steps_per_epoch`, every rank gives that many
     full batches, and the next epoch reads on. `seed` fixes the order and the masks; by default torch draws it.
 

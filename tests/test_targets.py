@@ -1,0 +1,126 @@
+"""Numbers, several classes, and no labels at all; for texts and for cells."""
+
+import pickle
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import tokenpipe as tp
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+NAMES = ["sport", "world news", "a, b"]
+
+
+@pytest.fixture(scope="module")
+def tok():
+    return tp.WordTokenizer.fit(["a b c"])
+
+
+@pytest.mark.parametrize(
+    ("labels", "wanted"),
+    [
+        ([2, 2.0, " 2 ", "2e0", np.float64(2), torch.tensor(2)], 2),
+        (
+            [[1, -2.5], (1, "-2.5"), "1,-2.5", "[1, -2.5]", "[ 1.  -2.5]", "1 -2.5", "1;-2.5", np.array([1, -2.5])],
+            [1, -2.5],
+        ),
+        ([[2], "[2]", "(2,)", torch.tensor([2])], [2]),
+    ],
+)
+def test_numbers_in_every_form(tok, labels, wanted):
+    collator = tp.Regression(tok)
+    for batch in [
+        collator([("a", label) for label in labels]),
+        collator([("a", "b", label) for label in labels]),
+        collator([{"text": "a", "label": label} for label in labels]),
+        collator(["a"] * len(labels), labels=pd.Series(labels, dtype=object, index=range(9, 9 + len(labels)))),
+    ]:
+        assert (batch["labels"].dtype, batch["labels"].tolist()) == (torch.float32, [wanted] * len(labels))
+
+
+@pytest.mark.parametrize("label", ["", "high", None, float("nan"), "inf", 1e39, [], "1,,2", [1, 2], [[1]]])
+def test_a_bad_number_is_named(tok, label):
+    with pytest.raises(ValueError, match="Row 1 has"):
+        tp.Regression(tok)([("a", 1), ("b", label)])
+
+
+def test_a_decimal_comma_is_warned_of(tok):
+    with pytest.warns(UserWarning, match="decimal comma"):
+        tp.Regression(tok)([("a", "3,5")])
+
+
+@pytest.mark.parametrize(
+    ("classes", "labels", "wanted"),
+    [
+        (NAMES, [NAMES[:2], set(NAMES[:2]), "sport|world news", "world news, sport", str(NAMES[:2])], [1, 1, 0]),
+        (NAMES, [[1, 0, 1], [True, False, True], torch.tensor([1.0, 0, 1]), "1 0 1", "[1, 0, 1]"], [1, 0, 1]),
+        (NAMES, ["a, b", ["a, b"], '["a, b"]'], [0, 0, 1]),
+        (NAMES, [[], "", "[]"], [0, 0, 0]),
+        (4, [[0, 3], "0,3", "[0 3]", np.array([3, 0]), [1, 0, 0, 1]], [1, 0, 0, 1]),
+    ],
+)
+def test_several_classes_in_every_form(tok, classes, labels, wanted):
+    batch = tp.Classification(tok, classes, multi_label=True)([("a", label) for label in labels])
+    assert (batch["labels"].dtype, batch["labels"].tolist()) == (torch.float32, [wanted] * len(labels))
+
+
+@pytest.mark.parametrize(
+    ("classes", "label"),
+    [(NAMES, ["art"]), (NAMES, [1, 0]), (NAMES, [0, 2, 0]), (NAMES, None), (NAMES, [[1]]), (4, [0, 1, 0]), (2, [1])],
+)
+def test_bad_classes_are_named(tok, classes, label):
+    with pytest.raises(ValueError, match="Row 1 has the label"):
+        tp.Classification(tok, classes, multi_label=True)([("a", []), ("b", label)])
+
+
+def test_a_column_for_each_output(tok):
+    rows, names = [{"text": "a", "x": "0", "y": "1"}], ["x", "y"]
+    for collator in tp.Regression(tok, names), tp.Classification(tok, names, label_field=names, multi_label=True):
+        assert pickle.loads(pickle.dumps(collator))(rows)["labels"].tolist() == [[0, 1]]
+    with pytest.raises(ValueError, match="need multi_label=True"):
+        tp.Classification(tok, names, label_field=names)
+
+
+def test_collate_only_tokenizes_and_keeps(tok):
+    rows = [{"caption": text, "image": torch.ones(3, 2, 2), "name": "x", "other": 1} for text in ["a b", "c"]]
+    batch = tp.Collate(tok, field="caption", keep=["image", "name"])(rows)
+    assert list(batch) == ["input_ids", "attention_mask", "image", "name"]
+    assert (batch["input_ids"].tolist(), batch["image"].shape) == ([[3, 4], [5, 0]], (2, 3, 2, 2))
+    for collator in tp.Collate, tp.Regression:
+        with pytest.raises(TypeError, match="no ignore_index"):
+            collator(tok, ignore_index=0)
+
+
+def test_scripted(tok):
+    assert torch.jit.script(tp.Collate(tok))(["a"])["input_ids"].tolist() == [[3]]
+    assert torch.jit.script(tp.Regression(tok))(["a"], None, torch.tensor([2]))["labels"].tolist() == [2.0]
+
+
+def test_cells(tmp_path):
+    counts, genes = np.array([[5, 1, 0], [0, 2, 3]], np.float32), ["A", "B", "C"]
+    obs = pd.DataFrame({"type": pd.Categorical(["T", "B"]), "age": [0.5, 2]}, index=["x", "y"])
+    anndata.AnnData(counts, obs, pd.DataFrame(index=genes)).write_h5ad(tmp_path / "a.h5ad")
+    rows = tp.CellDataset(tmp_path / "a.h5ad", obs=["type", "age"]).__getitems__([0, 1])
+    cells = tp.GeneTokenizer.fit([genes]).for_genes(genes)
+    for collator, name, wanted in [
+        (tp.Classification(cells, ["B", "T"], label_field="type", max_length=3), "type", [1, 0]),
+        (
+            tp.Classification(cells, ["B", "T"], label_field="type", max_length=3, multi_label=True),
+            "type",
+            [[0, 1], [1, 0]],
+        ),
+        (tp.Regression(cells, "age", max_length=3), "age", [0.5, 2]),
+    ]:
+        collator = pickle.loads(pickle.dumps(collator))
+        pairs = list(zip(counts, obs[name], strict=True))
+        for batch in collator(rows), collator(counts, obs), collator(counts, labels=obs[name]), collator(pairs):
+            assert batch["labels"].tolist() == wanted
+            assert batch["input_ids"].tolist() == cells(counts)["input_ids"][:, [0, 1, 3]].tolist()
+        assert "labels" not in collator(counts)
+        assert not collator.eval().cells.training and cells.training
+    with pytest.raises(ValueError, match=r"without their 'label'.*obs="):
+        tp.Regression(cells)(rows)
