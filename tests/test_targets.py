@@ -95,6 +95,11 @@ def test_collate_only_tokenizes_and_keeps(tok):
             collator(tok, ignore_index=0)
 
 
+def test_each_window_has_the_label_of_its_row(tok):
+    batch = tp.Regression(tok, max_length=2, overlap=0)([("a b c", [1, 2]), ("a", [3, 4])])
+    assert batch["labels"].tolist() == [[1, 2], [1, 2], [3, 4]]
+
+
 def test_scripted(tok):
     assert torch.jit.script(tp.Collate(tok))(["a"])["input_ids"].tolist() == [[3]]
     assert torch.jit.script(tp.Regression(tok))(["a"], None, torch.tensor([2]))["labels"].tolist() == [2.0]
@@ -121,6 +126,6 @@ def test_cells(tmp_path):
             assert batch["labels"].tolist() == wanted
             assert batch["input_ids"].tolist() == cells(counts)["input_ids"][:, [0, 1, 3]].tolist()
         assert "labels" not in collator(counts)
-        assert not collator.eval().cells.training and cells.training
+        assert (collator.eval().cells.training, cells.training) == (False, True)
     with pytest.raises(ValueError, match=r"without their 'label'.*obs="):
         tp.Regression(cells)(rows)

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
         EdgePairs,
         MaskedLM,
         Preference,
+        QuestionAnswering,
         Regression,
         Seq2Seq,
+        SpanCorruption,
         masks,
     )
     from tokenpipe.core.ragged import Ragged
@@ -92,9 +94,11 @@ __all__ = [
     "KmerTokenizer",
     "MaskedLM",
     "Preference",
+    "QuestionAnswering",
     "Ragged",
     "Regression",
     "Seq2Seq",
+    "SpanCorruption",
     "TextStream",
     "TokenBudgetSampler",
     "TokenDataset",

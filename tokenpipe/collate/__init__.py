@@ -9,8 +9,10 @@ from tokenpipe.collate.ctc import CTC
 from tokenpipe.collate.edge_pairs import EdgePairs
 from tokenpipe.collate.masked_lm import MaskedLM
 from tokenpipe.collate.preference import Preference
+from tokenpipe.collate.question_answering import QuestionAnswering
 from tokenpipe.collate.regression import Regression
 from tokenpipe.collate.seq2seq import Seq2Seq
+from tokenpipe.collate.span_corruption import SpanCorruption
 
 __all__ = [
     "CTC",
@@ -21,7 +23,9 @@ __all__ = [
     "EdgePairs",
     "MaskedLM",
     "Preference",
+    "QuestionAnswering",
     "Regression",
     "Seq2Seq",
+    "SpanCorruption",
     "masks",
 ]

@@ -11,7 +11,15 @@ import torch
 from torch import Tensor
 
 from tokenpipe.collate.base import refuse_ignore_index
-from tokenpipe.collate.supervised import LabelField, Supervised, check_label_count, plain, split_cell, split_numbers
+from tokenpipe.collate.supervised import (
+    LabelField,
+    Supervised,
+    check_label_count,
+    for_each_window,
+    plain,
+    split_cell,
+    split_numbers,
+)
 from tokenpipe.core.checks import check_count, check_flag
 from tokenpipe.core.indexing import extend, row_indices
 from tokenpipe.core.ragged import Ragged
@@ -96,7 +104,7 @@ class Classification(Supervised):
                 raise ValueError("Scripted, a collator with multi_label=True takes no labels. Use the eager one.")
             indices = [self._index(label, row) for row, label in enumerate(labels)]
             check_label_count(len(rows), len(labels))
-            batch["labels"] = torch.tensor(indices, dtype=torch.int64, device="cpu")
+            batch["labels"] = for_each_window(torch.tensor(indices, dtype=torch.int64, device="cpu"), batch)
         return deliver(batch, device)
 
     def _index(self, label: str, row: int) -> int:
@@ -182,7 +190,7 @@ class Classification(Supervised):
             if len(words) != len(names):
                 raise ValueError(f"Row {row} has {len(words)} words but {len(names)} labels.")
         indices = [self._index(label, row) for row, names in enumerate(labels) for label in names]
-        given = overrides(*self._overrides()[:6], return_offsets=True)
+        given = overrides(*self._overrides()[:6], return_offsets=True, overlap=self.overlap)
         rows = self.tokenizer.row_encoder.read(texts, None, given, device, False)
         word_ids = next(each.values for each in rows.per_token if each.key == "word_ids")
         row_starts = word_ids.new_tensor(list(accumulate(map(len, texts), initial=0)))

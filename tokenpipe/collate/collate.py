@@ -21,6 +21,8 @@ class Collate(Collator):
     ([[3, 4]], torch.Size([1, 3, 8, 8]))
     """
 
+    makes_windows = True
+
     def __init__(
         self,
         tokenizer: Tokenizer,

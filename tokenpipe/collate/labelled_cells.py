@@ -17,6 +17,7 @@ class _OnCells(Supervised):
     """It takes what `tok.for_genes(...)` takes, and adds `labels` to that module's batch."""
 
     input_kind = "cells"
+    makes_windows = False
     objective: type[Supervised]
 
     def __init__(self, tokenizer: Cells, *arguments: Any, **options: Any) -> None:

@@ -10,7 +10,14 @@ import torch
 from torch import Tensor
 
 from tokenpipe.collate.base import refuse_ignore_index
-from tokenpipe.collate.supervised import LabelField, Supervised, check_label_count, plain, split_numbers
+from tokenpipe.collate.supervised import (
+    LabelField,
+    Supervised,
+    check_label_count,
+    for_each_window,
+    plain,
+    split_numbers,
+)
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import deliver
 
@@ -46,7 +53,7 @@ class Regression(Supervised):
         batch = self._collate(rows, pairs, device)
         if labels is not None:
             check_label_count(len(rows), labels.size(0))
-            batch["labels"] = labels.float()
+            batch["labels"] = for_each_window(labels.float(), batch)
         return deliver(batch, device)
 
     def _targets(self, labels: Sequence[Any]) -> Tensor:

@@ -23,6 +23,7 @@ _QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
 class Supervised(Collator):
     """A subclass adds `_targets`, and a `forward` that says which type the labels have when it is scripted."""
 
+    makes_windows = True
     __jit_ignored_attributes__: ClassVar[list[str]] = [*Collator.__jit_ignored_attributes__, "label_field"]
 
     def __init__(self, tokenizer: Tokenizer, label_field: LabelField, **options: Any) -> None:
@@ -75,8 +76,12 @@ class Supervised(Collator):
     def _labelled(self, texts: Any, labels: Any, pairs: Any, device: torch.device) -> dict[str, Tensor]:
         batch = self._collate(texts, pairs, device)
         if labels is not None:
-            batch["labels"] = self._targets(labels)
+            batch["labels"] = for_each_window(self._targets(labels), batch)
         return batch
+
+
+def for_each_window(labels: Tensor, batch: dict[str, Tensor]) -> Tensor:
+    return labels[batch["row_index"].to(labels.device)] if "row_index" in batch else labels
 
 
 def check_label_count(rows: int, labels: int) -> None:

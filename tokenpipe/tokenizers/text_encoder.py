@@ -19,10 +19,11 @@ from tokenpipe.engines.choice import choose_engine, forced_engine, load_before_f
 from tokenpipe.engines.plan import Plan, compiled
 from tokenpipe.layout.alignment import Alignment, Spans, align, character_spans, describe_unknown, of_words, offset_keys
 from tokenpipe.layout.batch import Matrices, Rows, plain_rows, to_batch
-from tokenpipe.layout.layout import Layout, with_overrides
-from tokenpipe.layout.options import Overrides, overrides
+from tokenpipe.layout.layout import Layout, need, with_overrides
+from tokenpipe.layout.options import Overrides, has_windows, overrides
 from tokenpipe.layout.rows import (
     check_pairs,
+    cut_at,
     drop_negative,
     holds_negative,
     merge_repeats,
@@ -123,6 +124,17 @@ class TextEncoder(RowEncoder):
         bounds: list[int] = text.offsets.tolist()
         return [utf8.to_string(text.values[bounds[row] : bounds[row + 1]]) for row in range(len(text))]
 
+    def trim(self, ids: Ragged, skip_invalid_ids: bool, stop_at_eos: bool) -> Ragged:
+        """What `decode` is to see of a model's output, or of labels."""
+        if stop_at_eos:
+            special = self.layout.special
+            eos = special.eos
+            if eos is None:
+                eos = need(special.sep if special.edge is None else special.edge, "eos", "stop_at_eos")
+            opens_too = special.eos is None and special.edge is not None
+            ids = cut_at(ids, eos, int(opens_too or eos in opening_of(self.layout.templates.single)))
+        return self.decoder.without_invalid(ids) if skip_invalid_ids else ids
+
     def align(self, text: Text) -> Alignment:
         """By the definitions."""
         tokens, groups = self.tokens(text), text.groups
@@ -140,7 +152,7 @@ class TextEncoder(RowEncoder):
         return self.pipeline(text.rows, True)
 
     def plan(self, engine: Any, given: Overrides) -> Plan:
-        key = given, type(given[0]), type(given[2]), type(given[7]), engine
+        key = given, type(given[0]), type(given[2]), type(given[7]), type(given[11]), engine
         try:
             return self._plans[key]
         except (KeyError, TypeError):  # an option may be unhashable. Building the plan checks it
@@ -151,13 +163,23 @@ class TextEncoder(RowEncoder):
         self, given: Overrides, matrices_of: Callable[..., Matrices | None], *settings: Any
     ) -> Callable[..., Any]:
         """The plan for `matrices_of(layout, *settings)` on the CPU. It returns None where `read` is needed."""
-        key = given, type(given[0]), type(given[2]), type(given[7]), forced_engine(), matrices_of, settings
+        key = (
+            given,
+            type(given[0]),
+            type(given[2]),
+            type(given[7]),
+            type(given[11]),
+            forced_engine(),
+            matrices_of,
+            settings,
+        )
         try:
             return self._plans[key]
         except (KeyError, TypeError):
             pass
         plan = self.plan(choose_engine(), given)
-        matrices = None if self.meets_unknown and self.drops_unknown else matrices_of(plan.layout, *settings)
+        needs_steps = (self.meets_unknown and self.drops_unknown) or has_windows(plan.layout.options)
+        matrices = None if needs_steps else matrices_of(plan.layout, *settings)
         aligns = matrices is not None and matrices.options.return_offsets
         aligner = self.tables.aligner_on(plan.engine, self.tables.pipeline) if aligns else None
         run = plan.fused(aligner, matrices, self.meets_unknown)
@@ -180,7 +202,7 @@ class TextEncoder(RowEncoder):
             to_batch(rows)
 
     def _keep(self, key: tuple[Any, ...], plan: Any) -> Any:
-        """A key has the options, and the types of the three counts: 8.0 and True are errors, yet equal 8 and 1."""
+        """A key has the options, and the types of the four counts: 8.0 and True are errors, yet equal 8 and 1."""
         if len(self._plans) >= MOST_PLANS:
             self._plans.clear()
         if all(isinstance(value, _IMMUTABLE) for value in key[0]):  # a tensor, for one, may be changed in place
