@@ -8,6 +8,7 @@ from typing import Any
 
 # Old path -> new path, both within the package. None: a pickle holds one, but it is now built anew on loading.
 MOVED = {
+    "collate.classification.Classification": "collate.supervised.classification.Classification",
     "collate.masked_lm._MaskedCells": "collate.masked_cells.MaskedCells",
     "data.sequences.IndexedFasta": "readers.indexed_fasta.IndexedFasta",
     "data.sequences._Sequences": "readers.sequences._Sequences",

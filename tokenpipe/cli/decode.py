@@ -27,7 +27,10 @@ def decode(
     options: dict[str, Any],
     as_json: bool,
 ) -> None:
-    """Turn ids into text. Without IDS, each line of the standard input is a row of them."""
+    """Turn ids into text.
+
+    Without IDS, each line of the standard input is a row of them.
+    """
     loaded = open_tokenizer(tokenizer, kind, options)
     for number, line in enumerate([" ".join(ids)] if ids else sys.stdin, 1):
         try:

@@ -52,7 +52,13 @@ def open_tokenizer(source: str, kind: str | None, options: dict[str, Any]) -> An
         )
     if kind == "kmer" and tokens:
         options = {"k": max(map(len, tokens))} | options
-    return FAMILIES[kind](vocab=vocab, **options)
+    tokenizer: Any = FAMILIES[kind](vocab=vocab, **options)
+    # A family may add tokens around a text that this vocabulary lacks.
+    if tokenizer.add_bos and "add_bos" not in options and tokenizer.bos_id is None and tokenizer.cls_id is None:
+        tokenizer.add_bos = False
+    if tokenizer.add_eos and "add_eos" not in options and tokenizer.eos_id is None and tokenizer.sep_id is None:
+        tokenizer.add_eos = False
+    return tokenizer
 
 
 def _likely_kind(tokens: list[str]) -> str:

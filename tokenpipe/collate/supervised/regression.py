@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.collate.base import refuse_ignore_index
-from tokenpipe.collate.supervised import (
+from tokenpipe.collate.supervised.base import (
     LabelField,
     Supervised,
     check_label_count,

@@ -8,9 +8,9 @@ from torch import Tensor
 from tokenpipe.cells.cells import Cells, with_options
 from tokenpipe.cells.matrices import holds_dataset_rows
 from tokenpipe.cells.options import SHAPING_OPTIONS
-from tokenpipe.collate.classification import Classification
-from tokenpipe.collate.regression import Regression
-from tokenpipe.collate.supervised import Supervised, as_list, check_label_count
+from tokenpipe.collate.supervised.base import Supervised, as_list, check_label_count
+from tokenpipe.collate.supervised.classification import Classification
+from tokenpipe.collate.supervised.regression import Regression
 
 
 class _OnCells(Supervised):
