@@ -73,6 +73,8 @@ def test_parquet_keeps_its_types(tmp_path):
         ("a.csv", "v1,v2,,,\nham,a,,,\n", None, [{"v1": "ham", "v2": "a"}]),
         ("a.csv", "id; text \n1; a, b\n", None, [{"id": "1", "text": "a, b"}]),
         ("a.tsv", "text\na, b\nc\n", None, [{"text": "a, b"}, {"text": "c"}]),
+        ("a.tsv", "text\na, b\nc, d\n", None, [{"text": "a, b"}, {"text": "c, d"}]),
+        ("a.csv", "id,text\n1,a;b,\n2,c;d\n", None, [{"id": "1", "text": "a;b"}, {"id": "2", "text": "c;d"}]),
         ("a.csv", "id,text\n", None, []),
         ("a.csv", "", ["text"], []),
         ("a.jsonl", '["a", 1]\n', {"text": 0, "label": 1}, [{"text": "a", "label": 1}]),

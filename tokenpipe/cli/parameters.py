@@ -51,11 +51,10 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     for parameter in [
         click.option("--genes", help="In .h5ad, the column of var that holds the gene ids, if its index does not."),
         click.option("--layer", help='In .h5ad, the layer that holds the counts, or "raw".'),
-        reads_text,
         click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)),
     ]:
         command = parameter(command)
-    return command
+    return reads_text(command)
 
 
 kind = click.option(

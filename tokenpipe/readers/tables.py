@@ -17,6 +17,7 @@ _SEPARATORS = {".csv": ",;\t|", ".tsv": "\t,;|"}  # the usual one first
 _HEAD_LINES = 20  # how far down a table's header may be
 _NUMBER = re.compile(r"[+-]?\d*\.?\d+")
 _LONGEST_NAME = 100
+_MOST_TITLES = 3  # above a header whose names are not known
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
 
@@ -108,12 +109,15 @@ def _find_any_header(head: list[str], path: Path, ending: str) -> tuple[str, int
     filled = [at for at, line in enumerate(head) if line.strip(f"{separators} \r\n")]
     if not filled:
         return separators[0], 0
-    for above in filled:
-        widths = {separator: _even_width(head[above:], separator, ending) for separator in separators}
+    for above in filled[: _MOST_TITLES + 1]:
+        # In a lone column of a .tsv file, commas are text, and the header is no title above them.
+        tried = "\t" if ending == ".tsv" and above > filled[0] else separators
+        widths = {separator: _even_width(head[above:], separator, ending) for separator in tried}
         separator = max(widths, key=widths.__getitem__)
-        has_no_title = above == filled[0] or all(_count_filled(line, separator) <= 1 for line in head[:above])
-        if widths[separator] > 1 and has_no_title and _count_filled(head[above], separator) > 1:
+        if widths[separator] > 1 and _count_filled(head[above], separator) > 1:
             return _header_at(head, above, separator, path, separators)
+        if any(_count_filled(head[above], separator) > 1 for separator in separators):  # not a title
+            break
     line = head[filled[0]]  # a lone column; or uneven rows, which are reported when they are read
     separator = max(separators, key=lambda separator: len(_split(line, separator)))
     return _header_at(head, filled[0], separator, path, separators)

@@ -38,7 +38,7 @@ class _OnCells(Supervised):
         self.cells.train(mode)
         return super().train(mode)
 
-    def forward(self, cells: Any, annotations: Any = None, labels: Any = None) -> dict[str, Tensor]:  # type: ignore[override]
+    def forward(self, cells: Any, annotations: Any = None, labels: Any = None) -> dict[str, Tensor]:
         """The labels are in a dataset's rows, in (cell, label) rows, in a table beside a matrix, or in `labels`."""
         if labels is None and isinstance(cells, list) and cells and all(map(_is_labelled, cells)):
             cells, labels = map(list, zip(*cells, strict=True))
@@ -69,9 +69,9 @@ def _field(record: Any, name: str) -> Any:
     return record[name]
 
 
-class CellClassification(_OnCells, Classification):  # type: ignore[misc]
+class CellClassification(_OnCells, Classification):
     objective = Classification
 
 
-class CellRegression(_OnCells, Regression):  # type: ignore[misc]
+class CellRegression(_OnCells, Regression):
     objective = Regression

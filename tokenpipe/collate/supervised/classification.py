@@ -29,7 +29,7 @@ from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import deliver
 
 # 0 and 1, also as the text of a table.
-_BITS = {
+_BITS: dict[Hashable, int] = {
     form: bit
     for bit in (0, 1)
     for form in (bit, str(bit), f"{bit}.", f"{bit}.0", str(bool(bit)), str(bool(bit)).lower())
