@@ -40,13 +40,9 @@ class MaskedCells(MaskedLM):
         check_choice("mask", mask, ["genes", "expression"])
         if not isinstance(mask_value, Real):
             raise TypeError(f"mask_value must be a number, not {mask_value!r}.")
-        if options.get("field") or options.get("keep"):
-            raise TypeError("field= and keep= are for texts. A batch of cells has all of CellDataset(..., obs=[...]).")
-        if options.get("overlap") is not None:
-            raise TypeError("overlap= is for texts. A cell is one row, which max_length cuts.")
         self.mask: str = mask
         self.mask_value: float = float(mask_value)
-        shaping = {name: options.pop(name) for name in SHAPING_OPTIONS if name in options}
+        shaping = take_shaping_options(options)
         rank = tokenizer.rank if rank is None else rank
         super().__init__(tokenizer.tokenizer, probability, rank=rank, **options)
         # Its own, so `eval()` leaves the given one as it is.
@@ -114,6 +110,15 @@ class MaskedCells(MaskedLM):
         donors = bounds[cell] + (-2 - fates[at]) * (bounds[cell + 1] - bounds[cell]) // codes.size(0)
         shown = values.scatter(0, at, values[positions(is_gene)[donors]])
         return shown.masked_fill(fates == -1, self.mask_value), labels.values >= 0
+
+
+def take_shaping_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Of a collator's options, remove and return those that belong to its module for cells."""
+    if options.get("field") or options.get("keep"):
+        raise TypeError("field= and keep= are for texts. A batch of cells has all of CellDataset(..., obs=[...]).")
+    if options.get("overlap") is not None:
+        raise TypeError("overlap= is for texts. A cell is one row, which max_length cuts.")
+    return {name: options.pop(name) for name in SHAPING_OPTIONS if name in options}
 
 
 def _lacks_expression() -> str:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tokenpipe.cells.cells import Cells, with_options
 from tokenpipe.cells.matrices import holds_dataset_rows
-from tokenpipe.cells.options import SHAPING_OPTIONS
+from tokenpipe.collate.masked_cells import take_shaping_options
 from tokenpipe.collate.supervised.base import Supervised, as_list, check_label_count
 from tokenpipe.collate.supervised.classification import Classification
 from tokenpipe.collate.supervised.regression import Regression
@@ -21,9 +21,7 @@ class _OnCells(Supervised):
     objective: type[Supervised]
 
     def __init__(self, tokenizer: Cells, *arguments: Any, **options: Any) -> None:
-        if options.get("field") or options.get("keep"):
-            raise TypeError("field= and keep= are for texts. A batch of cells has all of CellDataset(..., obs=[...]).")
-        shaping = {name: options.pop(name) for name in SHAPING_OPTIONS if name in options}
+        shaping = take_shaping_options(options)
         super().__init__(tokenizer.tokenizer, *arguments, **options)
         self.cells: Cells = with_options(tokenizer, **shaping)  # its own, so `eval()` leaves the given one as it is
 
