@@ -58,17 +58,23 @@ class StreamSource(ABC):
         """What `open_source` needs to make this source again. A pickled stream holds these."""
 
 
+def names_files(source: Any, format: str | None = None) -> bool:
+    return isinstance(source, str | os.PathLike) or bool(
+        isinstance(source, list | tuple) and source and are_paths(source, any_ending=format is not None)
+    )
+
+
 def open_source(source: Any, field: Field = None, **how: str | None) -> StreamSource:
     """`field` and `how` are the options of `read_texts`, for a source that is paths."""
-    several = source if isinstance(source, list | tuple) and source else None
-    if isinstance(source, str | os.PathLike) or (several and are_paths(several, how.get("format") is not None)):
+    if names_files(source, how.get("format")):
         return _Files([read_texts(path, field, **how) for path in list_paths(source)])
     if field is not None:
         raise ValueError("field= picks the text in files. For rows that are dicts, give it to the collator.")
     if given := [name for name, value in how.items() if value is not None]:
         raise ValueError(f"{given[0]}= is for a source that is paths. Give it to read_texts or read_rows.")
-    if isinstance(source, FileReader) or (several and all(isinstance(item, FileReader) for item in several)):
-        return _Files(several or [source])
+    items = source if isinstance(source, list | tuple) and source else [source]
+    if all(isinstance(item, FileReader) for item in items):
+        return _Files(items)
     if hasattr(source, "columns"):  # iterating a table gives its columns' names
         raise TypeError('Give a stream one column of a table, or its rows, as from table.to_dict("records").')
     reads = isinstance(source, Iterable) or hasattr(source, "__getitem__") or callable(source)
