@@ -41,12 +41,12 @@ class Mixture:
         check_choice("when_exhausted", when_exhausted, ["repeat", "drop"])
         self.when_exhausted = when_exhausted
 
-    def _stream_source(self, field: Field) -> StreamSource:
-        """For `open_source`. `field` is for the sources that are files."""
-        takes_field = [names_files(source) or isinstance(source, Mixture) for source in self.sources]
+    def _stream_source(self, field: Field, **how: str | None) -> StreamSource:
+        """For `open_source`. The options are for the sources that are paths; if there is none, they are refused."""
+        has_paths = [names_files(source, how.get("format")) or isinstance(source, Mixture) for source in self.sources]
         opened = [
-            open_source(source, field if takes or not any(takes_field) else None)
-            for source, takes in zip(self.sources, takes_field, strict=True)
+            open_source(source, field, **how) if has or not any(has_paths) else open_source(source)
+            for source, has in zip(self.sources, has_paths, strict=True)
         ]
         return _Mixed(opened, self.weights, self.when_exhausted)
 
@@ -94,9 +94,8 @@ class _Mixed(StreamSource):
         return checksum([self.weights, self.when_exhausted, [source.checksum() for source in self.sources]])
 
     def arguments(self) -> tuple[Any, Field]:
-        sources, fields = zip(*(source.arguments() for source in self.sources), strict=True)
-        field = next((field for field in fields if field is not None), None)
-        return Mixture(sources, self.weights, when_exhausted=self.when_exhausted), field
+        sources = [source.arguments()[0] for source in self.sources]  # files come back as readers, with their fields
+        return Mixture(sources, self.weights, when_exhausted=self.when_exhausted), None
 
 
 class _Feed:
