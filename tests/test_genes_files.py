@@ -458,3 +458,10 @@ def test_pbmc_values_that_are_not_counts(data):
     rows = [cell_oracle.row(cell, logged.gene_ids, vocab, None, "bins") for cell in dense(list(logged))]
     assert batch["input_ids"].tolist() == oracles.pad([ids for ids, _ in rows], tok.pad_id)
     assert batch["expression"].tolist() == oracles.pad([bins for _, bins in rows], 0)
+
+
+def test_token_files_from_the_h5_file_of_10x(tmp_path):
+    write_10x(tmp_path, 3)
+    dataset = tp.CellDataset(tmp_path / "counts.h5")
+    tokens = tp.encode_files(tp.GeneTokenizer.fit(dataset.gene_ids), tmp_path / "counts.h5", tmp_path / "tokens")
+    assert tokens.lengths().tolist() == dataset.lengths().tolist()

@@ -200,3 +200,9 @@ def test_a_state_is_tied_to_how_the_file_is_read(write):
     assert list(map(len, resumed)) == [10]
     with pytest.raises(ValueError, match="other data"):
         iter(tp.TextStream(tp.read_rows(path, ["a"]), list, 30)).load_state_dict(batches.state_dict())
+
+
+def test_a_full_column_without_a_name_is_not_lost_in_silence(tmp_path):
+    (path := tmp_path / "t.csv").write_text("Details,Values,\nlabel,score,text\ngood,1,a\n")
+    with pytest.warns(UserWarning, match="gives column 2 no name"):
+        list(tp.read_rows(path))

@@ -159,6 +159,34 @@ def test_a_batch_may_mix_texts_and_ids():
     )
 
 
+def test_each_file_of_a_mixture_takes_the_options_that_it_has_a_use_for(tmp_path):
+    files = {"a.txt": "é\nb\n\nc\n", "b.csv": "id,body\n1,ü\n", "c.fa": ">x\nAC\nGT\n"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text, "latin-1")
+    text, table, fasta = (tmp_path / name for name in files)
+    options = {"field": "body", "document": "paragraph", "encoding": "latin-1"}
+    stream = mixed([text, tp.Mixture([table]), [fasta]], when_exhausted="drop", **options)
+    assert list(pickle.loads(pickle.dumps(stream))) == [["é\nb", "ü", "ACGT", "c"]]
+    with pytest.raises(ValueError, match="has no fields"):
+        mixed([text, fasta], **options)
+    with pytest.raises(ValueError, match="document= is for"):
+        mixed([A, B], document="file")
+
+
+@pytest.mark.parametrize("options", [{}, {"field": "body"}, {"pack": "concat", "max_length": 6}])
+def test_dicts_mix_with_texts_and_ids(folder, options):
+    def ids(rows):
+        mixture = tp.Mixture([TEXTS[50:], rows, tp.TokenDataset(folder)])
+        return [batch["input_ids"].tolist() for batch in tp.TextStream(mixture, tp.EdgePairs(TOK, **options), 4)]
+
+    assert ids([{options.get("field", "text"): text, "id": 1} for text in TEXTS[:9]]) == ids(TEXTS[:9])
+
+
+def test_a_generator_that_runs_out_is_left_out():
+    with pytest.warns(UserWarning, match="Source 0 of the Mixture has run out"):
+        assert list(mixed([iter("ab"), list("UVWXYZ")])) == [list("aUbV"), list("WXYZ")]
+
+
 @pytest.mark.parametrize("arguments", [("a.txt",), ([],), ([A, B], [1]), ([A, B], [0, 0]), ([A], [-1]), ([A], "1")])
 def test_a_bad_mixture_is_refused(arguments):
     with pytest.raises((TypeError, ValueError), match=r"source|weights"):

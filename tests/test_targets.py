@@ -129,3 +129,20 @@ def test_cells(tmp_path):
         assert (collator.eval().cells.training, cells.training) == (False, True)
     with pytest.raises(ValueError, match=r"without their 'label'.*obs="):
         tp.Regression(cells)(rows)
+
+
+def test_indices_that_a_table_gives_as_text(tok, tmp_path):
+    (tmp_path / "t.csv").write_text("text,label\na,1\nb,0\nc,1.0\na,-100\n")
+    rows = list(tp.read_rows(tmp_path / "t.csv"))
+    for classes in [["no", "yes"], 2, [False, True]]:
+        assert tp.Classification(tok, classes)(rows)["labels"].tolist() == [1, 0, 1, -100]
+    with pytest.raises(ValueError, match="count from 0"):
+        tp.Classification(tok, ["no", "yes"])([("a", "2")])
+    with pytest.raises(ValueError, match="Row 1 has the label '0'"):
+        tp.Classification(tok, ["1", "2"])(rows)
+
+
+def test_cells_need_the_module_for_their_genes():
+    dataset = tp.CellDataset(anndata.AnnData(np.ones((1, 2)), obs={"label": ["T"]}), obs="label")
+    with pytest.raises(TypeError, match="for_genes"):
+        tp.Classification(tp.GeneTokenizer.fit(dataset.gene_ids), ["T"])([dataset[0]])

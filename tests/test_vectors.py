@@ -52,3 +52,9 @@ def test_fewer_vectors_than_stated_warn(tmp_path):
     (tmp_path / "v.vec").write_text("5 2\nthe 1 2\n")
     with pytest.warns(UserWarning, match="says 5"):
         VOCAB.load_vectors(tmp_path / "v.vec")
+
+
+def test_numbers_in_aligned_columns(tmp_path):
+    (path := tmp_path / "v.txt").write_text("the    0.5 -1.0  2.0\n  1.0 2.0 3.0\n. . . -3.0  4.0  5.0\n")
+    matrix, _ = tp.Vocab(["the", " ", ". . ."]).load_vectors(path)
+    assert matrix.tolist() == [[0.5, -1, 2], [1, 2, 3], [-3, 4, 5]]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tokenpipe.cells.matrices import GENE_IDS
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.tokenizers.device import moved_to
 
@@ -21,6 +22,10 @@ def pick_field(rows: Any, field: str | Sequence[str] | None) -> Any:
     if not are_records(rows):
         return rows
     if field is None:
+        if "text" not in rows[0] and GENE_IDS in rows[0]:
+            raise TypeError(
+                "These rows are cells. In the place of the tokenizer, pass tok.for_genes(dataset.gene_ids)."
+            )
         field = next(iter(rows[0])) if len(rows[0]) == 1 else "text"
     if isinstance(field, str):
         return column(rows, field, "field")

@@ -32,6 +32,7 @@ class Pass(NamedTuple):
     steps: int | None  # the batches of an epoch, if the pass is repeated to fill them
     shuffle_buffer: int
     random: Random
+    text_field: str | None = None  # where the collator looks for the text in a dict, if it is one of ours
 
 
 class StreamSource(ABC):
@@ -41,6 +42,7 @@ class StreamSource(ABC):
     """
 
     parts = 1  # how many files; a state records it
+    can_repeat = True
 
     @abstractmethod
     def documents(self, one_pass: Pass) -> Iterator[Any]:
@@ -87,7 +89,7 @@ def open_source(source: Any, field: Field = None, **how: str | None) -> StreamSo
 
 def read_parts(parts: list[Part], one_pass: Pass) -> Iterator[Any]:
     """The reader's share. With a shuffle buffer, the parts and their documents are shuffled."""
-    reader, steps, buffer_size, random = one_pass
+    reader, steps, buffer_size, random, _ = one_pass
     parts = deal(parts, reader, steps)
     if buffer_size == 0:
         return chain.from_iterable(part.read() for part in parts)
@@ -126,10 +128,10 @@ class _Rows(StreamSource):
     """An iterable, or a function that gives one."""
 
     def __init__(self, rows: Any) -> None:
-        self.rows, self.was_read = rows, False
+        self.rows, self.was_read, self.can_repeat = rows, False, not isinstance(rows, Iterator)
 
     def documents(self, one_pass: Pass) -> Iterator[Any]:
-        if isinstance(self.rows, Iterator) and (self.was_read or get_worker_info() is not None):
+        if not self.can_repeat and (self.was_read or get_worker_info() is not None):
             raise ValueError(
                 "An iterator can be read only once, and not by workers. Give TextStream a function that makes it."
             )

@@ -3,17 +3,23 @@
 import heapq
 import math
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from numbers import Real
+from pathlib import Path
 from random import Random
 from typing import Any
+
+from torch import Tensor
 
 from tokenpipe.core.checks import check_choice
 from tokenpipe.data.dealing import Reader
 from tokenpipe.data.documents import Pass, StreamSource, names_files, open_source
 from tokenpipe.data.states import checksum
 from tokenpipe.readers.fields import Field
+from tokenpipe.readers.kinds import accepted_options
+from tokenpipe.readers.paths import list_paths
 
 _END = object()
 
@@ -42,13 +48,24 @@ class Mixture:
         self.when_exhausted = when_exhausted
 
     def _stream_source(self, field: Field, **how: str | None) -> StreamSource:
-        """For `open_source`. The options are for the sources that are paths; if there is none, they are refused."""
-        has_paths = [names_files(source, how.get("format")) or isinstance(source, Mixture) for source in self.sources]
+        """For `open_source`."""
+        options = {name: value for name, value in (how | {"field": field}).items() if value is not None}
+        accepted = [_accepted(source, options) for source in self.sources]
+        unused = set(options).difference(*accepted)  # these go to all sources, so that the first refuses them
         opened = [
-            open_source(source, field, **how) if has or not any(has_paths) else open_source(source)
-            for source, has in zip(self.sources, has_paths, strict=True)
+            open_source(source, **{name: options[name] for name in names | unused})
+            for source, names in zip(self.sources, accepted, strict=True)
         ]
         return _Mixed(opened, self.weights, self.when_exhausted)
+
+
+def _accepted(source: Any, options: dict[str, Any]) -> set[str]:
+    """The stream's options for files that mean something for this source: plain text has no `field`, say."""
+    if isinstance(source, Mixture):
+        return {name for inner in source.sources for name in _accepted(inner, options)}
+    format = options.get("format")
+    paths = list_paths(source) if names_files(source, format) else []
+    return {name for path in paths for name in accepted_options(Path(path), format) if name in options}
 
 
 def _checked_weights(weights: Any, sources: int) -> list[float]:
@@ -67,6 +84,7 @@ class _Mixed(StreamSource):
     def __init__(self, sources: Sequence[StreamSource], weights: list[float], when_exhausted: str) -> None:
         self.sources, self.weights, self.when_exhausted = sources, weights, when_exhausted
         self.parts = sum(source.parts for source in sources)
+        self.can_repeat = all(source.can_repeat for source in sources)
 
     def documents(self, one_pass: Pass) -> Iterator[Any]:
         """Nothing is drawn: a source's nth document is due at the time n / weight, and the earliest comes first."""
@@ -79,14 +97,24 @@ class _Mixed(StreamSource):
             for number, source in enumerate(self.sources)
             if self.weights[number] > 0
         }
+        # Our collators take a batch of dicts or one of texts, but not both in one.
+        field = one_pass.text_field if any(isinstance(feed.ahead, Mapping) for feed in feeds.values()) else None
         unfinished = {number for number, feed in feeds.items() if feed.ahead is not _END}
         repeats = self.when_exhausted == "repeat"
         due = sorted((phase / self.weights[number], number, 1) for number in (feeds if repeats else unfinished))
         while unfinished:
             _, number, taken = heapq.heappop(due)
-            yield feeds[number].take()
+            document = feeds[number].take()
+            yield {field: document} if field and isinstance(document, str | Tensor) else document
             if feeds[number].ahead is _END:
                 unfinished.discard(number)
+                if repeats and unfinished and not self.sources[number].can_repeat:
+                    warnings.warn(
+                        f"Source {number} of the Mixture has run out, and an iterator cannot start again, so the "
+                        'others go on without it. Give a function that makes it, or pass when_exhausted="drop".',
+                        stacklevel=2,
+                    )
+                    continue
             if repeats or number in unfinished:
                 heapq.heappush(due, ((taken + phase) / self.weights[number], number, taken + 1))
 

@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from tokenpipe.collate import pools
+from tokenpipe.collate.base import Collator
 from tokenpipe.collate.next_token import NextToken
 from tokenpipe.core.checks import check_count
 from tokenpipe.data import stacks
@@ -148,6 +149,10 @@ class TextStream(IterableDataset[Any]):
     def _packer(self) -> NextToken | None:
         return pools.packer_of(self.collator)
 
+    def _text_field(self) -> str | None:
+        field = (self.collator.field or "text") if isinstance(self.collator, Collator) else None
+        return field if isinstance(field, str) else None
+
     def _rows(self, reader: Reader, progress: _Progress, position: _Position) -> _Rows:
         """To the end of the pass; or with `steps_per_epoch`, without end."""
         yield from self._pass(reader, progress, position)
@@ -187,7 +192,7 @@ class TextStream(IterableDataset[Any]):
         """The rest of the pass, and the checksum of its head. Only reading can tell that a function's rows changed."""
         steps = None if progress.whole_files else self.steps_per_epoch
         random = _random("order", progress.seed, *reader, position.passes)
-        documents = self._source.documents(Pass(reader, steps, self.shuffle_buffer, random))
+        documents = self._source.documents(Pass(reader, steps, self.shuffle_buffer, random, self._text_field()))
         first = list(islice(documents, _HEAD))
         documents, head = chain(first, documents), checksum(first)
         skipped = sum(1 for _ in islice(documents, position.documents))

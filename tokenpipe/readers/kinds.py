@@ -29,6 +29,7 @@ KINDS: dict[str, type[Source]] = {
     ".parquet": ParquetFile,
     **dict.fromkeys([".fasta", ".fa", ".fna", ".ffn", ".faa", ".fas", ".fastq", ".fq"], SequenceFile),
     ".h5ad": CellFile,
+    ".h5": CellFile,
 }
 _DOCUMENTS: dict[str, type[Source]] = {"line": LineFile, "paragraph": ParagraphFile, "file": WholeFile}
 _USUAL_FORMATS = "txt", "json", "jsonl", "csv", "tsv", "parquet", "fasta", "fastq", "h5ad"
@@ -58,7 +59,7 @@ def open_file(path: Path, options: ReadOptions) -> Source:
         raise ValueError(f"{path} is a folder. Name the files in it, as in {path / '*.txt'}.")
     kind = _kind_of(path, options.format)
     given = {name for name, value in options._asdict().items() if value is not None}
-    refused = given - {"format", *(("field", "encoding", "document") if kind is None else kind.accepted_options)}
+    refused = given - accepted_options(path, options.format)
     if "field" in refused:
         raise ValueError(f"{path} has no fields, so none is {options.field!r}. Leave field out.")
     if "document" in refused:
@@ -76,6 +77,11 @@ def open_file(path: Path, options: ReadOptions) -> Source:
         check_choice("document", options.document, list(_DOCUMENTS))
         kind = _DOCUMENTS[options.document]
     return kind(path, options if options.encoding is None else options._replace(encoding=codec_name(options.encoding)))
+
+
+def accepted_options(path: Path, format: str | None) -> set[str]:
+    kind = _kind_of(path, format)
+    return {"format", *(("field", "encoding", "document") if kind is None else kind.accepted_options)}
 
 
 def _kind_of(path: Path, format: str | None) -> type[Source] | None:

@@ -80,6 +80,15 @@ class CsvFile(RowSource):
                 f"{advice} If it is the header, list the names in fields=.",
                 stacklevel=3,
             )
+        # pandas leaves its index, in the first column, without a name.
+        elif below and (
+            lost := [at for at, name in enumerate(names) if at and not name and all(row[at] for _, row in below)]
+        ):
+            warnings.warn(
+                f"{self.path}: line {line} is read as the header, but gives column {lost[0]} no name, so that is left "
+                "out. List the names that you need in fields=.",
+                stacklevel=3,
+            )
         return keyed, chain(below, rows)
 
     def _head(self) -> tuple[list[str], Iterator[str]]:

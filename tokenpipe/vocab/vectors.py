@@ -19,6 +19,7 @@ _SAMPLE_LINES, _SAMPLE_BYTES = 100, 1 << 16
 _HEADER = re.compile(rb"(\d{1,12}) (\d{1,6})")
 _NUMBER = re.compile(rb"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 _ENDS_WITH_COMPONENT = re.compile(rb" (-\d\.\d+|\d\.\d{3,})$")  # unlike the token "web 2.0"
+_ALIGNMENT = re.compile(rb"(?<=\S) {2,}(?=[-+]?\.?\d)")  # a token that is only spaces keeps them
 _FORMATS = "Expected the text format of GloVe, fastText or word2vec; unpack a .zip, and convert a .bin file to text."
 
 
@@ -62,9 +63,10 @@ def holds_vectors(path: StrPath) -> bool:
     except Exception:  # the reader of vocabularies says what is wrong
         return False
     lines = [line for line in map(_tidied, start.split(b"\n")[:_SAMPLE_LINES]) if line]
-    size = _shape(lines)[1]
+    stated, size = _shape(lines)
+    lines = lines[stated is not None :]
     rows = [line for line in lines if _trailing_numbers(line) >= size and b"." in line.partition(b" ")[2]]
-    return size >= 2 and 2 * len(rows) >= len(lines)
+    return size >= 2 and 2 * len(rows) >= max(len(lines), 1)
 
 
 def _lines(path: StrPath) -> Iterator[tuple[int, bytes]]:
@@ -80,7 +82,8 @@ def _lines(path: StrPath) -> Iterator[tuple[int, bytes]]:
 
 
 def _tidied(line: bytes) -> bytes:
-    return line.rstrip().replace(b"\t", b" ")
+    line = line.rstrip().replace(b"\t", b" ")
+    return _ALIGNMENT.sub(b" ", line) if b"  " in line else line
 
 
 def _shape(lines: list[bytes]) -> tuple[int | None, int]:

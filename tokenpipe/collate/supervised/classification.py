@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Hashable, Sequence, Set
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,6 +34,7 @@ _BITS: dict[Hashable, int] = {
     for bit in (0, 1)
     for form in (bit, str(bit), f"{bit}.", f"{bit}.0", str(bool(bit)), str(bool(bit)).lower())
 }
+_WHOLE_NUMBER = re.compile(r"\s*([+-]?\d{1,18})(\.0*)?\s*")
 
 
 class Classification(Supervised):
@@ -109,7 +110,7 @@ class Classification(Supervised):
 
     def _index(self, label: str, row: int) -> int:
         if not torch.jit.is_scripting():  # noqa: SIM102
-            if not isinstance(label, str):
+            if not isinstance(label, str) or label not in self._by_name:
                 return self._index_of_value(label, row)
         if label not in self._by_name:
             names = ", ".join(list(self._by_name.keys())[:20])
@@ -119,13 +120,18 @@ class Classification(Supervised):
     def _index_of_value(self, label: Any, row: int) -> int:
         """A number is a class's name where the names are numbers, and else its index."""
         label = label.item() if isinstance(label, Tensor | np.generic) and label.ndim == 0 else label
+        # A table gives numbers as text. But where the names spell numbers, such a text is a wrong name.
+        if isinstance(label, str) and not self._by_value and (number := _WHOLE_NUMBER.fullmatch(label)):
+            label = int(number[1])
         if isinstance(label, Hashable) and label in self._indices:
             return self._indices[label]
         is_index = isinstance(label, int) and isinstance(self.classes[0], str) and 0 <= label < len(self.classes)
         if is_index or (isinstance(label, int) and label == self.ignore_index):
             self._check_is_no_name(label, row)
             return operator.index(label)
-        raise ValueError(f"Row {row} has the label {label!r:.60}, which is not one of {self.classes!r:.200}.")
+        advice = " Indices count from 0." if isinstance(label, int) and label == len(self.classes) else ""
+        names = ", ".join(islice(self._by_name, 20)) if isinstance(label, str) else f"{self.classes!r:.200}"
+        raise ValueError(f"Row {row} has the label {label!r:.60}, which is not one of the classes: {names}.{advice}")
 
     def _check_is_no_name(self, index: int, row: int) -> None:
         """With the classes "1" to "4", the label 3 may be the name "3" or the index of "4"."""
@@ -201,8 +207,10 @@ class Classification(Supervised):
 
 def _by_value(classes: list[Any]) -> dict[Any, int]:
     """The index of each name that spells a whole number, under that number; and of "True" and "False"."""
-    return {
-        int(number[1]) if (number := re.fullmatch(r"([+-]?\d+)(\.0*)?", name.strip())) else name.title(): index
-        for index, name in enumerate(classes)
-        if isinstance(name, str)
-    }
+    values: dict[Any, int] = {}
+    for index, name in enumerate(classes):
+        if isinstance(name, str) and (number := _WHOLE_NUMBER.fullmatch(name)):
+            values[int(number[1])] = index
+        elif isinstance(name, str) and name.title() in ("True", "False"):
+            values[name.title()] = index
+    return values
