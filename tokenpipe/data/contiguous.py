@@ -15,7 +15,7 @@ from tokenpipe.core.checks import check_count, check_flag
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.data import stacks
 from tokenpipe.data.dealing import MAX_WORKERS, Reader
-from tokenpipe.data.ranks import check_rank, group_rank
+from tokenpipe.data.ranks import check_rank, group_rank, this_worker
 from tokenpipe.data.running_text import RunningText
 from tokenpipe.data.states import VERSION, check_state
 from tokenpipe.data.tokens import TokenDataset
@@ -66,7 +66,7 @@ class ContiguousBatches(IterableDataset[dict[str, Tensor]]):
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:
         self._check_loader()
-        return _Epoch(self, Reader(*self._ranks(), *_worker()), self._epochs.next())
+        return _Epoch(self, Reader(*self._ranks(), *this_worker()), self._epochs.next())
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_rank": self._rank or group_rank()}  # a spawned worker has no group
@@ -153,20 +153,15 @@ class _EpochCounter:
         self.notes[0], self.notes[1] = 0, epoch
 
     def start(self, epoch: int) -> None:
-        (runs, following), (worker, workers) = self.notes.numpy(), _worker()
+        (runs, following), (worker, workers) = self.notes.numpy(), this_worker()
         runs[worker::workers] = _run()  # first, as `next` reads it last
         following[worker::workers] = epoch + 1
 
     def next(self) -> int:
-        (runs, following), (worker, workers) = self.notes.numpy(), _worker()
+        (runs, following), (worker, workers) = self.notes.numpy(), this_worker()
         following = following.copy()
         is_colleague = (runs == _run()) & (np.arange(MAX_WORKERS) % workers != worker)
         return int((following - is_colleague).max())
-
-
-def _worker() -> tuple[int, int]:
-    info = get_worker_info()
-    return (0, 1) if info is None else (info.id, info.num_workers)
 
 
 def _run() -> int:

@@ -49,7 +49,7 @@ class Mixture:
 
     def _stream_source(self, field: Field, **how: str | None) -> StreamSource:
         """For `open_source`."""
-        options = {name: value for name, value in (how | {"field": field}).items() if value is not None}
+        options: dict[str, Any] = {name: value for name, value in (how | {"field": field}).items() if value is not None}
         accepted = [_accepted(source, options) for source in self.sources]
         unused = set(options).difference(*accepted)  # these go to all sources, so that the first refuses them
         opened = [

@@ -1,6 +1,7 @@
 """Which of the processes of a distributed job this one is."""
 
 import torch.distributed as dist
+from torch.utils.data import get_worker_info
 
 from tokenpipe.core.checks import check_count
 
@@ -19,3 +20,9 @@ def check_rank(rank: int | None, world_size: int | None) -> tuple[int, int] | No
 def group_rank() -> tuple[int, int] | None:
     """The rank and the world size, once there is a process group."""
     return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else None
+
+
+def this_worker() -> tuple[int, int]:
+    """Its number, and how many its loader has. Outside a worker, (0, 1)."""
+    info = get_worker_info()
+    return (0, 1) if info is None else (info.id, info.num_workers)

@@ -18,7 +18,7 @@ from tokenpipe.core.checks import check_count
 from tokenpipe.data import stacks
 from tokenpipe.data.dealing import MAX_WORKERS, Reader
 from tokenpipe.data.documents import Pass, open_source
-from tokenpipe.data.ranks import check_rank, group_rank
+from tokenpipe.data.ranks import check_rank, group_rank, this_worker
 from tokenpipe.data.states import VERSION, check_state, checksum, other_data
 from tokenpipe.layout.draws import own_seed
 from tokenpipe.readers.fields import Field
@@ -125,9 +125,7 @@ class TextStream(IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         self._check_loader()
-        info = get_worker_info()
-        worker = (0, 1) if info is None else (info.id, info.num_workers)
-        return _Epoch(self, Reader(*(self._rank or group_rank() or (0, 1)), *worker))
+        return _Epoch(self, Reader(*(self._rank or group_rank() or (0, 1)), *this_worker()))
 
     def __getstate__(self) -> dict[str, Any]:
         rank = self._rank or group_rank()  # a spawned worker has no group
