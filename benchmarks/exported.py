@@ -42,7 +42,7 @@ def race_pretrained() -> None:
     table = Table("Exported pretrained tokenizers")
     with cores(1), TemporaryDirectory() as folder:
         for label, path in tokenizer_files().items():
-            tok = tp.from_pretrained(path)
+            tok = tp.from_pretrained(path, padding_side="right")
             torch.jit.script(tok).save(scripted := Path(folder, "tok.pt"))
             files = {"scripted": partial(scripted_from_bytes, scripted)}
             if label in ["Qwen 3", "Llama 2", "XLM-R"]:  # one of each model, since an export takes a minute or two

@@ -20,7 +20,7 @@ def main() -> None:
     with cores(1):
         for label, path in tokenizer_files().items():
             # Some peers cannot add special tokens, and others cannot leave them out.
-            ours = partial(tp.from_pretrained, path, add_special_tokens=False)
+            ours = partial(tp.from_pretrained, path, add_special_tokens=False, padding_side="right")
             pad_id = ours().pad_id
             makers = {
                 name: partial(make, peers.without_template(path), pad_id) for name, make in peers.QUICKEST.items()
