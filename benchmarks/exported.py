@@ -42,7 +42,7 @@ def race_pretrained() -> None:
     table = Table("Exported pretrained tokenizers")
     with cores(1), TemporaryDirectory() as folder:
         for label, path in tokenizer_files().items():
-            tok = tp.from_pretrained(path, padding_side="right")
+            tok = tp.from_pretrained(path, padding_side="right", model_max_length=None)
             torch.jit.script(tok).save(scripted := Path(folder, "tok.pt"))
             files = {"scripted": partial(scripted_from_bytes, scripted)}
             if label in ["Qwen 3", "Llama 2", "XLM-R"]:  # one of each model, since an export takes a minute or two
@@ -62,7 +62,7 @@ def main() -> None:
     corpus = corpora.wikitext()
     families = {"words": (tp.WordTokenizer.fit(corpus[0]), contestants(corpus[0])["WordLevel"])}
     for label, name in [("WordPiece", corpora.BERT), ("BPE", corpora.GPT2)]:
-        tok = tp.from_pretrained(path := corpora.tokenizer_file(name))
+        tok = tp.from_pretrained(path := corpora.tokenizer_file(name), model_max_length=None)
         families[label] = tok, partial(peers.with_tokenizers_0, path, tok.pad_id)
 
     table, notes = Table("Exported"), []

@@ -11,7 +11,7 @@ SECTIONS, ROW = ["Words", "WordPiece", "BPE"], "WikiText, batch 256"
 def speeds(section: str) -> dict[str, str]:
     """Each contestant's MB/s as the page prints it."""
     lines = (DOCS / "performance.md").read_text(encoding="utf-8").split(f"\n## {section}\n")[1].splitlines()
-    header, *rows = ([cell.strip() for cell in line.split("|")[1:-2]] for line in lines if line.startswith("|"))
+    header, *rows = ([cell.strip() for cell in line.split("|")[1:-3]] for line in lines if line.startswith("|"))
     row = next(row for row in rows if row[0] == ROW)
     return dict(zip(header[1:], row[1:], strict=True))
 
