@@ -46,6 +46,8 @@ def marked_text(reference, messages, template):
 @pytest.mark.parametrize("name", TEMPLATES.split())
 @pytest.mark.filterwarnings("ignore:The chat template")
 def test_an_unmodified_template_learns_what_its_marked_form_does(data, tok, name):
+    if name == "gptoss":  # older ones do not give its template the reasoning under the name that it reads
+        pytest.importorskip("transformers", "5.27")
     plain, marked = ((data / "chat_templates" / f"{name}{end}.jinja").read_text("utf-8") for end in ("", ".marked"))
     reference, compared = tok.to_transformers(), 0
     collator = tp.Chat(tok, chat_template=plain)

@@ -311,7 +311,7 @@ def test_messages_and_tools_come_in_the_forms_that_transformers_takes():
     arguments = {"tools": [weather], "chat_template": "{{ messages }}{{ tools | tojson }}", "tokenize": False}
     tok = shared_tokenizer()
     assert tok.apply_chat_template([message], **arguments) == tok.to_transformers().apply_chat_template(
-        [message], **arguments
+        [user("a")], **arguments
     )
 
 

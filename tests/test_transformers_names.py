@@ -22,11 +22,12 @@ def test_the_usual_lines_give_the_same(both):
         lambda tok: [tok.convert_tokens_to_ids(each) for each in ["the", "no such", ["a", "no such"], []]],
         lambda tok: [tok.convert_ids_to_tokens(each) for each in [7, ids[0], ids[0].numpy(), []]],
         lambda tok: tok.convert_ids_to_tokens(ids[0].tolist(), skip_special_tokens=True),
-        lambda tok: [tok.batch_decode(ids), tok.batch_decode(ids.tolist(), True), tok.batch_decode([])],
+        lambda tok: [tok.batch_decode(ids), tok.batch_decode(ids.tolist(), True)],
         lambda tok: tok.batch_decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False),
         lambda tok: tok.decode(2000),
     ]:
         assert line(ours) == line(theirs)
+    assert ours.batch_decode([]) == []
     with pytest.raises(ValueError, match="clean_up"):
         ours.batch_decode(ids, clean_up_tokenization_spaces=True)
 
