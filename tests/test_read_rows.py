@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 
 import tokenpipe as tp
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:This DataLoader will create")
 
 ROWS = [{"label": "ham", "text": "café, noir"}, {"label": "spam", "text": "£5; now"}]
 FILES = {
@@ -172,7 +172,6 @@ def test_a_stream_reads_fasta(write):
         list(tp.read_sequences(path, encoding="latin-1", format="fastq"))
 
 
-@pytest.mark.filterwarnings("ignore:This DataLoader will create")
 def test_conversations_are_dealt_once_in_every_epoch(write):
     words = [f"w{number}" for number in range(12)]
     tok = tp.WordTokenizer.fit(["user assistant hi", *words], specials=["<end>"])
