@@ -11,6 +11,7 @@ from torch import Tensor
 
 ID_BITS = 21  # a slot holds a left id, a right id and a rank of this many bits each
 NO_MERGE = (1 << ID_BITS) - 1  # as a rank, after all others
+LOW_IDS = 1 << 9
 DROPPED = -2  # in place of the id of a byte or a character
 
 Merge = str | tuple[str, str]  # two tokens with a space between, or a pair if one holds a space
@@ -92,17 +93,18 @@ def build_merges(triples: np.ndarray) -> Merges:
     steps = np.arange(len(order))
     places = np.maximum.accumulate(homes[order] - steps) + steps
     depth = int((places - homes[order]).max(initial=0)) + 1
-    slots = np.full((1 << bits) + depth, -1, np.int64)
+    slots = np.full((1 << bits) + depth + 1, -1, np.int64)
     slots[places] = ((pairs << ID_BITS) | ranks)[order]
     return Merges(slots, results.astype(np.int32), 63 - bits, depth)
 
 
-def ranks_of_all_pairs(merges: Merges, ids: np.ndarray) -> np.ndarray:
-    """A square table, flattened: the rank of each of these ids followed by each."""
-    pairs = ((ids.astype(np.int64)[:, None] << ID_BITS) | ids).ravel()
-    slots = np.sort(merges.slots[merges.slots >= 0])
-    found = np.append(slots, -1)[np.searchsorted(slots, pairs << ID_BITS)]
-    return np.where((found >> ID_BITS) == pairs, found & NO_MERGE, NO_MERGE).astype(np.int32)
+def low_ranks(merges: Merges) -> np.ndarray:
+    """A square table, flattened: the rank of each id below LOW_IDS followed by each. Most alphabets have such ids."""
+    high_bits = NO_MERGE & -LOW_IDS
+    slots = merges.slots[(merges.slots & ((high_bits << ID_BITS | high_bits) << ID_BITS)) == 0]
+    ranks = np.full(LOW_IDS * LOW_IDS, NO_MERGE, np.int32)
+    ranks[(slots >> 2 * ID_BITS) * LOW_IDS + ((slots >> ID_BITS) & NO_MERGE)] = slots & NO_MERGE
+    return ranks
 
 
 def disruptive_merges(triples: np.ndarray) -> np.ndarray:

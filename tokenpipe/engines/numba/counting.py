@@ -12,7 +12,7 @@ import numpy as np
 from tokenpipe.engines.numba.intrinsics import copy, prefetch
 from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.lookup import read_chunk
-from tokenpipe.engines.numba.memo import AHEAD, SHORT, long_key, short_key
+from tokenpipe.engines.numba.memo import SHORT, long_key, short_key
 from tokenpipe.engines.numba.pipeline import NO_ALIGNER, Workspace
 from tokenpipe.engines.numba.rows import SLACK, ArrayRagged
 from tokenpipe.engines.numba.segments import Segments, span
@@ -22,6 +22,7 @@ from tokenpipe.stages.models.spelling import BYTE, LAST_BYTE, SEPARATOR, Spellin
 from tokenpipe.stages.pipeline import Pipeline
 
 FIRST_CAPACITY, GROWTH = 1 << 17, 4  # in pieces
+AHEAD = 16  # pieces between asking for a slot and needing it
 BYTES_PER_PIECE = 64  # pages cost nothing until they are used
 # A slot, in int64. TAIL is 0 in an empty one, and START is a place in the text.
 SLOT, KEY, TAIL, COUNT, START = 4, 0, 1, 2, 3

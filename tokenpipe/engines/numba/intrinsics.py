@@ -85,6 +85,17 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def least(_: Any, array: Any, index: Any) -> Any:
+    """The least of the 32 uint32 from `array[index]` on."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        loaded = builder.load(pointer(context, builder, array, values, ir.VectorType(I32, 32), 128), align=1)
+        return builder.zext(call(builder, "llvm.vector.reduce.umin.v32i32", I32, loaded), I64)
+
+    return types.int64(array, types.int64), build
+
+
+@intrinsic
 def lowest_bit(_: Any, mask: Any) -> Any:
     """The position of the lowest set bit, or 64."""
 

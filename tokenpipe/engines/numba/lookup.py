@@ -3,7 +3,7 @@
 import numpy as np
 
 from tokenpipe.core.ids import UNKNOWN
-from tokenpipe.engines.numba.intrinsics import load64, low_bits
+from tokenpipe.engines.numba.intrinsics import load64, low_bits, prefetch
 from tokenpipe.engines.numba.jit import inline
 from tokenpipe.engines.numba.utf8 import continues, read_paged
 from tokenpipe.tables.lexicon import BUCKET_SHIFT, Lexicon, mix
@@ -42,12 +42,29 @@ def find(lexicon: Lexicon, values: np.ndarray, start: int, size: int) -> int:
     if size > lexicon.longest:
         return UNKNOWN
     wanted = hash_span(values, start, size, lexicon.seed)
-    bucket = (wanted >> BUCKET_SHIFT) & (len(lexicon.buckets) - 2)
+    bucket = _bucket(lexicon, wanted)
     for entry in range(lexicon.buckets[bucket], lexicon.buckets[bucket + 1]):
         if lexicon.hashes[entry] == wanted and lexicon.sizes[entry] == size:
             same = span_equals(values, start, size, lexicon.chunks, lexicon.starts[entry])
             return lexicon.ids[entry] if same else UNKNOWN
     return UNKNOWN
+
+
+@inline
+def ask_for_each(lexicon: Lexicon, values: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> None:
+    """Bring what `find` first reads for these spans into the cache."""
+    for step in range(2 if lexicon.longest else 0):
+        for span in range(len(sizes)):
+            bucket = _bucket(lexicon, hash_span(values, starts[span], min(sizes[span], lexicon.longest), lexicon.seed))
+            if step == 0:
+                prefetch(lexicon.buckets, bucket)
+            else:
+                prefetch(lexicon.hashes, lexicon.buckets[bucket])
+
+
+@inline
+def _bucket(lexicon: Lexicon, hashed: int) -> int:
+    return (hashed >> BUCKET_SHIFT) & (len(lexicon.buckets) - 2)
 
 
 @inline
@@ -73,11 +90,27 @@ def find_longest(prefixes: Prefixes, values: np.ndarray, start: int, room: int) 
 
 
 @inline
-def rank_of(merges: Merges, left: int, right: int) -> int:
-    pair = (np.int64(left) << ID_BITS) | right
-    index = _first_slot(pair, merges.shift)
+def pair_of(left: int, right: int) -> int:
+    return (np.int64(left) << ID_BITS) | right  # type: ignore[return-value]
+
+
+@inline
+def ask_for_rank(merges: Merges, pair: int) -> None:
+    prefetch(merges.slots, _first_slot(pair, merges.shift))
+
+
+@inline
+def rank_of_pair(merges: Merges, pair: int) -> int:
+    """It reads two slots at a time, so that nearly every search takes the same branches."""
+    index, wanted = _first_slot(pair, merges.shift), pair << ID_BITS
     while True:
-        slot = merges.slots[np.uint64(index)]
-        if slot < 0 or (slot >> ID_BITS) == pair:
-            return slot & NO_MERGE  # which an empty slot has too
-        index += 1
+        first, second = merges.slots[np.uint64(index)], merges.slots[np.uint64(index + 1)]
+        rank = np.int64(min(np.uint64(first ^ wanted), np.uint64(second ^ wanted), np.uint64(NO_MERGE)))
+        if ((rank - NO_MERGE) | first | second) < 0:  # it is found, or a slot is empty
+            return rank  # type: ignore[return-value]
+        index += 2
+
+
+@inline
+def rank_of(merges: Merges, left: int, right: int) -> int:
+    return rank_of_pair(merges, pair_of(left, right))

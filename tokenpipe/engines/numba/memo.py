@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from tokenpipe.engines.numba.intrinsics import copy, copy16, fill, load64, prefetch, store64
-from tokenpipe.engines.numba.jit import inline
+from tokenpipe.engines.numba.intrinsics import copy16, fill, load64, prefetch, store64
+from tokenpipe.engines.numba.jit import Kernel, inline
 from tokenpipe.engines.numba.lookup import hash_span, read_chunk, span_equals
 from tokenpipe.engines.numba.rows import SLACK, Arrays
 from tokenpipe.engines.numba.segments import Segments
@@ -20,17 +20,36 @@ from tokenpipe.tables.lexicon import Lexicon
 
 SLOT_BITS = 18
 MOST_ENTRIES = 1 << (SLOT_BITS - 1)
-ARENA = 1 << 20
-AHEAD = 16  # pieces between asking for a slot and needing it
+ARENA = 3 << 19
+WINDOW = 1024  # pieces that are looked up together
+OVERSHOOT = 4  # ids are copied so many at a time
 SHORT, LONGEST = 15, 256  # bytes in a piece that is its own key, and in one that is remembered at all
 
 # A slot, in int32. KEY and TAIL take two each, and TAIL is 0 in an empty slot.
 SLOT, KEY, TAIL, IDS, COUNT = 8, 0, 2, 4, 7
 INLINE_IDS = COUNT - IDS
+COUNT_BITS = 9  # above them, COUNT has the place of a long piece's copy
+NO_SLOT, EMPTY = -1, SLOT << SLOT_BITS  # the slot of an empty piece lies past those that can be taken
 ENTRIES, ARENA_USED = 0, 1
 
 # For each size of a short piece, and for a longer one, the masks of its two words.
 KEY_MASKS = np.frombuffer(b"".join(bytes([255] * (size % 16)).ljust(16, b"\0") for size in range(17)), np.int64)
+
+
+class Pieces(NamedTuple):
+    """A model writes each one's ids from its place on, where there is room for one a byte, and fills in `counts`."""
+
+    starts: np.ndarray
+    sizes: np.ndarray
+    places: np.ndarray
+    counts: np.ndarray  # as long as there are pieces; the others may be longer
+
+
+class Window(NamedTuple):
+    keys: np.ndarray
+    tails: np.ndarray
+    slots: np.ndarray  # for a piece that gets none: the complement of its number among the new ones
+    new_slots: np.ndarray  # of the new pieces alone
 
 
 class Memo(NamedTuple):
@@ -39,14 +58,17 @@ class Memo(NamedTuple):
     slots: np.ndarray
     arena: np.ndarray
     usage: np.ndarray
-    coming: np.ndarray  # a ring with the key, tail and first slot of the next AHEAD pieces
+    window: Window
+    new: Pieces
 
 
 def new_memo() -> Memo:
-    slots = np.zeros((SLOT << SLOT_BITS) + 16, np.int32)
-    aligned = -slots.ctypes.data % 64 // 4
-    usage, coming = np.zeros(2, np.int64), np.empty(3 * AHEAD, np.int64)
-    return Memo(slots[aligned:][: SLOT << SLOT_BITS], np.empty(ARENA, np.int32), usage, coming)
+    slots = np.zeros(EMPTY + SLOT + 16, np.int32)
+    aligned = slots[-slots.ctypes.data % 64 // 4 :][: EMPTY + SLOT]
+    window = Window(*np.empty((2, WINDOW + 8), np.int64), *np.empty((2, WINDOW + 8), np.int32))
+    return Memo(
+        aligned, np.empty(ARENA, np.int32), np.zeros(2, np.int64), window, Pieces(*np.empty((4, WINDOW + 8), np.int64))
+    )
 
 
 def likely_pieces(lexicon: Lexicon) -> Arrays:
@@ -64,102 +86,122 @@ def tokenize_pieces(
 ) -> None:
     """Fill `ids`, and the `bounds` of each segment's.
 
-    `tokenize(model, values, start, size, ids, at)` writes one piece's ids from `ids[at]` on, and counts them.
-    Pieces of over `longest` bytes, which is SHORT or LONGEST, are not remembered. An empty piece has the key of an
-    empty slot, and so finds no ids.
+    `tokenize(model, values, pieces, ids)` gets the new `Pieces` of a window together, so that it can work on one
+    while the memory answers for another. Pieces of over `longest` bytes, which is SHORT or LONGEST, are always new.
     """
-    values, starts, ends = segments.values, segments.starts, segments.ends
-    total = len(ends)
-    piece = count = 0
-    for first in range(min(total, AHEAD)):
-        _announce(memo, values, starts, ends, np.uint64(first))
-    while True:
-        piece, count = _recall_short(memo, values, starts, ends, piece, bounds, ids, count)
-        bounds[piece] = count
-        if piece == total:
-            break
+    values, total, count = segments.values, len(segments.ends), 0
+    for first in range(0, total, WINDOW):
+        starts, ends = segments.starts[first:], segments.ends[first : first + WINDOW]
+        _make_room(memo)
+        # No token is shorter than a byte, so the final ids do not catch up with those that wait further on.
+        pieces = _find_slots(memo, values, starts, ends, longest, count + OVERSHOOT - np.int64(starts[0]))
+        tokenize(model, values, pieces, ids)
+        _remember(memo, pieces, ids)
+        count = _recall(memo, len(ends), ids, count, bounds[first:])
+    bounds[total] = count
+
+
+def one_by_one(tokenize_piece: Kernel) -> Kernel:
+    """A `tokenize` from a function that writes one piece's ids from `ids[at]` on, and counts them."""
+
+    @inline
+    def tokenize(model: Any, values: np.ndarray, pieces: Pieces, ids: np.ndarray) -> None:
+        starts, sizes, places, counts = pieces
+        for piece in range(len(counts)):
+            counts[piece] = tokenize_piece(model, values, starts[piece], sizes[piece], ids, places[piece])
+
+    return tokenize
+
+
+@inline
+def _make_room(memo: Memo) -> None:
+    if memo.usage[ENTRIES] > MOST_ENTRIES - WINDOW or memo.usage[ARENA_USED] > ARENA - 2 * WINDOW * LONGEST:
+        fill(memo.slots, 0, len(memo.slots), 0)
+        fill(memo.usage, 0, len(memo.usage), 0)
+
+
+@inline
+def _find_slots(
+    memo: Memo, values: np.ndarray, starts: np.ndarray, ends: np.ndarray, longest: int, shift: int
+) -> Pieces:
+    """Note each piece's slot in the window. A new piece takes one at once, so that it is new only the first time."""
+    slots, window, new, count = memo.slots, memo.window, memo.new, 0
+    for piece in range(np.uint64(len(ends))):
         start = np.int64(starts[piece])
-        size = ends[piece] - start
-        found = _recall_long(memo, values, start, size, ids, count) if SHORT < size <= longest else -1
-        if found < 0:
-            found = tokenize(model, values, start, size, ids, count)
-            if size <= longest:
-                _remember(memo, values, start, size, ids, count, found)
-        piece, count = piece + 1, count + found
-
-
-@inline
-def _recall_short(
-    memo: Memo,
-    values: np.ndarray,
-    starts: np.ndarray,
-    ends: np.ndarray,
-    first: int,
-    bounds: np.ndarray,
-    ids: np.ndarray,
-    count: int,
-) -> tuple[int, int]:
-    """The hot loop: go on until a piece is long or new."""
-    coming, total = memo.coming, len(ends)
-    for piece in range(np.uint64(first), np.uint64(total)):
-        place = piece & np.uint64(AHEAD - 1)
-        key, tail, home = coming[place], coming[place + np.uint64(AHEAD)], coming[place + np.uint64(2 * AHEAD)]
-        if piece + np.uint64(AHEAD) < np.uint64(total):
-            _announce(memo, values, starts, ends, piece + np.uint64(AHEAD))
-        slot, known = _search(memo.slots, home, key, tail)
+        key, tail = short_key(values, start, min(ends[piece] - start, SHORT + 1))  # a long one's is in no slot
+        window.keys[piece], window.tails[piece], window.slots[piece] = key, tail, _home(key, tail)
+        prefetch(slots, _home(key, tail))
+    for piece in range(np.uint64(len(ends))):
+        key, tail = window.keys[piece], window.tails[piece]
+        slot, known = _search(slots, np.int64(window.slots[piece]), key, tail)
         if not known:
-            return np.int64(piece), count  # type: ignore[return-value]
-        bounds[piece] = count
-        found = memo.slots[np.uint64(slot + COUNT)]
-        copy16(ids, count, memo.slots, slot + IDS)
-        if found > INLINE_IDS:
-            _copy_ids(ids, count, memo.arena, memo.slots[slot + IDS], found)
-        count += found
-    return total, count
+            start = np.int64(starts[piece])
+            size = ends[piece] - start
+            if size <= SHORT:
+                _take_slot(memo, slot, key, tail)
+            else:
+                slot, known = _find_long(memo, values, start, size) if size <= longest else (NO_SLOT, False)
+            if not known:
+                new.starts[count], new.sizes[count], new.places[count] = start, size, start + shift
+                window.new_slots[count] = slot
+                slot, count = ~count if slot == NO_SLOT else slot, count + 1
+        window.slots[piece] = slot if tail else EMPTY
+    return Pieces(new.starts, new.sizes, new.places, new.counts[:count])
 
 
 @inline
-def _announce(memo: Memo, values: np.ndarray, starts: np.ndarray, ends: np.ndarray, piece: Any) -> None:
-    """A long piece gets a key that no slot has."""
-    start = np.int64(starts[piece])
-    key, tail = short_key(values, start, min(ends[piece] - start, SHORT + 1))
-    home, place = _home(key, tail), piece & np.uint64(AHEAD - 1)
-    prefetch(memo.slots, home)
-    memo.coming[place], memo.coming[place + np.uint64(AHEAD)] = key, tail
-    memo.coming[place + np.uint64(2 * AHEAD)] = home
-
-
-@inline
-def _recall_long(memo: Memo, values: np.ndarray, start: int, size: int, ids: np.ndarray, count: int) -> int:
+def _find_long(memo: Memo, values: np.ndarray, start: int, size: int) -> tuple[int, bool]:
+    """Its slot, and whether that was its own before. It gets none if another piece has the same hash."""
+    slots, arena, usage = memo[:3]
     key, tail = long_key(values, start, size)
-    slot, known = _search(memo.slots, _home(key, tail), key, tail)
-    at, found = memo.slots[slot + IDS], memo.slots[slot + COUNT]
-    if not (known and span_equals(values, start, size, memo.arena, at + found)):
-        return -1
-    _copy_ids(ids, count, memo.arena, at, found)
-    return found
+    slot, known = _search(slots, _home(key, tail), key, tail)
+    if known:
+        same = span_equals(values, start, size, arena, slots[slot + COUNT] >> COUNT_BITS)
+        return slot if same else NO_SLOT, same
+    _take_slot(memo, slot, key, tail)
+    slots[slot + COUNT] = usage[ARENA_USED] << COUNT_BITS
+    for index in range((size + 7) >> 3):
+        store64(arena, usage[ARENA_USED], read_chunk(values, start, size, index))
+        usage[ARENA_USED] += 2
+    return slot, False
 
 
 @inline
-def _remember(memo: Memo, values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int, count: int) -> None:
-    slots, arena, usage, _ = memo
-    if usage[ENTRIES] >= MOST_ENTRIES or usage[ARENA_USED] > ARENA - 2 * LONGEST:
-        fill(slots, 0, len(slots), 0)
-        fill(usage, 0, len(usage), 0)
-    key, tail = short_key(values, start, size) if size <= SHORT else long_key(values, start, size)
-    slot, _ = _search(slots, _home(key, tail), key, tail)
-    store64(slots, slot + KEY, key)
-    store64(slots, slot + TAIL, tail)
-    copy16(slots, slot + IDS, ids, at)
-    slots[slot + COUNT] = count
-    usage[ENTRIES] += 1
-    if count > INLINE_IDS or size > SHORT:
-        used = slots[slot + IDS] = usage[ARENA_USED]
-        copy(arena, used, ids, at, count)
-        chunks = (size + 7) >> 3 if size > SHORT else 0
-        for index in range(chunks):
-            store64(arena, used + count + 2 * index, read_chunk(values, start, size, index))
-        usage[ARENA_USED] += count + 2 * chunks
+def _take_slot(memo: Memo, slot: int, key: int, tail: int) -> None:
+    store64(memo.slots, slot + KEY, key)
+    store64(memo.slots, slot + TAIL, tail)
+    memo.usage[ENTRIES] += 1
+
+
+@inline
+def _remember(memo: Memo, pieces: Pieces, ids: np.ndarray) -> None:
+    slots, arena, usage = memo[:3]
+    for piece in range(len(pieces.counts)):
+        slot, at, count = memo.window.new_slots[piece], pieces.places[piece], pieces.counts[piece]
+        if slot != NO_SLOT:
+            counted = slots[slot + COUNT] | count
+            copy16(slots, slot + IDS, ids, at)
+            slots[slot + COUNT] = counted
+            if count > INLINE_IDS:
+                slots[slot + IDS] = usage[ARENA_USED]
+                _copy_ids(arena, usage[ARENA_USED], ids, at, count)
+                usage[ARENA_USED] += count
+
+
+@inline
+def _recall(memo: Memo, total: int, ids: np.ndarray, count: int, bounds: np.ndarray) -> int:
+    for piece in range(np.uint64(total)):
+        slot, bounds[piece] = np.int64(memo.window.slots[piece]), count
+        if slot < 0:
+            found = memo.new.counts[~slot]
+            _copy_ids(ids, count, ids, memo.new.places[~slot], found)
+        else:
+            found = memo.slots[np.uint64(slot + COUNT)] & ((1 << COUNT_BITS) - 1)
+            copy16(ids, count, memo.slots, slot + IDS)
+            if found > INLINE_IDS:
+                _copy_ids(ids, count, memo.arena, memo.slots[slot + IDS], found)
+        count += found
+    return count
 
 
 @inline
@@ -192,8 +234,8 @@ def _search(slots: np.ndarray, slot: int, key: int, tail: int) -> tuple[int, boo
 
 
 @inline
-def _copy_ids(ids: np.ndarray, at: int, arena: np.ndarray, start: int, count: int) -> None:
+def _copy_ids(ids: np.ndarray, at: int, source: np.ndarray, start: int, count: int) -> None:
     done = 0
     while done < count:
-        copy16(ids, at + done, arena, start + done)
-        done += 4
+        copy16(ids, at + done, source, start + done)
+        done += OVERSHOOT

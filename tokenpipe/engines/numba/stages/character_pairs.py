@@ -8,11 +8,11 @@ from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.engines.numba.blocks import BLOCK, has, load_block, translate
 from tokenpipe.engines.numba.intrinsics import low_bits, lowest_bit
 from tokenpipe.engines.numba.jit import inline, stage_kernel
-from tokenpipe.engines.numba.lookup import find, rank_of
-from tokenpipe.engines.numba.memo import LONGEST, SHORT, tokenize_pieces
+from tokenpipe.engines.numba.lookup import find
+from tokenpipe.engines.numba.memo import LONGEST, SHORT, Pieces, one_by_one, tokenize_pieces
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, span, text_size
-from tokenpipe.engines.numba.stages.bpe import merge, room_to_merge
+from tokenpipe.engines.numba.stages.merger import merge, new_merger
 from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged
 from tokenpipe.tables.letters import CONTINUES, ENDS, MAY_OPEN_A_PART, PLACES, Letters
 from tokenpipe.tables.merges import DROPPED, reach_slot
@@ -24,10 +24,10 @@ _reach_slot = inline(reach_slot)
 def tokenize_character_pairs(
     tables: Any, segments: Segments, scratch: np.ndarray, ids: np.ndarray, bounds: np.ndarray
 ) -> None:
-    (merges, whole, letters, cuts), memo = tables[0]
+    (merges, low_ranks, whole, letters, cuts), memo = tables[0]
     parts = _parts(letters, cuts, segments, bounds, scratch)
-    part_bounds, room = take(scratch, len(parts.starts), np.uint32), take(scratch, room_to_merge(parts), np.int64)
-    tokenize_pieces(_tokenize, (merges, whole, letters, room), LONGEST, memo, parts, ids, part_bounds)
+    part_bounds, merger = take(scratch, len(parts.starts), np.uint32), new_merger(merges, low_ranks, parts, scratch)
+    tokenize_pieces(_tokenize, (merger, whole, letters), LONGEST, memo, parts, ids, part_bounds)
     for number in range(len(bounds)):
         bounds[number] = part_bounds[bounds[number]]
 
@@ -61,16 +61,18 @@ def _letter(letters: Letters, values: np.ndarray, at: int) -> int:
 
 
 @inline
-def _tokenize(model: Any, values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int) -> int:
-    merges, whole, letters, room = model
-    symbols = ids[at : at + size]
-    symbols[0] = find(whole, values, start, size)
-    if symbols[0] != UNKNOWN:
-        return 1
-    count = _spell(letters, values, start, start + size, symbols)
-    for position in range(count - 1):
-        room[position] = rank_of(merges, symbols[position], symbols[position + 1])
-    return merge(merges, symbols, count, room)
+def _tokenize(model: Any, values: np.ndarray, pieces: Pieces, ids: np.ndarray) -> None:
+    merger, whole, letters = model
+    _spell_each((whole, letters), values, pieces, ids)
+    merge(merger, pieces, ids)
+
+
+@one_by_one
+@inline
+def _spell_each(model: Any, values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int) -> int:
+    whole, letters = model
+    ids[at] = find(whole, values, start, size)
+    return 1 if ids[at] != UNKNOWN else _spell(letters, values, start, start + size, ids[at : at + size])
 
 
 @inline

@@ -60,7 +60,7 @@ from tokenpipe.stages.pre_tokenizers.scripts import ScriptSplitter
 from tokenpipe.stages.pre_tokenizers.split import MatchSplitter, Pattern
 from tokenpipe.stages.segments import CloseGaps
 from tokenpipe.tables.lexicon import build_lexicon
-from tokenpipe.tables.merges import ranks_of_all_pairs
+from tokenpipe.tables.merges import low_ranks
 from tokenpipe.tables.patterns import pattern_classes
 from tokenpipe.tables.trie import build_trie
 
@@ -129,14 +129,15 @@ def _pieces_or_whole(model: PiecesOrWhole) -> Binding:
 
 def _byte_pairs(model: BytePairs) -> Binding:
     whole = build_lexicon(model.whole)
-    byte_ranks = ranks_of_all_pairs(model.merges, model.byte_ids)
-    tables = model.merges, whole if model.trusts_whole else build_lexicon({}), model.byte_ids, byte_ranks
+    trusted = whole if model.trusts_whole else build_lexicon({})
+    tables = model.merges, low_ranks(model.merges), trusted, model.byte_ids
     return Binding(bpe.tokenize_bpe, tables, likely_pieces(whole))
 
 
 def _character_pairs(model: CharacterPairs) -> Binding:
     whole = build_lexicon(model.whole)
-    tables = model.merges, whole if model.trusts_whole else build_lexicon({}), model.letters, int(model.cuts)
+    trusted = whole if model.trusts_whole else build_lexicon({})
+    tables = model.merges, low_ranks(model.merges), trusted, model.letters, int(model.cuts)
     return Binding(character_pairs.tokenize_character_pairs, tables, likely_pieces(whole))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.engines.numba.intrinsics import prefetch
 from tokenpipe.engines.numba.jit import inline, stage_kernel
-from tokenpipe.engines.numba.memo import LONGEST, tokenize_pieces
+from tokenpipe.engines.numba.memo import LONGEST, one_by_one, tokenize_pieces
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, longest_size
 from tokenpipe.engines.numba.stages.character_pairs import fall_back
@@ -47,7 +47,9 @@ def tokenize_unigram(tables: Any, segments: Segments, scratch: np.ndarray, ids: 
 
 
 @inline
-def _tokenize(both: tuple[Model, Lattice], values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int) -> int:
+def _tokenize_piece(
+    both: tuple[Model, Lattice], values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int
+) -> int:
     model, lattice = both
     length = _read(model.trie, values, start, start + size, lattice)
     for first in range(length):
@@ -73,6 +75,9 @@ def _tokenize(both: tuple[Model, Lattice], values: np.ndarray, start: int, size:
         ids[at + count] = model.unknown_id if found == UNKNOWN else found
         count, first = count + 1, end
     return count
+
+
+_tokenize = one_by_one(_tokenize_piece)
 
 
 @inline

@@ -7,7 +7,7 @@ import numpy as np
 from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.lookup import find
-from tokenpipe.engines.numba.memo import SHORT, tokenize_pieces
+from tokenpipe.engines.numba.memo import SHORT, one_by_one, tokenize_pieces
 from tokenpipe.engines.numba.segments import Segments
 from tokenpipe.tables.lexicon import Lexicon
 
@@ -18,7 +18,7 @@ Model = tuple[Lexicon, int]
 def tokenize_words(tables: Any, segments: Segments, scratch: np.ndarray, ids: np.ndarray, bounds: np.ndarray) -> None:
     model, memo = tables[0]
     # For a long word, the memo would be no quicker than the lexicon.
-    tokenize_pieces(tokenize_piece, model, SHORT, memo, segments, ids, bounds)
+    tokenize_pieces(_tokenize, model, SHORT, memo, segments, ids, bounds)
 
 
 @inline
@@ -27,3 +27,6 @@ def tokenize_piece(model: Model, values: np.ndarray, start: int, size: int, ids:
     found = find(lexicon, values, start, size)
     ids[at] = unknown_id if found == UNKNOWN else found
     return 1
+
+
+_tokenize = one_by_one(tokenize_piece)

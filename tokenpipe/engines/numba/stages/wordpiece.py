@@ -6,7 +6,7 @@ import numpy as np
 
 from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.lookup import find_longest
-from tokenpipe.engines.numba.memo import LONGEST, tokenize_pieces
+from tokenpipe.engines.numba.memo import LONGEST, one_by_one, tokenize_pieces
 from tokenpipe.engines.numba.segments import Segments
 from tokenpipe.engines.numba.utf8 import continues
 from tokenpipe.tables.prefixes import Prefixes
@@ -19,7 +19,7 @@ def tokenize_wordpieces(
     tables: Any, segments: Segments, scratch: np.ndarray, ids: np.ndarray, bounds: np.ndarray
 ) -> None:
     model, memo = tables[0]
-    tokenize_pieces(tokenize_piece, model, LONGEST, memo, segments, ids, bounds)
+    tokenize_pieces(_tokenize, model, LONGEST, memo, segments, ids, bounds)
 
 
 @inline
@@ -37,6 +37,9 @@ def tokenize_piece(model: Model, values: np.ndarray, start: int, size: int, ids:
         ids[at] = unknown_id
         return 1
     return count
+
+
+_tokenize = one_by_one(tokenize_piece)
 
 
 @inline
