@@ -80,8 +80,12 @@ def translate(_: Any, table: Any, block: Any) -> Any:
             return builder.select(builder.icmp_signed("<", block, VECTOR(None)), high, low)
         if has_feature(context, "avx2"):
             rows = [load(I64(start), ir.VectorType(I8, 16), 16) for start in range(0, 256, 16)]
-            halves = [_translate_32(builder, rows, shuffle(builder, block, block, range(s, s + 32))) for s in [0, 32]]
-            return shuffle(builder, *halves, range(BLOCK))  # type: ignore[call-arg]
+            high = builder.icmp_signed("<", block, VECTOR(None))
+            found = cgutils.alloca_once_value(builder, _translate_low_bits(builder, rows[:8], block))
+            with builder.if_then(cgutils.is_not_null(builder, builder.bitcast(high, I64))):  # it is not all ASCII
+                upper = _translate_low_bits(builder, rows[8:], block)
+                builder.store(builder.select(high, upper, builder.load(found)), found)
+            return builder.load(found)
         result = VECTOR(None)
         for lane in map(I32, range(BLOCK)):
             byte = builder.zext(builder.extract_element(block, lane), I64)
@@ -89,6 +93,12 @@ def translate(_: Any, table: Any, block: Any) -> Any:
         return result
 
     return Block(table, Block), build
+
+
+def _translate_low_bits(builder: Any, rows: list[Any], block: Any) -> Any:
+    """By the low 7 bits of each byte, from 8 rows of a table."""
+    first, second = (_translate_32(builder, rows, shuffle(builder, block, block, range(s, s + 32))) for s in [0, 32])
+    return shuffle(builder, first, second, range(BLOCK))
 
 
 def _translate_32(builder: Any, rows: list[Any], indices: Any) -> Any:
@@ -99,7 +109,7 @@ def _translate_32(builder: Any, rows: list[Any], indices: Any) -> Any:
         call(builder, "llvm.x86.avx2.pshuf.b", vector, shuffle(builder, row, row, [*range(16)] * 2), columns)
         for row in rows
     ]
-    for bit in range(4, 8):
+    for bit in range(4, 7):
         odd = builder.icmp_signed("<", builder.shl(indices, vector([7 - bit] * 32)), vector(None))
         found = [builder.select(odd, high, low) for low, high in zip(found[::2], found[1::2], strict=True)]
     return found[0]

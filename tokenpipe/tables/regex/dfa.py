@@ -36,6 +36,7 @@ class Regex(NamedTuple):
     classes: Classes  # the symbols of `leftward`
     leftward: Dfa  # gives the symbols of `rightward`
     rightward: Dfa  # gives the flags
+    inert: int  # the class of the characters that have no flags and bring both scans to state 0; or 0 if none does
 
 
 @lru_cache(maxsize=64)
@@ -89,7 +90,11 @@ class _Builder:
         stay = np.arange(len(following))[:, None]
         outputs = np.hstack([0 * stay, following + 1]).astype(np.int16)
         leftward = _dfa(np.hstack([stay, following]), outputs)
-        return Regex(build_classes(self.class_of_code + 1), leftward, self._rightward(side_of_state, chosen))
+        rightward = self._rightward(side_of_state, chosen)
+        after_state_0 = slice(1, None, 2 * rightward.restart)
+        rests = not (rightward.following[after_state_0].any() or rightward.outputs[after_state_0].any())
+        inert = next((int(number) + 1 for number in np.flatnonzero(~following.any(0)) if rests), 0)
+        return Regex(build_classes(self.class_of_code + 1), leftward, rightward, inert)
 
     def _leftward(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The next state by state and class; each state's side; and by place, side and state the reader to take."""

@@ -3,16 +3,17 @@
 import numpy as np
 
 from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block, store_block, translate
-from tokenpipe.engines.numba.intrinsics import fill, low_bits, lowest_bit
+from tokenpipe.engines.numba.intrinsics import copy16, fill, low_bits, lowest_bit
 from tokenpipe.engines.numba.jit import inline, kernel
 from tokenpipe.engines.numba.rows import SLACK
 from tokenpipe.engines.numba.scratch import take
-from tokenpipe.engines.numba.segments import Segments, text_size
+from tokenpipe.engines.numba.segments import Segments, span, text_size
 from tokenpipe.engines.numba.utf8 import read_character, read_paged
 from tokenpipe.tables.regex.dfa import Dfa, Regex
 from tokenpipe.tables.regex.flags import INSIDE, OPENS
 from tokenpipe.tables.unicode import DECODE
 
+GROUP = 16  # bytes that are scanned or skipped together
 STRETCH = 176
 LANES = 8  # stretches that are scanned side by side
 
@@ -40,26 +41,59 @@ def find_string(string: np.ndarray, segments: Segments, found: np.ndarray) -> No
 
 @kernel
 def find_regex(regex: Regex, segments: Segments, scratch: np.ndarray, found: np.ndarray) -> None:
-    values, size = segments.values, text_size(segments)
+    size = text_size(segments)
     classes, states = take(scratch, size + SLACK, np.int16), take(scratch, size + SLACK, np.int16)
-    for base in range(0, size, BLOCK):
-        block = translate(regex.classes.of_byte, load_block(values, base))
-        store_block(classes, base, block)
-        wide = equal(block, DECODE) & low_bits(size - base)
-        while wide:
-            at = base + lowest_bit(wide)
-            wide &= wide - 1
-            classes[np.uint64(at)] = read_paged(regex.classes.of_code, read_character(values, at)[0])
-
-    for number in range(len(segments.ends)):
-        if segments.starts[number] < segments.ends[number]:
-            classes[segments.ends[number] - 1] += regex.leftward.restart
-    _scan(regex.leftward, classes, states, size - 1, size, -1)
-    for number in range(len(segments.ends)):
-        if segments.starts[number] < segments.ends[number]:
-            states[segments.starts[number]] += regex.rightward.restart
-    _scan(regex.rightward, states, found, 0, size, 1)
+    places = take(scratch, (size + SLACK) // GROUP, np.int64)
+    kept = _classify(regex, segments.values, size, classes, places)
+    _add_restarts(regex.leftward, classes, places, segments, True)
+    _scan(regex.leftward, classes, states, kept - 1, kept, -1)
+    _add_restarts(regex.rightward, states, places, segments, False)
+    _scan(regex.rightward, states, found, 0, kept, 1)
+    for group in range(size // GROUP, -1, -1):
+        if places[group] == GROUP * group:  # and so are all before it
+            break
+        if places[group] < 0:
+            fill(found, GROUP * group, GROUP, 0)
+        else:
+            copy16(found, GROUP * group, found, places[group])
     fill(found, size, SLACK, 0)
+
+
+@inline
+def _classify(regex: Regex, values: np.ndarray, size: int, classes: np.ndarray, places: np.ndarray) -> int:
+    """Write the classes of the groups that need a scan, and count their bytes. The others get -1 as their place.
+
+    A group is left out if its characters and the one before them are inert, so the scans are in state 0 there.
+    """
+    kept = spilt = 0
+    for base in range(0, size + 1, BLOCK):
+        block, first = translate(regex.classes.of_byte, load_block(values, base)), kept
+        store_block(classes, first, block)
+        live = ~(equal(block, 0) | equal(block, regex.inert if regex.inert < 128 else 0)) & low_bits(size - base)
+        wide = equal(block, DECODE) & live
+        while wide:
+            at = lowest_bit(wide)
+            wide &= wide - 1
+            symbol = read_paged(regex.classes.of_code, read_character(values, base + at)[0])
+            classes[np.uint64(first + at)], live = symbol, live ^ ((symbol == regex.inert) << at)
+        # The character after a live one begins within 4 bytes.
+        needed, spilt = live | (live << 4) | spilt, (live >> (BLOCK - 4)) & 15
+        for at in range(0, BLOCK, GROUP):
+            stays = ((needed >> at) & low_bits(GROUP) != 0) & (base + at <= size)
+            copy16(classes, kept, classes, first + at)
+            copy16(classes, kept + GROUP // 2, classes, first + at + GROUP // 2)
+            places[(base + at) // GROUP], kept = kept if stays else -1, kept + GROUP * stays
+    last = places[size // GROUP]
+    return kept if last < 0 else last + size % GROUP
+
+
+@inline
+def _add_restarts(dfa: Dfa, symbols: np.ndarray, places: np.ndarray, segments: Segments, at_last: bool) -> None:
+    for number in range(len(segments.ends)):
+        start, end = span(segments, number)
+        at = end - 1 if at_last else start
+        if start < end and places[at // GROUP] >= 0:
+            symbols[places[at // GROUP] + at % GROUP] += dfa.restart
 
 
 @inline

@@ -20,8 +20,6 @@ from tokenpipe.tables.patterns import KIND, NEWLINE, NUMBER, OTHER, SPACE, WHITE
 from tokenpipe.tables.unicode import DECODE
 
 FIRST = 32  # one more bit of a byte's class: it is the first of a segment, or past the last
-CONTINUES = 1  # what _CONTINUATIONS gives for the later bytes of a character
-_CONTINUATIONS = ((np.arange(256) & 0xC0) == 0x80).astype(np.int8)
 QUOTE = ord("'")
 
 
@@ -84,7 +82,7 @@ def _mark_edges(
         last_white = white & ~has(ahead, WHITE | FIRST)
 
         text = load_block(values, base)
-        later = equal(translate(_CONTINUATIONS, text), CONTINUES)
+        later = has(text, 0x80) & ~has(text, 0x40)  # bytes of a character
         unsettled = last_white & later
         if most_digits == 0:
             edges &= ~(after_space & ~white)
