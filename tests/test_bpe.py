@@ -131,7 +131,7 @@ def test_merges_in_any_order(seed):
     data["model"] |= {"vocab": {token: index for index, token in enumerate(tokens)}, "merges": merges}
     data["model"]["ignore_merges"] = seed % 4 == 0
     tok, reference = both_from(data)
-    sizes = [*range(1, 40), 255, 256, 257, 1500]
+    sizes = [*range(1, 40), 64, 65, 255, 256, 257, 1024, 1025, 1500]  # around what the memo and a level of a tree hold
     rows = [
         *tokens,
         *("".join(draw.choices(units, k=size)) for size in sizes for units in ["abc", "aaab", "az", tokens]),
@@ -139,6 +139,15 @@ def test_merges_in_any_order(seed):
     for engine in ["numba", "torch"]:
         with tp.engine(engine):
             assert_rows(rows, tok.encode_batch(rows).tolist(), [row.ids for row in reference.encode_batch(rows)])
+
+
+def test_new_pieces_of_all_sizes_side_by_side():
+    """The kernel merges many at once. Some come again at once, and some are too long to be remembered."""
+    draw, (tok, reference) = random.Random(0), both(GPT2)
+    sizes = [*draw.choices([1, 2, 3, 7, 14, 15, 31, 32, 33, 255, 256, 300], k=3000), 32**3 - 1, 32**3]
+    words = ["".join(draw.choices("etaoinsr", k=size)) for size in sizes]
+    rows = [" ".join(word for word in words[start::7] for _ in range(draw.choice([1, 1, 2]))) for start in range(7)]
+    assert_rows(rows, tok.encode_batch(rows).tolist(), [row.ids for row in reference.encode_batch_fast(rows)])
 
 
 @pytest.mark.full

@@ -99,7 +99,7 @@ def test_an_arena_that_fills_up_changes_no_id():
     from tokenpipe.engines.numba.memo import ARENA, LONGEST, MOST_ENTRIES, SHORT
 
     draw, digits = random.Random(0), "0123456789abcdef"
-    words = [draw.randbytes(LONGEST).hex()[: draw.randint(SHORT + 1, LONGEST)] for _ in range(10_000)]
+    words = [draw.randbytes(LONGEST).hex()[: draw.randint(SHORT + 1, LONGEST)] for _ in range(13_000)]
     assert sum(map(len, words)) > ARENA
     assert len(words) < MOST_ENTRIES // 2  # so the slots do not run out first
     tok = tp.WordPieceTokenizer(["[UNK]", *digits, *(f"##{digit}" for digit in digits)], max_word_length=LONGEST)

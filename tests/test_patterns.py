@@ -173,6 +173,19 @@ def test_long_runs_where_a_guess_at_the_state_stays_wrong(pattern):
     assert_same_matches(pattern, rows + texts(random.Random(0), 2, [3000]))
 
 
+def test_long_stretches_where_a_pattern_cannot_match():
+    """The kernel skips those."""
+    draw = random.Random(0)
+
+    def row():
+        gaps = ("".join(draw.choices("z-ж語🙂", k=draw.choice([0, 1, 4, 7, 16, 70]))) for _ in range(draw.randrange(6)))
+        return "".join(gap + "".join(draw.choices("aab1 é日😀", k=draw.randrange(4))) for gap in gaps)
+
+    chosen = [r"\d{1,3}", "[日😀]+", " {2,}", "(?<=a)b", "(?<!a)b", "😀(?!é)", "a*", "ab|a(?=1)", "^a", "a$", "q"]
+    for pattern in [*chosen, *(random_pattern(draw, 0) for _ in range(EXAMPLES // 4))]:
+        assert_same_matches(pattern, [row() for _ in range(200)])
+
+
 def test_a_long_list_of_words():
     words = [*(f"<extra_id_{number}>" for number in range(1000)), "ab", "a", "abc", *map(chr, range(0x6000, 0x6800))]
     assert_same_matches("|".join(words), ["<extra_id_999><extra_id_1000>", "abc a 日本"])

@@ -84,17 +84,17 @@ def _wrong_merge(merges: Sequence[Merge], number: int) -> ValueError:
 
 def build_merges(triples: np.ndarray) -> Merges:
     left, right, results = triples
-    # Of a merge that is listed twice, the later counts.
-    pairs, from_end = np.unique(((left << ID_BITS) | right)[::-1], return_index=True)
-    ranks = len(left) - 1 - from_end
+    entries = np.sort((((left << ID_BITS) | right) << ID_BITS) | np.arange(len(left)))
+    entries = entries[np.diff(entries >> ID_BITS, append=-1) != 0]  # of a merge that is listed twice, the later counts
+    pairs, ranks = entries >> ID_BITS, entries & NO_MERGE
     bits = (2 * len(pairs) + 1).bit_length()
-    homes: np.ndarray = first_slot(pairs, 63 - bits)  # type: ignore[arg-type, assignment]
+    homes: np.ndarray = first_slot(pairs, 63 - bits)  # type: ignore[assignment]
     order = np.argsort((homes << ID_BITS) | ranks)
     steps = np.arange(len(order))
     places = np.maximum.accumulate(homes[order] - steps) + steps
     depth = int((places - homes[order]).max(initial=0)) + 1
-    slots = np.full((1 << bits) + depth + 1, -1, np.int64)
-    slots[places] = ((pairs << ID_BITS) | ranks)[order]
+    slots = np.full((1 << bits) + depth + 1, -1, np.int64)  # a kernel reads two at a time
+    slots[places] = entries[order]
     return Merges(slots, results.astype(np.int32), 63 - bits, depth)
 
 

@@ -4,6 +4,8 @@ A slot is 32 bytes: a key, three ids and their count. Up to 15 bytes and their n
 key, so a hit is proved and answered from one cache line. A longer piece is keyed by its hash and proved
 by a copy in the arena, where longer lists of ids live too. A new memo is shown the vocabulary. A full one
 starts afresh; the commonest pieces then come back first, and get the slots where a search begins.
+
+Pieces go a window at a time: find their slots, let the model fill in the new ones, and copy the ids out.
 """
 
 from typing import Any, NamedTuple
@@ -65,6 +67,7 @@ class Memo(NamedTuple):
 def new_memo() -> Memo:
     slots = np.zeros(EMPTY + SLOT + 16, np.int32)
     aligned = slots[-slots.ctypes.data % 64 // 4 :][: EMPTY + SLOT]
+    # Rows of a power of two would fight over the same sets of the cache.
     window = Window(*np.empty((2, WINDOW + 8), np.int64), *np.empty((2, WINDOW + 8), np.int32))
     return Memo(
         aligned, np.empty(ARENA, np.int32), np.zeros(2, np.int64), window, Pieces(*np.empty((4, WINDOW + 8), np.int64))
