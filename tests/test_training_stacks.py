@@ -39,6 +39,17 @@ def run_on_two_ranks(program, folder):
     return [json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(2)]
 
 
+def test_a_loader_that_batches_finished_batches_again_warns(tmp_path):
+    (file := tmp_path / "lines.txt").write_text("\n".join(LINES))
+    for stream in tp.TextStream(file, WORDS, 2), tp.ContiguousBatches(WORDS.encode_batch(LINES), 2, 2):
+        with pytest.warns(UserWarning, match="batch_size=None"):
+            assert next(iter(DataLoader(stream)))["input_ids"].dim() == 3
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            assert next(iter(DataLoader(stream, batch_size=None)))["input_ids"].dim() == 2
+            assert len(next(iter(DataLoader(stream, batch_size=2, collate_fn=list)))) == 2
+
+
 def test_datapipes_shard_tokenize_and_collate():
     collator = tp.CausalLM(WORDS)
     texts = IterableWrapper(LINES).sharding_filter()
@@ -64,6 +75,7 @@ def test_two_ranks_with_uneven_shards(tmp_path):
     assert [line for rank in ranks for batch in rank["joined"] for line in batch] == lines
     assert [(len(rank["joined"]), len(rank["even"]), len(rank["sampled"])) for rank in ranks] == [(6, 5, 2), (2, 5, 2)]
     assert sorted(row for rank in ranks for batch in rank["sampled"] for row in batch) == list(range(9))
+    assert torch.tensor([rank["windows"] for rank in ranks]).flatten().sort().values.tolist() == list(range(24))
     assert ranks[0]["weights"] == ranks[1]["weights"]
     assert ranks[0]["buffer_bytes"] == 0
 

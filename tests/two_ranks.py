@@ -40,10 +40,12 @@ def main():
 
     with Join([model]):
         joined = epoch(tp.TextStream(files, list, 2), num_workers=1, multiprocessing_context="spawn")
+    running = tp.ContiguousBatches(tp.Ragged(torch.arange(25), torch.tensor([0, 25])), 2, 3, shuffle=True)
     report = {
         "joined": joined,
         "even": epoch(tp.TextStream(files, list, 2, steps_per_epoch=5)),
         "sampled": list(tp.TokenBudgetSampler([2] * 9, 6)),
+        "windows": [batch["input_ids"].tolist() for batch in DataLoader(running, batch_size=None, num_workers=1)],
         "buffer_bytes": sum(buffer.nbytes for buffer in model.buffers()),
         "weights": model.module.logits.weight.tolist(),
     }

@@ -9,6 +9,8 @@ import warnings
 from types import FrameType
 from typing import Any
 
+from torch.utils.data import default_collate
+
 from tokenpipe.data.ranks import group_rank
 
 _ACCELERATE = "accelerate.data_loader"
@@ -73,7 +75,7 @@ def check_not_dispatched() -> None:
 
 
 def check_stream_loader(world_size: int, gives_batches: bool, name: str = "TextStream") -> None:
-    """Raise if accelerate shards a stream again, or if Trainer collates its batches again."""
+    """Raise if accelerate shards a stream again, or if Trainer collates its batches again. Warn if a loader does."""
     trainer = _caller("transformers.trainer", "Trainer")
     if world_size > 1 and _is_shared_out_by("DataLoaderDispatcher", "IterableDatasetShard"):
         raise ValueError(
@@ -81,6 +83,11 @@ def check_stream_loader(world_size: int, gives_batches: bool, name: str = "TextS
             + (_ACCELERATE_RECIPE if trainer is None else _TRAINER_RECIPE)
         )
     loader = _caller(_ACCELERATE, "DataLoaderDispatcher", "DataLoaderShard")
+    if trainer is None and gives_batches and _loader_stacks_items():
+        warnings.warn(
+            f"A {name} gives finished batches, and this DataLoader adds a dimension to them. Pass it batch_size=None.",
+            stacklevel=2,
+        )
     if trainer is None or loader is None or loader.batch_size is None or not gives_batches:
         return
     if getattr(trainer.data_collator, "__module__", "").startswith(("transformers.", "tokenpipe.")):
@@ -91,6 +98,12 @@ def check_stream_loader(world_size: int, gives_batches: bool, name: str = "TextS
             f"If that keeps only the first, the others are lost. {_TRAINER_RECIPE}",
             stacklevel=2,
         )
+
+
+def _loader_stacks_items() -> bool:
+    """Whether a DataLoader with a batch size, which is 1 by default, and no collate_fn of its own is reading."""
+    fetcher = _caller("torch.utils.data._utils.fetch", "_IterableDatasetFetcher")
+    return getattr(fetcher, "collate_fn", None) is default_collate
 
 
 def lightning_holds_a_batch() -> bool:

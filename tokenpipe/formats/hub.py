@@ -58,7 +58,7 @@ def _download(name: StrPath, subfolder: str, revision: str | None, settings: dic
     try:
         folder = fetch([*_VOCABULARIES, *_OTHER_FILES], revision)
         if not any((folder / subfolder / file).is_file() for file in _VOCABULARIES):
-            fetch(_MODEL_FILES, folder.name)
+            fetch([*_MODEL_FILES, *_OTHER_FILES], folder.name)  # the client complains if no file matches
         return folder
     except Exception as error:  # the hub's client has error classes of its own
         raise OSError(f"{name!r} is not a folder here, and the Hugging Face hub did not give it: {error}") from error
