@@ -36,7 +36,7 @@ def stage_kernel(function: Callable[..., Any]) -> Kernel:
 
 def inline(function: Callable[..., Any]) -> Kernel:
     """A part of other kernels."""
-    return numba.njit(
+    part = numba.njit(
         function,
         _nrt=False,
         error_model="numpy",
@@ -44,6 +44,10 @@ def inline(function: Callable[..., Any]) -> Kernel:
         no_cpython_wrapper=True,
         no_cfunc_wrapper=True,
     )
+    # Numba would compile it again for each constant that it is given. LLVM folds those anyway.
+    resolve = part.get_call_template
+    part.get_call_template = lambda arguments, named: resolve(tuple(map(numba.types.unliteral, arguments)), named)
+    return part
 
 
 def entry_for(compiled: Kernel, *examples: Any) -> Callable[..., Any]:
