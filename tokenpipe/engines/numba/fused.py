@@ -83,7 +83,9 @@ class FusedPlan:
 
     def run(self, texts: list[str], convert: Any = torch.from_numpy) -> dict[str, Any] | None:
         rows = tuple(texts)  # which no other thread can change
-        count, workspace = len(rows), self.pipeline.take_workspace()
+        if (count := len(rows)) > MOST_ROWS:
+            return None
+        workspace = self.pipeline.take_workspace()
         try:
             buffers = workspace.fused.get(self.aligner)
             if buffers is None:
@@ -123,7 +125,7 @@ def _encode_strings(tables: Any, texts: int, count: int, long_row: int, frame: n
     """Returns the length of the longest row, or DECLINED."""
     writer, runner, string_type, strings, (program, aligner, needs_origins, text, row, scratch, encoded) = tables[0]
     strings, values, offsets = strings[:count], text[0], text[1][: count + 1]
-    if count > MOST_ROWS or not open_rows(texts, string_type, strings, offsets):
+    if not open_rows(texts, string_type, strings, offsets):
         return DECLINED
     if offsets[count] > min(MOST_BYTES, count * long_row + FEW_BYTES):
         return DECLINED
