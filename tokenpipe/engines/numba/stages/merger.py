@@ -107,7 +107,7 @@ def _start(merger: Merger, lane: int, ids: np.ndarray, count: int) -> None:
         for node in range(level + count, level + ((count + FAN - 1) & -FAN)):
             _put(room, tree + node, NO_KEY)
         for node in range(level, level + count):
-            _raise_least(room, tree, node)
+            _put(room, tree + node, _key_of_children(room, tree, node))
 
 
 @inline
@@ -169,12 +169,15 @@ def _set_rank(room: np.ndarray, tree: int, leaves: int, position: int, rank: int
     node = leaves - tree + position if leaves > tree else 0
     while node >= FAN:
         node = (node >> FAN_BITS) - 1
-        _raise_least(room, tree, node)
+        key = _key_of_children(room, tree, node)
+        if key == _get(room, tree + node):
+            return
+        _put(room, tree + node, key)
 
 
 @inline
-def _raise_least(room: np.ndarray, tree: int, node: int) -> None:
-    _put(room, tree + node, _key(least(room, tree + FAN * (node + 1)) >> FAN_BITS, node))
+def _key_of_children(room: np.ndarray, tree: int, node: int) -> int:
+    return _key(least(room, tree + FAN * (node + 1)) >> FAN_BITS, node)
 
 
 @inline
