@@ -255,6 +255,17 @@ def test_a_compiled_model_whose_outputs_are_not_all_tensors(suffix, tmp_path):
     assert (bounds.tolist(), longest, size) == ([0, 6, 8, 11], 6, WORDS.vocab_size)
 
 
+@pytest.mark.parametrize("suffix", full_except([".pt2", ".onnx"], ".pt2"))
+def test_a_tokenizer_that_still_checks_its_first_batches(suffix, tmp_path):
+    """With a chat template, it looks for that template's markers in the text."""
+    tok, path = tp.CharTokenizer.fit(LINES, specials=["<end>"]), tmp_path / f"tok{suffix}"
+    tok.chat_template = "{% for message in messages %}{{ message.content }}<end>{% endfor %}"
+    ROUTES[suffix](tok, path)
+    torch.testing.assert_close(loaded(path)(*tensors(LINES)), list(tok(LINES).values()))
+    with pytest.warns(UserWarning, match="a marker of the chat template"):
+        tok(["a dog<end>"])
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
 def test_what_the_module_refuses_fails_in_the_file(suffix, tmp_path):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.tracing import is_traced
 from tokenpipe.engines.choice import forced_engine
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.tables import Tables
@@ -59,7 +60,8 @@ class Misreadings:
                 return
 
     def check_text(self, text: Ragged) -> None:
-        if forced_engine() != "triton" and text.values.is_cpu:  # to read from a device would wait for it
+        # To read from a device would wait for it, and an export has no values to read.
+        if forced_engine() != "triton" and text.values.is_cpu and not is_traced():
             self._check_sample(text.values[: min(int(text.offsets[-1]), CHECKED_BYTES)].numpy().tobytes())
 
     def checking(self, fused: Callable[..., Any], when_done: Callable[[], Any]) -> Callable[..., Any]:
