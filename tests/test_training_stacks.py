@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import warnings
+from operator import itemgetter
 from pathlib import Path
 
 import datasets
@@ -48,6 +49,8 @@ def test_a_loader_that_batches_finished_batches_again_warns(tmp_path):
             warnings.simplefilter("error")
             assert next(iter(DataLoader(stream, batch_size=None)))["input_ids"].dim() == 2
             assert len(next(iter(DataLoader(stream, batch_size=2, collate_fn=list)))) == 2
+            rows = IterableWrapper(stream).map(itemgetter("input_ids")).map(list).unbatch()
+            assert next(iter(DataLoader(rows, batch_size=2))).dim() == 2
 
 
 def test_datapipes_shard_tokenize_and_collate():

@@ -75,7 +75,7 @@ class ContiguousBatches(IterableDataset[dict[str, Tensor]]):
         return self._rank or group_rank() or (0, 1)
 
     def _check_loader(self) -> None:
-        stacks.check_stream_loader(self._ranks()[1], True, "ContiguousBatches")
+        stacks.check_stream_loader(self, self._ranks()[1], True)
 
     def _steps(self, world_size: int) -> int:
         step_size = world_size * self.batch_size * self.length

@@ -74,16 +74,16 @@ def check_not_dispatched() -> None:
         )
 
 
-def check_stream_loader(world_size: int, gives_batches: bool, name: str = "TextStream") -> None:
-    """Raise if accelerate shards a stream again, or if Trainer collates its batches again. Warn if a loader does."""
-    trainer = _caller("transformers.trainer", "Trainer")
+def check_stream_loader(stream: Any, world_size: int, gives_batches: bool) -> None:
+    """Raise if accelerate shards a stream again or Trainer collates it again. Warn if a loader stacks its batches."""
+    name, trainer = type(stream).__name__, _caller("transformers.trainer", "Trainer")
     if world_size > 1 and _is_shared_out_by("DataLoaderDispatcher", "IterableDatasetShard"):
         raise ValueError(
             f"A {name} already gives each rank its own documents. accelerate would shard them again, and lose most. "
             + (_ACCELERATE_RECIPE if trainer is None else _TRAINER_RECIPE)
         )
     loader = _caller(_ACCELERATE, "DataLoaderDispatcher", "DataLoaderShard")
-    if trainer is None and gives_batches and _loader_stacks_items():
+    if trainer is None and gives_batches and _is_stacked_by_loader(stream):
         warnings.warn(
             f"A {name} gives finished batches, and this DataLoader adds a dimension to them. Pass it batch_size=None.",
             stacklevel=2,
@@ -100,10 +100,10 @@ def check_stream_loader(world_size: int, gives_batches: bool, name: str = "TextS
         )
 
 
-def _loader_stacks_items() -> bool:
-    """Whether a DataLoader with a batch size, which is 1 by default, and no collate_fn of its own is reading."""
+def _is_stacked_by_loader(stream: Any) -> bool:
+    """A DataLoader uses `default_collate` if it has a batch size, which is 1 by default, and no collate_fn."""
     fetcher = _caller("torch.utils.data._utils.fetch", "_IterableDatasetFetcher")
-    return getattr(fetcher, "collate_fn", None) is default_collate
+    return fetcher is not None and fetcher.dataset is stream and fetcher.collate_fn is default_collate
 
 
 def lightning_holds_a_batch() -> bool:

@@ -138,7 +138,7 @@ class TextStream(IterableDataset[Any]):
 
     def _check_loader(self) -> None:
         _, world_size = self._rank or group_rank() or (0, 1)
-        stacks.check_stream_loader(world_size, self.batch_size > 1 or isinstance(self.collator, torch.nn.Module))
+        stacks.check_stream_loader(self, world_size, self.batch_size > 1 or isinstance(self.collator, torch.nn.Module))
 
     def _start_of(self, worker: int) -> tuple[_Progress, _Position]:
         numbers, middle = self._next.numpy()[worker].tolist(), len(_Progress._fields)

@@ -101,7 +101,7 @@ def ask_for_rank(merges: Merges, pair: int) -> None:
 
 @inline
 def rank_of_pair(merges: Merges, pair: int) -> int:
-    """It reads two slots at a time, so that nearly every search takes the same branches."""
+    """NO_MERGE if it is absent or negative. With two slots a step, nearly every search takes the same branches."""
     index, wanted = _first_slot(pair, merges.shift), pair << ID_BITS
     while True:
         first, second = merges.slots[np.uint64(index)], merges.slots[np.uint64(index + 1)]

@@ -30,7 +30,7 @@ SHORT, LONGEST = 15, 256  # bytes in a piece that is its own key, and in one tha
 # A slot, in int32. KEY and TAIL take two each, and TAIL is 0 in an empty slot.
 SLOT, KEY, TAIL, IDS, COUNT = 8, 0, 2, 4, 7
 INLINE_IDS = COUNT - IDS
-COUNT_BITS = 9  # above them, COUNT has the place of a long piece's copy
+COUNT_BITS = 9  # enough for LONGEST. The other 22 bits of COUNT are the place of a long piece's copy in the arena
 NO_SLOT, EMPTY = -1, SLOT << SLOT_BITS  # the slot of an empty piece lies past those that can be taken
 ENTRIES, ARENA_USED = 0, 1
 
@@ -39,7 +39,7 @@ KEY_MASKS = np.frombuffer(b"".join(bytes([255] * (size % 16)).ljust(16, b"\0") f
 
 
 class Pieces(NamedTuple):
-    """A model writes each one's ids from its place on, where there is room for one a byte, and fills in `counts`."""
+    """A model writes each piece's ids from its place on, at most one a byte, and fills in `counts`. None is empty."""
 
     starts: np.ndarray
     sizes: np.ndarray
@@ -96,7 +96,8 @@ def tokenize_pieces(
     for first in range(0, total, WINDOW):
         starts, ends = segments.starts[first:], segments.ends[first : first + WINDOW]
         _make_room(memo)
-        # No token is shorter than a byte, so the final ids do not catch up with those that wait further on.
+        # New pieces' ids wait further on in `ids`, each at its place in the text. Pieces are in order and no token is
+        # shorter than a byte, so the final ids do not catch up with them, even when a copy overshoots.
         pieces = _find_slots(memo, values, starts, ends, longest, count + OVERSHOOT - np.int64(starts[0]))
         tokenize(model, values, pieces, ids)
         _remember(memo, pieces, ids)
@@ -148,7 +149,7 @@ def _find_slots(
                 new.starts[count], new.sizes[count], new.places[count] = start, size, start + shift
                 window.new_slots[count] = slot
                 slot, count = ~count if slot == NO_SLOT else slot, count + 1
-        window.slots[piece] = slot if tail else EMPTY
+        window.slots[piece] = slot if tail else EMPTY  # an empty piece matches a free slot, which another may take
     return Pieces(new.starts, new.sizes, new.places, new.counts[:count])
 
 

@@ -63,13 +63,14 @@ def find_regex(regex: Regex, segments: Segments, scratch: np.ndarray, found: np.
 def _classify(regex: Regex, values: np.ndarray, size: int, classes: np.ndarray, places: np.ndarray) -> int:
     """Write the classes of the groups that need a scan, and count their bytes. The others get -1 as their place.
 
-    A group is left out if its characters and the one before them are inert, so the scans are in state 0 there.
+    A group is left out only if its characters and the one before them are inert, so the scans are in state 0 there.
     """
     kept = spilt = 0
+    inert_byte = regex.inert if regex.inert < 128 else 0  # a larger class is DECODE in `of_byte`
     for base in range(0, size + 1, BLOCK):
         block, first = translate(regex.classes.of_byte, load_block(values, base)), kept
         store_block(classes, first, block)
-        live = ~(equal(block, 0) | equal(block, regex.inert if regex.inert < 128 else 0)) & low_bits(size - base)
+        live = ~(equal(block, 0) | equal(block, inert_byte)) & low_bits(size - base)
         wide = equal(block, DECODE) & live
         while wide:
             at = lowest_bit(wide)

@@ -63,7 +63,7 @@ def merge(merger: Merger, pieces: Pieces, ids: np.ndarray) -> None:
                 else:
                     pieces.counts[lanes[lane + PIECE]] = _close_up(merger, lane, ids)
                     end -= LANE
-                    for field in range(WAITING):
+                    for field in range(WAITING):  # the last lane has not had its turn, so it waits for no rank
                         _put(lanes, lane + field, _get(lanes, end + field))
             for lane in range(0, end, LANE):
                 _rank_waiting(merger, lane, 0)
@@ -72,7 +72,7 @@ def merge(merger: Merger, pieces: Pieces, ids: np.ndarray) -> None:
 
 @inline
 def _inner_nodes(count: int) -> int:
-    """Above the leaves of so many symbols."""
+    """How many nodes stand above the leaves of so many symbols."""
     nodes, width = 0, FAN
     while width < count:
         nodes, width = nodes + width, width * FAN
@@ -128,7 +128,8 @@ def _merge_least(merger: Merger, lane: int, ids: np.ndarray) -> bool:
     _put(room, links + 2 * left + FOLLOWING, after)
     _set_rank(room, tree, leaves, right, NO_MERGE)
 
-    # For a missing neighbour `right` stands in, which is gone. That saves branches that cannot be predicted.
+    # For a missing neighbour `right` stands in, which is gone, and the pair becomes -1, which never merges.
+    # That saves branches that cannot be predicted.
     opens, ends = before == NONE, after == NONE
     before, after = right if opens else before, right if ends else after
     _put(room, links + 2 * after + PREVIOUS, left)
