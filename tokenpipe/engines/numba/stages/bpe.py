@@ -4,12 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.engines.numba.jit import inline, stage_kernel
-from tokenpipe.engines.numba.lookup import ask_for_each, find
-from tokenpipe.engines.numba.memo import LONGEST, Pieces, one_by_one, tokenize_pieces
+from tokenpipe.engines.numba.memo import LONGEST, tokenize_pieces
 from tokenpipe.engines.numba.segments import Segments
-from tokenpipe.engines.numba.stages.merger import merge, new_merger
+from tokenpipe.engines.numba.stages.merger import by_merging, new_merger
 from tokenpipe.tables.merges import DROPPED
 
 
@@ -21,23 +19,12 @@ def tokenize_bpe(tables: Any, segments: Segments, scratch: np.ndarray, ids: np.n
 
 
 @inline
-def _tokenize(model: Any, values: np.ndarray, pieces: Pieces, ids: np.ndarray) -> None:
-    merger, whole, byte_ids = model
-    ask_for_each(whole, values, pieces.starts, pieces.sizes[: len(pieces.counts)])
-    _spell_each((whole, byte_ids), values, pieces, ids)
-    merge(merger, pieces, ids)
-
-
-@one_by_one
-@inline
-def _spell_each(model: Any, values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int) -> int:
-    """Write the symbols to start from. `whole` holds the tokens that are taken without merging, if any."""
-    whole, byte_ids = model
-    ids[at] = find(whole, values, start, size)
-    if ids[at] != UNKNOWN:
-        return 1
+def _spell(byte_ids: np.ndarray, values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int) -> int:
     count = 0
     for byte in values[start : start + size]:
         ids[np.uint64(at + count)] = byte_ids[byte]
         count += byte_ids[byte] != DROPPED
     return count
+
+
+_tokenize = by_merging(_spell)

@@ -8,11 +8,10 @@ from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.engines.numba.blocks import BLOCK, has, load_block, translate
 from tokenpipe.engines.numba.intrinsics import low_bits, lowest_bit
 from tokenpipe.engines.numba.jit import inline, stage_kernel
-from tokenpipe.engines.numba.lookup import find
-from tokenpipe.engines.numba.memo import LONGEST, SHORT, Pieces, one_by_one, tokenize_pieces
+from tokenpipe.engines.numba.memo import LONGEST, SHORT, tokenize_pieces
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, span, text_size
-from tokenpipe.engines.numba.stages.merger import merge, new_merger
+from tokenpipe.engines.numba.stages.merger import by_merging, new_merger
 from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged
 from tokenpipe.tables.letters import CONTINUES, ENDS, MAY_OPEN_A_PART, PLACES, Letters
 from tokenpipe.tables.merges import DROPPED, reach_slot
@@ -61,31 +60,16 @@ def _letter(letters: Letters, values: np.ndarray, at: int) -> int:
 
 
 @inline
-def _tokenize(model: Any, values: np.ndarray, pieces: Pieces, ids: np.ndarray) -> None:
-    merger, whole, letters = model
-    _spell_each((whole, letters), values, pieces, ids)
-    merge(merger, pieces, ids)
-
-
-@one_by_one
-@inline
-def _spell_each(model: Any, values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int) -> int:
-    whole, letters = model
-    ids[at] = find(whole, values, start, size)
-    return 1 if ids[at] != UNKNOWN else _spell(letters, values, start, start + size, ids[at : at + size])
-
-
-@inline
-def _spell(letters: Letters, values: np.ndarray, start: int, end: int, symbols: np.ndarray) -> int:
-    """Write the symbols to start from, and count them."""
+def _spell(letters: Letters, values: np.ndarray, start: int, size: int, ids: np.ndarray, first: int) -> int:
+    symbols, end = ids[first : first + size], start + size
     count, at, holds_unknown = 0, start, False
     while at < end:
-        code, size = read_character(values, at)
-        place = CONTINUES * (at > start) + ENDS * (at + size == end)
+        code, width = read_character(values, at)
+        place = CONTINUES * (at > start) + ENDS * (at + width == end)
         symbol = letters.ids[read_paged(letters.of_code, code) * PLACES + place]
         spelled = symbol == UNKNOWN and letters.falls_back[place] != 0
-        if spelled and fall_back(letters.byte_ids, values, at, size, symbols, count):
-            count += size
+        if spelled and fall_back(letters.byte_ids, values, at, width, symbols, count):
+            count += width
         else:
             if holds_unknown and not (symbol == UNKNOWN and letters.fuses):
                 symbols[count] = letters.missing_id
@@ -93,10 +77,13 @@ def _spell(letters: Letters, values: np.ndarray, start: int, end: int, symbols: 
             holds_unknown = symbol == UNKNOWN and letters.missing_id != DROPPED
             symbols[count] = symbol
             count += symbol != UNKNOWN
-        at += size
+        at += width
     if holds_unknown:
         symbols[count] = letters.missing_id
     return count + holds_unknown
+
+
+_tokenize = by_merging(_spell)
 
 
 @inline

@@ -127,18 +127,14 @@ def _pieces_or_whole(model: PiecesOrWhole) -> Binding:
     return Binding(identifiers.tokenize_identifiers, tables, likely_pieces(model.lookup.lexicon))
 
 
-def _byte_pairs(model: BytePairs) -> Binding:
+def _merging(kernel: Kernel, model: BytePairs | CharacterPairs, *own_tables: Any) -> Binding:
     whole = build_lexicon(model.whole)
     trusted = whole if model.trusts_whole else build_lexicon({})
-    tables = model.merges, low_ranks(model.merges), trusted, model.byte_ids
-    return Binding(bpe.tokenize_bpe, tables, likely_pieces(whole))
+    return Binding(kernel, (model.merges, low_ranks(model.merges), trusted, *own_tables), likely_pieces(whole))
 
 
 def _character_pairs(model: CharacterPairs) -> Binding:
-    whole = build_lexicon(model.whole)
-    trusted = whole if model.trusts_whole else build_lexicon({})
-    tables = model.merges, low_ranks(model.merges), trusted, model.letters, int(model.cuts)
-    return Binding(character_pairs.tokenize_character_pairs, tables, likely_pieces(whole))
+    return _merging(character_pairs.tokenize_character_pairs, model, model.letters, int(model.cuts))
 
 
 def _best_path(model: BestPath) -> Binding:
@@ -185,7 +181,7 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     WordsWithFallback: _words_with_fallback,
     LongestPieces: _longest_pieces,
     PiecesOrWhole: _pieces_or_whole,
-    BytePairs: _byte_pairs,
+    BytePairs: lambda model: _merging(bpe.tokenize_bpe, model, model.byte_ids),
     CharacterPairs: _character_pairs,
     BestPath: _best_path,
     CharacterLookup: _character_lookup,

@@ -8,14 +8,15 @@ Each merge waits for the ranks of the pairs that it makes, and a large table of 
 So several pieces take turns, each in a lane: all ask for their ranks before any reads them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.engines.numba.intrinsics import least, prefetch
-from tokenpipe.engines.numba.jit import inline
-from tokenpipe.engines.numba.lookup import ask_for_rank, pair_of, rank_of, rank_of_pair
-from tokenpipe.engines.numba.memo import Pieces
+from tokenpipe.engines.numba.jit import Kernel, inline
+from tokenpipe.engines.numba.lookup import ask_for_each, ask_for_rank, find, pair_of, rank_of, rank_of_pair
+from tokenpipe.engines.numba.memo import Pieces, one_by_one
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, longest_size
 from tokenpipe.tables.merges import LOW_IDS, NO_MERGE, Merges
@@ -42,8 +43,31 @@ def new_merger(merges: Merges, low_ranks: np.ndarray, segments: Segments, scratc
     return Merger(merges, low_ranks, take(scratch, LANES * LANE, np.int64), room)
 
 
+def by_merging(spell: Kernel) -> Kernel:
+    """A `tokenize` for the memo, from a function that writes a piece's first symbols from `ids[at]` on and counts them.
+
+    Its model is a `Merger`, the tokens that are taken whole without merging (if any), and the alphabet for `spell`.
+    """
+
+    @one_by_one
+    @inline
+    def begin_each(tables: Any, values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int) -> int:
+        whole, alphabet = tables
+        ids[at] = find(whole, values, start, size)
+        return 1 if ids[at] != UNKNOWN else spell(alphabet, values, start, size, ids, at)
+
+    @inline
+    def tokenize(model: Any, values: np.ndarray, pieces: Pieces, ids: np.ndarray) -> None:
+        merger, whole, alphabet = model
+        ask_for_each(whole, values, pieces.starts, pieces.sizes[: len(pieces.counts)])
+        begin_each((whole, alphabet), values, pieces, ids)
+        _merge(merger, pieces, ids)
+
+    return tokenize
+
+
 @inline
-def merge(merger: Merger, pieces: Pieces, ids: np.ndarray) -> None:
+def _merge(merger: Merger, pieces: Pieces, ids: np.ndarray) -> None:
     """Merge each piece's symbols in place. They stand among the `ids`, and `pieces` counts them."""
     lanes, piece = merger.lanes, 0
     while piece < len(pieces.counts):
