@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         SpanCorruption,
         masks,
     )
+    from tokenpipe.core.notices import TokenpipeWarning
     from tokenpipe.core.ragged import Ragged
     from tokenpipe.corpus import encode_files, fit_files
     from tokenpipe.data import (
@@ -63,6 +64,7 @@ else:
             for home in [
                 "tokenizers",
                 "core.ragged",
+                "core.notices",
                 "vocab",
                 "engines.choice",
                 "pretrained",
@@ -107,6 +109,7 @@ __all__ = [
     "TokenBudgetSampler",
     "TokenDataset",
     "Tokenizer",
+    "TokenpipeWarning",
     "UnigramTokenizer",
     "Vocab",
     "WordPieceTokenizer",
