@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from tokenpipe.core.checks import check_count
 from tokenpipe.core.files import StrPath
-from tokenpipe.core.marks import as_window
+from tokenpipe.core.marks import Origin, marked
 from tokenpipe.formats.token_files import broken, changed_files, open_shard, read_manifest, shard_paths
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.fingerprint import fingerprint
@@ -62,9 +62,9 @@ class TokenDataset(Dataset[Tensor]):
         if not -count <= index < count:
             raise IndexError(f"There is no item {index}: there are {count}.")
         index %= count
-        if self._length is None:
-            return torch.from_numpy(self._document(index))
-        return as_window(torch.from_numpy(self._window(index * self._length, (index + 1) * self._length)))
+        length = self._length
+        ids = self._document(index) if length is None else self._window(index * length, (index + 1) * length)
+        return marked(torch.from_numpy(ids), Origin(self._manifest["fingerprint"], is_window=length is not None))
 
     def lengths(self) -> Tensor:
         """Of each item, without reading its ids. Add the collator's special tokens for a `TokenBudgetSampler`."""
