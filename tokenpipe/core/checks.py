@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from tokenpipe.core.errors import row_error
+
 
 def check_integer(name: str, value: Any) -> int:
     """`value` as a plain int. NumPy's and PyTorch's integers are accepted; bools and floats are not."""
@@ -40,16 +42,21 @@ def check_names(given: Iterable[str], known: Collection[str]) -> None:
             raise TypeError(f"There is no option {name!r} here.{hint}")
 
 
-def check_text(text: object, place: str) -> None:
-    if not isinstance(text, str):
-        raise TypeError(f"{place} is {type(text).__name__}, not a string: {text!r:.60}") from None
+def check_text(text: object, place: str | int) -> None:
+    """`place` is the number of a row, or says what the text is."""
     try:
-        text.encode()
+        str.encode(text)  # type: ignore[arg-type]
+    except TypeError:
+        kind, problem = TypeError, f" is {type(text).__name__}, not a string: {text!r:.60}"
     except UnicodeEncodeError as error:
-        raise ValueError(
-            f"{place} has the lone surrogate {text[error.start]!a} at character {error.start}, "
+        kind = ValueError  # type: ignore[assignment]
+        problem = (
+            f" has the lone surrogate {error.object[error.start]!a} at character {error.start}, "
             "which is not text. Check how it was decoded."
-        ) from None
+        )
+    else:
+        return
+    raise (row_error(place, problem, kind) if isinstance(place, int) else kind(place + problem)) from None
 
 
 def check_flag(name: str, value: object) -> bool:

@@ -92,5 +92,5 @@ def _utf8_rows(texts: Sequence[str]) -> list[bytes]:
         return list(map(str.encode, texts))
     except (TypeError, UnicodeEncodeError):
         for row, text in enumerate(texts):
-            check_text(text, f"Row {row}")
+            check_text(text, row)
         raise

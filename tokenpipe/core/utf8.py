@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from tokenpipe.core.errors import refuse_row
 from tokenpipe.core.indexing import expand, extend, fails, first_set, marks, offsets_of, positions
 from tokenpipe.core.ragged import Ragged
 
@@ -85,7 +86,7 @@ def check_utf8(text: Ragged) -> None:
     if fails(invalid, "A row is not valid UTF-8."):
         position = first_set(invalid)
         row = row_of(position, text.offsets)
-        raise ValueError(f"Row {row} is not valid UTF-8, at its byte {position - int(text.offsets[row])}.")
+        refuse_row(row, f" is not valid UTF-8, at its byte {position - int(text.offsets[row])}.")
 
 
 def character_numbers(values: Tensor) -> Tensor:

@@ -58,8 +58,8 @@ def offset_keys(first: Alignment, second: Optional[Alignment]) -> list[PerToken]
     return [PerToken("offset_mapping", spans, 0), PerToken("word_ids", words, -1)]
 
 
-def describe_unknown(tokens: Tokens, text: Ragged, row: int) -> str:
-    """The message for the first unknown token."""
+def describe_unknown(tokens: Tokens, text: Ragged) -> str:
+    """The problem of a row, for its first unknown token."""
     index = first_set(tokens.ids < 0)
     start, end = int(position_of(tokens.firsts[index])), int(position_of(tokens.lasts[index])) + 1
     inside = ~utf8.opens_character(text.values)
@@ -69,6 +69,6 @@ def describe_unknown(tokens: Tokens, text: Ragged, row: int) -> str:
         end += 1
     token = utf8.to_string(text.values[start : min(end, start + 200)])
     return (
-        f"Row {row} has the token '{token}', which is not in the vocabulary (or is a special token). "
+        f" has the token '{token}', which is not in the vocabulary (or is a special token). "
         'Add it, or choose on_unknown="drop", or "unk" with an unk_token.'
     )

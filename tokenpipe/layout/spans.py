@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from tokenpipe.core.errors import refuse_row
 from tokenpipe.core.indexing import expand, fails, first_set, keep, marks, offsets_of
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout.masking import draw
@@ -21,9 +22,10 @@ def corrupt(rows: Ragged, keys: Tensor, sentinels: Tensor, density: float, mean_
     hidden, spans = span_counts(lengths, density, mean_span)
     if fails(spans > sentinels.size(0), "A row needs more sentinels than there are."):
         row = first_set(spans > sentinels.size(0))
-        raise ValueError(
-            f"Row {row} has {int(lengths[row])} tokens, and so {int(spans[row])} spans, but there are only "
-            f"{sentinels.size(0)} sentinels. Set a max_length that cuts it, or raise mean_span."
+        refuse_row(
+            row,
+            f" has {int(lengths[row])} tokens, and so {int(spans[row])} spans, but there are only "
+            f"{sentinels.size(0)} sentinels. Set a max_length that cuts it, or raise mean_span.",
         )
 
     # Cut the hidden tokens into spans, and give each span a gap of its own among the tokens that stay.

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tokenpipe.core import ids
 from tokenpipe.core.dispatch import has_kernels
+from tokenpipe.core.errors import refuse_row
 from tokenpipe.core.indexing import arange_like, expand, fails, first_set
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout.options import CallOptions, refuse_windows, row_limit
@@ -77,9 +78,10 @@ def refuse_long_rows(first: Ragged, second: Optional[Ragged], added: int, limit:
 def check_lengths(lengths: Tensor, limit: int) -> None:
     if fails(lengths > limit, f"A row has more than max_length={limit} tokens."):
         row = first_set(lengths > limit)
-        raise ValueError(
-            f"Row {row} has {int(lengths[row])} tokens, more than max_length={limit}. "
-            'Raise max_length, or let it be cut with truncation="right" or "left".'
+        refuse_row(
+            row,
+            f" has {int(lengths[row])} tokens, more than max_length={limit}. "
+            'Raise max_length, or let it be cut with truncation="right" or "left".',
         )
 
 

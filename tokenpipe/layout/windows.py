@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core import ids
+from tokenpipe.core.errors import refuse_row
 from tokenpipe.core.indexing import arange_like, expand, fails, first_set, offsets_of, row_indices
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.tracing import is_traced, traced_width
@@ -65,10 +66,11 @@ def _kept(a: Tensor, b: Tensor, template: Template, options: CallOptions) -> tup
     stuck = ((a_kept < a) & (a_kept < least)) | ((b_kept < b) & (b_kept < least))
     if fails(stuck, f"A row has no room for the text that is cut, within max_length={limit}{beside}."):
         row = first_set(stuck)
-        raise ValueError(
-            f"Row {row} has texts of {int(a[row])} and {int(b[row])} tokens, and max_length={limit} has room for "
+        refuse_row(
+            row,
+            f" has texts of {int(a[row])} and {int(b[row])} tokens, and max_length={limit} has room for "
             f'{room}. With truncation="{options.truncation}"{beside}, a text that is cut must keep at least {least}. '
-            "Raise max_length, or shorten the other text."
+            "Raise max_length, or shorten the other text.",
         )
     return torch.where(stuck, a, a_kept), torch.where(stuck, b, b_kept)  # a runtime may come to the assertion later
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tokenpipe.core.errors import row_error
 from tokenpipe.core.ragged import Ragged
 
 
@@ -36,7 +37,7 @@ def rows_of(column: Any) -> Ragged | list[Any]:
     if isinstance(column, pyarrow.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if column.null_count:
-        raise ValueError(f"Row {column.is_null().index(True)} is null, not a string. Fill it in or filter it out.")
+        raise row_error(column.is_null().index(True).as_py(), " is null, not a string. Fill it in or filter it out.")
     _, bounds, data = column.buffers()
     offsets = np.frombuffer(bounds, np.int64, len(column) + 1, 8 * column.offset)
     values = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]].copy()  # Arrow's own is read-only

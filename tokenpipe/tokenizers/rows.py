@@ -118,7 +118,7 @@ def check_rows(rows: Sequence[Any], first_number: int = 0) -> None:
     """Name the row that `read_text` cannot read."""
     for number, row in enumerate(rows, first_number):
         if not isinstance(rows[0], list):
-            check_text(row, f"Row {number}")
+            check_text(row, number)
         elif not isinstance(row, list):
             raise TypeError(f"Row {number} is not a list of words, as row {first_number} is: {row!r:.60}") from None
         else:

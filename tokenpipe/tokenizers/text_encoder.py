@@ -11,6 +11,7 @@ import torch
 
 from tokenpipe.core import utf8
 from tokenpipe.core.checks import check_flag
+from tokenpipe.core.errors import refuse_row
 from tokenpipe.core.indexing import first_set, keep
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.transfer import work_device
@@ -281,7 +282,7 @@ class TextEncoder(RowEncoder):
         if holds_negative(ids):
             row = utf8.row_of(first_set(ids.values < 0), ids.offsets)
             alone = one_row(text, row)  # finding the token takes the definition, and far more memory
-            raise ValueError(describe_unknown(self.tokens(alone), alone.rows, row))
+            refuse_row(row, describe_unknown(self.tokens(alone), alone.rows))
 
     def _rows(self, first: Encoded, second: Optional[Encoded], layout: Layout) -> Rows:
         rows = plain_rows(first.ids, None if second is None else second.ids, layout)

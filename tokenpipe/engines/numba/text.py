@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tokenpipe.core.checks import check_text
+from tokenpipe.core.errors import row_error
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.utf8 import check_utf8
 from tokenpipe.core.validation import check_bytes, validate_offsets
@@ -40,7 +41,7 @@ class Strings(ArrayRagged):
         offsets = np.empty(end - start + 1, np.int64)
         if not write_utf8(self._strings[start:end], values, offsets):
             for row in range(end):
-                check_text(self._texts[row], f"Row {row}")
+                check_text(self._texts[row], row)
         return values, offsets
 
 
@@ -70,7 +71,7 @@ def validate_text(text: Ragged, device: object) -> Ragged:
 def _check_size(row: int, size: int) -> None:
     """The kernels check this too, but only once the text has been copied."""
     if size > MOST_BYTES:
-        raise ValueError(f"Row {row} has {size:,} bytes, and a row can have up to 4 GiB of text. Split it.")
+        raise row_error(row, f" has {size:,} bytes, and a row can have up to 4 GiB of text. Split it.")
 
 
 def _utf8_size(text: str) -> int:
