@@ -1,3 +1,5 @@
+from functools import partial
+
 import oracles
 import pytest
 import torch
@@ -153,3 +155,17 @@ def test_windows_go_straight_into_a_loader(data, tmp_path, monkeypatch):
     loader = DataLoader(tp.GenomeWindows(data / "dna/MT-human.fa", 1000), 8, collate_fn=TOK, num_workers=1)
     decoded = [text for batch in loader for text in TOK.decode_batch(batch["input_ids"], skip_special_tokens=True)]
     assert "".join(decoded) == genome[:16000].upper()
+
+
+@pytest.mark.parametrize("make", [tp.DNATokenizer, partial(tp.KmerTokenizer, 3), partial(tp.KmerTokenizer, 3, 1)])
+def test_u_and_t_are_one_base_by_default(make, engine):
+    rna, dna = ["AUGGCUaguU", "U"], ["ATGGCTagtT", "T"]
+    expected = make().encode_batch(dna).tolist()
+    for tok in [make(), make(rna=True), make(vocab=make(rna=True).vocab)]:
+        assert tok.encode_batch(rna).tolist() == tok.encode_batch(dna).tolist() == expected
+    assert make().unk_id in make(rna=False).encode(rna[0])
+
+
+def test_u_is_no_t_where_it_is_a_letter_of_its_own():
+    assert tp.DNATokenizer(alphabet="ACDEFGHIKLMNPQRSTVWY").tokenize("TU") == ["T", "[UNK]"]
+    assert tp.DNATokenizer(alphabet="ACGTU").tokenize("TU") == ["T", "U"]

@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import json
 import pickle
-import warnings
 from functools import cache
 
 import cell_oracle
@@ -21,7 +20,7 @@ from tiers import full_except
 import tokenpipe as tp
 from tokenpipe.layout.batch import assemble, assemble_values
 
-pytestmark = pytest.mark.filterwarnings("ignore:Some counts are not whole", "ignore:Sparse .* tensor support")
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse .* tensor support")
 
 GENES = [f"G{number}" for number in range(40)]
 TOK = tp.GeneTokenizer(["<pad>", "<mask>", "<cls>", "<sep>", *GENES], annotation_tokens=["male", "female", "brain"])
@@ -78,7 +77,7 @@ def bound(missing_median, **options):
 @given(st.integers(0, 10**6), st.integers(0, 6), st.booleans())
 def test_batches_equal_the_oracle(expression, missing_median, max_length, side, zeros, seed, rows, fractions):
     options = {"expression": expression, "max_length": max_length, "padding_side": side, "include_zeros": zeros}
-    cells, scripted, medians = bound(missing_median, **options)
+    cells, scripted, medians = bound(missing_median, logged=False, spread_ties=False, **options)
     counts, room = random_counts(seed, rows, fractions), max_length and max_length - 2
     expected = [cell_oracle.row(cell, NAMES, VOCAB, room, expression, zeros=zeros, **medians) for cell in counts]
     batch = on_every_route(cells, counts, scripted=scripted)
@@ -94,7 +93,7 @@ def test_batches_equal_the_oracle(expression, missing_median, max_length, side, 
 @pytest.mark.parametrize("bins", [3, 6, 10])
 def test_other_numbers_of_bins(bins):
     counts = random_counts(1, 50)
-    batch = TOK.for_genes(NAMES, expression="bins", bins=bins, add_special_tokens=False)(counts)
+    batch = TOK.for_genes(NAMES, expression="bins", bins=bins, spread_ties=False, add_special_tokens=False)(counts)
     expected = [cell_oracle.row(cell, NAMES, VOCAB, None, "bins", bins)[1] for cell in counts]
     assert batch["expression"].tolist() == oracles.pad(expected, 0)
 
@@ -125,7 +124,7 @@ def test_every_kind_of_matrix_gives_the_same_batch(engine):
 
 def test_the_order_of_columns_and_the_other_rows_do_not_matter(engine):
     counts, order = random_counts(4, 9, fractions=True), np.random.default_rng(1).permutation(len(NAMES))
-    options = {"expression": "normalized", "max_length": 20, "padding": "max_length"}
+    options = {"expression": "normalized", "logged": False, "max_length": 20, "padding": "max_length"}
     expected = TOK.for_genes(NAMES, **options)(counts)
     shuffled = TOK.for_genes(np.array(NAMES)[order], **options)
     for row, cell in enumerate(counts[:, order]):
@@ -174,10 +173,10 @@ def test_tied_bins_are_spread_over_the_edges_that_equal_them():
 
 
 def test_training_options_follow_the_seed_and_are_off_in_eval():
-    counts, options = random_counts(5, 20) % 4, {"max_length": 12, "expression": "bins"}
+    counts, options = random_counts(5, 20) % 4, {"max_length": 12, "expression": "bins", "spread_ties": False}
     plain = TOK.for_genes(NAMES, **options)
     for name in ["sample_genes", "spread_ties", "include_zeros"]:
-        cells = TOK.for_genes(NAMES, **options, **{name: "training"})
+        cells = TOK.for_genes(NAMES, **options | {name: "training"})
         assert lists(cells(counts)) != lists(plain(counts))
         assert (lists(cells(counts)) == lists(cells(counts))) == (name == "include_zeros")
         state = torch.get_rng_state()
@@ -189,16 +188,28 @@ def test_training_options_follow_the_seed_and_are_off_in_eval():
 
 
 @pytest.mark.parametrize("name", ["sample_genes", "spread_ties", "include_zeros"])
-@pytest.mark.filterwarnings("error::UserWarning")
-def test_a_training_option_that_is_just_true_warns_once_in_eval(name):
-    counts, options = random_counts(5, 20) % 4, {"max_length": 12, "expression": "bins"}
-    cells = TOK.for_genes(NAMES, **options, **{name: True})
-    cells(counts)
-    for module in [tp.MaskedLM(cells).eval(), cells.eval()]:
-        with pytest.warns(UserWarning, match=f'pass {name}="always"'):
-            module(counts)
-        module(counts)
-    assert lists(cells(counts)) == lists(TOK.for_genes(NAMES, **options, **{name: "training"}).eval()(counts))
+def test_a_training_option_that_is_true_applies_in_eval_too(name):
+    counts, options = random_counts(5, 20) % 4, {"max_length": 12, "expression": "bins", "spread_ties": False}
+    true, always, never = (TOK.for_genes(NAMES, **options | {name: to}).eval() for to in [True, "always", False])
+    assert lists(true(counts)) == lists(always(counts)) != lists(never(counts))
+    assert lists(pickle.loads(pickle.dumps(true))(counts)) == lists(always(counts))
+
+
+def test_bins_have_scgpts_distribution_and_repeat_by_default():
+    random, genes = np.random.default_rng(0), [f"G{number}" for number in range(600)]
+    counts = random.negative_binomial(0.5, 0.4, (100, len(genes))).astype(np.float32)
+    cells = tp.GeneTokenizer(["<pad>", *genes]).for_genes(genes, expression="bins")
+    theirs = []
+    for cell in counts:  # scGPT's `_digitize`: a uniform draw between the lowest and the highest bin, rounded up
+        low, high = (np.digitize(cell[cell > 0], cell_oracle.edges(cell, 51), right) for right in [True, False])
+        theirs += np.ceil(high + random.random(len(low)) * (low - high)).astype(int).tolist()
+    state, ours = torch.get_rng_state(), cells(counts)["expression"]
+    np.testing.assert_allclose(
+        *(np.bincount(bins).cumsum() / len(bins) for bins in [ours[ours > 0], theirs]), atol=0.02
+    )
+    assert torch.equal(state, torch.get_rng_state())
+    assert torch.equal(ours, cells.eval()(counts)["expression"])
+    assert ours[7][ours[7] > 0].tolist() == cells.train()(counts[7:8])["expression"][0].tolist()
 
 
 def test_options_that_always_apply_keep_their_distribution_in_eval_and_repeat():
@@ -275,8 +286,10 @@ def test_bad_annotations():
     with pytest.raises(ValueError, match="name them"):
         TOK.for_genes(["G0"])(counts, {"sex": ["male", "male"]})
     lenient = tp.GeneTokenizer(["<pad>", "<unk>", "A"]).for_genes(["A"], annotations={"sex": None})
-    with pytest.warns(UserWarning, match="sex 'male' is no annotation token"):
-        assert lenient([[1]], {"sex": ["male"]})["input_ids"].tolist() == [[1, 2]]
+    with pytest.raises(ValueError, match=r"sex 'male', which is no annotation token.*unknown_annotation="):
+        lenient([[1]], {"sex": ["male"]})
+    lenient.tokenizer.unknown_annotation = "unk"
+    assert lenient([[1]], {"sex": ["male"]})["input_ids"].tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize("on_unknown", ["unk", "error", "drop"])
@@ -349,13 +362,24 @@ def test_what_is_no_count_is_an_error(value, engine):
         torch.jit.script(cells)(counts)
 
 
-def test_fractions_are_a_warning(engine):
-    cells = TOK.for_genes(["G0", "G1"])
-    with pytest.warns(UserWarning, match="not whole numbers.*layer=.*raw"):
-        cells([[1, 0.5]])
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        cells([[1, 3e9]])
+@pytest.mark.parametrize("options", [{"medians": {"G0": 1, "G1": 4}}, {"expression": "normalized"}])
+def test_logged_counts_are_refused_or_undone_where_they_would_be_divided(options, engine):
+    counts = np.array([[0, 0], [3, 40]], np.float32)
+    cells, undoing = (TOK.for_genes(["G0", "G1"], logged=logged, **options) for logged in [None, True])
+    with pytest.raises(ValueError, match=r"Row 1 has fractions.*layer=.*logged=True.*logged=False"):
+        cells(np.log1p(counts))
+    with pytest.raises(torch.jit.Error, match="Row 1 has fractions"):
+        torch.jit.script(cells)(torch.from_numpy(np.log1p(counts)))
+    torch.testing.assert_close(on_every_route(undoing, np.log1p(counts)), cells(counts))
+    with pytest.raises(ValueError, match="Row 1 has a value above 20"):
+        undoing(counts)
+    torch.testing.assert_close(cells(counts * 1.1), cells(counts))  # scaled, and too large to be logarithms
+    torch.testing.assert_close(TOK.for_genes(["G0", "G1"], logged=False, **options)(counts / 7), cells(counts))
+
+
+def test_logged_counts_have_the_order_and_the_bins_of_the_counts():
+    cells, counts = TOK.for_genes(GENES, expression="bins"), random_counts(2)[:, :40]
+    assert lists(cells(np.log1p(counts))) == lists(cells(counts))
 
 
 def test_malformed_matrices(engine):
@@ -427,5 +451,4 @@ def test_every_byte_of_a_score_and_an_id_counts_in_the_order(shuffled, engine):
     values = np.r_[1, 1 + 2.0**-23, 1 + 2.0**-15, 1 + 2.0**-7, 1e-30, 1e30].astype(np.float32)
     counts = random.choice(values, (1, len(genes)))
     cells = tp.GeneTokenizer(["<pad>", *genes]).for_genes([genes[token_id - 1] for token_id in ids])
-    with pytest.warns(UserWarning, match="not whole numbers"):
-        assert cells(counts)["input_ids"][0].tolist() == ids[np.lexsort([ids, -counts[0]])].tolist()
+    assert cells(counts)["input_ids"][0].tolist() == ids[np.lexsort([ids, -counts[0]])].tolist()

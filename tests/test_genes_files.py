@@ -379,7 +379,6 @@ def test_bad_files(tmp_path):
         dataset[0]
 
 
-@pytest.mark.filterwarnings("ignore:Some counts are not whole")
 @pytest.mark.parametrize("normalize", [False, True])
 @pytest.mark.parametrize("kind", ["counts", "close", "far apart"])
 def test_medians_equal_numpys(kind, normalize, tmp_path):
@@ -398,7 +397,7 @@ def test_medians_equal_numpys(kind, normalize, tmp_path):
         merged = (merged * (10_000 / counts.sum(1, np.float64, keepdims=True))).astype(np.float32).astype(np.float64)
     for source, cells in [(dataset, merged), (Subset(dataset, range(0, 1100, 50)), merged[::50])]:
         expected = {name: np.median(gene[gene > 0]) for name, gene in zip(names, cells.T, strict=True) if gene.any()}
-        assert tp.gene_medians(source, normalize=normalize) == expected
+        assert tp.gene_medians(source, normalize=normalize, logged=False) == expected
 
 
 def test_medians_of_what_is_no_corpus(tmp_path):
@@ -435,6 +434,7 @@ def test_mouse_with_ids_in_a_column_and_annotations(data):
     dataset, whole = tp.CellDataset(path, genes="ensembl_id", obs=names), anndata.read_h5ad(path)
     labels = sorted({label for name in names for label in whole.obs[name]})
     tok = tp.GeneTokenizer.fit(dataset.gene_ids, annotation_tokens=labels, medians=tp.gene_medians(dataset))
+    tok.spread_ties = False
     cells = tok.for_genes(dataset.gene_ids, annotations=dict.fromkeys(names), expression="bins", max_length=64)
     batch, vocab = cells(dataset.__getitems__(range(1000))), tok.vocab.get_stoi()
     genes = list(whole.var["ensembl_id"])
@@ -452,8 +452,9 @@ def test_pbmc_values_that_are_not_counts(data):
     tok = tp.GeneTokenizer(data / "gene/scgpt/default_census_vocab.json", specials=["<pad>"])
     with pytest.raises(ValueError, match=r'Cell 5 of the dataset has the value -.*layer="raw"'):
         tok.for_genes(scaled.gene_ids)([scaled[5]])
-    with pytest.warns(UserWarning, match="not whole numbers"):
-        batch = tok.for_genes(logged.gene_ids, expression="bins")(logged.__getitems__(range(700)))
+    with pytest.raises(ValueError, match="Cell 0 of the dataset has fractions"):
+        tp.gene_medians(logged)
+    batch = tok.for_genes(logged.gene_ids, expression="bins", spread_ties=False)(logged.__getitems__(range(700)))
     vocab = tok.vocab.get_stoi()
     rows = [cell_oracle.row(cell, logged.gene_ids, vocab, None, "bins") for cell in dense(list(logged))]
     assert batch["input_ids"].tolist() == oracles.pad([ids for ids, _ in rows], tok.pad_id)

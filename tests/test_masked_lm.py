@@ -188,7 +188,7 @@ def test_a_random_value_is_that_of_any_gene_of_the_same_cell(engine):
 
 
 def test_masking_expression_needs_no_mask_token():
-    cells = tp.GeneTokenizer(["<pad>", "A"]).for_genes(["A"], expression="bins", bins=5)
+    cells = tp.GeneTokenizer(["<pad>", "A"]).for_genes(["A"], expression="bins", bins=5, spread_ties=False)
     batch = tp.MaskedLM(cells, mask="expression", mask_value=5, mask_share=1, ignore_index=1)([[7], [0]])
     assert (batch["expression"].tolist(), batch["labels"].tolist()) == ([[5], [0]], [[4], [1]])
 

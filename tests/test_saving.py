@@ -1,6 +1,9 @@
+import contextlib
 import json
+from pathlib import Path
 
 import pytest
+import torch
 from limits import full_disk
 
 import tokenpipe as tp
@@ -45,7 +48,7 @@ def test_a_failed_save_changes_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3}, "Upgrade tokenpipe"),
+        ({"version": 4}, "Upgrade tokenpipe"),
         ({"format": "other"}, "not a tokenizer saved by tokenpipe"),
         ({"family": "os.system"}, "unknown family"),
         ({"tokens": "abc"}, "damaged"),
@@ -76,3 +79,44 @@ def test_a_bad_checkpoint_leaves_the_tokenizer_whole():
     with pytest.raises(ValueError, match="state is damaged"):
         tok.load_state_dict({"_extra_state": tok.get_extra_state()[:-5]})
     assert tok.encode("a") == [2]
+
+
+def test_no_flipped_bit_goes_unseen(tmp_path):
+    tok, path = tp.WordTokenizer(["<pad>", "cat", "é"], max_length=8), tmp_path / "tokenpipe.json"
+    tok.save_pretrained(tmp_path)
+    saved, state = path.read_bytes(), tok.get_extra_state()
+    for at in range(len(saved)):
+        path.write_bytes(saved[:at] + bytes([saved[at] ^ 1 << at % 3]) + saved[at + 1 :])
+        with contextlib.suppress(ValueError):
+            assert torch.equal(tp.from_pretrained(path).get_extra_state(), state)
+
+
+def test_the_checksum_allows_another_layout_and_can_be_removed(tmp_path):
+    tp.WordTokenizer(["<pad>", "cat", "é"]).save_pretrained(tmp_path)
+    data = json.loads((path := tmp_path / "tokenpipe.json").read_bytes())
+    path.write_text(json.dumps(data, indent=2), "utf-8-sig", newline="\r\n")
+    assert tp.from_pretrained(tmp_path).encode("é") == [2]
+    data["options"]["max_length"] = 1
+    path.write_text(json.dumps(data))
+    with pytest.raises(ValueError, match='remove its field "crc32"'):
+        tp.from_pretrained(tmp_path)
+    del data["crc32"]
+    path.write_text(json.dumps(data))
+    assert tp.from_pretrained(tmp_path).encode("é cat") == [2]
+
+
+@pytest.mark.parametrize("release", ["7765a67", "bfe852c"])
+def test_a_tokenizer_of_an_earlier_release_keeps_its_defaults(release):
+    folder = Path(__file__).parent / "released" / release
+    dna, kmers, genes = (tp.from_pretrained(folder / name) for name in ["dna", "kmer", "gene"])
+    assert (dna.tokenize("U"), kmers.tokenize("AU")) == (["[UNK]"], ["[UNK]"])
+    cells = genes.for_genes(["TP53", "ACTB"], annotations={"sex": None}, expression="bins")
+    batch = cells([[0.5, 0.5]], {"sex": ["other"]})
+    assert (batch["input_ids"].tolist(), batch["expression"].tolist()) == ([[2, 1, 5, 7, 3]], [[0, 0, 50, 50, 0]])
+
+
+def test_true_meant_only_in_training_before_version_3(tmp_path):
+    saved = {"format": "tokenpipe", "version": 2, "family": "gene", "default_index": None, "tokens": ["<pad>", "A"]}
+    (tmp_path / "tokenpipe.json").write_text(json.dumps(saved | {"options": {"include_zeros": True}}))
+    cells = tp.from_pretrained(tmp_path).for_genes(["A"])
+    assert (cells([[0]])["input_ids"].tolist(), cells.eval()([[0]])["input_ids"].tolist()) == ([[1]], [[]])

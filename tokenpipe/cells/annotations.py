@@ -1,6 +1,5 @@
 """From the metadata of cells to annotation tokens."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ _ADVICE = "Map it to one in annotations=, or add it to the tokenizer's annotatio
 class Annotator:
     """A label stands for the token that its mapping gives, or else for itself."""
 
-    def __init__(self, mappings: dict[str, dict[str, str]], spec: Spec) -> None:
+    def __init__(self, mappings: dict[str, dict[str, str]], spec: Spec, allows_unknown: bool) -> None:
         tokens = spec.vocabulary.special_ids
         for name, mapping in mappings.items():
             for label, token in mapping.items():
@@ -27,7 +26,7 @@ class Annotator:
         self._ids = {
             name: own | {label: tokens[token] for label, token in mapping.items()} for name, mapping in mappings.items()
         }
-        self._unknown_id = spec.vocabulary.unknown_id
+        self._unknown_id, self._allows_unknown = spec.vocabulary.unknown_id, allows_unknown
 
     def __call__(self, obs: Any, count: int) -> Tensor:
         """The ids of `count` cells x annotations, from a table that has a column for each."""
@@ -48,7 +47,8 @@ class Annotator:
     def _id(self, known: dict[str, int], name: str, label: str, row: int) -> int:
         if label in known:
             return known[label]
-        if self._unknown_id == UNKNOWN:
-            raise ValueError(f"Row {row} has the {name} {label!r}, which is no annotation token. {_ADVICE}")
-        warnings.warn(f"The {name} {label!r} is no annotation token, and becomes unknown. {_ADVICE}", stacklevel=2)
-        return self._unknown_id
+        has_unknown = self._unknown_id != UNKNOWN
+        if has_unknown and self._allows_unknown:
+            return self._unknown_id
+        other_way = ' To give it the unknown token, pass unknown_annotation="unk".' * has_unknown
+        raise ValueError(f"Row {row} has the {name} {label!r}, which is no annotation token. {_ADVICE}{other_way}")

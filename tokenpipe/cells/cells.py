@@ -12,6 +12,7 @@ from tokenpipe.cells.encoder import CellEncoder
 from tokenpipe.cells.files import read_aliases
 from tokenpipe.cells.options import CELL_OPTIONS, read_files
 from tokenpipe.core.checks import check_names
+from tokenpipe.formats.description import VERSION, upgraded_gene_options
 from tokenpipe.layout.batch import to_batch
 from tokenpipe.layout.draws import DrawingModule
 from tokenpipe.layout.options import overrides
@@ -98,12 +99,14 @@ class Cells(DrawingModule):
         return super().__prepare_scriptable__()
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_modules": {"tokenizer": self.tokenizer}}
+        return super().__getstate__() | {"_modules": {"tokenizer": self.tokenizer}, "_version_of_options": VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # The first release pickled what it had derived, as private attributes beyond those of any module.
         kept = {*vars(nn.Module()), "_given"}
         super().__setstate__({name: value for name, value in state.items() if name in kept or name[0] != "_"})
+        if "_version_of_options" not in state:
+            self._given = upgraded_gene_options(self._given)
         self.current_encoder()
 
     def _compiled(self, method: str, first: Any, *others: Any) -> dict[str, Tensor]:

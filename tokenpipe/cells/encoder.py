@@ -1,6 +1,5 @@
 """The row encoder for cells. A row's first part is its annotation tokens, if it has any, and its last the genes."""
 
-import warnings
 from typing import Any, ClassVar, Optional
 
 import torch
@@ -10,10 +9,9 @@ from tokenpipe.cells import expression, matrices, ranking
 from tokenpipe.cells.annotations import Annotator
 from tokenpipe.cells.columns import FileCheck, match_columns
 from tokenpipe.cells.options import GeneOptions
-from tokenpipe.cells.sampling import Mode, applies, eval_warning, setting_of
+from tokenpipe.cells.sampling import Mode, applies, setting_of
 from tokenpipe.core.indexing import arange_like, extend, fails, keep, row_indices
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.core.tracing import is_traced
 from tokenpipe.core.transfer import work_device
 from tokenpipe.engines.choice import choose_engine, load_before_fork
 from tokenpipe.layout.batch import PerToken, Rows, plain_rows, to_batch
@@ -31,6 +29,7 @@ class CellEncoder(RowEncoder):
     layout: Layout
     gene_options: CallOptions  # these truncate the genes to what the other tokens leave of `max_length`
     expression: Optional[str]
+    logged: Optional[bool]
 
     def __init__(self, text: TextEncoder, gene_ids: tuple[str, ...], given: dict[str, Any]) -> None:
         given = dict(given)
@@ -47,16 +46,21 @@ class CellEncoder(RowEncoder):
         )
         self.check_files = FileCheck(gene_ids, ids, column_ids, self.report.unknown)
         self.spec, self.gene_ids, self.width = text.spec, gene_ids, len(gene_ids)
-        self.annotator, self.ranker = Annotator(annotations, text.spec), ranking.Ranker(column_ids, medians)
+        self.annotator = Annotator(annotations, text.spec, options.unknown_annotation == "unk")
+        self.ranker = ranking.Ranker(column_ids, medians)
+        # A logarithm keeps the order and the bins of a cell's counts, unless they are divided.
+        divides = options.expression == "normalized" or bool((medians != 1).any())
+        self.logged = options.logged if divides else bool(options.logged)
         self.expression, self.bins = options.expression, options.bins
         self.annotation_count, self.prepends = len(annotations), options.prepend_annotations
-        self.samples, self.spreads = setting_of(options.sample_genes), setting_of(options.spread_ties)
-        self.zeros, self.eval_warning = setting_of(options.include_zeros), eval_warning(options)
+        self.samples, self.zeros = setting_of(options.sample_genes), setting_of(options.include_zeros)
+        self.has_fixed_ties = options.spread_ties is None
+        self.spreads = setting_of(self.has_fixed_ties or options.spread_ties)
         load_before_fork(self)
 
     def read(self, cells: Tensor, annotations: Optional[Tensor], training: bool, rank: int = 0) -> Rows:
         """Eager, `cells` may be any matrix or the rows of a dataset, and `annotations` a table of labels."""
-        mode = self._mode(training, rank)
+        mode = Mode(training, rank)
         if not torch.jit.is_scripting():
             return self._read_any(cells, annotations, mode)
         matrices.check_shape(list(cells.size()), self.width)
@@ -72,7 +76,7 @@ class CellEncoder(RowEncoder):
         training: bool,
         rank: int = 0,
     ) -> Rows:
-        mode = self._mode(training, rank)
+        mode = Mode(training, rank)
         if not torch.jit.is_scripting():
             return self._read_any(matrices.CSR(*map(torch.as_tensor, [indptr, indices, data])), annotations, mode)
         return self._rows(Ragged(indices, indptr), data, annotations, None, mode)
@@ -87,12 +91,6 @@ class CellEncoder(RowEncoder):
         matrix.indptr, matrix.indices = matrix.indptr.long(), matrix.indices.int()
         labels = torch.zeros(1, self.annotation_count, dtype=torch.int64, device="cpu")
         to_batch(self._read_any(matrix, labels if self.annotation_count else None, Mode(False, 0)))
-
-    def _mode(self, training: bool, rank: int) -> Mode:
-        if not training and self.eval_warning != "" and not is_traced():
-            warnings.warn(self.eval_warning, stacklevel=2)
-            self.eval_warning = ""
-        return Mode(training, rank)
 
     def _read_any(self, cells: Any, annotations: Any, mode: Mode) -> Rows:
         fields: dict[str, list[Any]] = {}
@@ -121,6 +119,7 @@ class CellEncoder(RowEncoder):
         mode: Mode,
     ) -> Rows:
         columns, counts = matrices.validate_cells(columns, counts, self.width, numbers)
+        counts = matrices.without_logarithm(columns, counts, self.logged, numbers)
         labels = self._labels(annotations, columns.offsets)
         genes, values = self._genes(columns, counts, mode)
         rows, label_count = plain_rows(genes, None, self.layout), 0
@@ -159,7 +158,8 @@ class CellEncoder(RowEncoder):
 
         values: Optional[Tensor] = None
         if kind is not None and kind == "bins":
-            values = expression.binned(genes, amounts, self.bins, applies(self.spreads, mode), longest, mode)
+            draws = Mode(False, 0) if self.has_fixed_ties else mode
+            values = expression.binned(genes, amounts, self.bins, applies(self.spreads, mode), longest, draws)
         elif kind is not None and kind == "normalized":
             scales = expression.scales(counts, columns.offsets)[row_indices(genes.offsets, amounts.size(0))]
             values = (amounts.double() * scales / self.ranker.medians_of(genes.values).double()).float()

@@ -1,6 +1,5 @@
 """The forms that cells take, each brought to CSR tensors and checked."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.cells.ranking import bad_entries, from_dense, holds_bad_entry, holds_fraction
-from tokenpipe.core.indexing import first_set, offsets_of
+from tokenpipe.core.indexing import fails, first_set, offsets_of, row_indices, sum_into
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.tracing import is_traced
 from tokenpipe.core.transfer import work_device
@@ -124,17 +123,44 @@ def validate_cells(columns: Ragged, counts: Tensor, width: int, numbers: Optiona
     if counts.dim() != 1 or counts.size(0) != columns.values.size(0):
         raise ValueError("The data of a CSR matrix must be flat, with one count for each of its indices.")
     counts = counts.detach().to(columns.values.device, torch.float32)
-    advice = 'The counts may be in a layer or in raw: try CellDataset(..., layer="counts") or layer="raw".'
     if holds_bad_entry(columns, counts, width):
         at = first_set(bad_entries(columns, counts, width))
-        row, column = row_of(at, columns.offsets), int(columns.values[at])
-        cell = f"Row {row}" if numbers is None else f"Cell {numbers[row]} of the dataset"
+        cell, column = _cell_name(row_of(at, columns.offsets), numbers), int(columns.values[at])
         if column < 0 or column >= width:
             raise ValueError(f"{cell} has an entry in column {column}, but there are {width} gene ids.")
-        raise ValueError(f"{cell} has the value {float(counts[at])} in column {column}, which is no count. {advice}")
-    if not is_traced() and holds_fraction(columns, counts):
-        warnings.warn("Some counts are not whole numbers, so they may be normalised already. " + advice, stacklevel=2)
+        raise ValueError(
+            f"{cell} has the value {float(counts[at])} in column {column}, which is no count. {_layer_advice()}"
+        )
     return columns, counts
+
+
+def without_logarithm(columns: Ragged, counts: Tensor, logged: Optional[bool], numbers: Optional[list[int]]) -> Tensor:
+    """The counts of validated cells. If `logged` is None, a cell whose values may be logarithms is refused."""
+    largest = 20.0  # above the logarithm of a million, even to the base 2
+    if logged is not None and logged:
+        if fails(counts > largest, "A value is too large for the logarithm of a count."):
+            cell = _cell_name(row_of(first_set(counts > largest), columns.offsets), numbers)
+            raise ValueError(f"{cell} has a value above 20, which is no logarithm of a count. Leave out logged=True.")
+        return counts.double().expm1().float()
+    if logged is None and (is_traced() or holds_fraction(columns, counts)):
+        rows, row_count = row_indices(columns.offsets, counts.size(0)), columns.offsets.size(0) - 1
+        has_fraction = sum_into((counts != counts.floor()).long(), rows, row_count) > 0
+        looks_logged = has_fraction & (sum_into((counts > largest).long(), rows, row_count) == 0)
+        if fails(looks_logged, "A cell looks like logarithms of counts. Export with logged=True or logged=False."):
+            raise ValueError(
+                f"{_cell_name(first_set(looks_logged), numbers)} has fractions and no value above 20, as logarithms "
+                f"of counts do. Only counts can be scaled or divided by medians. {_layer_advice()} If the values are "
+                "log1p of counts, pass logged=True, which undoes that. If they are counts, pass logged=False."
+            )
+    return counts
+
+
+def _cell_name(row: int, numbers: Optional[list[int]]) -> str:
+    return f"Row {row}" if numbers is None else f"Cell {numbers[row]} of the dataset"
+
+
+def _layer_advice() -> str:
+    return 'The counts may be in a layer or in raw: try CellDataset(..., layer="counts") or layer="raw".'
 
 
 def _on_engine(columns: Ragged) -> Ragged:

@@ -19,10 +19,13 @@ BATCH_SIZE = 512
 _ABOVE_ALL = np.iinfo(np.int32).max
 
 
-def gene_medians(dataset: Dataset[dict[str, Any]], *, normalize: bool = True) -> dict[str, float]:
+def gene_medians(
+    dataset: Dataset[dict[str, Any]], *, normalize: bool = True, logged: bool | None = None
+) -> dict[str, float]:
     """The median of each gene's non-zero values in a `CellDataset`, or in a `Subset` of one, for `medians=`.
 
     With `normalize`, each cell is first scaled to 10,000 counts. A gene that no cell has is left out.
+    `logged` says whether the values are log1p of counts, as in `for_genes`.
     """
     if not (isinstance(dataset, Dataset) and hasattr(dataset, "__len__")):
         raise TypeError(f"gene_medians takes a CellDataset, not {type(dataset).__name__}.")
@@ -38,7 +41,7 @@ def gene_medians(dataset: Dataset[dict[str, Any]], *, normalize: bool = True) ->
     above = np.full(len(each), _ABOVE_ALL, np.int32)  # the least value that begins higher
     for shift in [24, 16, 8, 0]:
         tally = np.zeros((len(each), 256), np.int64)
-        for genes, bits in _values(dataset, gene_ids, of_column, normalize):
+        for genes, bits in _values(dataset, gene_ids, of_column, normalize, logged if normalize else bool(logged)):
             opening, wanted = bits >> shift >> 8, lower[genes]
             alike = opening == wanted
             np.add.at(tally.reshape(-1), genes[alike].astype(np.int64) * 256 + (bits[alike] >> shift & 255), 1)
@@ -59,7 +62,7 @@ def gene_medians(dataset: Dataset[dict[str, Any]], *, normalize: bool = True) ->
 
 
 def _values(
-    dataset: Any, gene_ids: tuple[str, ...], of_column: np.ndarray, normalize: bool
+    dataset: Any, gene_ids: tuple[str, ...], of_column: np.ndarray, normalize: bool, logged: bool | None
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each batch, the gene of each non-zero value, and the value's bits."""
     ids, ones = torch.from_numpy(of_column), torch.from_numpy(np.ones(len(gene_ids), np.float32))
@@ -67,6 +70,7 @@ def _values(
     for rows in DataLoader(dataset, BATCH_SIZE, collate_fn=list, generator=torch.Generator()):
         columns, counts, fields = matrices.read_dataset_rows(rows, gene_ids)
         columns, counts = matrices.validate_cells(columns, counts, len(gene_ids), fields.get(matrices.CELL_INDEX))
+        counts = matrices.without_logarithm(columns, counts, logged, fields.get(matrices.CELL_INDEX))
         genes, values = ranking.rank(columns, counts, ids, ones, True)  # which sums the columns of one gene
         if normalize:
             values = (

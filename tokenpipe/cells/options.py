@@ -23,19 +23,24 @@ _READERS = {"medians": read_medians, "annotations": read_annotations, "annotatio
 
 @dataclass(frozen=True)
 class GeneOptions(Options):
-    same_ids = ("expression", "bins", "annotations", "prepend_annotations", *TRAINING_OPTIONS)
+    same_ids = (
+        *("expression", "bins", "logged", "annotations", "prepend_annotations", "unknown_annotation"),
+        *TRAINING_OPTIONS,
+    )
 
     annotation_tokens: Sequence[str] = ()
 
     medians: dict | None = None
     missing_median: str = "drop"
+    logged: bool | None = None  # whether a matrix holds log1p of the counts
     expression: str | None = None
     bins: int = 51
     annotations: dict | None = None
     prepend_annotations: bool = True
-    # These three apply "always", or only in "training". True is the second, with a warning in eval().
+    unknown_annotation: str = "error"
+    # These three apply "always", which True means too, or only in "training".
     sample_genes: bool | str = False
-    spread_ties: bool | str = False
+    spread_ties: bool | str | None = None  # by default always, with draws that depend only on the cell
     include_zeros: bool | str = False
 
     def steps(self, spec: Spec) -> Steps:
@@ -65,6 +70,7 @@ class GeneOptions(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("missing_median", self.missing_median, ["drop", "keep"])
+        check_choice("unknown_annotation", self.unknown_annotation, ["error", "unk"])
         if self.expression is not None:
             check_choice("expression", self.expression, ["rank", "bins", "normalized"])
         if check_count("bins", self.bins, 3) > 1 << 24:

@@ -33,17 +33,5 @@ def uniform(genes: Ragged, at: Tensor, mode: Mode, purpose: int) -> Tensor:
     return uniform_of(keys[cells[at]], ids[at], purpose)
 
 
-def setting_of(value: bool | str) -> str:
-    return value if isinstance(value, str) else "training" if value else "never"
-
-
-def eval_warning(options: object) -> str:
-    """For the options that are just True, which does not say what `eval()` should do. Empty if there are none."""
-    names = [name for name in TRAINING_OPTIONS if getattr(options, name) is True]
-    given, always, training = (", ".join(f"{name}={to}" for name in names) for to in [True, '"always"', '"training"'])
-    if not names:
-        return ""
-    return (
-        f"eval() turns off {given}, so the model gets other inputs than in training. To keep their distribution, with "
-        f"the same result for a cell each time, pass {always}. If the change is meant, pass {training}."
-    )
+def setting_of(value: bool | str | None) -> str:
+    return value if isinstance(value, str) else "always" if value else "never"

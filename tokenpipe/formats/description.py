@@ -5,7 +5,13 @@ import zlib
 from typing import Any, NamedTuple
 
 FORMAT = "tokenpipe"
-VERSION = 2
+VERSION = 3
+# A tokenizer that was saved before version 3 may lack these options, whose defaults were then different.
+_EARLIER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "dna": {"rna": False},
+    "kmer": {"rna": False},
+    "gene": {"logged": False, "spread_ties": False, "unknown_annotation": "unk"},
+}
 
 
 class Description(NamedTuple):
@@ -18,24 +24,19 @@ class Description(NamedTuple):
 def to_json(description: Description) -> bytes:
     fields = description._asdict()
     tokens = fields.pop("tokens")  # last, so that the head of the file is worth reading
-    return json.dumps({"format": FORMAT, "version": VERSION, **fields, "tokens": tokens}, ensure_ascii=False).encode()
+    return _with_checksum(_dumped({"format": FORMAT, "version": VERSION, **fields, "tokens": tokens}))
 
 
-def with_checksum(saved: bytes) -> bytes:
-    """For a checkpoint. Arithmetic on its tensors can change letters, and still leave valid JSON."""
+def has_its_checksum(saved: bytes) -> bool:
+    return _with_checksum(saved.rpartition(b', "crc32"')[0] + b"}") == saved
+
+
+def _with_checksum(saved: bytes) -> bytes:
     return saved[:-1] + b', "crc32": %d}' % zlib.crc32(saved)
 
 
-def without_checksum(state: bytes) -> bytes:
-    if state.startswith(b'{"') and state.endswith(b"]}"):  # the field is optional
-        return state
-    saved = state.rpartition(b', "crc32"')[0] + b"}"
-    if with_checksum(saved) != state:
-        raise ValueError(
-            "The checkpoint's tokenizer state is damaged. It is text in a uint8 tensor, so averaging checkpoints "
-            'in integers destroys it. Copy each "_extra_state" entry unchanged from one of them.'
-        )
-    return saved
+def _dumped(data: dict[str, Any]) -> bytes:
+    return json.dumps(data, ensure_ascii=False).encode(errors="surrogatepass")
 
 
 def from_plain(data: Any, source: object) -> Description:
@@ -45,11 +46,25 @@ def from_plain(data: Any, source: object) -> Description:
     for name, kind in kinds.items():
         if name not in data or not isinstance(data[name], kind):
             raise ValueError(f'{source} is damaged: its "{name}" is missing or of the wrong type.')
+    # The checksum is of the content, so a file may be indented or get other line ends. Older files have none.
+    if "crc32" in data and data["crc32"] != zlib.crc32(_dumped({key: data[key] for key in data if key != "crc32"})):
+        raise ValueError(
+            f"{source} is damaged: its content does not match its checksum. Fetch or write it again. "
+            'If you have edited it, remove its field "crc32".'
+        )
     description = Description(**{name: data[name] for name in kinds})
-    if data["version"] == 1:  # there true was the default, and added nothing to a template
-        unset = {name: None for name in ["add_bos", "add_eos"] if description.options.get(name) is True}
-        return description._replace(options=description.options | unset)
-    return description
+    options = description.options
+    if data["version"] < 2:  # there true was the default, and added nothing to a template
+        options = options | {name: None for name in ["add_bos", "add_eos"] if options.get(name) is True}
+    if data["version"] < 3:
+        options = upgraded_gene_options(_EARLIER_DEFAULTS.get(description.family, {}) | options)
+    return description._replace(options=options)
+
+
+def upgraded_gene_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Before version 3, True meant "training" for these."""
+    names = ["sample_genes", "spread_ties", "include_zeros"]
+    return options | {name: "training" for name in names if options.get(name) is True}
 
 
 def check_format(data: Any, name: str, newest: int, source: object, what: str) -> None:

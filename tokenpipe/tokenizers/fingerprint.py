@@ -14,6 +14,8 @@ _IRRELEVANT = {field.name for field in fields(Options)} - {
     "normalizer",
     "pre_tokenizer",
 }
+# These were False by default, and are now unset. Token files from then still fit a tokenizer with default options.
+_EARLIER_DEFAULTS = {"parse_special_tokens": False, "rna": False}
 
 
 def fingerprint(tokenizer: Tokenizer) -> str:
@@ -27,7 +29,8 @@ def fingerprint(tokenizer: Tokenizer) -> str:
         "options": {
             name: value
             for name, value in spec.options.to_plain().items()
-            if name not in [*_IRRELEVANT, *spec.options.same_ids] and value != defaults[name]
+            if name not in [*_IRRELEVANT, *spec.options.same_ids]
+            and value not in (defaults[name], _EARLIER_DEFAULTS.get(name, defaults[name]))
         },
     }
     return "sha256:" + hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tokenpipe.core.files import parse_json
-from tokenpipe.formats.description import Description, from_plain, to_json, with_checksum, without_checksum
+from tokenpipe.formats.description import Description, from_plain, has_its_checksum, to_json
 from tokenpipe.layout.options import CallOptions
 from tokenpipe.layout.template import closing_of, opening_of
 from tokenpipe.tokenizers.attributes import warn_if_ignored
@@ -129,12 +129,17 @@ class SerializableModule(DeviceModule):
         return saved
 
     def get_extra_state(self) -> Tensor:
-        return torch.from_numpy(np.frombuffer(with_checksum(self._as_json()), np.uint8).copy())
+        return torch.from_numpy(np.frombuffer(self._as_json(), np.uint8).copy())
 
     def set_extra_state(self, state: Tensor) -> None:
         # Averaging checkpoints leaves floats that are slightly off.
-        saved = without_checksum(state.cpu().double().round().to(torch.uint8).numpy().tobytes())
+        saved = state.cpu().double().round().to(torch.uint8).numpy().tobytes()
         if saved != self._as_json():
+            if not (has_its_checksum(saved) or saved.endswith(b"]}")):  # the first release wrote none
+                raise ValueError(
+                    "The checkpoint's tokenizer state is damaged. It is text in a uint8 tensor, so averaging "
+                    'checkpoints in integers destroys it. Copy each "_extra_state" entry unchanged from one of them.'
+                )
             self._restore(saved, "The checkpoint's tokenizer state")
         self._leave_meta(state.device)
 

@@ -13,7 +13,7 @@ from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.strands import OtherKmerStrand
 from tokenpipe.tables.alphabets import BASES, RNA_BASES, every_kmer
 from tokenpipe.tokenizers import fitting
-from tokenpipe.tokenizers.families.letters import LetterOptions, letter_ids, letter_model, t_or_u
+from tokenpipe.tokenizers.families.letters import LetterOptions, letter_ids, letter_model, synonyms, t_or_u
 from tokenpipe.tokenizers.families.strands import NucleotideTokenizer, other_strand
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.templates import wrapping
@@ -44,7 +44,7 @@ class KmerOptions(LetterOptions):
     def steps(self, spec: Spec) -> Steps:
         bases = (RNA_BASES, BASES) if t_or_u(spec) == "U" else (BASES, RNA_BASES)
         return Steps(
-            Kmers(self.k, self.overlapping, self.fold_case, letter_model(spec), bases if self.rna else bases[:1]),
+            Kmers(self.k, self.overlapping, self.fold_case, letter_model(spec), bases if synonyms(spec) else bases[:1]),
             decoders=[] if self.overlapping else [Fuse()],
             shows_words=False,
             template=wrapping(spec.needed("cls", "bos"), spec.optional("sep", "eos"), spec.optional("sep")),

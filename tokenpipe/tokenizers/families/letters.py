@@ -1,9 +1,6 @@
 """What the two families for DNA and RNA share: how a letter is read."""
 
-import re
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 
 from tokenpipe.stages.models.characters import Characters
@@ -18,11 +15,7 @@ OTHER_OF = {"T": "U", "U": "T"}
 class LetterOptions(Options):
     fold_case: bool = True
     ambiguous: str | None = None
-    rna: bool = False  # U and T are one base, whichever the vocabulary has
-
-    def alphabet_check(self, spec: Spec) -> Callable[[bytes], str | None] | None:
-        own = t_or_u(spec)
-        return None if self.rna or own is None else partial(_check_for, OTHER_OF[own])
+    rna: bool | None = None  # U and T are one base, whichever the vocabulary has. By default, if it has only one
 
 
 def t_or_u(spec: Spec) -> str | None:
@@ -34,29 +27,18 @@ def t_or_u(spec: Spec) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
-def _check_for(stray: str, text: bytes) -> str | None:
-    beside_a_base = f"(?i)[ACG]{stray}|{stray}[ACG{stray}]".encode()  # [UNK] has a U too
-    if not ((ord(stray) in text or ord(stray.lower()) in text) and re.search(beside_a_base, text)):
-        return None
-    return (
-        f"The text has the base {stray}, which is unknown here: the vocabulary has {OTHER_OF[stray]}. "
-        "Pass rna=True, which reads U and T as one base."
-    )
-
-
-def _synonyms(spec: Spec) -> dict[str, str]:
-    """What `rna` reads as another letter."""
-    if not spec.options.rna:
-        return {}
-    if (own := t_or_u(spec)) is None:
+def synonyms(spec: Spec) -> dict[str, str]:
+    """U read as T, or T as U."""
+    own = None if spec.options.rna is False else t_or_u(spec)
+    if own is None and spec.options.rna:
         raise ValueError("rna=True needs a vocabulary of nucleotides with either U or T. Leave it out.")
-    return {OTHER_OF[own]: own}
+    return {} if own is None else {OTHER_OF[own]: own}
 
 
 def letter_ids(spec: Spec) -> dict[str, int]:
     """The vocabulary's letters, and those that `rna`, `ambiguous` and `fold_case` read as one of them."""
     ids = {token: token_id for token, token_id in spec.vocabulary.ordinary_ids().items() if len(token) == 1}
-    for old, new in _synonyms(spec).items():
+    for old, new in synonyms(spec).items():
         ids |= {case(old): ids[case(new)] for case in [str.upper, str.lower] if case(new) in ids}
     ambiguous = spec.options.ambiguous
     if ambiguous in ids:
@@ -69,7 +51,7 @@ def letter_ids(spec: Spec) -> dict[str, int]:
 
 
 def letter_model(spec: Spec) -> Characters:
-    aliases = _synonyms(spec)  # these hold inside k-mers too
+    aliases = synonyms(spec)  # these hold inside k-mers too
     if spec.options.fold_case:
         aliases = {base.lower(): aliases.get(base, base) for base in [*"ACG", t_or_u(spec) or "T", *aliases]} | aliases
     aliases = {old: new for old, new in aliases.items() if old not in spec.vocab}
