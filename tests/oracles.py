@@ -25,7 +25,7 @@ def caption(text):
 
 
 def bases(text, ambiguous=False):
-    text = re.sub("[a-z]", lambda match: match[0].upper(), text)
+    text = re.sub("[a-z]", lambda match: match[0].upper(), text).replace("U", "T")
     return re.sub("[RYSWKMBDHV]", "N", text) if ambiguous else text
 
 

@@ -21,12 +21,12 @@ TOK = tp.DNATokenizer()
         (["ACGT", "A"], {"padding_side": "left"}, [[2, 7, 8, 9, 10, 1], [4, 4, 4, 2, 7, 1]]),
         (["AC", "A"], {"padding_side": "left", "add_bos": False}, [[7, 8, 1], [4, 7, 1]]),
         (["ACGTAC"], {"max_length": 4}, [[2, 7, 8, 1]]),
-        (["acgtRU"], {}, [[2, 7, 8, 9, 10, 6, 6, 1]]),
-        (["acgtRU"], {"fold_case": False}, [[2, 6, 6, 6, 6, 6, 6, 1]]),
-        (["nrYU"], {"ambiguous": "N"}, [[2, 11, 11, 11, 6, 1]]),
+        (["acgtRU"], {}, [[2, 7, 8, 9, 10, 6, 10, 1]]),
+        (["acgtRU"], {"fold_case": False}, [[2, 6, 6, 6, 6, 6, 10, 1]]),
+        (["nrYU"], {"ambiguous": "N"}, [[2, 11, 11, 11, 10, 1]]),
         (["AéC"], {}, [[2, 7, 6, 8, 1]]),
         ([("A", "C")], {}, [[2, 7, 1, 8, 1]]),
-        (["uT"], {"alphabet": "ACGUN"}, [[2, 10, 6, 1]]),
+        (["uT"], {"alphabet": "ACGUN"}, [[2, 10, 10, 1]]),
         (["mkv"], {"alphabet": "ACDEFGHIKLMNPQRSTVWY"}, [[2, 17, 15, 24, 1]]),
     ],
 )
@@ -169,3 +169,19 @@ def test_u_and_t_are_one_base_by_default(make, engine):
 def test_u_is_no_t_where_it_is_a_letter_of_its_own():
     assert tp.DNATokenizer(alphabet="ACDEFGHIKLMNPQRSTVWY").tokenize("TU") == ["T", "[UNK]"]
     assert tp.DNATokenizer(alphabet="ACGTU").tokenize("TU") == ["T", "U"]
+
+
+@pytest.mark.parametrize("k", [3, 6])
+def test_dnaberts_vocabulary_overlaps_by_default(k, data, tmp_path):
+    path, text = data / f"dna/dnabert/vocab-{k}.txt", "ACGTTGCAAC"
+    assert tp.KmerTokenizer(k, vocab=path).tokenize(text) == [text[at : at + k] for at in range(11 - k)]
+    tp.KmerTokenizer(k, None, path).save_pretrained(tmp_path)  # the stride that earlier releases saved
+    assert tp.from_pretrained(tmp_path).tokenize(text[: 2 * k])[:2] == [text[:k], text[3:6] if k == 3 else "[UNK]"]
+
+
+def test_a_vocabulary_that_does_not_show_its_stride():
+    tokens = list(tp.KmerTokenizer(3, 1).vocab)
+    assert tp.KmerTokenizer(3, vocab=tokens).stride == 1
+    with pytest.raises(ValueError, match=r"stride=1.*stride=3"):
+        tp.KmerTokenizer(3, vocab=sorted(tokens))
+    assert tp.KmerTokenizer(3, 3, sorted(tokens)).tokenize("ACGTTT") == ["ACG", "TTT"]

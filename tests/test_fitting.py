@@ -157,3 +157,16 @@ def test_the_command_fits_unigram(tmp_path):
 def test_the_command_fits_a_genome(data, tmp_path):
     tok = fit_command(data / "dna/GCF_001457455.1_NCTC11397_genomic.fna.gz", "bpe", 4096, tmp_path)
     assert len(tok.encode(bases(1000))) < 250
+
+
+@pytest.mark.parametrize(
+    "family", [*SUBWORDS, tp.WordTokenizer, tp.CaptionTokenizer, tp.CharTokenizer, tp.DNATokenizer, tp.GeneTokenizer]
+)
+def test_the_names_of_files_are_not_learnt(family, tmp_path):
+    (path := tmp_path / "my corpus").write_text("a b")
+    for names in [["corpus.txt"], ("a.jsonl.gz", str(path)), [path], iter([str(path)])]:
+        with pytest.raises(ValueError, match=r"name of a file.*tp\.read_texts"):
+            family.fit(names)
+    for texts in [["corpus.txt", "see corpus.txt"], ["corpus.txt\n"]]:
+        tok = family.fit(texts)
+        assert tok.unk_id not in tok.encode("corpus.txt")

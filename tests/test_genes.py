@@ -106,8 +106,7 @@ def test_saving_keeps_everything_once_the_files_are_gone(tmp_path):
 
 def test_a_vocabulary_with_pieces_comes_back_from_transformers():
     tok = tp.GeneTokenizer([*VOCAB, "cell", "##s"])
-    with pytest.warns(UserWarning, match="never split"):
-        theirs = tok.to_transformers()
+    theirs = tok.to_transformers()
     assert theirs("cells MT-CO1").input_ids == tp.from_transformers(theirs).encode("cells MT-CO1") == [2, 7, 8, 5, 3]
 
 

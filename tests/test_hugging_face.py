@@ -3,6 +3,7 @@
 import json
 import warnings
 
+import huggingface_hub
 import pytest
 import tokenizers
 import torch
@@ -15,10 +16,8 @@ from tiers import full_except
 
 import tokenpipe as tp
 
-EXPRESSIBLE = [case for case in CASES if case.name not in ("overlapping_kmers", "genes_and_pieces")]
 
-
-@pytest.fixture(scope="module", params=EXPRESSIBLE, ids=lambda case: case.name)
+@pytest.fixture(scope="module", params=CASES, ids=lambda case: case.name)
 def saved(request, tmp_path_factory):
     """A case, its tokenizer, and what AutoTokenizer makes of its folder, beside the config of some model."""
     case, folder = request.param, tmp_path_factory.mktemp("saved")
@@ -97,31 +96,61 @@ def test_unused_ids_survive():
     assert tok.to_transformers()("a b").input_ids == [5, 9]
 
 
-@pytest.mark.parametrize(
-    ("tok", "message"),
-    [
-        (tp.CharTokenizer.fit(["a"], spaces=1), "spaces=1"),
-        (tp.DNATokenizer(on_unknown="drop"), "drop"),
-        (tp.DNATokenizer(max_length=9, truncation="error"), "truncation"),
-        (tp.KmerTokenizer(3, 1), "stride=1"),
-        (tp.GeneTokenizer(["<pad>", "TP53", "cell", "##s"]), "unknown gene is never split"),
-    ],
-    ids=str,
-)
-def test_what_the_standard_file_cannot_express_is_reported(tok, message, tmp_path):
-    with pytest.warns(UserWarning, match=f"cannot express.*{message}"):
-        tok.save_pretrained(tmp_path)
+def test_transformers_refuses_what_the_standard_file_cannot_express(tmp_path):
+    tok = tp.CharTokenizer.fit(["a"], spaces=1)
+    tok.save_pretrained(tmp_path)
     assert repr(tp.from_pretrained(tmp_path)) == repr(tok)
+    with pytest.raises(Exception, match="cannot express spaces=1"):
+        transformers.AutoTokenizer.from_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="cannot express spaces=1"):
+        tok.to_transformers()
 
 
-def test_a_folder_that_transformers_saved_over(tmp_path):
-    tp.DNATokenizer().save_pretrained(tmp_path)
+def test_text_that_we_drop_is_an_error_in_transformers():
+    with pytest.raises(Exception, match="Missing"):
+        tp.DNATokenizer(on_unknown="drop").to_transformers()("A?")
+
+
+@pytest.mark.parametrize("k", [2, 6])
+def test_overlapping_kmers_in_transformers(k, tmp_path):
+    tok, rows = tp.KmerTokenizer(k, 1), ["ACGTTGCAACNNacguAC|GTAC?AAAAAAA", "ACGTAC CGTACG\nGTACGTA", "A", "", "é" * 7]
+    tok.save_pretrained(tmp_path)
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path)(rows).input_ids == tok.encode_batch(rows).tolist()
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_tokens_that_transformers_adds_to_our_folder_come_back(case, tmp_path):
+    case.make(**{"on_unknown": "unk", "unk_token": "[UNK]"} if case.tok.on_unknown == "drop" else {}).save_pretrained(
+        tmp_path
+    )
     theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
-    theirs.add_tokens(["<gene>"], special_tokens=True)
+    theirs.add_tokens(["zq"] if "kmers" in case.name else ["zq", "a"])
+    theirs.add_special_tokens({"pad_token": "<new pad>", "additional_special_tokens": ["<gene>"]})
     theirs.save_pretrained(tmp_path)
-    with pytest.warns(UserWarning, match="no longer has the vocabulary"):
-        assert tp.from_pretrained(tmp_path).vocab_size == 12
-    assert tp.from_pretrained(tmp_path / "tokenizer.json", parse_special_tokens=True).encode("<gene>a") == [2, 12, 7, 1]
+    tok, rows = tp.from_pretrained(tmp_path, parse_special_tokens=True), ["<gene>a zq cat", "zq"]
+    assert (type(tok), tok.pad_id) == (type(case.tok), theirs.pad_token_id)
+    assert tok.encode_batch(rows).tolist() == theirs(rows).input_ids
+
+
+def test_another_tokenizer_saved_over_our_folder(tmp_path):
+    tp.DNATokenizer().save_pretrained(tmp_path)
+    tp.WordPieceTokenizer(WORDPIECES).to_transformers().save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match=r"another vocabulary.*tokenizer\.json.*tokenpipe\.json"):
+        tp.from_pretrained(tmp_path)
+    assert list(tp.from_pretrained(tmp_path / "tokenizer.json").vocab) == WORDPIECES
+    assert type(tp.from_pretrained(tmp_path / "tokenpipe.json")) is tp.DNATokenizer
+
+
+def test_saving_deletes_no_file_that_it_did_not_write(tmp_path):
+    theirs = {"merges.txt": "a b", "vocab.txt": "mine", "chat_template.jinja": "mine"}
+    tok = tp.CharTokenizer.fit(["a\nb"])  # which has none of these files
+    for _ in range(2):
+        write(tmp_path, theirs)
+        tok.save_pretrained(tmp_path)
+        assert {name: (tmp_path / name).read_text() for name in theirs} == theirs
+    tok.chat_template = {"tool_use": "new"}
+    tok.save_pretrained(tmp_path)
+    assert (tmp_path / "chat_template.jinja.bak").read_text() == "mine"
 
 
 @pytest.mark.parametrize("family", [tp.WordPieceTokenizer, tp.CharTokenizer])
@@ -143,8 +172,9 @@ def test_what_transformers_changes_in_our_folder_comes_back(family, tmp_path):
         assert (back.truncation, back.chat_template, back.decode([tok.pad_id], True)) == ("left", "new", "")
 
     write(tmp_path, {"tokenizer_config.json": "{"})
-    with pytest.warns(UserWarning, match=r"Only tokenpipe\.json is used.*tokenizer_config\.json"):
-        assert tp.from_pretrained(tmp_path).padding_side == "right"
+    with pytest.raises(ValueError, match=r"tokenizer_config\.json.*tokenpipe\.json"):
+        tp.from_pretrained(tmp_path)
+    assert tp.from_pretrained(tmp_path / "tokenpipe.json").padding_side == "right"
 
 
 BPE_TOKENS = ["<s>", "<pad>", "</s>", "<unk>", *BYTE_TOKENS, "<mask>"]
@@ -272,8 +302,18 @@ def test_the_arguments_of_the_hub(tmp_path):
         assert type(tp.from_pretrained(source, subfolder="dna", **cached)) is tp.DNATokenizer
         with pytest.raises(FileNotFoundError, match="subfolder 'rna'"):
             tp.from_pretrained(source, subfolder="rna", **cached)
-    with pytest.warns(UserWarning, match="revision='v2' has no effect"):
+    with pytest.raises(ValueError, match="has no revision='v2'"):
         tp.from_pretrained(snapshot, revision="v2")
+
+
+def test_a_cache_that_has_only_tokenizer_json(tmp_path):
+    huggingface_hub.hf_hub_download(SMOL, "tokenizer.json", cache_dir=tmp_path)
+    with pytest.raises(OSError, match="not the config"):
+        tp.from_pretrained(SMOL, cache_dir=tmp_path, local_files_only=True)
+    for offline in [False, True]:
+        tok = tp.from_pretrained(SMOL, cache_dir=tmp_path, local_files_only=offline)
+        assert tok.eos_token == "<|im_end|>"
+        assert tok.chat_template
 
 
 @pytest.mark.parametrize(

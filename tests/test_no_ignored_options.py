@@ -40,7 +40,9 @@ def test_added_ends_are_saved_and_scripted(tmp_path):
 def test_true_in_a_file_of_version_1_adds_nothing(tmp_path):
     words(add_bos=True, add_eos=True).save_pretrained(tmp_path)
     saved = tmp_path / "tokenpipe.json"
-    saved.write_text(json.dumps(json.loads(saved.read_bytes()) | {"version": 1}))
+    data = json.loads(saved.read_bytes()) | {"version": 1}
+    del data["crc32"]
+    saved.write_text(json.dumps(data))
     assert tp.from_pretrained(tmp_path).encode("a") == [3]
 
 
@@ -173,7 +175,7 @@ def test_calls_that_give_only_ids_warn_of_the_options_of_a_batch(options):
 
 
 def test_what_fit_cannot_use():
-    with pytest.warns(UserWarning, match="min_freq has no effect"):
+    with pytest.raises(ValueError, match="leave min_freq out"):
         tp.KmerTokenizer.fit([], min_freq=2, k=2)
     with pytest.raises(TypeError, match="learns the merges"):
         tp.BPETokenizer.fit([], merges=["a b"])
@@ -200,6 +202,6 @@ def test_specials_take_the_open_roles_and_keep_their_order(family, roles):
 
 def test_a_role_that_is_taken_or_declined_stays():
     assert words(specials=["[MASK]"], mask_token=None).mask_id is None
-    with pytest.warns(UserWarning, match=r"pass pad_token='\[PAD\]'"):
-        assert words(specials=["[PAD]"]).pad_token == "<PAD>"
+    spelled, kept = words(specials=["[PAD]"]), words(specials=["[PAD]"], pad_token="<PAD>")
+    assert (spelled.pad_token, kept.pad_token, list(spelled.vocab)) == ("[PAD]", "<PAD>", list(kept.vocab))
     assert words(specials=["[PAD]"], pad_token="[PAD]").pad_id == 0

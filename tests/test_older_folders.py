@@ -8,7 +8,7 @@ import pytest
 import transformers
 from families import BYTE_TOKENS, MERGES, WORDPIECES
 from real_files import real_folder
-from reference import assert_rows, write
+from reference import BERTS, GPT2, ROBERTA, assert_rows, write
 from sentencepiece_models import trained
 from tiers import full_except
 
@@ -108,26 +108,64 @@ def test_the_config_sets_the_prefix_space_against_a_tokenizer_json(name, tmp_pat
     assert_as_in_transformers(tok, transformers.AutoTokenizer.from_pretrained(tmp_path))
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
-    ("files", "guess", "tokens"),
+    ("files", "tokens"),
     [
-        (FILES["OpenAIGPT"](), "GPT-1's", ["the</w>", "c", "at</w>"]),
-        (FILES["CLIP"](), "CLIP's", ["the</w>", "c", "at</w>"]),
-        (with_merges([*"TheĠcat", "Ġc"], ["Ġ c"]), "GPT-2's", ["T", "h", "e", "Ġc", "a", "t"]),
-        ({"vocab.txt": "[UNK]\nthe\nc\n##at"}, "BERT's WordPiece, lower-casing", ["the", "c", "##at"]),
-        ({"vocab.txt": "[UNK]\nthe\nThe\ncat"}, "BERT's WordPiece, cased", ["The", "cat"]),
+        (FILES["OpenAIGPT"](), ["the</w>", "c", "at</w>"]),
+        (FILES["CLIP"](), ["the</w>", "c", "at</w>"]),
+        (with_merges([*"TheĠcat", "Ġc"], ["Ġ c"]), ["T", "h", "e", "Ġc", "a", "t"]),
+        ({"vocab.txt": "[UNK]\nthe\nc\n##at"}, ["the", "c", "##at"]),
+        ({"vocab.txt": "[UNK]\nthe\nThe\nc\n##at"}, ["The", "c", "##at"]),
     ],
 )
-def test_a_guess_comes_with_a_warning(files, guess, tokens, tmp_path):
+def test_files_that_show_their_class(files, tokens, tmp_path):
     write(tmp_path, files)
-    with pytest.warns(UserWarning, match=f"The guess is {guess}.*or use tp"):
-        assert tp.from_pretrained(tmp_path).tokenize("The cat") == tokens
+    family = tp.BPETokenizer if "merges.txt" in files else tp.WordPieceTokenizer
+    for tok in [tp.from_pretrained(tmp_path), family(*(tmp_path / name for name in files))]:
+        assert tok.tokenize("The cat") == tokens
 
 
-def test_merges_of_characters_are_not_taken_for_bytes(tmp_path):
-    write(tmp_path, with_merges(["▁", "a", "▁a"], ["▁ a"]))
-    with pytest.raises(ValueError, match=r"not of bytes.*tp\.BPETokenizer"):
+@pytest.mark.parametrize(
+    "files", [with_merges(["▁", "a", "▁a"], ["▁ a"]), word_ends(), {"vocab.txt": "[UNK]\nC\nCl\nBr"}]
+)
+def test_files_that_do_not_show_their_class(files, tmp_path):
+    write(tmp_path, files)
+    with pytest.raises(ValueError, match=r"does not show how a text is split.*or use tp\."):
         tp.from_pretrained(tmp_path)
+
+
+def test_word_ends_of_no_known_class_need_their_splitting(tmp_path):
+    write(tmp_path, word_ends())
+    files = tmp_path / "vocab.json", tmp_path / "merges.txt"
+    with pytest.raises(ValueError, match="pre_tokenizer="):
+        tp.BPETokenizer(*files)
+    assert tp.BPETokenizer(*files, pre_tokenizer={"type": "WhitespaceSplit"}).tokenize("the") == ["the</w>"]
+
+
+def test_an_uncased_vocabulary_with_accents_keeps_them():
+    assert tp.WordPieceTokenizer(["[UNK]", "café", "cafe"]).tokenize("Café") == ["café"]
+    assert tp.WordPieceTokenizer(["[UNK]", "cafe"], lowercase=False).tokenize("Cafe") == ["[UNK]"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", [*BERTS, GPT2, ROBERTA])
+def test_the_bare_files_of_real_models(name, tmp_path):
+    theirs, text = transformers.AutoTokenizer.from_pretrained(name), "The Café in Zürich, it's 1999."
+    files = theirs.backend_tokenizer.model.save(str(tmp_path))
+    assert tp.from_pretrained(tmp_path).encode(text) == theirs.encode(text)
+    assert (tp.WordPieceTokenizer if name in BERTS else tp.BPETokenizer)(*files).tokenize(text) == theirs.tokenize(text)
+
+
+@pytest.mark.full
+def test_the_bare_files_of_clip_and_qwen(data, tmp_path):
+    theirs, text = transformers.AutoTokenizer.from_pretrained(real_folder(data, "clip")), "A photo  of 12 Cats."
+    assert tp.BPETokenizer(*theirs.backend_tokenizer.model.save(str(tmp_path))).encode(text) == theirs.encode(text)
+    theirs = transformers.AutoTokenizer.from_pretrained(real_folder(data, "qwen3"))
+    files = theirs.backend_tokenizer.model.save(str(tmp_path))
+    with pytest.raises(ValueError, match="not made with GPT-2's pattern"):
+        tp.BPETokenizer(*files)
+    assert tp.BPETokenizer(*files, pattern="cl100k_single_digits").encode(text) == theirs.encode(text)
 
 
 @pytest.mark.parametrize(
@@ -148,12 +186,13 @@ def test_for_a_class_of_the_users_own_the_error_names_a_constructor(files, call,
         tp.from_pretrained(tmp_path)
 
 
-def test_code_beside_a_tokenizer_json_is_reported_and_not_run(tmp_path):
+def test_code_beside_a_tokenizer_json_is_refused_and_not_run(tmp_path):
     tp.WordPieceTokenizer(WORDPIECES).to_transformers().save_pretrained(tmp_path)
     config = {"tokenizer_class": "MyTokenizer", "auto_map": {"AutoTokenizer": ["mine.MyTokenizer", None]}}
     write(tmp_path, {"tokenizer_config.json": config, "mine.py": "raise SystemExit"})
-    with pytest.warns(UserWarning, match="own code"):
+    with pytest.raises(ValueError, match=r"own code.*tokenizer\.json"):
         tp.from_pretrained(tmp_path)
+    assert list(tp.from_pretrained(tmp_path / "tokenizer.json").vocab) == WORDPIECES
 
 
 @pytest.mark.parametrize("encode", [dict, lambda data: json.dumps(json.dumps(data))], ids=["object", "string"])
@@ -165,9 +204,8 @@ def test_a_keras_tokenizer_is_named(encode, tmp_path):
 
 @pytest.mark.full
 def test_real_vocabularies_without_a_config(data):
-    with pytest.warns(UserWarning, match="GPT-1"):
-        assert tp.from_pretrained(real_folder(data, "gpt1")).encode("the cat sat") == [481, 3387, 1305]
-    with pytest.warns(UserWarning, match="cased.*CharTokenizer"):
-        assert tp.from_pretrained(real_folder(data, "protbert")).encode("L A G") == [2, 5, 6, 7, 3]
-    with pytest.warns(UserWarning, match="WordTokenizer"):
+    assert tp.from_pretrained(real_folder(data, "gpt1")).encode("the cat sat") == [481, 3387, 1305]
+    with pytest.raises(ValueError, match="CharTokenizer"):
+        tp.from_pretrained(real_folder(data, "protbert"))
+    with pytest.raises(ValueError, match="WordTokenizer"):
         tp.from_pretrained(real_folder(data, "chemberta"))

@@ -48,9 +48,10 @@ def test_damaged_vectors(tmp_path, text, message):
         VOCAB.load_vectors(tmp_path / "v.txt")
 
 
-def test_fewer_vectors_than_stated_warn(tmp_path):
-    (tmp_path / "v.vec").write_text("5 2\nthe 1 2\n")
-    with pytest.warns(UserWarning, match="says 5"):
+@pytest.mark.parametrize("text", ["5 2\nthe 1 2\n", "1 3\nthe 0.1234 0.5678 0.9", "the 0.1234 0.5678 0.901"])
+def test_a_file_that_is_cut_short(tmp_path, text):
+    (tmp_path / "v.vec").write_text(text)
+    with pytest.raises(ValueError, match="cut short"):
         VOCAB.load_vectors(tmp_path / "v.vec")
 
 

@@ -41,9 +41,6 @@ def test_txt_however_it_was_saved(tmp_path, bom, newline, final_newlines):
     [
         ("a\nb\na\nc\n", "line 3 repeats 'a' from line 1"),
         ("a\n\nb\nc\n", "line 2 is blank"),
-        ("a\nb \nb\nc\n", "line 2 ends with a space"),
-        ("a\nb\nb\r\nc\n", "line 3 has a carriage return"),
-        ("a\r\nb\r\r\nc\r\n", "line 2 has a carriage return"),
     ],
 )
 def test_a_suspicious_line_warns_and_moves_no_id(tmp_path, content, message):
@@ -51,13 +48,38 @@ def test_a_suspicious_line_warns_and_moves_no_id(tmp_path, content, message):
         assert load(tmp_path / "vocab.txt", content)["c"] == 3
 
 
-@pytest.mark.parametrize("line", ["{}\t10", "{} 10", "{},10", "{}\t-3.5", "     10 {}", "10\t{}"])
-def test_counts_beside_the_tokens_warn_with_a_line_that_works(tmp_path, line):
-    tokens = ["the", ",", "1,000", "7"]
-    with pytest.warns(UserWarning, match="a count or an id beside each token") as caught:
-        vocab = load(tmp_path / "vocab.txt", "\n".join(["<unk>", *map(line.format, tokens)]))
-    assert vocab.lookup_token(1) == line.format("the")
-    assert eval(str(caught[0].message).partition("alone: ")[2], {"tp": tp}) == ["<unk>", *tokens]
+def test_stray_spaces_are_no_part_of_a_token(tmp_path):
+    assert load(tmp_path / "vocab.txt", "a \nb\t\nc\n   \n").get_itos() == ["a", "b", "c"]
+    assert load(tmp_path / "vocab.txt", "a \na\n").get_itos() == ["a ", "a"]
+
+
+def test_a_stray_carriage_return_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="line 2 has a carriage return"):
+        load(tmp_path / "vocab.txt", "a\r\nb\r\r\nc\r\n")
+
+
+@pytest.mark.parametrize("line", ["{0}\t{1}", "{0} {1}", "{0},{1}", "{0}\t{1}.5", "     {1} {0}", "{1}\t{0}"])
+def test_counts_beside_the_tokens_are_no_part_of_them(tmp_path, line):
+    tokens = ["the", ",", "1,000", "7", "a"]
+    content = "\n".join(["<unk>", *map(line.format, tokens, [100, 90, 90, 9, 1])])
+    assert load(tmp_path / "vocab.txt", content).get_itos() == ["<unk>", *tokens]
+
+
+def test_ids_beside_the_tokens_are_their_ids(tmp_path):
+    assert load(tmp_path / "vocab.txt", "c 2\nb 0\na 1\n").get_itos() == ["b", "a", "c"]
+
+
+@pytest.mark.parametrize("content", ["route 66\narea 51\nroom 101\n", "word count\nthe 9\na 5\nof 3\n"])
+def test_other_numbers_beside_the_tokens_are_refused(tmp_path, content):
+    with pytest.raises(ValueError, match="neither ids") as refusal:
+        load(tmp_path / "vocab.txt", content)
+    assert eval(str(refusal.value).rpartition(" pass ")[2][:-1], {"tp": tp}) == content.splitlines()
+
+
+@pytest.mark.parametrize("tokens", [["the 9", "a 5"], ["a ", "b"]])
+def test_tokens_that_would_not_read_back_are_not_saved_as_txt(tmp_path, tokens):
+    with pytest.raises(ValueError, match=r"Save it as \.json"):
+        Vocab(tokens).save(tmp_path / "vocab.txt")
 
 
 @pytest.mark.filterwarnings("error")

@@ -183,9 +183,11 @@ def test_fit_gives_the_same_ids_every_time_and_rows_as_short_as_the_trainers():
 
 
 @pytest.mark.parametrize("family", [tp.WordPieceTokenizer, tp.BPETokenizer])
-def test_fit_warns_of_an_alphabet_that_is_over_the_size(family):
-    with pytest.warns(UserWarning, match="over vocab_size=8"):
-        assert family.fit(["abcdef"], 8).tokenize("abc") in (["a", "##b", "##c"], ["a", "b", "c"])
+def test_fit_refuses_an_alphabet_that_is_over_the_size(family):
+    with pytest.raises(ValueError, match="over vocab_size=8") as refusal:
+        family.fit(["abcdef"], 8)
+    size = int(str(refusal.value).split("=")[-1].split()[0])
+    assert family.fit(["abcdef"], size).tokenize("abc") in (["a", "##b", "##c"], ["a", "b", "c"])
 
 
 @pytest.mark.full

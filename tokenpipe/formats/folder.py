@@ -1,26 +1,24 @@
 """A saved tokenizer's folder, which it may share with a model."""
 
-import warnings
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from tokenpipe.core.files import StrPath, read_json, replacing
-from tokenpipe.formats.chat_templates import chat_template_paths
+from tokenpipe.formats.chat_templates import chat_template_files, chat_template_paths
 from tokenpipe.formats.configs import read_config
 from tokenpipe.formats.description import Description, from_plain
 from tokenpipe.formats.errors import refusing
-from tokenpipe.formats.hugging_face import read_hugging_face, with_later_settings
+from tokenpipe.formats.hugging_face import check_needs_no_code, read_hugging_face, with_later_changes
 from tokenpipe.formats.sentencepiece import SUFFIXES, read_sentencepiece
+from tokenpipe.formats.standard_files import plain_text_files
 from tokenpipe.formats.tiktoken import is_tiktoken
-from tokenpipe.formats.tokenizer_json import tokens_of_model, with_added_tokens
 
 FolderReader = Callable[[Path, dict[str, Any]], Description]  # takes the folder and its config
 
 OWN_FILE = "tokenpipe.json"
 STANDARD_FILE = "tokenizer.json"
-_SOMETIMES_WRITTEN = ["vocab.txt", "merges.txt"]
 _VOCABULARY_SUFFIXES = (".txt", ".pkl", ".pickle", ".pt", ".pth")
 # transformers 5 never updates this file, yet lets it override the config that it saves.
 _OUTDATED = "special_tokens_map.json"
@@ -31,19 +29,32 @@ def write_folder(files: Mapping[str, bytes], folder: StrPath) -> None:
     folder = Path(folder)
     for parent in {(folder / name).parent for name in files}:
         parent.mkdir(parents=True, exist_ok=True)
-    stale = set(_SOMETIMES_WRITTEN) if (folder / OWN_FILE).exists() else set()
-    if stale or any(name.endswith(".jinja") for name in files):  # other templates would be read along with ours
-        stale |= set(chat_template_paths(folder).values())
-    stale -= set(files)
+    stale = _written_earlier(folder) - set(files)
     with ExitStack() as stack:
         for name in sorted(files, key=lambda name: name != OWN_FILE):
             stack.enter_context(replacing(folder / name)).write_bytes(files[name])
     for name in [*stale, _OUTDATED]:
         (folder / name).unlink(missing_ok=True)
+    if any(name.endswith(".jinja") for name in files):  # other templates would be read along with ours
+        for name in set(chat_template_paths(folder).values()) - set(files):
+            with suppress(FileNotFoundError):  # another rank was first
+                (folder / name).replace(folder / f"{name}.bak")
+
+
+def _written_earlier(folder: Path) -> set[str]:
+    """The files that not every tokenizer has, as far as they hold just what we wrote for the one in the folder."""
+    try:
+        with refusing(folder):
+            _, tokens, _, options = from_plain(read_json(folder / OWN_FILE), folder)
+            texts = plain_text_files(tokens, options.get("merges")) | chat_template_files(options.get("chat_template"))
+        present = [name for name in texts if (folder / name).is_file()]
+        return {name for name in present if (folder / name).read_bytes() == texts[name].encode()}
+    except (OSError, ValueError):  # there is none, or it is damaged
+        return set()
 
 
 def holds_tokenizer(folder: Path) -> bool:
-    names = [OWN_FILE, STANDARD_FILE, "tokenizer_config.json", "vocab.json", *_SOMETIMES_WRITTEN]
+    names = [OWN_FILE, STANDARD_FILE, "tokenizer_config.json", "vocab.json", "vocab.txt", "merges.txt"]
     return any((folder / name).exists() for name in names)
 
 
@@ -72,23 +83,17 @@ def read_source(path: Path, readers: Mapping[str, FolderReader]) -> Description:
             raise ValueError(f"{path} is not a whole tokenizer. Pass its folder, or give it to a tokenizer's class.")
         return read_hugging_face(path.parent, path)
     standard = path / STANDARD_FILE if (path / STANDARD_FILE).is_file() else None
-    if not (path / OWN_FILE).is_file():
-        if not standard and (config := read_config(path)).get("tokenizer_class") in readers:
-            return readers[config["tokenizer_class"]](path, config)
-        return read_hugging_face(path, standard)
-    description = from_plain(read_json(path / OWN_FILE), path / OWN_FILE)
-    if standard and not _has_the_tokens(standard, description):
-        message = f"{standard} no longer has the vocabulary in {OWN_FILE}, which is used. To use it, pass that file."
-        warnings.warn(message, stacklevel=3)
-    return with_later_settings(description, path)
-
-
-def _has_the_tokens(standard: Path, description: Description) -> bool:
-    """Another library may have saved over its own files, and left ours."""
-    try:
-        with refusing(standard):
-            data = read_json(standard)
-            tokens, _ = with_added_tokens(tokens_of_model(data["model"]), data["added_tokens"])
-            return len(tokens) <= len(description.tokens) and {*tokens, None} == {*description.tokens, None}
-    except ValueError:
-        return False
+    if (path / OWN_FILE).is_file():
+        description = from_plain(read_json(path / OWN_FILE), path / OWN_FILE)
+        try:
+            with refusing(path):
+                return with_later_changes(description, path, standard)
+        except ValueError as error:
+            raise ValueError(f"{error} To open only what tokenpipe saved, pass {str(path / OWN_FILE)!r}.") from None
+    config = read_config(path)
+    if standard:
+        with refusing(path):
+            check_needs_no_code(config, standard)
+    elif config.get("tokenizer_class") in readers:
+        return readers[config["tokenizer_class"]](path, config)
+    return read_hugging_face(path, standard)

@@ -1,7 +1,6 @@
 """Read a tokenizer that transformers saved: tokenizer.json or the older files, with the configs beside them."""
 
 import json
-import warnings
 import zlib
 from pathlib import Path
 from typing import Any
@@ -20,11 +19,12 @@ from tokenpipe.formats.configs import (
 )
 from tokenpipe.formats.description import Description, from_plain
 from tokenpipe.formats.errors import refusing
-from tokenpipe.formats.older_files import read_older_files
-from tokenpipe.formats.roles import usual_token
+from tokenpipe.formats.older_files import PLAIN_CLASSES, read_older_files
+from tokenpipe.formats.roles import ROLES, usual_token
 from tokenpipe.formats.steps import DECODER, NORMALIZER, PRE_TOKENIZER, Component
 from tokenpipe.formats.templates import FIRST, SECOND
-from tokenpipe.formats.tokenizer_json import read_tokenizer_json, with_added_tokens
+from tokenpipe.formats.tokenizer_json import read_tokenizer_json, tokens_of_model, with_added_tokens
+from tokenpipe.vocab import Vocab
 
 _RENAMED = {"padding_side": "padding_side", "truncation_side": "truncation"}
 _PAD_LEFT = ["llama", "codellama", "gemma"]
@@ -41,10 +41,17 @@ def read_hugging_face(folder: Path, tokenizer_json: Path | None) -> Description:
             description, guessed = read_older_files(folder, config)
             description = with_config(_with_missing_specials(description, guessed), guessed, only_added=False)
             description = _with_ordinary_delimiter(description)
-    if isinstance(code := config.get("auto_map"), list) or (isinstance(code, dict) and "AutoTokenizer" in code):
-        message = f"The config in {folder} names a tokenizer class in the folder's own code, which is never run here."
-        warnings.warn(f"{message} If that class has rules of its own, its ids differ from these.", stacklevel=4)
     return description
+
+
+def check_needs_no_code(config: dict[str, Any], tokenizer_json: Path) -> None:
+    code = config.get("auto_map")
+    has_code = isinstance(code, list) or (isinstance(code, dict) and "AutoTokenizer" in code)
+    if has_code and class_of(config) is None and name_of(config) not in PLAIN_CLASSES:
+        raise ValueError(
+            "its config names a tokenizer class in the folder's own code, which is never run here, and may have "
+            f"rules of its own. If tokenizer.json has them all, call tp.from_pretrained({str(tokenizer_json)!r})."
+        )
 
 
 def _with_ordinary_delimiter(description: Description) -> Description:
@@ -78,15 +85,18 @@ def from_hugging_face(data: Any, config: dict[str, Any], source: object) -> Desc
         return with_config(_with_missing_specials(description, config), config, only_added=True)
 
 
-def with_later_settings(description: Description, folder: Path) -> Description:
-    """Our own file's description, with what transformers has changed and saved in its folder since."""
-    try:
-        config = read_config(folder, with_older_files=False)
-    except ValueError as error:  # our own file needs no other
-        warnings.warn(f"Only tokenpipe.json is used, without any change that transformers saved: {error}", stacklevel=4)
-        return description
-    with refusing(folder):
-        return _with_changes(description, config) if "backend" in config else description  # we write no such key
+def with_later_changes(description: Description, folder: Path, tokenizer_json: Path | None) -> Description:
+    """Our own file's description, with what another library has changed and saved in its folder since."""
+    if tokenizer_json:
+        data = read_json(tokenizer_json)
+        tokens, added = with_added_tokens(tokens_of_model(data["model"]), data["added_tokens"])
+        if not Vocab(description.tokens).get_stoi().items() <= Vocab(tokens).get_stoi().items():
+            raise ValueError(f"its tokenizer.json has another vocabulary. To open that, pass {str(tokenizer_json)!r}.")
+        known = len(description.tokens)
+        tokens = [*description.tokens, *tokens[known:]]
+        description = _with_new_tokens(description._replace(tokens=tokens), added)
+    config = read_config(folder, with_older_files=False)
+    return _with_changes(description, config) if "backend" in config else description  # we write no such key
 
 
 def _with_changes(description: Description, config: dict[str, Any]) -> Description:
@@ -212,15 +222,20 @@ def _template_roles(template: list[str]) -> dict[str, str]:
 
 
 def _own_family(data: dict[str, Any], own: Any, source: object) -> Description:
-    """One of our families that went through transformers, where special tokens may have been added."""
+    """One of our families that went through transformers, where tokens may have been added."""
     tokens, added = with_added_tokens(data["model"]["vocab"], data["added_tokens"])
-    description = from_plain(own | {"tokens": tokens}, source)
+    return _with_new_tokens(from_plain(own | {"tokens": tokens}, source), added)
+
+
+def _with_new_tokens(description: Description, added: list[dict[str, Any]]) -> Description:
+    """With those of a tokenizer.json's added tokens that its options do not yet name."""
     options = description.options
-    listed = {entry["content"] for entry in options.get("added_tokens", [])}
-    new = [entry for entry in added if not entry["in_model"] and entry["content"] not in listed]
-    specials = [*options["specials"], *(entry["content"] for entry in new if entry["special"])]
-    others = [*options.get("added_tokens", []), *(entry for entry in new if not entry["special"])]
-    return description._replace(options=options | {"specials": specials, "added_tokens": others})
+    own, specials = options.get("added_tokens", []), options.get("specials", [])
+    named = {*(options.get(f"{role}_token") for role in ROLES), *(options.get("named_specials") or {}).values()}
+    named |= {*specials, *(entry["content"] for entry in own)}
+    new = [entry for entry in added if entry["content"] not in named]
+    specials = [*specials, *(entry["content"] for entry in new if entry["special"])]
+    return description._replace(options=options | {"specials": specials, "added_tokens": [*own, *new]})
 
 
 def fingerprint(data: dict[str, Any]) -> int:

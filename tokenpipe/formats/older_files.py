@@ -1,9 +1,8 @@
 """Read a folder without a tokenizer.json. There only the name of a class tells how the vocabulary is used."""
 
-import re
-import warnings
 from pathlib import Path
 
+from tokenpipe.formats import bare_files
 from tokenpipe.formats.configs import (
     ROLE_KEYS,
     Config,
@@ -15,7 +14,7 @@ from tokenpipe.formats.configs import (
 )
 from tokenpipe.formats.description import Description
 from tokenpipe.formats.sentencepiece import SUFFIXES, read_sentencepiece
-from tokenpipe.formats.standard_classes import END_OF_WORD, STANDARD_CLASSES, bos_and_eos, read_merges, vocabulary_file
+from tokenpipe.formats.standard_classes import STANDARD_CLASSES, bos_and_eos, read_merges, vocabulary_file
 from tokenpipe.formats.tiktoken import is_tiktoken
 from tokenpipe.formats.tokenizer_json import with_added_tokens
 from tokenpipe.tables.merges import byte_alphabet
@@ -23,14 +22,13 @@ from tokenpipe.vocab import Vocab
 
 _VOCABULARIES = ["vocab.txt", "vocab.json"]
 # Classes and model types that take a SentencePiece model as it is.
-_PLAIN = ["pretrained", "tokenizersbackend", "gemma", "gemma2", "gemma3", "gemma3_text", "mistral", "mixtral"]
-_MARKER = re.compile(r"<.+>|\[.+\]")
+PLAIN_CLASSES = ["pretrained", "tokenizersbackend", "gemma", "gemma2", "gemma3", "gemma3_text", "mistral", "mixtral"]
 
 
 def read_older_files(folder: Path, config: Config) -> tuple[Description, Config]:
-    """Also returns the config, with what was guessed."""
+    """Also returns the config, with what the vocabulary shows."""
     models = _model_files(folder)
-    if class_of(config) is None and models and name_of(config) in [None, *_PLAIN]:
+    if class_of(config) is None and models and name_of(config) in [None, *PLAIN_CLASSES]:
         if len(models) > 1:
             raise ValueError(f"it holds several models: {', '.join(path.name for path in models)}. Pass one of them.")
         description = read_sentencepiece(models[0])
@@ -38,7 +36,7 @@ def read_older_files(folder: Path, config: Config) -> tuple[Description, Config]
         description = description._replace(options=description.options | bos_and_eos(config))
         return _with_listed_tokens(description, config), config
     if name_of(config) is None:
-        config = _guessed(folder, config)
+        config = _with_evident_class(folder, config)
     if (known := class_of(config)) is None:
         name = config.get("tokenizer_class") or config["model_type"]
         raise ValueError(
@@ -68,36 +66,33 @@ def _with_listed_tokens(description: Description, config: Config) -> Description
     return description._replace(tokens=tokens, options=options | {"added_tokens": entries})
 
 
-def _guessed(folder: Path, config: Config) -> Config:
-    """The config with the class that the vocabulary looks like. That is no proof, so it comes with a warning."""
+def _with_evident_class(folder: Path, config: Config) -> Config:
     has_merges = (folder / "merges.txt").is_file()
     vocab = Vocab.load(vocabulary_file(folder, ["vocab.json"] if has_merges else _VOCABULARIES))
+    tokens = bare_files.ordinary_tokens(vocab)
     if has_merges or all(char in vocab for char in byte_alphabet()):
-        merges = "".join(read_merges(folder / "merges.txt"))
-        if END_OF_WORD in merges:
-            name, what = ("CLIP", "CLIP's") if "<|startoftext|>" in vocab else ("OpenAIGPT", "GPT-1's")
-            guess = with_usual_roles({"tokenizer_class": f"{name}Tokenizer"} | config)
-        elif set(merges) <= {" ", *byte_alphabet()}:
-            guess, what = {"tokenizer_class": "GPT2Tokenizer"} | config, "GPT-2's byte-level BPE"
-        else:
-            raise ValueError(
-                "no file says how its text is split, and its merges are not of bytes. "
-                f"Use {_constructor(folder)}, with byte_level=False or a pre_tokenizer=."
-            )
-    else:
-        has_capitals = any(re.search("[A-Z]", token) for token in _ordinary(vocab))
-        guess = {"tokenizer_class": "BertTokenizer", "do_lower_case": not has_capitals} | config
-        what = f"BERT's WordPiece, {'lower-casing' if guess['do_lower_case'] else 'cased'}"
-    warnings.warn(
-        f"No file in {folder} names the tokenizer's class. The guess is {what}, and a wrong guess gives wrong ids. "
-        f'Name a "tokenizer_class" in tokenizer_config.json, or use {_constructor(folder)}.',
-        stacklevel=2,
+        if name := _class_of_merges(vocab, read_merges(folder / "merges.txt")):
+            config = {"tokenizer_class": name} | config
+            return config if name == "GPT2Tokenizer" else with_usual_roles(config)
+    elif "[UNK]" in vocab and _has_pieces(tokens):
+        case = bare_files.case_options(tokens)
+        return {"tokenizer_class": "BertTokenizer", "do_lower_case": case.pop("lowercase")} | case | config
+    raise ValueError(
+        "no file names its tokenizer's class, and its vocabulary does not show how a text is split. "
+        f'Name a "tokenizer_class" in tokenizer_config.json, or use {_constructor(folder)}.'
     )
-    return guess
 
 
-def _ordinary(vocab: Vocab) -> list[str]:
-    return [token for token in vocab if not _MARKER.fullmatch(token)]
+def _class_of_merges(vocab: Vocab, merges: list[str]) -> str | None:
+    if bare_files.ends_words(merges):
+        return bare_files.class_of_word_ends(vocab)
+    if not (set("".join(merges)) <= {" ", *byte_alphabet()} and bare_files.fits_gpt2_pattern(merges)):
+        return None
+    return "RobertaTokenizer" if vocab.get_itos()[:4] == ["<s>", "<pad>", "</s>", "<unk>"] else "GPT2Tokenizer"
+
+
+def _has_pieces(tokens: list[str]) -> bool:
+    return any(token.startswith("##") and len(token) > 2 for token in tokens)
 
 
 def _constructor(folder: Path) -> str:
@@ -109,10 +104,10 @@ def _constructor(folder: Path) -> str:
     others = sorted(path.name for path in folder.glob("*vocab*") if path.suffix in (".txt", ".json"))
     path, merges = vocabulary_file(folder, list(dict.fromkeys(_VOCABULARIES + others))), folder / "merges.txt"
     if merges.is_file():
-        return f"tp.BPETokenizer({str(path)!r}, {str(merges)!r})"
-    tokens = _ordinary(Vocab.load(path))
-    if any(token.startswith("##") and len(token) > 2 for token in tokens):
-        return f"tp.WordPieceTokenizer({str(path)!r}, lowercase=...)"
+        return f"tp.BPETokenizer({str(path)!r}, {str(merges)!r}), with the pattern= or pre_tokenizer= that fits"
+    tokens = bare_files.ordinary_tokens(Vocab.load(path))
+    if _has_pieces(tokens):
+        return f"tp.WordPieceTokenizer({str(path)!r})"
     longest = max(map(len, tokens), default=0)
     if longest == 1:
         return f"tp.CharTokenizer({str(path)!r})"

@@ -3,7 +3,6 @@
 import base64
 import math
 import struct
-import warnings
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -164,14 +163,14 @@ def _bpe(model: ModelFile) -> Options:
     merges = [pair for pair in last_merges(ranks) if not symbols.intersection(pair)]
     if any(left + right in unused for left, right in merges):
         raise Unsupported("BPE with unused pieces")
-    possible = [(left, right) for left, right in merges if left in ranks and right in ranks]
-    if len(possible) < len(merges) or _has_ties([left + right for left, right in merges], ranks):
-        warnings.warn(
-            "This SentencePiece BPE model was edited: some pieces have equal scores, or a character that has no "
-            "piece. Where those stand in a text, the ids can differ from those of `sentencepiece`.",
-            stacklevel=2,
+    lacks_piece = not all(left in ranks and right in ranks for left, right in merges)
+    if lacks_piece or _has_ties([left + right for left, right in merges], ranks):
+        raise ValueError(
+            "it is a BPE model that was edited: some pieces have equal scores, or a character that has no piece. "
+            "tokenpipe cannot give the ids of `sentencepiece` for it. For those of transformers, open its "
+            'tokenizer.json, or its folder with {"tokenizer_class": "LlamaTokenizer"} in tokenizer_config.json.'
         )
-    return _char(model) | {"merges": possible}
+    return _char(model) | {"merges": merges}
 
 
 def _has_ties(pieces: list[str], ranks: dict[str, float]) -> bool:

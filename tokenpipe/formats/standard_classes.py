@@ -114,7 +114,8 @@ def _wav2vec2(folder: Path, config: Config) -> Description:
 
 def _merging(folder: Path, options: Options) -> Description:
     tokens = Vocab.load(vocabulary_file(folder, ["vocab.json"])).get_itos()
-    return Description("bpe", tokens, None, {"merges": read_merges(folder / "merges.txt")} | options)
+    usual = {"merges": read_merges(folder / "merges.txt"), "pattern": "gpt2", "suffix": ""}
+    return Description("bpe", tokens, None, usual | options)
 
 
 def _gpt2(folder: Path, config: Config) -> Description:
@@ -138,24 +139,24 @@ def _roberta(folder: Path, config: Config) -> Description:
     return _merging(folder, options | {"on_unknown": "drop", "trim_offsets": "all"})
 
 
-def _clip(folder: Path, config: Config) -> Description:
+def clip_options(config: Config) -> Options:
     words = {"type": "Split", "pattern": {"Regex": _CLIP_PATTERN}, "behavior": "Removed", "invert": True}
     options = {
         "normalizer": [{"type": "NFC"}, replacement({"Regex": r"\s+"}, " "), {"type": "Lowercase"}],
         "pre_tokenizer": [words, {"type": "ByteLevel", "add_prefix_space": False}],
         "suffix": END_OF_WORD,
     }
-    return _merging(folder, options | _roberta_template(_tokens(config, "bos"), _tokens(config, "eos")))
+    return options | _roberta_template(_tokens(config, "bos"), _tokens(config, "eos"))
 
 
-def _openai_gpt(folder: Path, config: Config) -> Description:
+def openai_gpt_options(config: Config) -> Options:
     options = {
         "normalizer": [{"type": "BertNormalizer", "lowercase": True}],
         "pre_tokenizer": [{"type": "BertPreTokenizer"}],
         "decoder": [{"type": "BPEDecoder", "suffix": END_OF_WORD}],
         "suffix": END_OF_WORD,
     }
-    return _merging(folder, options | bos_and_eos(config))
+    return options | bos_and_eos(config)
 
 
 # A SentencePiece model. These classes take its pieces, and have their own rules for whitespace.
@@ -286,13 +287,13 @@ STANDARD_CLASSES: dict[str, Callable[[Path, Config], Description]] = {
     "albert": _albert,
     "bert": _bert,
     "camembert": _camembert,
-    "clip": _clip,
+    "clip": lambda folder, config: _merging(folder, clip_options(config)),
     "debertav2": _deberta_v2,
     "esm": _esm,
     "gpt2": _gpt2,
     "gptneox": _gpt_neox,
     "llama": _llama,
-    "openaigpt": _openai_gpt,
+    "openaigpt": lambda folder, config: _merging(folder, openai_gpt_options(config)),
     "qwen2": _qwen2,
     "roberta": _roberta,
     "t5": _t5,

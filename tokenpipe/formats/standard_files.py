@@ -1,12 +1,12 @@
 """A tokenizer as the Hugging Face ecosystem expects it: tokenizer.json, its config, and the vocabulary files."""
 
 import json
-import warnings
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from tokenpipe.core import notices
 from tokenpipe.core.extras import require
 from tokenpipe.formats import steps as written
 from tokenpipe.formats.chat_templates import chat_template_files
@@ -29,50 +29,51 @@ class Contents(NamedTuple):
 
 
 def standard_files(contents: Contents) -> dict[str, bytes]:
-    data, config = _standard_form(contents)
+    data, config, losses = _standard_form(contents)
+    if losses:  # `tokenizers` shows a version that it does not know in its error
+        data["version"] = f"{losses} Open this folder with tokenpipe.from_pretrained."
     vocab, saved = contents.vocabulary.vocab.get_stoi(), dict(config)
     if isinstance(config.get("chat_template"), dict):
         saved["chat_template"] = [{"name": name, "template": text} for name, text in config["chat_template"].items()]
     plain = {"tokenizer.json": data, "tokenizer_config.json": saved, "vocab.json": vocab}
     texts = {name: json.dumps(content, ensure_ascii=False, indent=2) + "\n" for name, content in plain.items()}
-    with suppress(ValueError):  # it cannot hold every vocabulary
-        texts["vocab.txt"] = as_txt(contents.vocabulary.tokens, "vocab.txt")
-    if "merges" in data["model"] and all(
-        isinstance(merge, str) and merge.isprintable() for merge in data["model"]["merges"]
-    ):
-        texts["merges.txt"] = "".join(f"{line}\n" for line in ["#version: 0.2", *data["model"]["merges"]])
+    texts |= plain_text_files(contents.vocabulary.tokens, data["model"].get("merges"))
     texts |= chat_template_files(config.get("chat_template"))  # older ones in these files would win over the config's
     return {name: text.encode() for name, text in texts.items()}
 
 
+def plain_text_files(tokens: list[str | None], merges: Any) -> dict[str, str]:
+    """vocab.txt and merges.txt, which cannot hold every tokenizer's."""
+    texts = {}
+    with suppress(ValueError):
+        texts["vocab.txt"] = as_txt(tokens, "vocab.txt")
+    if merges is not None and all(isinstance(merge, str) and merge.isprintable() for merge in merges):
+        texts["merges.txt"] = "".join(f"{line}\n" for line in ["#version: 0.2", *merges])
+    return texts
+
+
 def as_transformers(contents: Contents) -> Any:
     transformers, tokenizers = require("transformers", "hf"), require("tokenizers", "hf")
-    data, config = _standard_form(contents)
+    data, config, losses = _standard_form(contents)
+    if losses:
+        raise ValueError(f"{losses} A tokenizer of transformers would give other ids.")
     del config["tokenizer_class"], config["added_tokens_decoder"]
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizers.Tokenizer.from_str(json.dumps(data)), **config
     )
 
 
-def _standard_form(contents: Contents) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The contents of tokenizer.json and tokenizer_config.json. Warns of what they cannot express."""
-    (data, losses), options = tokenizer_json(contents), contents.description.options
-    lost = {
-        f"spaces={options['spaces']}": options["spaces"] > 0,
-        'on_unknown="drop"': contents.vocabulary.on_unknown == "drop" and data["model"]["type"] != "BPE",
-        'truncation="error"': options["truncation"] == "error" and options["max_length"] is not None,
-    }
-    if losses := [*losses, *(name for name, applies in lost.items() if applies)]:
-        warnings.warn(
-            f"tokenizer.json cannot express {', or '.join(losses)}. Hugging Face's libraries will differ there; "
-            "tokenpipe keeps it.",
-            stacklevel=4,
-        )
-    return data, _config(contents, data)
+def _standard_form(contents: Contents) -> tuple[dict[str, Any], dict[str, Any], str]:
+    """The contents of tokenizer.json and tokenizer_config.json, and a sentence if they would give other ids."""
+    (data, losses, approximations), spaces = tokenizer_json(contents), contents.description.options["spaces"]
+    if approximations:
+        notices.warn(f"tokenizer.json only approximates {' and '.join(approximations)}. tokenpipe keeps it exactly.", 4)
+    losses += [f"spaces={spaces}"] * (spaces > 0)
+    return data, _config(contents, data), f"tokenizer.json cannot express {' or '.join(losses)}." * bool(losses)
 
 
-def tokenizer_json(contents: Contents) -> tuple[dict[str, Any], list[str]]:
-    """Also returns what the steps that it holds do differently from ours."""
+def tokenizer_json(contents: Contents) -> tuple[dict[str, Any], list[str], list[str]]:
+    """Also returns what it cannot express, and what only approximately."""
     (*_, options), steps, vocabulary = contents
     parts = defaultdict(list)
     for step in [*steps.normalizers, *steps.pre_tokenizers, steps.model, *steps.decoders]:
@@ -108,7 +109,7 @@ def tokenizer_json(contents: Contents) -> tuple[dict[str, Any], list[str]]:
         "decoder": written.sequence(parts[written.DECODER], "decoders"),
         "model": {**model, "vocab": model.get("vocab", vocab)},
     }
-    return data, parts[written.LOSS]
+    return data, parts[written.LOSS], parts[written.APPROXIMATION]
 
 
 def _truncation(options: dict[str, Any]) -> dict[str, Any] | None:

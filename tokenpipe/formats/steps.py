@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from functools import singledispatch
+from itertools import groupby
+from os.path import commonprefix
 from typing import Any
 
 from tokenpipe.core.checks import check_names
@@ -16,7 +18,7 @@ from tokenpipe.stages.decoders.sentencepiece import SentencePieceDecoder
 from tokenpipe.stages.decoders.steps import Join
 from tokenpipe.stages.models.bpe import BPE
 from tokenpipe.stages.models.characters import Characters
-from tokenpipe.stages.models.identifiers import Identifiers
+from tokenpipe.stages.models.identifiers import IDENTIFIER, Identifiers
 from tokenpipe.stages.models.kmers import Kmers
 from tokenpipe.stages.models.sentencepiece_words import SentencePieceWords
 from tokenpipe.stages.models.unigram import Unigram
@@ -47,9 +49,10 @@ from tokenpipe.tables import unicode
 from tokenpipe.tables.classes import SOLO, WORD
 
 Component = dict[str, Any]
-Written = Iterator[tuple[str, Any]]  # a part of tokenizer.json, and a component for it; or LOSS and what is lost
+Written = Iterator[tuple[str, Any]]  # a part of tokenizer.json with a component, or LOSS or APPROXIMATION with a cause
 
 NORMALIZER, PRE_TOKENIZER, MODEL, DECODER, LOSS = "normalizer", "pre_tokenizer", "model", "decoder", "loss"
+APPROXIMATION = "approximation"  # where transformers does the same to that model's own files
 NO_UNKNOWN_TOKEN = "<no unknown token>"  # to name a token that does not exist makes an unknown one an error
 EACH_CHARACTER = r"[\s\S]"
 
@@ -161,7 +164,7 @@ def _(step: SentencePieceDecoder, vocabulary: Vocabulary) -> Written:
     for component in [*steps, replacement({"String": "▁"}, " ")]:
         yield DECODER, component
     if step.denormalizer:
-        yield LOSS, "SentencePiece's denormalizer"
+        yield APPROXIMATION, "SentencePiece's denormalizer"
 
 
 @write_step.register
@@ -178,7 +181,7 @@ def _(step: PythonLowercase, vocabulary: Vocabulary) -> Written:
 def _(step: SentencePieceCharsmap, vocabulary: Vocabulary) -> Written:
     if step.precompiled_charsmap:
         yield from write_step(Precompiled(step.precompiled_charsmap), vocabulary)
-        yield LOSS, "how SentencePiece normalizes combining marks, Hangul jamo and user-defined symbols"
+        yield APPROXIMATION, "how SentencePiece normalizes combining marks, Hangul jamo and user-defined symbols"
 
 
 @write_step.register
@@ -208,7 +211,9 @@ def _(model: SentencePieceWords, vocabulary: Vocabulary) -> Written:
 def _(model: WordPiece, vocabulary: Vocabulary) -> Written:
     yield MODEL, {"type": "WordPiece", "unk_token": _unknown_token(vocabulary)} | vars(model)
     if isinstance(model, Identifiers):
-        yield LOSS, "that an unknown gene is never split into pieces"
+        known = _prefix_tree(sorted(filter(IDENTIFIER.search, vocabulary.ordinary_ids())))
+        unknown = rf"(?<!\S)(?!{known}(?!\S))\S*{IDENTIFIER.pattern}\S*"
+        yield NORMALIZER, replacement({"Regex": unknown}, "\ufffd")  # which no piece covers
 
 
 @write_step.register
@@ -242,10 +247,32 @@ def _(model: Characters, vocabulary: Vocabulary) -> Written:
 def _(model: Kmers, vocabulary: Vocabulary) -> Written:
     yield from _replacing(model.characters.aliases)
     bases = "".join(sorted(model.bases[0]))
-    yield _find_all(r"[^ \t-\r]+" if model.overlapping else f"[{bases}]{{{model.k}}}|{EACH_CHARACTER}")
-    yield from write_step(WordLevel(), vocabulary)
     if model.overlapping:
-        yield LOSS, "stride=1 (it takes only k-mers that are already split by spaces)"
+        yield from _overlapping_kmers(model.k, bases)
+    else:
+        yield _find_all(f"[{bases}]{{{model.k}}}|{EACH_CHARACTER}")
+    yield from write_step(WordLevel(), vocabulary)
+
+
+def _overlapping_kmers(k: int, bases: str) -> Written:
+    """ACG becomes A|C|G|, then AC|CG|G|, and so on: in each round, a group takes the last letter of the next one."""
+    letter, other = r"[^| \t-\r]", rf"[^{bases}| \t-\r]"
+    yield NORMALIZER, replacement({"String": "|"}, "?")
+    yield NORMALIZER, replacement({"Regex": f"(?<={letter})"}, "|")
+    for known in range(k - 1):
+        for last, taken in [*zip(bases, bases, strict=True), (other, "?")]:
+            yield NORMALIZER, replacement({"Regex": rf"\|(?={letter * known}{last})"}, f"{taken}|")
+    yield _find_all(rf"[{bases}]{{{k}}}|{letter}{{{k}}}\|")  # with its bar, a group is in no vocabulary
+
+
+def _prefix_tree(strings: list[str]) -> str:
+    """An expression for any of the sorted strings, which does not try them one by one."""
+    branches = []
+    for first, group in groupby(strings, lambda string: string[:1]):
+        alike = list(group)
+        shared = commonprefix(alike)  # noqa: RUF071 (these are no paths)
+        branches.append(first and re.escape(shared) + _prefix_tree([string[len(shared) :] for string in alike]))
+    return f"(?:{'|'.join(branches)})" if any(branches) else ""
 
 
 def _unknown_token(vocabulary: Vocabulary) -> str:

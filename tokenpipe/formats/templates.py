@@ -1,10 +1,9 @@
 """The post-processor of a tokenizer.json: the templates, and the trimming of offsets."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from tokenpipe.core import ids
+from tokenpipe.core import ids, notices
 from tokenpipe.formats.steps import BYTE_LEVEL, Component, Unsupported
 from tokenpipe.stages.pipeline import Item, TemplateProcessing
 from tokenpipe.stages.vocabulary import Vocabulary
@@ -69,7 +68,7 @@ def _token_of(name: str, token_id: int, tokens: list[str | None]) -> str:
         raise ValueError(f"its post_processor gives {name!r} the id {token_id}, which no token has. Correct that.")
     if token != name:
         message = f"The file's post_processor gives {name!r} the id {token_id}, which is that of {token!r}."
-        warnings.warn(f"{message} As in `tokenizers`, that id is used.", stacklevel=2)
+        notices.warn(f"{message} As in `tokenizers`, that id is used.")
     return token
 
 

@@ -4,10 +4,10 @@ Where a part of the file is what a family's own options say, it is given in thos
 data, in the options `normalizer`, `pre_tokenizer` and `decoder`.
 """
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
+from tokenpipe.core import notices
 from tokenpipe.formats.description import Description
 from tokenpipe.formats.steps import DECODER, NORMALIZER, PRE_TOKENIZER, Component, Unsupported, flattened, plain_steps
 from tokenpipe.formats.templates import read_post_processor
@@ -77,10 +77,9 @@ def _numbered(added: list[dict[str, Any]], model_vocab: Any) -> list[dict[str, A
     appended = dict.fromkeys(entry["content"] for entry in added if entry["content"] not in known)
     ids = {token: token_id for token_id, token in enumerate(appended, len(model_vocab))}
     for entry in [entry for entry in added if ids.get(entry["content"], entry["id"]) != entry["id"]][:1]:
-        warnings.warn(
+        notices.warn(
             f"The file gives the added token {entry['content']!r} the id {entry['id']}, but `tokenizers` gives it "
-            f"{ids[entry['content']]}, and so does tokenpipe.",
-            stacklevel=2,
+            f"{ids[entry['content']]}, and so does tokenpipe."
         )
     return [entry | {"id": ids.get(entry["content"])} for entry in added]
 

@@ -1,7 +1,7 @@
 """Learning a vocabulary by counting, in one streaming pass."""
 
 import os
-import warnings
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -26,6 +26,10 @@ Family = TypeVar("Family", bound=Tokenizer)
 Key = TypeVar("Key")
 Count = Callable[[Iterable[Text]], Counter[str]]
 CHUNK_SIZE = 1 << 18  # characters, about
+_DATA_FILE = re.compile(
+    r"\S+\.(txt|text|md|jsonl?|ndjson|[ct]sv|parquet|fa|fasta|fna|faa|fq|fastq|h5ad)(\.(gz|bgz|bz2|xz|zst))?",
+    re.IGNORECASE,
+)
 
 
 def of_specials(
@@ -39,21 +43,20 @@ def of_specials(
 def special_tokens(
     roles: dict[str, str], specials: Sequence[str], options: dict[str, Any]
 ) -> tuple[list[str], dict[str, Any]]:
-    """The special tokens in order, and the options that name them. `specials` take the open roles that they spell."""
+    """The special tokens in order, and the options that name them. `specials` take the roles that they spell."""
     named = {f"{role}_token": roles.get(role) for role in [*roles, *ROLES]}
     template = Options.parse({name: options.get(name, ()) for name in ["template", "single_template"]})
     wrapping = [token for tokens in template.values() for token in tokens if token not in (FIRST, SECOND)]
     given = Options.of({"specials": specials}).specials
     specials = list(dict.fromkeys([*given, *wrapping]))
-    spelled = {}
+    spelled, displaced = {}, list[str]()
     for role in (role for role in ROLES if f"{role}_token" not in options):
         if role not in roles:
             spelled[f"{role}_token"] = usual_token(role, specials)
         elif (token := usual_token(role, given)) and roles[role] not in given:
-            message = f"{token} in specials is not the {role} token: that is {roles[role]}."
-            warnings.warn(f"{message} To give it the role, pass {role}_token={token!r}.", stacklevel=4)
+            spelled[f"{role}_token"], displaced = token, [*displaced, roles[role]]
     options = named | options | {"specials": specials}
-    return with_named_tokens([], options), options | spelled
+    return with_named_tokens([], options), options | spelled | {"specials": [*specials, *displaced]}
 
 
 def with_named_tokens(tokens: Iterable[str], options: dict[str, Any]) -> list[str]:
@@ -116,12 +119,23 @@ def frequent(counts: Mapping[Key, int], min_freq: int) -> dict[Key, int]:
 def read_in_chunks(texts: Iterable[Any]) -> Iterator[Text]:
     rows_read = 0
     for chunk in chunks(texts):
+        if rows_read == 0 and chunk and all(map(_names_a_file, chunk)):
+            raise ValueError(
+                f"fit takes texts, but {chunk[0]!r} is the name of a file. Pass tp.read_texts(paths), or call "
+                'tp.fit_files. To learn from the names themselves, pass [name + "\\n" for name in names].'
+            )
         try:
             yield read_text(chunk, CPU)
         except (TypeError, ValueError):
             check_rows(chunk, rows_read)
             raise
         rows_read += len(chunk)
+
+
+def _names_a_file(row: Any) -> bool:
+    if not isinstance(row, str):
+        return isinstance(row, os.PathLike)
+    return bool(_DATA_FILE.fullmatch(row)) or (("." in row or os.sep in row) and os.path.isfile(row))
 
 
 def chunks(texts: Iterable[Any]) -> Iterator[list[Any]]:

@@ -2,26 +2,23 @@
 
 import json
 import re
-import warnings
-from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from tokenpipe.core import notices
 from tokenpipe.core.files import StrPath, read_json, read_lines, replacing
 from tokenpipe.vocab.pickles import StandIn, read_pickle
 from tokenpipe.vocab.tokens import TokensById
 from tokenpipe.vocab.vectors import holds_vectors
 
-_TRAILING_SPACE = re.compile(r"\S[ \t]+$", re.MULTILINE)
-_LINE_END = re.compile(r"\r\n|\r|\n")
+_LONE_CR = re.compile(r"\r(?!\n)")
+_MARKER = re.compile(r"<.+>|\[.+\]")
 _NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
-# A line with a token and its count, score or id; and the Python that takes the token from it.
-_TWO_COLUMNS = {
-    re.compile(rf"(\S+)[\t ]+{_NUMBER}"): "line.split()[0]",
-    re.compile(rf"(\S+),{_NUMBER}"): 'line.rsplit(",", 1)[0]',
-    re.compile(r" *\d+[\t ]+(\S+)"): "line.split()[-1]",
-}
+_TWO_COLUMNS = [  # a token and its count, score or id
+    re.compile(rf"(?P<token>\S+)[\t ]+(?P<number>{_NUMBER})[\t ]*"),
+    re.compile(rf"(?P<token>\S+),(?P<number>{_NUMBER})"),
+    re.compile(r" *(?P<number>\d+)[\t ]+(?P<token>\S+)"),
+]
 _SAMPLE_LINES = 100
 
 
@@ -54,51 +51,65 @@ def write_vocab(tokens: TokensById, path: StrPath) -> None:
         temporary.write_bytes(text.encode())
 
 
-def _read_txt(path: StrPath) -> list[str]:
+def _read_txt(path: StrPath) -> list[str] | dict[str, int]:
     raw = "".join(read_lines(path, unpack=False, keep_cr=True))
-    text = raw.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
-    if not text:
+    if "\n" in raw and (stray := _LONE_CR.search(raw.rstrip("\r\n"))):
+        line = raw.count("\n", 0, stray.start()) + 1
+        raise ValueError(
+            f"{path}, line {line} has a carriage return (CR), which may end a line or be part of a token. "
+            "Remove it. If tokens hold CR, save the vocabulary as .json."
+        )
+    lines = raw.replace("\r\n", "\n").replace("\r", "\n").split("\n")  # not splitlines(): U+2028 can be a token
+    tokens = _without_stray_spaces(lines)
+    while tokens and not tokens[-1]:
+        tokens.pop()
+    if not tokens:
         raise ValueError(f"{path} is empty. A vocabulary in a .txt file has one token on each line.")
-    tokens = text.split("\n")  # not splitlines(): U+2028 and its kin can be tokens
-    for message in [*_stray_cr(raw, path), *_second_column(tokens, path), *_odd_lines(text, tokens, path)]:
-        warnings.warn(message, stacklevel=4)
+    if pattern := _second_column(tokens):
+        return _without_numbers(tokens, pattern, path)
+    # A token's id is the number of its line, as in transformers. Published vocabularies have such lines.
+    if "" in tokens:
+        notices.warn(f"{path}, line {tokens.index('') + 1} is blank. It takes an id, as the empty token.", 4)
+    if len(set(tokens)) < len(tokens):
+        notices.warn(_describe_repeats(tokens, path), 4)
     return tokens
 
 
-def _stray_cr(raw: str, path: StrPath) -> Iterator[str]:
-    """Where most lines end otherwise, a CR may have been meant as part of a token."""
-    ends = _LINE_END.findall(raw) if "\r" in raw else []
-    usual = max(["\n", "\r\n", "\r"], key=Counter(ends).__getitem__)
-    if line := next((line for line, end in enumerate(ends, 1) if end not in (usual, "\n")), 0):
-        yield (
-            f"{path}, line {line} has a carriage return (CR), unlike the usual line. It is read as the line's end, "
-            "not as part of a token. If tokens hold CR, save the vocabulary as .json."
-        )
+def _without_stray_spaces(lines: list[str]) -> list[str]:
+    """Spaces end a token if the vocabulary has the space itself, or the same token without them."""
+    known = set(lines) - {""}
+    if " " in known:
+        return lines
+    return [line if len(line) < 2 or (bare := line.rstrip(" \t")) in known else bare for line in lines]
 
 
-def _second_column(tokens: list[str], path: StrPath) -> Iterator[str]:
-    sample = tokens[:_SAMPLE_LINES]
-    for pattern, expression in _TWO_COLUMNS.items():
-        found = [match for match in map(pattern.fullmatch, sample) if match]
-        if len({match[1] for match in found}) > max(len(sample) // 2, 1):  # distinct, unlike "class 1", "class 2"
-            yield (
-                f"{path} seems to have a count or an id beside each token, as in {found[0][0]!r:.60}. Each whole line "
-                f"is read as a token. For the tokens alone: [{expression} for line in tp.read_texts({str(path)!r})]"
-            )
-            return
+def _second_column(lines: list[str]) -> re.Pattern[str] | None:
+    sample = lines[:_SAMPLE_LINES]
+    for pattern in _TWO_COLUMNS:
+        tokens = {match["token"] for match in map(pattern.fullmatch, sample) if match}
+        if len(tokens) > max(len(sample) // 2, 1):  # distinct, unlike "class 1", "class 2"
+            return pattern
+    return None
 
 
-def _odd_lines(text: str, tokens: list[str], path: StrPath) -> Iterator[str]:
-    distinct = set(tokens)
-    if "" in distinct:
-        yield f"{path}, line {tokens.index('') + 1} is blank. It takes an id, as the empty token."
-    if padded := _TRAILING_SPACE.search(text):
-        line = text.count("\n", 0, padded.start()) + 1
-        yield f"{path}, line {line} ends with a space, which is kept as part of {tokens[line - 1]!r}."
-    if len(tokens[-1]) > 1 and not tokens[-1].strip(" \t"):  # a single space is a usual character
-        yield f"{path}, line {len(tokens)} holds only spaces. It takes an id, as a token."
-    if len(distinct) < len(tokens):
-        yield _describe_repeats(tokens, path)
+def _without_numbers(lines: list[str], pattern: re.Pattern[str], path: StrPath) -> list[str] | dict[str, int]:
+    """Numbers from 0 up are ids. Falling ones are counts or scores, and then the lines give the order."""
+    rows = [
+        (match["token"], match["number"]) if (match := pattern.fullmatch(line)) else (line, "")
+        for line in lines
+        if line
+    ]
+    if {number for _, number in rows} == set(map(str, range(len(rows)))) and len(dict(rows)) == len(rows):
+        return {token: int(number) for token, number in rows}
+    numbers = [number for token, number in rows if not _MARKER.fullmatch(token)]  # special tokens are not counted
+    if all(numbers) and sorted(numbers, key=float, reverse=True) == numbers:
+        return [token for token, _ in rows]
+    example = next(filter(pattern.fullmatch, lines))
+    raise ValueError(
+        f"{path} has a number beside its tokens, as in {example!r:.60}, but these are neither ids from 0 nor falling "
+        "counts on every line. Pass the tokens as a list, or a dict of their ids. If each whole line is a token, "
+        f"pass list(tp.read_texts({str(path)!r}))."
+    )
 
 
 def _describe_repeats(tokens: list[str], path: StrPath) -> str:
@@ -146,6 +157,11 @@ def as_txt(tokens: TokensById, path: StrPath) -> str:
         else:
             continue
         raise ValueError(f"{path} cannot hold this vocabulary: id {index} {problem}. Save it as .json.")
+    lines = cast(list[str], list(tokens))
+    if _without_stray_spaces(lines) != lines or _second_column(lines):
+        raise ValueError(
+            f"{path} cannot hold this vocabulary: its tokens end with spaces or numbers. Save it as .json."
+        )
     return "".join(f"{token}\n" for token in tokens)
 
 

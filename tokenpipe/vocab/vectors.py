@@ -6,7 +6,6 @@ Lines stay bytes, as published files have tokens that are not valid UTF-8, and t
 import codecs
 import os
 import re
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, takewhile
@@ -48,8 +47,11 @@ def read_vectors(path: StrPath, tokens: Sequence[str | None]) -> tuple[np.ndarra
         if indices := wanted.pop(name, None):  # of a repeated token, the first vector counts
             matrix[indices], found[indices] = _vector(numbers, f"{path}, line {number}"), True
         count += 1
-    if stated not in (None, count):
-        warnings.warn(f"{path} has {count:,} vectors, but its first line says {stated:,}. Is it whole?", stacklevel=3)
+    if stated is not None and count < stated:
+        raise ValueError(
+            f"{path} has {count:,} vectors, but its first line says {stated:,}, so it is cut short. Fetch it again. "
+            f'If you have shortened it, change that line to "{count} {size}".'
+        )
     return matrix, found
 
 
@@ -71,7 +73,7 @@ def holds_vectors(path: StrPath) -> bool:
 
 def _lines(path: StrPath) -> Iterator[tuple[int, bytes]]:
     """Those that are not blank, with their numbers."""
-    number = 0
+    number, raw = 0, b""
     with open_bytes(path) as file:
         try:
             for number, raw in enumerate(file, 1):
@@ -79,6 +81,14 @@ def _lines(path: StrPath) -> Iterator[tuple[int, bytes]]:
                     yield number, line
         except Exception as error:  # every decompressor has error classes of its own
             raise damaged(path, f"line {number}", error) from error
+    if not raw[-1:].isspace() and _ends_inside_number(raw):
+        raise ValueError(f"{path} is cut short in the last number of line {number}. Fetch it again.")
+
+
+def _ends_inside_number(line: bytes) -> bool:
+    """Whether the last number has fewer decimals than the others, which all have as many."""
+    decimals = [len(number.partition(b".")[2]) for number in _tidied(line).split(b" ")[1:]]
+    return len(decimals) > 2 and len(set(decimals[:-1])) == 1 and decimals[0] > max(decimals[-1], 2)
 
 
 def _tidied(line: bytes) -> bytes:

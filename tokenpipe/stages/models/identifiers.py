@@ -13,7 +13,7 @@ from tokenpipe.stages.stage import Stage, Tokens
 from tokenpipe.stages.vocabulary import Vocabulary
 from tokenpipe.tables.lexicon import Lexicon
 
-_IDENTIFIER = re.compile("[A-Z0-9]")
+IDENTIFIER = re.compile("[A-Z0-9]")
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Identifiers(WordPiece):
 
     def stage(self, vocabulary: Vocabulary) -> Stage:
         # Without the tokens that hold a capital or a digit, no word that holds one can be covered.
-        words = {token: i for token, i in vocabulary.ordinary_ids().items() if not _IDENTIFIER.search(token)}
+        words = {token: i for token, i in vocabulary.ordinary_ids().items() if not IDENTIFIER.search(token)}
         return PiecesOrWhole(vocabulary.lexicon, self.pieces_of(words, ids.UNKNOWN), vocabulary.unknown_id)
 
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, cast
 
 from tokenpipe.core.checks import check_choice
 from tokenpipe.core.files import StrPath
+from tokenpipe.formats.bare_files import merging_options
 from tokenpipe.formats.errors import refusing
 from tokenpipe.formats.hugging_face import prefix_space_changes
 from tokenpipe.formats.standard_classes import read_merges
@@ -36,7 +37,7 @@ from tokenpipe.tokenizers.families.subword import count_words, first_tokens
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.trainers.bpe import alphabet, learn_merges
-from tokenpipe.vocab import VocabLike
+from tokenpipe.vocab import VocabLike, as_vocab
 
 
 @dataclass(frozen=True)
@@ -123,8 +124,13 @@ class BPETokenizer(ExtensibleTokenizer):
     options_class = BPEOptions
 
     def __init__(self, vocab: VocabLike, merges: StrPath | Iterable[str | Sequence[str]], **options: Any) -> None:
+        vocab, merges = (
+            as_vocab(vocab),
+            _merges(read_merges(merges) if isinstance(merges, str | os.PathLike) else merges),
+        )
+        evident = merging_options(vocab, merges, options)
         super().__init__(
-            vocab, merges=read_merges(merges) if isinstance(merges, str | os.PathLike) else merges, **options
+            vocab, merges=merges, **evident | (BPEOptions.completed(evident, options) if evident else options)
         )
 
     @classmethod

@@ -8,7 +8,7 @@ from tokenpipe.formats.roles import usual_token
 from tokenpipe.stages.decoders.steps import Fuse
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.tokenizers import fitting
-from tokenpipe.tokenizers.families.letters import LetterOptions, letter_ids, letter_model
+from tokenpipe.tokenizers.families.letters import ONLY_AMINO_ACIDS, LetterOptions, letter_ids, letter_model
 from tokenpipe.tokenizers.families.strands import NucleotideTokenizer, other_strand
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.templates import wrapping
@@ -62,6 +62,8 @@ class DNATokenizer(NucleotideTokenizer):
         untrained = cls(specials=specials, **options)
         counts = fitting.count_characters(untrained, texts, 1)
         spec = untrained.row_encoder.spec
+        if spec.options.rna is None and any(letter.upper() in ONLY_AMINO_ACIDS for letter in counts):
+            spec = Spec(spec.vocab, spec.options.updated({"rna": False}))  # in a protein, U is a letter of its own
         known, fold_case = letter_ids(spec), spec.options.fold_case
         new: dict[str, int] = {}
         for letter in counts.keys() - known.keys():

@@ -1,12 +1,12 @@
 """One token for k bases."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, cast
 
 import numpy as np
 
+from tokenpipe.formats.bare_files import stride_of
 from tokenpipe.stages.decoders.steps import Fuse
 from tokenpipe.stages.models.kmers import KmerLookup, Kmers
 from tokenpipe.stages.pipeline import Steps
@@ -15,10 +15,11 @@ from tokenpipe.tables.alphabets import BASES, RNA_BASES, every_kmer
 from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.families.letters import LetterOptions, letter_ids, letter_model, synonyms, t_or_u
 from tokenpipe.tokenizers.families.strands import NucleotideTokenizer, other_strand
+from tokenpipe.tokenizers.options import GUESS
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.templates import wrapping
 from tokenpipe.tokenizers.text_encoder import TextEncoder
-from tokenpipe.vocab import VocabLike
+from tokenpipe.vocab import VocabLike, as_vocab
 
 LARGEST_K = 11
 
@@ -54,7 +55,7 @@ class KmerOptions(LetterOptions):
 class KmerTokenizer(NucleotideTokenizer):
     """K-mers side by side, as in the Nucleotide Transformer v2, or with `stride=1` overlapping, as in DNABERT.
 
-    Without a `vocab`, the ids are those of that model.
+    Without a `vocab`, the ids are those of that model. With DNABERT's `vocab`, the default stride is 1.
 
     >>> KmerTokenizer(k=6).tokenize("ACGTGTACNTGCACGGA")
     ['ACGTGT', 'A', 'C', 'N', 'TGCACG', 'G', 'A']
@@ -71,9 +72,12 @@ class KmerTokenizer(NucleotideTokenizer):
         "complement_map",
     ]
 
-    def __init__(self, k: int = 6, stride: int | None = None, vocab: VocabLike | None = None, **options: Any) -> None:
-        options |= {"k": k, "stride": stride}
-        if vocab is None:
+    def __init__(self, k: int = 6, stride: int | None = GUESS, vocab: VocabLike | None = None, **options: Any) -> None:
+        options |= {"k": k, "stride": None if stride is GUESS else stride}
+        if vocab is not None and stride is GUESS:
+            vocab = as_vocab(vocab)
+            options["stride"] = stride_of(vocab, KmerOptions.of(options).k)
+        elif vocab is None:
             parsed = KmerOptions.of(options)
             bases = RNA_BASES if parsed.rna else BASES
             if parsed.overlapping:
@@ -89,7 +93,7 @@ class KmerTokenizer(NucleotideTokenizer):
     ) -> "KmerTokenizer":
         """`KmerTokenizer(specials=specials, **options)`: every k-mer has its id, so nothing is counted."""
         if min_freq not in (0, 1):
-            warnings.warn("Every k-mer has an id, so min_freq has no effect. For fewer, pass vocab=.", stacklevel=2)
+            raise ValueError("Every k-mer has an id, so leave min_freq out. For fewer k-mers, pass vocab=.")
         return cls(specials=specials, **options)
 
     @property

@@ -8,6 +8,7 @@ from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
 
 AMBIGUITY_CODES = "RYSWKMBDHVN"
+ONLY_AMINO_ACIDS = "EFILPQ"
 OTHER_OF = {"T": "U", "U": "T"}
 
 
@@ -20,7 +21,7 @@ class LetterOptions(Options):
 
 def t_or_u(spec: Spec) -> str | None:
     """Which of the two a vocabulary of nucleotides has. None for both, for neither, and for amino acids."""
-    if any(letter in spec.vocab for letter in "EFILPQ"):
+    if any(letter in spec.vocab for letter in ONLY_AMINO_ACIDS):
         return None
     tokens = [token.upper() for token in islice(spec.vocabulary.model_ids, 1 << 13)]  # k-mers may be millions
     found = [base for base in "TU" if any(base in token and not token.strip("ACGTUN") for token in tokens)]

@@ -1,6 +1,5 @@
 """What the subword families share: the start of fitting."""
 
-import warnings
 from collections.abc import Iterable
 
 from tokenpipe.core.checks import check_count
@@ -21,6 +20,8 @@ def first_tokens(untrained: Tokenizer, alphabet: Iterable[str], vocab_size: int)
     falls_back = getattr(untrained.row_encoder.spec.options, "byte_fallback", False)
     tokens = list(dict.fromkeys([*untrained.vocab, *BYTE_TOKENS * falls_back, *alphabet]))
     if len(tokens) > vocab_size:
-        message = f"The special tokens and the alphabet alone are {len(tokens):,} tokens, over vocab_size={vocab_size}."
-        warnings.warn(f"{message} They are all kept, and nothing longer is learnt.", stacklevel=3)
+        raise ValueError(
+            f"The special tokens and the alphabet alone are {len(tokens):,} tokens, over vocab_size={vocab_size}. "
+            f"Pass vocab_size={len(tokens)} or more."
+        )
     return tokens

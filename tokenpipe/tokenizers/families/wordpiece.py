@@ -1,11 +1,12 @@
 """BERT's tokenizer."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+from tokenpipe.core import notices
 from tokenpipe.core.checks import check_choice, check_count
+from tokenpipe.formats.bare_files import case_options, ordinary_tokens
 from tokenpipe.stages.decoders.steps import WordPieceDecoder
 from tokenpipe.stages.models.wordpiece import WordPiece
 from tokenpipe.stages.normalizers.character_map import BertNormalizer
@@ -18,7 +19,7 @@ from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.templates import wrapping
 from tokenpipe.tokenizers.trainers.bpe import alphabet, learn_merges
-from tokenpipe.vocab import VocabLike
+from tokenpipe.vocab import VocabLike, as_vocab
 
 TOLERATED_SHARE = 0.01  # of the characters that are fitted on, in words that are too long
 ANY_LENGTH = 2**31 - 1
@@ -68,8 +69,13 @@ class WordPieceTokenizer(ExtensibleTokenizer):
     family = "wordpiece"
     options_class = WordPieceOptions
 
-    def __init__(self, vocab: VocabLike, lowercase: bool = False, **options: Any) -> None:
-        super().__init__(vocab, lowercase=lowercase, **options)
+    def __init__(self, vocab: VocabLike, lowercase: bool | None = None, **options: Any) -> None:
+        """By default, a text is lower-cased if the vocabulary has no capitals."""
+        vocab = as_vocab(vocab)
+        if lowercase is None and options.get("normalizer") is None:
+            special = fitting.with_named_tokens([], options)
+            options = case_options({*ordinary_tokens(vocab)}.difference(special)) | options
+        super().__init__(vocab, **{"lowercase": lowercase or False} | options)
 
     @classmethod
     def fit(
@@ -93,9 +99,7 @@ class WordPieceTokenizer(ExtensibleTokenizer):
         if (share := _share_in_longer_words(words, limit)) > TOLERATED_SHARE:
             if "max_word_length" not in options:
                 return fitting.trained(untrained, tokens, max_word_length=ANY_LENGTH)
-            warnings.warn(
-                f"{share:.0%} of the text is in words over max_word_length={limit}, which are unknown.", stacklevel=2
-            )
+            notices.warn(f"{share:.0%} of the text is in words over max_word_length={limit}, which are unknown.")
         return fitting.trained(untrained, tokens)
 
 
