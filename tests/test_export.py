@@ -420,3 +420,19 @@ def test_the_cpp_example_as_the_docs_build_it(tmp_path):
     printed = subprocess.check_output(["bash", "-ec", commands], cwd=tmp_path, text=True)
     rows = [list(map(int, line.split())) for line in printed.splitlines()]
     assert rows == tok(["the café", "is open now"])["input_ids"].tolist()
+
+
+@pytest.mark.parametrize("suffix", full_except(list(ROUTES), ".pt"))
+def test_a_full_disk_is_an_error_and_leaves_the_old_file(suffix, python, tmp_path):
+    (tmp_path / "out").mkdir()
+    (path := tmp_path / "out" / f"tok{suffix}").write_text("old")
+    python(f"""
+        import resource, pytest, tokenpipe as tp
+
+        tok = tp.DNATokenizer()
+        tok(["A"])
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+        with pytest.raises(OSError, match="too large"):
+            tp.export.{ROUTES[suffix].__name__}(tok, {str(path)!r})
+    """)
+    assert [file.read_text() for file in path.parent.iterdir()] == ["old"]

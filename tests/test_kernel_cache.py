@@ -77,7 +77,7 @@ def test_tritons_key_follows_a_constant_in_the_tables(python, tmp_path):
     def key():
         program = """
             import triton
-            from tokenpipe.engines.triton.stages import bpe
+            from tokenpipe.engines.triton.stages.models import bpe
 
             functions = [value for value in vars(bpe).values() if isinstance(value, triton.JITFunction)]
             print([f.cache_key for f in functions if f.signature.return_annotation is None])

@@ -34,7 +34,7 @@ def test_code_for_other_processors(python, features):
 
 
 def test_bounds_are_checked_in_this_suite():
-    from tokenpipe.engines.numba.rows import ArrayRagged
+    from tokenpipe.engines.numba.array_ragged import ArrayRagged
 
     without_slack = ArrayRagged(np.zeros(63, np.uint8), np.array([0, 63]))
     with pytest.raises(IndexError):
@@ -73,14 +73,14 @@ def test_a_row_over_the_limit_is_refused_before_it_is_copied(monkeypatch, tmp_pa
 
 
 def test_an_edit_recompiles_only_the_kernels_that_import_it(monkeypatch):
-    def checksums():
-        return [stamps.stamp.__wrapped__(f"tokenpipe.engines.numba.stages.{name}") for name in ["bpe", "identifiers"]]
+    def checksums(names=("bpe", "identifiers")):
+        return [stamps.stamp.__wrapped__(f"tokenpipe.engines.numba.stages.models.{name}") for name in names]
 
     def editing(edited):
         return lambda module: (source(module)[0] + module.endswith(edited), source(module)[1])
 
     before, source = checksums(), stamps._source
-    for edited, changed in [("stages.bpe", [True, False]), ("stages.wordpiece", [False, True]), ("memo", [True] * 2)]:
+    for edited, changed in [("models.bpe", [True, False]), ("models.wordpiece", [False, True]), ("memo", [True] * 2)]:
         monkeypatch.setattr(stamps, "_source", editing(edited))
         assert [old != new for old, new in zip(before, checksums(), strict=True)] == changed
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from tokenpipe.cells import ranking
 from tokenpipe.core.dispatch import kernel_of
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.engines.numba.array_ragged import ArrayRagged, arrays
 from tokenpipe.engines.numba.intrinsics import copy, fill
 from tokenpipe.engines.numba.jit import inline, kernel
-from tokenpipe.engines.numba.rows import ArrayRagged, arrays
 
 _ID_BITS = 32
 

@@ -193,7 +193,9 @@ def read_dataset_rows(rows: Sequence[Any], gene_ids: tuple[str, ...]) -> tuple[R
 
 def passed_on(values: list[Any]) -> Any:
     """Numbers as a tensor, and anything else as the list that it is."""
-    return torch.from_numpy(np.array(values)) if all(isinstance(v, Real | np.bool_) for v in values) else values
+    if not all(isinstance(value, Real | np.bool_) for value in values):
+        return values
+    return torch.from_numpy(np.array(values, np.int64 if all(type(value) is int for value in values) else None))
 
 
 def _read_row(row: Any, number: int, width: int) -> tuple[np.ndarray, np.ndarray]:

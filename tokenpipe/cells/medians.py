@@ -36,7 +36,7 @@ def gene_medians(
     gene_ids, numbers = tuple(first[matrices.GENE_IDS]), dict[str, int]()
     of_column = np.array([numbers.setdefault(unversioned(name), len(numbers)) for name in gene_ids], np.int32)
 
-    each = np.arange(len(numbers))
+    each = np.arange(len(numbers), dtype=np.int64)
     lower = np.zeros(len(each), np.int32)  # the bytes so far of the middle value, or of the lower of two
     above = np.full(len(each), _ABOVE_ALL, np.int32)  # the least value that begins higher
     for shift in [24, 16, 8, 0]:

@@ -19,7 +19,7 @@ class Ranker(Stage):
     """`column_ids` has each column's token id, or UNKNOWN to drop it. `medians` are by token id."""
 
     def __init__(self, column_ids: np.ndarray, medians: np.ndarray) -> None:
-        super().__init__(column_ids, medians, np.isin(np.arange(len(medians)), column_ids))
+        super().__init__(column_ids, medians, np.isin(np.arange(len(medians), dtype=np.int64), column_ids))
 
     def forward(self, cells: Ragged, counts: Tensor, with_counts: bool) -> tuple[Ragged, Tensor]:
         tables = self.tables_on_device(counts)

@@ -1,6 +1,5 @@
 """The one place that chooses an engine."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,9 +8,11 @@ from importlib import import_module
 from typing import Any
 from weakref import WeakSet
 
+from tokenpipe.core.forks import on_fork
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.transfer import work_device
 from tokenpipe.engines import definitions
+from tokenpipe.engines.numba_support import why_no_kernels
 
 ENGINES = ("torch", "numba", "triton")
 OLDEST_TRITON = (3, 6)
@@ -42,6 +43,8 @@ def choose_engine(rows: object = None) -> Any:
         return _triton()
     # A subclass is the CPU kernels' own, and asking it for a tensor would build one.
     if type(rows) is not Ragged or work_device(rows.values.device).type == "cpu":
+        if forced and (reason := why_no_kernels()):
+            raise RuntimeError(f"The numba engine cannot run, since {reason}.")
         return _numba()
     if forced:
         raise RuntimeError(f"The {forced} engine cannot run on {rows.values.device}.")
@@ -50,7 +53,7 @@ def choose_engine(rows: object = None) -> Any:
 
 @cache
 def _numba() -> Any:
-    return import_module("tokenpipe.engines.numba")  # on first use, since Numba is slow to import
+    return definitions if why_no_kernels() else import_module("tokenpipe.engines.numba")
 
 
 @cache
@@ -71,7 +74,7 @@ def load_before_fork(encoder: Any) -> None:
 
 
 def _load_kernels() -> None:
-    while _encoders and _forced.get() != "torch":
+    while _encoders and _forced.get() != "torch" and not why_no_kernels():
         with engine("numba"):
             _encoders.pop().load_kernels()
 
@@ -82,5 +85,4 @@ def _leave_cuda() -> None:
         _forced.set(None)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_load_kernels, after_in_child=_leave_cuda)
+on_fork(before=_load_kernels, after_in_child=_leave_cuda)

@@ -9,7 +9,8 @@ from functools import cache
 from pathlib import Path
 
 _ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(rb"^from (tokenpipe[\w.]*) import \(?([\w, ]*)", re.MULTILINE)
+_IMPORT = re.compile(rb"^from (tokenpipe[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+_NAME = re.compile(r"\w+")
 
 
 @cache
@@ -31,10 +32,10 @@ def _source(module: str) -> tuple[int, list[str]]:
         source = (_ROOT / f"{module.replace('.', '/')}.py").read_bytes()
     except OSError:
         return 0, []
-    imports = [(package.decode(), names.decode().split(", ")) for package, names in _IMPORT.findall(source)]
+    imports = [(package.decode(), _NAME.findall(names.decode())) for package, names in _IMPORT.findall(source)]
     return zlib.crc32(source), [name for package, names in imports for name in _modules(package, names)]
 
 
 def _modules(package: str, names: list[str]) -> list[str]:
     is_folder = (_ROOT / package.replace(".", "/")).is_dir()
-    return [f"{package}.{name.partition(' ')[0]}" for name in names] if is_folder else [package]
+    return [f"{package}.{name}" for name in names] if is_folder else [package]

@@ -1,17 +1,19 @@
 """The three kinds of file. Each is written aside, loaded and compared with the module, and only then put in place."""
 
 import copy
+import io
 import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 from torch import nn
 
+from tokenpipe.core import notices
 from tokenpipe.core.extras import require
 from tokenpipe.core.files import StrPath, replacing
 from tokenpipe.export import metadata
@@ -64,7 +66,7 @@ def _export(module: nn.Module, path: StrPath, examples: Any, kind: str, write: W
             raise ValueError(f"{type(module).__name__} cannot be exported as {kind}: {cause}") from error
         compare(run, trials, is_model=_is_model(module))
     if limits:
-        warnings.warn(advice_on(min(limits)), stacklevel=3)
+        notices.warn(advice_on(min(limits)), 3)
 
 
 def _is_model(module: nn.Module) -> bool:
@@ -73,14 +75,15 @@ def _is_model(module: nn.Module) -> bool:
 
 
 def _write_torchscript(module: nn.Module, inputs: Inputs, example: Trial, path: Path) -> Callable[..., Any]:
-    torch.jit.script(module).save(str(path), _extra_files=metadata.of_script(inputs, example))
+    with _through_memory(path) as file:
+        torch.jit.save(torch.jit.script(module), file, metadata.of_script(inputs, example))
     return torch.jit.load(path)
 
 
 def _write_program(module: nn.Module, inputs: Inputs, example: Trial, path: Path) -> Callable[..., Any]:
-    with path.open("w+b") as file:  # given a path, PyTorch insists on its ending
+    with _through_memory(path) as file:
         save(trace(module, inputs, example.arguments), file, metadata.of_tensors(inputs, example))
-        file.seek(0)
+    with path.open("rb") as file:  # given a path, PyTorch insists on its ending
         loaded = torch.export.load(file).module()
     return lambda *arguments: loaded(*inputs.tensors(*arguments))
 
@@ -89,6 +92,14 @@ def _write_onnx(module: nn.Module, inputs: Inputs, example: Trial, path: Path) -
     from tokenpipe.export import onnx_graph  # needs the extra
 
     return onnx_graph.write(module, inputs, example, path)
+
+
+@contextmanager
+def _through_memory(path: Path) -> Iterator[IO[bytes]]:
+    """PyTorch's own writer ends the process if a write fails, as on a full disk."""
+    file = io.BytesIO()
+    yield file
+    path.write_bytes(file.getbuffer())
 
 
 @contextmanager

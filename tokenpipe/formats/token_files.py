@@ -45,7 +45,7 @@ def write_shard(folder: Path, number: int, dtype: str, batches: Iterable[tuple[n
         new_ids.open("wb") as ids_file,
     ):
         ids, offsets = _GrowingArray(ids_file, ID_TYPES[dtype]), _GrowingArray(offsets_file, OFFSET_TYPE)
-        offsets.extend(np.zeros(1))
+        offsets.extend(np.zeros(1, np.int64))
         for values, bounds in batches:
             offsets.extend(bounds[1:] + ids.size)
             ids.extend(values)

@@ -14,7 +14,7 @@ class OtherStrand(Stage):
     """`complements` has the other strand's id for each id. It is empty if the alphabet is not of nucleotides."""
 
     def __init__(self, complements: np.ndarray, fixed_ids: Collection[int]) -> None:
-        super().__init__(complements, ~np.isin(np.arange(len(complements)), list(fixed_ids)))
+        super().__init__(complements, ~np.isin(np.arange(len(complements), dtype=np.int64), list(fixed_ids)))
 
     def forward(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """Reverse each run between fixed tokens. Also returns where each id came from, counted flat."""
@@ -49,7 +49,7 @@ class OtherKmerStrand(Stage):
     ) -> None:
         """`kmer_ids` and `base_ids` go by number. One that is not in the vocabulary is negative."""
         numbers, sizes = np.zeros(size, np.int32), np.zeros(size, np.int8)
-        for ids, bases in [(kmer_ids, k), (np.array(base_ids), 1)]:
+        for ids, bases in [(kmer_ids, k), (np.array(base_ids, np.int64), 1)]:
             numbers[ids[ids >= 0]], sizes[ids[ids >= 0]] = np.flatnonzero(ids >= 0), bases
         id_of_number = np.concatenate([base_ids, kmer_ids], dtype=np.int32)
         super().__init__(numbers, sizes, np.where(id_of_number < 0, unknown_id, id_of_number))

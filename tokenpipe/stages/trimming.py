@@ -27,8 +27,8 @@ class Trimmer(Stage):
 
     def __init__(self, vocabulary: Vocabulary, keeps_prefix: bool) -> None:
         spelled = [token or "" for token in vocabulary.tokens]
-        leading = np.array([len(token) - len(token.lstrip(SPACES)) for token in spelled])
-        trailing = np.array([len(token) - len(token.rstrip(SPACES)) for token in spelled])
+        leading = np.array([len(token) - len(token.lstrip(SPACES)) for token in spelled], np.int64)
+        trailing = np.array([len(token) - len(token.rstrip(SPACES)) for token in spelled], np.int64)
         is_added = np.zeros(len(spelled), bool)
         is_added[[vocabulary.vocab[token.content] for token in vocabulary.added_tokens]] = True
         trims = Trims(leading, trailing, is_added, literals.neighbours())

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
+from tokenpipe.core.forks import cached_property
 from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.tables.lexicon import Lexicon, build_lexicon
 from tokenpipe.tables.merges import token_bytes

@@ -45,7 +45,9 @@ def build_charmap(
     return CharMap(
         entries=unicode.paged(entries),
         pool=np.frombuffer(bytearray(pool + bytes(LONGEST_REPLACEMENT)), np.uint8),
-        of_byte=unicode.ascii_shortcuts(np.array([ord(new) if len(new) == 1 else 128 for new in ascii_results])),
+        of_byte=unicode.ascii_shortcuts(
+            np.array([ord(new) if len(new) == 1 else 128 for new in ascii_results], np.int64)
+        ),
         casing=_casing() if final_sigma else np.zeros(0, np.int32),
         growth=int(np.ceil(sizes / _utf8_sizes(codes)).max(initial=1)),
     )

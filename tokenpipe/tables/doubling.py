@@ -30,10 +30,10 @@ class Doubling(NamedTuple):
 def build_doubling(numbers: Mapping[bytes, int]) -> Doubling:
     """No string is empty."""
     values, offsets = join_bytes(list(numbers))
-    sizes, here = np.diff(offsets), np.arange(len(values))
+    sizes, here = np.diff(offsets), np.arange(len(values), dtype=np.int64)
     before = here - np.repeat(offsets[:-1], sizes)  # bytes of its string before each byte
     room, levels = np.repeat(sizes, sizes) - before, int(sizes.max(initial=1)).bit_length()
-    pairs = [np.full(EMPTY + 1, (EMPTY << ID_BITS) | EMPTY)]  # they use up the ranks that are names already
+    pairs = [np.full(EMPTY + 1, (EMPTY << ID_BITS) | EMPTY, np.int64)]  # they use up the ranks that are names already
 
     def named(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         new, names = np.unique((left << ID_BITS) | right, return_inverse=True)
@@ -44,7 +44,7 @@ def build_doubling(numbers: Mapping[bytes, int]) -> Doubling:
         return names
 
     blocks = [values.astype(np.int64)]  # by level, and by the position of the first byte
-    for half in 1 << np.arange(levels - 1):
+    for half in 1 << np.arange(levels - 1, dtype=np.int64):
         at = np.flatnonzero((before % (2 * half) == 0) & (room >= 2 * half))
         blocks.append(np.zeros_like(here))
         blocks[-1][at] = named(blocks[-2][at], blocks[-2][at + half])
@@ -55,7 +55,7 @@ def build_doubling(numbers: Mapping[bytes, int]) -> Doubling:
         beginnings[at] = named(np.where(before[at] < size, EMPTY, beginnings[at - size]), blocks[level][at + 1 - size])
 
     all_pairs, given = np.concatenate(pairs), np.fromiter(numbers.values(), np.int64)
-    results = np.full(len(all_pairs), UNKNOWN)
+    results = np.full(len(all_pairs), UNKNOWN, np.int64)
     results[beginnings[offsets[1:] - 1]] = given
     latest = np.maximum.accumulate(here * ((results[beginnings] != UNKNOWN) | (before == 0)))
     results[beginnings] = results[beginnings[latest]]

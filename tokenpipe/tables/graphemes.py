@@ -43,7 +43,7 @@ def grapheme_kinds() -> np.ndarray:
     kinds[0x200D] |= JOINER | PICTOGRAPH_EXTEND
     kinds[ord("\r")], kinds[ord("\n")] = _NEWLINE << _OFFERS, _NEWLINE
 
-    open_syllables = np.arange(0xAC00, 0xD7A4, 28)
+    open_syllables = np.arange(0xAC00, 0xD7A4, 28, dtype=np.int64)
     for codes, accepts, offers in [
         (np.r_[0x1100:0x1160, 0xA960:0xA97D], _LEADING_JAMO, _LEADING_JAMO),
         (np.r_[0x1160:0x11A8, 0xD7B0:0xD7C7], _LEADING_JAMO | _VOWEL_JAMO, _VOWEL_JAMO | _TRAILING_JAMO),

@@ -42,8 +42,8 @@ def build_lexicon(ids: Mapping[bytes, int]) -> Lexicon:
     sizes = np.diff(offsets)
     counts = (sizes + 7) // 8
     starts, chunks = counts.cumsum() - counts, np.zeros(counts.sum(), "<i8")
-    chunks.view(np.uint8)[np.arange(len(data)) + np.repeat(8 * starts - offsets[:-1], sizes)] = data
-    indices = np.arange(len(chunks)) - np.repeat(starts, counts)
+    chunks.view(np.uint8)[np.arange(len(data), dtype=np.int64) + np.repeat(8 * starts - offsets[:-1], sizes)] = data
+    indices = np.arange(len(chunks), dtype=np.int64) - np.repeat(starts, counts)
     bucket_count = 2 << len(strings).bit_length()
     mix_arrays: Callable[..., np.ndarray] = mix  # type: ignore[assignment]
 
@@ -55,7 +55,9 @@ def build_lexicon(ids: Mapping[bytes, int]) -> Lexicon:
             break
 
     depth = max(1, int(depths.max()))
-    order = np.argsort(buckets * len(buckets) + np.arange(len(buckets)))  # as a stable sort would, but sooner
+    order = np.argsort(
+        buckets * len(buckets) + np.arange(len(buckets), dtype=np.int64)
+    )  # as a stable sort would, but sooner
 
     def by_bucket(values: np.ndarray, dtype: type) -> np.ndarray:
         return np.pad(values[order].astype(dtype), (0, depth), constant_values=-1)

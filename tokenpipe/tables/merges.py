@@ -57,7 +57,9 @@ def merge_ids(ids: Mapping[str, int], merges: Sequence[Merge], prefix: str = "")
     lefts, rights = _halves(merges)
     rests = [right.encode()[len(prefix.encode()) :].decode(errors="replace") for right in rights] if prefix else rights
     columns = lefts, rights, map(operator.add, lefts, rests)
-    found = np.array([np.fromiter(map(ids.get, column, repeat(-1)), np.int64, len(merges)) for column in columns])
+    found = np.array(
+        [np.fromiter(map(ids.get, column, repeat(-1)), np.int64, len(merges)) for column in columns], np.int64
+    )
     for wrong in np.flatnonzero((found < 0).any(0))[:1]:
         raise _wrong_merge(merges, wrong)
     return found
@@ -84,13 +86,13 @@ def _wrong_merge(merges: Sequence[Merge], number: int) -> ValueError:
 
 def build_merges(triples: np.ndarray) -> Merges:
     left, right, results = triples
-    entries = np.sort((((left << ID_BITS) | right) << ID_BITS) | np.arange(len(left)))
+    entries = np.sort((((left << ID_BITS) | right) << ID_BITS) | np.arange(len(left), dtype=np.int64))
     entries = entries[np.diff(entries >> ID_BITS, append=-1) != 0]  # of a merge that is listed twice, the later counts
     pairs, ranks = entries >> ID_BITS, entries & NO_MERGE
     bits = (2 * len(pairs) + 1).bit_length()
     homes: np.ndarray = first_slot(pairs, 63 - bits)  # type: ignore[assignment]
     order = np.argsort((homes << ID_BITS) | ranks)
-    steps = np.arange(len(order))
+    steps = np.arange(len(order), dtype=np.int64)
     places = np.maximum.accumulate(homes[order] - steps) + steps
     depth = int((places - homes[order]).max(initial=0)) + 1
     slots = np.full((1 << bits) + depth + 1, -1, np.int64)  # a kernel reads two at a time
@@ -110,8 +112,8 @@ def low_ranks(merges: Merges) -> np.ndarray:
 def disruptive_merges(triples: np.ndarray) -> np.ndarray:
     """By rank, whether a merge's result takes part in an earlier one. Trained merges never do; converted ones may."""
     left, right, results = triples
-    ranks = np.arange(len(left))
-    first_use = np.full(triples.max(initial=0) + 1, NO_MERGE)
+    ranks = np.arange(len(left), dtype=np.int64)
+    first_use = np.full(triples.max(initial=0) + 1, NO_MERGE, np.int64)
     np.minimum.at(first_use, left, ranks)
     np.minimum.at(first_use, right, ranks)
     return first_use[results] < ranks
@@ -129,7 +131,7 @@ def build_reach(letters: np.ndarray, offsets: np.ndarray, kinds: int) -> np.ndar
     The tokens are spelled in `letters`, of which there are so many `kinds`.
     """
     letters, sizes = letters.astype(np.int64), np.diff(offsets).astype(np.int32)
-    tokens = np.repeat(np.arange(len(sizes)), sizes)
+    tokens = np.repeat(np.arange(len(sizes), dtype=np.int64), sizes)
     inside = tokens[:-1] == tokens[1:]
     reach = np.zeros((1 if kinds <= 256 else 17) << 16, np.int32)
     slots: np.ndarray = reach_slot(letters[:-1], letters[1:])  # type: ignore[arg-type, assignment]

@@ -50,7 +50,7 @@ def read_rules(charsmap: str, symbols: Sequence[str] = ()) -> Rules:
 
 def bytes_in_keys(rules: Rules) -> set[int]:
     """Only the units that the root leads to count: the others hold any label."""
-    parents = np.where(rules.labels > 0, np.arange(len(rules.labels)) ^ rules.labels, -1)
+    parents = np.where(rules.labels > 0, np.arange(len(rules.labels), dtype=np.int64) ^ rules.labels, -1)
     found, level = set(), np.zeros(1, np.int64)
     for _ in range(rules.longest):
         level = np.flatnonzero(np.isin(parents, rules.bases[level]))
@@ -70,7 +70,7 @@ def _parts(data: bytes) -> tuple[np.ndarray, np.ndarray]:
 def _unpack(units: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     is_value = units >> 31 == 1
     labels = np.where(is_value | (units & 255 == 0), -1, units & 255)
-    bases = np.arange(len(units)) ^ ((units >> 10) << ((units >> 6) & 8))
+    bases = np.arange(len(units), dtype=np.int64) ^ ((units >> 10) << ((units >> 6) & 8))
     labels[bases >= len(units)] = -1
     bases[bases >= len(units)] = 0
     return labels, bases, np.where((labels > 0) & (units & 256 != 0), units[bases] & 0x7FFFFFFF, -1)
@@ -81,7 +81,7 @@ def _measure(
 ) -> tuple[int, int, np.ndarray]:
     """The longest key, the growth, and the size of each replacement."""
     ends, sizes = np.flatnonzero(pool == 0), np.zeros_like(starts)
-    parents = np.where(labels > 0, np.arange(len(labels)) ^ labels, -1)
+    parents = np.where(labels > 0, np.arange(len(labels), dtype=np.int64) ^ labels, -1)
     level, growth = np.zeros(1, np.int64), 1
     for depth in range(1, LONGEST_KEY + 2):
         level = np.flatnonzero(np.isin(parents, bases[level]))
@@ -108,7 +108,7 @@ def _characters_after(nodes: np.ndarray, labels: np.ndarray, bases: np.ndarray) 
     found = []
     for size, (low, high) in enumerate([(0x00, 0x80), (0xC0, 0xE0), (0xE0, 0xF0), (0xF0, 0xF8)], 1):
         codes, places = np.zeros_like(nodes), nodes
-        for choices in [np.arange(low, high), *[np.arange(0x80, 0xC0)] * (size - 1)]:
+        for choices in [np.arange(low, high, dtype=np.int64), *[np.arange(0x80, 0xC0, dtype=np.int64)] * (size - 1)]:
             rows, columns = np.nonzero(labels[places[:, None] ^ choices] == choices)
             codes, units = codes[rows] * 64 + columns, places[rows] ^ choices[columns]
             places = bases[units]

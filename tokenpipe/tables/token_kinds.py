@@ -10,7 +10,7 @@ SPECIAL = 1
 JOINS_PREVIOUS = 2
 JOINS_NEXT = 4
 
-_IN_WORD = np.array([byte >= 0x80 or chr(byte).isalnum() for byte in range(256)])
+_IN_WORD = np.array([byte >= 0x80 or chr(byte).isalnum() for byte in range(256)], bool)
 _DASHES_AND_QUOTES = b"\xe2\x80"  # how U+2000 to U+203F begin. Byte-level BPE often ends a token there
 
 
@@ -30,7 +30,10 @@ def build_kinds(pool: np.ndarray, offsets: np.ndarray, special: np.ndarray) -> n
 
 def _numbers(pool: np.ndarray, starts: np.ndarray, size: int) -> np.ndarray:
     """The bytes from each start, as one big-endian number."""
-    return pool[starts[:, None] + np.arange(size)].astype(np.int64) @ 256 ** np.arange(size, dtype=np.int64)[::-1]
+    return (
+        pool[starts[:, None] + np.arange(size, dtype=np.int64)].astype(np.int64)
+        @ 256 ** np.arange(size, dtype=np.int64)[::-1]
+    )
 
 
 @cache

@@ -27,7 +27,7 @@ def facts(source: str) -> dict[str, Any]:
 def members(source: str, name: str) -> np.ndarray:
     """For every code point, whether it is in the named set."""
     runs = np.diff([0, *facts(source)[name], CODE_POINTS])
-    return np.repeat(np.arange(len(runs)) % 2 == 1, runs)
+    return np.repeat(np.arange(len(runs), dtype=np.int64) % 2 == 1, runs)
 
 
 def numbers(source: str, name: str) -> np.ndarray:
@@ -68,7 +68,7 @@ def paged(values: np.ndarray) -> np.ndarray:
 
 
 def unpaged(table: np.ndarray) -> np.ndarray:
-    return table[table[: CODE_POINTS // PAGE, None] + np.arange(PAGE)].ravel()
+    return table[table[: CODE_POINTS // PAGE, None] + np.arange(PAGE, dtype=np.int64)].ravel()
 
 
 def ascii_shortcuts(values: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """A module that is built from a description, and saves itself as one: folder, checkpoint and pickle."""
 
 import inspect
-import threading
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tokenpipe.core import forks
 from tokenpipe.core.files import parse_json
 from tokenpipe.formats.description import Description, from_plain, has_its_checksum, to_json
 from tokenpipe.layout.options import CallOptions
@@ -31,7 +31,7 @@ _LONG_OPTIONS = (
     "medians",
     "annotation_tokens",
 )  # `repr` gives only their size
-_setting = threading.Lock()  # or of two options that are set at once, one could be lost
+_setting = forks.Lock()  # or of two options that are set at once, one could be lost
 
 
 class SerializableModule(DeviceModule):

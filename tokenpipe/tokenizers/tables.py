@@ -2,15 +2,17 @@
 
 import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from random import SystemRandom
 from string import ascii_lowercase
 from typing import Any
 
 import torch
 
+from tokenpipe.core.forks import cached_property
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.plan import compiled
+from tokenpipe.layout.alignment import Alignment, Spans, align, character_spans
 from tokenpipe.stages.decoders.table import DecodingTable
 from tokenpipe.stages.decoders.transducer import Transducer
 from tokenpipe.stages.locality import stops_at_word_ends
@@ -48,7 +50,8 @@ class Tables:
         """The engine's function from rows of text to their `Alignment`, if it has one for this pipeline."""
         if (engine, pipeline) not in self._aligners:
             sizes = token_sizes(self.steps.model, self.vocabulary) if hasattr(engine, "compile_aligner") else None
-            aligner = sizes and engine.compile_aligner(compiled(engine, pipeline), sizes, self.trimmer)
+            definition = partial(_aligned, pipeline, self.trimmer, self.vocabulary.on_unknown == "error")
+            aligner = sizes and engine.compile_aligner(compiled(engine, pipeline), sizes, self.trimmer, definition)
             self._aligners[engine, pipeline] = aligner
         return self._aligners[engine, pipeline]
 
@@ -97,3 +100,13 @@ class Tables:
         tables = copy.copy(self)
         tables.pipeline = Pipeline(stages, self.pipeline.model)
         return tables
+
+
+def _aligned(pipeline: Pipeline, trimmer: Trimmer | None, refuses_unknown: bool, text: Ragged) -> Alignment | None:
+    """By the definitions. None if a token is refused, since only the caller knows the number of its row."""
+    with torch.device("cpu"):
+        tokens = pipeline(text, True)
+        if refuses_unknown and bool((tokens.ids < 0).any()):
+            return None
+        spans = character_spans(tokens, text)
+        return align(tokens, spans if trimmer is None else Spans(*trimmer(text.values, tokens.ids, *spans), spans[2]))

@@ -1,5 +1,6 @@
 """The `numba` engine: CPU kernels that equal the definitions. `engines.definitions` describes its functions."""
 
+from tokenpipe.engines.numba.array_ragged import adopt
 from tokenpipe.engines.numba.counting import compile_counter
 from tokenpipe.engines.numba.decoding import compile_decoder
 from tokenpipe.engines.numba.fused import fuse
@@ -7,7 +8,6 @@ from tokenpipe.engines.numba.layout import masking, rows, template  # noqa: F401
 from tokenpipe.engines.numba.layout.alignment import compile_aligner
 from tokenpipe.engines.numba.lists import pack_ids
 from tokenpipe.engines.numba.pipeline import compile_pipeline
-from tokenpipe.engines.numba.rows import adopt
 from tokenpipe.engines.numba.text import pack, validate_text
 
 __all__ = [

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from tokenpipe.engines.numba.array_ragged import SLACK, ArrayRagged
 from tokenpipe.engines.numba.intrinsics import copy, prefetch
 from tokenpipe.engines.numba.jit import inline, stage_kernel
-from tokenpipe.engines.numba.lookup import read_chunk
 from tokenpipe.engines.numba.memo import SHORT, long_key, short_key
 from tokenpipe.engines.numba.pipeline import NO_ALIGNER, Workspace
-from tokenpipe.engines.numba.rows import SLACK, ArrayRagged
 from tokenpipe.engines.numba.segments import Segments, span
 from tokenpipe.engines.numba.stages.kernels import KERNELS, Binding
+from tokenpipe.engines.numba.stages.lookup import read_chunk
 from tokenpipe.engines.numba.utf8 import continues
 from tokenpipe.stages.models.spelling import BYTE, LAST_BYTE, SEPARATOR, Spelling, separated, spelled_pieces, summed
 from tokenpipe.stages.pipeline import Pipeline

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.engines.numba.array_ragged import SLACK, arrays
 from tokenpipe.engines.numba.intrinsics import copy, copy16
 from tokenpipe.engines.numba.jit import fixed_kernel, inline
 from tokenpipe.engines.numba.lists import set_string
 from tokenpipe.engines.numba.program import STAGE, Program, run_stages
-from tokenpipe.engines.numba.rows import SLACK, arrays
 from tokenpipe.engines.numba.scratch import OutOfScratch, new_scratch, reset, take
 from tokenpipe.engines.numba.segments import MOST_BYTES, TOO_LONG, Segments
 from tokenpipe.engines.numba.stages.kernels import KERNELS
@@ -30,16 +30,21 @@ def compile_decoder(table: DecodingTable) -> Callable[[Ragged, bool], list[str]]
     pool, bounds, used, kinds, _, starts_by_place = table.arrays
     roles = np.where(used[:-1], (kinds == SPECIAL) * SKIPPABLE, UNUSED).astype(np.uint8)
     tables = np.pad(pool, (0, SLACK)), bounds.astype(np.int64), starts_by_place.astype(np.int64), roles
-    own_scratch = new_scratch(SCRATCH_BYTES)  # the GIL keeps it to one thread
+    idle: list[np.ndarray] = []  # a call takes a block out and puts it back, since Python may have no GIL
 
     def decode(ids: Ragged, skip_special_tokens: bool) -> list[str]:
         values, offsets = arrays(ids)
         values, offsets = values.astype(np.int64, copy=False), offsets.astype(np.int64, copy=False)
+        try:
+            own_scratch = idle.pop()
+        except IndexError:
+            own_scratch = new_scratch(SCRATCH_BYTES)
         texts, scratch = [""] * (len(offsets) - 1), own_scratch
         while True:
             try:
                 if not _decode(program.addresses, *tables, values, offsets, skip_special_tokens, scratch, id(texts)):
                     table.check(ids)
+                idle.append(own_scratch)
                 return texts
             except OutOfScratch:  # a long row
                 scratch = new_scratch(max(2 * scratch.nbytes, 16 * int(np.diff(offsets).max())))

@@ -14,6 +14,7 @@ import torch
 from numba.extending import intrinsic
 
 from tokenpipe.engines.numba import memory
+from tokenpipe.engines.numba.array_ragged import NUMPY_TYPES, SLACK
 from tokenpipe.engines.numba.chunks import Encoded, run_program
 from tokenpipe.engines.numba.intrinsics import I64
 from tokenpipe.engines.numba.jit import entry_for, fixed_kernel, stage_kernel
@@ -22,7 +23,6 @@ from tokenpipe.engines.numba.layout.rows import any_negative
 from tokenpipe.engines.numba.layout.template import PAIR, find_longest_row, frame_of, write_matrix
 from tokenpipe.engines.numba.pipeline import NO_ALIGNER, CompiledPipeline, Workspace
 from tokenpipe.engines.numba.program import LONGS, Program, address_of, call_at, try_at
-from tokenpipe.engines.numba.rows import NUMPY_TYPES, SLACK
 from tokenpipe.engines.numba.strings import STR, open_rows, write_utf8
 from tokenpipe.layout.batch import Matrices
 from tokenpipe.layout.options import long_row_size, row_limit

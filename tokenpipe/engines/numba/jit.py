@@ -12,8 +12,11 @@ from functools import partial
 from typing import Any
 
 import numba
-from numba.core import caching, event, serialize
+from llvmlite.binding import ffi
+from numba.core import caching, compiler_lock, event, serialize
 
+from tokenpipe.core.forks import hold_during_forks
+from tokenpipe.engines.numba_support import why_no_kernels
 from tokenpipe.engines.stamps import stamp
 
 Kernel = Any
@@ -21,6 +24,8 @@ Kernel = Any
 
 def kernel(function: Callable[..., Any], nogil: bool = True, **options: bool) -> Kernel:
     """Called from Python. It is compiled on first use, and the result is kept on disk."""
+    if why_no_kernels():
+        return function
     # Numba's cache goes by a function's name and own file, and would miss a change in what it calls.
     function.__qualname__ += f"_{stamp(function.__module__)}{'c' if numba.config.BOUNDSCHECK else ''}"
     compiled = numba.njit(function, nogil=nogil, _nrt=False, error_model="numpy", no_cfunc_wrapper=True, **options)
@@ -36,6 +41,8 @@ def stage_kernel(function: Callable[..., Any]) -> Kernel:
 
 def inline(function: Callable[..., Any]) -> Kernel:
     """A part of other kernels."""
+    if why_no_kernels():
+        return function
     part = numba.njit(
         function,
         _nrt=False,
@@ -70,6 +77,8 @@ def fixed_kernel(function: Callable[..., Any], nogil: bool = True) -> Kernel:
 
 def check_cache() -> None:
     """Raise an OSError unless the kernels outlive the process."""
+    if reason := why_no_kernels():
+        raise OSError(f"The kernels cannot be compiled, since {reason}.")
     if kernel(lambda: None).stats.cache_path is None:
         raise OSError("No folder for the kernels is writable. Name one in NUMBA_CACHE_DIR.")
     if _Cache.failure:
@@ -137,4 +146,6 @@ class _Notice(event.Listener):
         pass
 
 
-event.register("numba:compile", _Notice())
+if not why_no_kernels():
+    event.register("numba:compile", _Notice())
+    hold_during_forks(compiler_lock.global_compiler_lock, ffi.lib._lock)

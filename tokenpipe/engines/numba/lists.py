@@ -1,5 +1,6 @@
-"""Read Python's lists of ints into one array, and fill a list with strings. All of this needs the GIL."""
+"""Read Python's lists of ints into one array, and fill a list with strings. All of this keeps the GIL, if any."""
 
+import sysconfig
 from functools import partial
 from typing import Any
 
@@ -10,12 +11,13 @@ from numba.extending import intrinsic
 
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.numba import memory
+from tokenpipe.engines.numba.array_ragged import ArrayRagged
 from tokenpipe.engines.numba.intrinsics import I32, I64, call
 from tokenpipe.engines.numba.jit import fixed_kernel, inline
-from tokenpipe.engines.numba.rows import ArrayRagged
 
 # Passed to the kernel, since cached code can hold no address.
 LIST, INT = id(list), id(int)
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 _REPLACE = np.frombuffer(b"replace\0", np.uint8)
 
 
@@ -23,6 +25,8 @@ def pack_ids(rows: Any) -> Ragged | None:
     """None unless they are a list of lists of ints, each exactly of that type."""
     if type(rows) is not list:
         return None
+    if FREE_THREADED:  # the kernel borrows the lists' references, so no other thread may be able to change them
+        rows = [row.copy() if type(row) is list else row for row in rows.copy()]
     offsets = np.empty(len(rows) + 1, np.int64)
     count = _read_lists(id(rows), LIST, INT, offsets[:0], offsets)
     if count < 0:

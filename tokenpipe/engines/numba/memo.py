@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
+from tokenpipe.engines.numba.array_ragged import SLACK, Arrays
 from tokenpipe.engines.numba.intrinsics import copy16, fill, load64, prefetch, store64
 from tokenpipe.engines.numba.jit import Kernel, inline
-from tokenpipe.engines.numba.lookup import hash_span, read_chunk, span_equals
-from tokenpipe.engines.numba.rows import SLACK, Arrays
 from tokenpipe.engines.numba.segments import Segments
+from tokenpipe.engines.numba.stages.lookup import hash_span, read_chunk, span_equals
 from tokenpipe.tables.lexicon import Lexicon
 
 SLOT_BITS = 18
@@ -79,7 +79,7 @@ def likely_pieces(lexicon: Lexicon) -> Arrays:
     entries = np.argsort(lexicon.ids)[lexicon.depth :][: MOST_ENTRIES // 2]
     sizes = lexicon.sizes[entries]
     offsets = np.pad(sizes.cumsum(dtype=np.int64), (1, 0))
-    at = np.arange(offsets[-1]) + np.repeat(lexicon.starts[entries] * np.int64(8) - offsets[:-1], sizes)
+    at = np.arange(offsets[-1], dtype=np.int64) + np.repeat(lexicon.starts[entries] * np.int64(8) - offsets[:-1], sizes)
     return np.pad(lexicon.chunks.view(np.uint8)[at], (0, SLACK)), offsets
 
 

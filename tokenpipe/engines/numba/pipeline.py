@@ -10,10 +10,10 @@ import numpy as np
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines import definitions
 from tokenpipe.engines.numba import memory
+from tokenpipe.engines.numba.array_ragged import SLACK, ArrayRagged, Arrays, adopt
 from tokenpipe.engines.numba.chunks import Encoded, run_program
 from tokenpipe.engines.numba.memo import new_memo
 from tokenpipe.engines.numba.program import LONGS, POSITIONS, SEGMENTS, STAGE, Program
-from tokenpipe.engines.numba.rows import SLACK, ArrayRagged, Arrays, adopt
 from tokenpipe.engines.numba.scratch import OutOfScratch, new_scratch
 from tokenpipe.engines.numba.stages.kernels import KERNELS, Binding
 from tokenpipe.engines.numba.threads import SHARES_A_THREAD, share_out, thread_count
@@ -49,7 +49,9 @@ class CompiledPipeline:
         bounds = [0, rows]
         if threads > 1:
             shares = threads * SHARES_A_THREAD
-            bounds = sorted({*np.searchsorted(sizes, np.arange(shares) * (sizes.item(-1) // shares)).tolist(), rows})
+            bounds = sorted(
+                {*np.searchsorted(sizes, np.arange(shares, dtype=np.int64) * (sizes.item(-1) // shares)).tolist(), rows}
+            )
         parts: dict[int, Encoded] = {}
 
         def work(spans: Iterator[tuple[int, int]]) -> None:

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tokenpipe.engines.numba.array_ragged import SLACK
 from tokenpipe.engines.numba.intrinsics import copy, copy16
 from tokenpipe.engines.numba.jit import inline, stage_kernel
-from tokenpipe.engines.numba.rows import SLACK
 from tokenpipe.engines.numba.scratch import take
 
 MOST_BYTES = 2**32 - 2 * SLACK

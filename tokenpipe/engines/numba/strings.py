@@ -19,7 +19,7 @@ from tokenpipe.engines.numba.jit import fixed_kernel, inline, kernel
 ASCII, NOT_A_STRING = 0, -1
 STR = id(str)  # passed to the kernels, since cached code can hold no address
 STRIDE = 16
-MARKERS = np.array([0, 0x80C0, 0x8080E0, 0x808080F0])  # the fixed bits of a character, by its further bytes
+MARKERS = np.array([0, 0x80C0, 0x8080E0, 0x808080F0], np.int64)  # the fixed bits of a character, by its further bytes
 
 
 @intrinsic

@@ -1,23 +1,24 @@
 """Getting text into the arrays that kernels read."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from tokenpipe.core.checks import check_text
 from tokenpipe.core.errors import row_error
+from tokenpipe.core.forks import cached_property
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.utf8 import check_utf8
 from tokenpipe.core.validation import check_bytes, validate_offsets
 from tokenpipe.engines.numba import memory
+from tokenpipe.engines.numba.array_ragged import SLACK, ArrayRagged, Arrays, arrays
 from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block
 from tokenpipe.engines.numba.intrinsics import copy, low_bits, lowest_bit
 from tokenpipe.engines.numba.jit import kernel
-from tokenpipe.engines.numba.rows import SLACK, ArrayRagged, Arrays, arrays
 from tokenpipe.engines.numba.segments import MOST_BYTES
 from tokenpipe.engines.numba.strings import STR, open_strings, write_utf8
 from tokenpipe.engines.numba.utf8 import is_valid
+from tokenpipe.engines.numba_support import why_no_kernels
 
 MEASURED_AT_ONCE = 1 << 20  # characters
 
@@ -83,6 +84,8 @@ def _utf8_size(text: str) -> int:
 
 def split_lines(block: bytes) -> Ragged:
     """Lines that each end in a newline, as rows without it. May raise UnicodeDecodeError."""
+    if why_no_kernels():
+        return Ragged.from_texts(block.decode().split("\n")[:-1])
     padded, values = (memory.empty(len(block) + SLACK, np.uint8) for _ in range(2))
     padded[: len(block)], offsets = np.frombuffer(block, np.uint8), memory.empty(len(block) + 1, np.int64)
     offsets = offsets[: _copy_lines(padded, len(block), values, offsets) + 1].copy()

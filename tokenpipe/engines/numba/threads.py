@@ -9,6 +9,8 @@ from typing import TypeVar
 
 import torch
 
+from tokenpipe.core.forks import on_fork
+
 Item = TypeVar("Item")
 SHARES_A_THREAD = 4  # so that a thread which starts late, or is slow, holds nobody up
 
@@ -47,5 +49,4 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), "tokenpipe")
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of its parent's threads
+on_fork(after_in_child=_pool.cache_clear)  # a child has none of its parent's threads

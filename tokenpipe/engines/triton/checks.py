@@ -12,6 +12,7 @@ from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.transfer import upload
 from tokenpipe.core.utf8 import check_utf8
 from tokenpipe.core.validation import check_bytes, validate_offsets
+from tokenpipe.engines.triton.buffered_ragged import BufferedRagged, DeferredCheck, Shape, buffered
 from tokenpipe.engines.triton.jit import (
     Block,
     Pointer,
@@ -22,7 +23,6 @@ from tokenpipe.engines.triton.jit import (
     inline,
     kernel,
 )
-from tokenpipe.engines.triton.rows import BufferedRagged, DeferredCheck, Shape, buffered
 from tokenpipe.engines.triton.scan import block_starts
 from tokenpipe.engines.triton.spans import check_capacity
 from tokenpipe.engines.triton.utf8 import byte_at, continues

@@ -8,8 +8,8 @@ from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.transfer import upload
 from tokenpipe.engines import definitions
 from tokenpipe.engines.numba.text import pack as pack_on_host
+from tokenpipe.engines.triton.buffered_ragged import BufferedRagged, Shape, buffered
 from tokenpipe.engines.triton.jit import check_device
-from tokenpipe.engines.triton.rows import BufferedRagged, Shape, buffered
 from tokenpipe.engines.triton.scan import compact, is_token
 from tokenpipe.engines.triton.segments import UNSETTLED, Segments
 from tokenpipe.engines.triton.spans import spans_of

@@ -65,7 +65,7 @@ class JoinBytes(Stage):
     """
 
     def __init__(self, keeps_valid: bool = False) -> None:
-        digits = np.array(["0123456789abcdef".find(chr(byte).lower()) for byte in range(256)])
+        digits = np.array(["0123456789abcdef".find(chr(byte).lower()) for byte in range(256)], np.int64)
         super().__init__(digits)
         self.digits, self.keeps_valid = digits, keeps_valid
 
@@ -92,7 +92,7 @@ class BytesOfAlphabet(Stage):
     """A token that is spelled in the byte alphabet becomes those bytes."""
 
     def __init__(self) -> None:
-        table = np.full(0x800, -1)  # by code point, as far as two bytes go
+        table = np.full(0x800, -1, np.int64)  # by code point, as far as two bytes go
         table[list(map(ord, byte_alphabet()))] = range(256)
         super().__init__(table)
 

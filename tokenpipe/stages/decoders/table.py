@@ -107,7 +107,7 @@ def _spellings(
         del operations[0]
 
     distinct = list(dict.fromkeys(by_place))
-    starts = np.array([len(tokens) * distinct.index(text) for text in by_place])
+    starts = np.array([len(tokens) * distinct.index(text) for text in by_place], np.int64)
     if operations and isinstance(operations[0], BytesOfAlphabet):
         del operations[0]
         is_unchanged = distinct == [original] and not respelled
@@ -115,7 +115,7 @@ def _spellings(
         return *join_bytes(list(chain.from_iterable(spellings))), starts
     joined = np.frombuffer(_BETWEEN + b"".join(text[1:] for text in distinct), np.uint8)
     between = np.flatnonzero(joined == ord(_BETWEEN))
-    return np.delete(joined, between), between - np.arange(len(between)), starts
+    return np.delete(joined, between), between - np.arange(len(between), dtype=np.int64), starts
 
 
 def _as_bytes(joined: bytes, vocabulary: Vocabulary, is_unchanged: bool) -> list[bytes]:

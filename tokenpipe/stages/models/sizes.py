@@ -14,8 +14,9 @@ from tokenpipe.stages.stage import Model
 from tokenpipe.stages.vocabulary import Vocabulary
 from tokenpipe.tables.letters import BYTE_TOKENS
 
-# In the place of a number of bytes: one character; all that the other tokens leave; and no rule.
-CHARACTER, REST, UNTOLD = -1, -2, 0
+# In the place of a number of bytes: one character; all that the other tokens leave; one byte, in a run of such tokens
+# that all get the span of the run; and no rule.
+CHARACTER, REST, BYTE_OF_RUN, UNTOLD = -1, -2, -3, 0
 ALONE, FIRST, LAST, INSIDE = range(4)  # a token's place in its segment
 
 
@@ -23,6 +24,7 @@ class TokenSizes(NamedTuple):
     """Where a token can have several sizes, this is the least. So if a segment's add up, each one is right."""
 
     by_place: np.ndarray  # four for each id
+    openings: np.ndarray  # for each id, its first character if no unknown text can hold that, and else -1
     each_is_a_word: bool
 
 
@@ -30,7 +32,25 @@ def token_sizes(model: Model, vocabulary: Vocabulary) -> TokenSizes | None:
     sizes_of = _SIZES.get(type(model))
     if sizes_of is None:
         return None
-    return TokenSizes(sizes_of(model, vocabulary).astype(np.int32).ravel(), isinstance(model, Characters))
+    sizes = sizes_of(model, vocabulary).astype(np.int32).ravel()
+    return TokenSizes(sizes, _openings(model, vocabulary), isinstance(model, Characters))
+
+
+def _openings(model: Model, vocabulary: Vocabulary) -> np.ndarray:
+    """With these, a run of unknown characters ends where the next token's first character stands."""
+    found: dict[str, int] = {}
+    if isinstance(model, Unigram):
+        found = model.findable_ids(vocabulary)
+    elif (
+        isinstance(model, BPE) and model.fuse_unk and not (model.continuing_subword_prefix or model.end_of_word_suffix)
+    ):
+        found = vocabulary.findable_ids()
+    known = {token: ord(token) for token in found if len(token) == 1}
+    if vocabulary.unknown_token in found:  # its spelling then joins the unknown text around it
+        known = {token: code for token, code in known.items() if token not in vocabulary.unknown_token}
+    openings = np.array([known.get((token or "")[:1], -1) for token in vocabulary.tokens], np.int32)
+    openings[_byte_tokens(vocabulary)] = -1
+    return openings
 
 
 def _everywhere(sizes: Any) -> np.ndarray:
@@ -75,8 +95,11 @@ def _unigrams(model: Unigram, vocabulary: Vocabulary) -> np.ndarray:
     sizes = _spelled(vocabulary)
     if vocabulary.unknown_id >= 0:
         sizes[vocabulary.unknown_id] = REST
-    if model.byte_fallback:
-        sizes[_byte_tokens(vocabulary)] = UNTOLD  # each has the span of all the unknown text around it
+    if model.byte_fallback:  # a text may also spell such a token, and REST would hide its larger size
+        byte_tokens = _byte_tokens(vocabulary)
+        if len(byte_tokens) == 256:
+            sizes[sizes == REST] = UNTOLD
+        sizes[byte_tokens] = BYTE_OF_RUN if len(byte_tokens) == 256 else UNTOLD
     return sizes
 
 

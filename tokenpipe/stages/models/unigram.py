@@ -35,12 +35,14 @@ class Unigram(Model):
         scores = np.array(self.scores, np.float32 if self.sentencepiece else np.float64)
         scored = np.isfinite(scores)
         lowest = float(scores[scored].min()) if scored.any() else 0.0
-        usable = [*scored.tolist(), *[False] * len(vocabulary.vocab)]
-        tokens = {
-            token: token_id for token, token_id in vocabulary.findable_ids().items() if token and usable[token_id]
-        }
         scores = np.append(scores, lowest - UNKNOWN_PENALTY).astype(scores.dtype)
-        return BestPath(tokens, scores, fallback_ids(vocabulary.model_ids, self.byte_fallback), vocabulary.unknown_id)
+        byte_ids = fallback_ids(vocabulary.model_ids, self.byte_fallback)
+        return BestPath(self.findable_ids(vocabulary), scores, byte_ids, vocabulary.unknown_id)
+
+    def findable_ids(self, vocabulary: Vocabulary) -> dict[str, int]:
+        scored = np.isfinite(np.array(self.scores, np.float32 if self.sentencepiece else np.float64))
+        usable = [*scored.tolist(), *[False] * len(vocabulary.vocab)]
+        return {token: token_id for token, token_id in vocabulary.findable_ids().items() if token and usable[token_id]}
 
     def meets_unknown(self, vocabulary: Vocabulary) -> bool:
         return bool((fallback_ids(vocabulary.model_ids, self.byte_fallback) < 0).any())

@@ -30,7 +30,7 @@ def named(name: str) -> int:
     """A property by its name in lower case, or a POSIX class such as `[:alpha:]`, or `\\w`."""
     facts = unicode.facts("regex")
     runs = [int(length) for length in facts["sets"][facts["names"][name]].split()]
-    members = np.repeat(np.arange(len(runs)) % 2 == 1, runs)
+    members = np.repeat(np.arange(len(runs), dtype=np.int64) % 2 == 1, runs)
     return int.from_bytes(np.packbits(members, bitorder="little").tobytes(), "little")
 
 

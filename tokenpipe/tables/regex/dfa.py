@@ -87,7 +87,7 @@ class _Builder:
 
     def regex(self) -> Regex:
         following, side_of_state, chosen = self._leftward()
-        stay = np.arange(len(following))[:, None]
+        stay = np.arange(len(following), dtype=np.int64)[:, None]
         outputs = np.hstack([0 * stay, following + 1]).astype(np.int16)
         leftward = _dfa(np.hstack([stay, following]), outputs)
         rightward = self._rightward(side_of_state, chosen)
@@ -113,7 +113,11 @@ class _Builder:
                     states.append(state)
             following.append(row)
             chosen.append(np.array(choices, np.int32))
-        return np.array(following), np.array([side for _, side in states]), np.array(chosen).transpose(2, 1, 0)
+        return (
+            np.array(following, np.int64),
+            np.array([side for _, side in states], np.int64),
+            np.array(chosen, np.int64).transpose(2, 1, 0),
+        )
 
     def _look_right(self, packed: int, side: frozenset[int]) -> tuple[int, list[int]]:
         """The scores of the readers one character further left; and for each place its reader, ACCEPT or FAIL."""
@@ -143,9 +147,12 @@ class _Builder:
         place_numbers = {state: number for number, state in enumerate(self.places) if number}
         place_after = np.zeros(len(self.nfa.states) + 1, np.int32)  # ACCEPT and FAIL lead to no match
         place_after[self.readers] = [place_numbers[state] for state in self.resumes]
-        in_match = np.array(self.places) < self.nfa.first_of_context
+        in_match = np.array(self.places, np.int64) < self.nfa.first_of_context
         in_match[0] = False
-        here, sides = np.arange(len(self.places))[:, None, None], np.arange(len(self.sides))[:, None]
+        here, sides = (
+            np.arange(len(self.places), dtype=np.int64)[:, None, None],
+            np.arange(len(self.sides), dtype=np.int64)[:, None],
+        )
 
         goes_on = (chosen > ACCEPT) & (here > 0)
         place = place_after[np.where(goes_on, chosen, chosen[0])]
@@ -166,7 +173,7 @@ def _dfa(following: np.ndarray, outputs: np.ndarray) -> Dfa:
     numbers[0] = 0
     for state in states:
         new = np.unique(following[state][numbers[following[state]] < 0])
-        numbers[new] = len(states) + np.arange(len(new))
+        numbers[new] = len(states) + np.arange(len(new), dtype=np.int64)
         states += new.tolist()
     restart = following.shape[1]
     tables = numbers[following[states]] * np.int32(2 * restart), outputs[states]

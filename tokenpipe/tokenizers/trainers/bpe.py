@@ -92,7 +92,7 @@ class Pairs:
         firsts = firsts[self.pair_at[firsts] == pair]
         seconds = self.after[firsts]
         if (overlaps := seconds[:-1] == firsts[1:]).any():  # as in "aaa": every other pair, from the left
-            ranks = np.arange(len(firsts))
+            ranks = np.arange(len(firsts), dtype=np.int64)
             kept = (ranks - np.maximum.accumulate(ranks * np.append(True, ~overlaps))) % 2 == 0
             firsts, seconds = firsts[kept], seconds[kept]
         self._remove(seconds)

@@ -43,7 +43,7 @@ def learn_scores(counts: Mapping[str, int], room: int, min_freq: int, taken: Ite
     while True:
         tokens = np.concatenate([letters, longer])
         numbers = np.zeros(len(lengths), np.int32)
-        numbers[tokens] = np.arange(1, len(tokens) + 1)
+        numbers[tokens] = np.arange(1, len(tokens) + 1, dtype=np.int64)
         _renumber(found, numbers)
         places, lengths, uses = (np.append(0, values[tokens]) for values in [places, lengths, uses])
         letters, longer = np.flatnonzero(lengths == 1), np.flatnonzero(lengths > 1)
@@ -71,7 +71,7 @@ def _repeated_strings(words: Words, min_freq: int) -> Strings:
         starts, heads, groups = starts[order], is_new.nonzero()[0], is_new.cumsum() - 1
         counts = np.add.reduceat(words.weights[starts], heads)
         kept = (codes[order[heads]] != GAP) & (counts >= (min_freq if length > 1 else 0))
-        levels.append(np.stack([starts[heads], np.full(len(heads), length), counts])[:, kept])
+        levels.append(np.stack([starts[heads], np.full(len(heads), length, np.int64), counts])[:, kept])
         starts, numbers = starts[kept[groups]], (total - 1 + kept.cumsum())[groups[kept[groups]]]
         found[starts, length - 1], total = numbers, total + kept.sum()
     places, lengths, counts = np.concatenate(levels, axis=1)
@@ -100,7 +100,7 @@ def _probabilities(uses: np.ndarray, factor: float) -> np.ndarray:
 
 
 def _expected_uses(found: np.ndarray, gaps: np.ndarray, weights: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    uses, sums = np.zeros(len(probabilities)), np.empty((2, LONGEST_PART + 1))
+    uses, sums = np.zeros(len(probabilities), np.float64), np.empty((2, LONGEST_PART + 1), np.float64)
     for first in range(0, len(gaps), PARTS_AT_ONCE):
         _add_uses(found, gaps[first : first + PARTS_AT_ONCE + 1], weights, probabilities, sums, uses)
     return uses
@@ -108,8 +108,8 @@ def _expected_uses(found: np.ndarray, gaps: np.ndarray, weights: np.ndarray, pro
 
 def _losses(found: np.ndarray, places: np.ndarray, lengths: np.ndarray, uses: np.ndarray) -> np.ndarray:
     """The likelihood that is lost if each token's uses go to the other ways to spell it."""
-    probabilities, in_parts = _probabilities(uses, PER_TOKEN), np.ones(len(uses))
-    _spell_in_parts(found, places, lengths, probabilities, np.empty(LONGEST_TOKEN + 1), in_parts)
+    probabilities, in_parts = _probabilities(uses, PER_TOKEN), np.ones(len(uses), np.float64)
+    _spell_in_parts(found, places, lengths, probabilities, np.empty(LONGEST_TOKEN + 1, np.float64), in_parts)
     return uses * np.log1p(probabilities / in_parts)
 
 

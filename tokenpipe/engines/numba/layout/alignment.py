@@ -1,9 +1,10 @@
 """The kernel of `layout.alignment` and `stages.trimming`.
 
 A model's kernel gives only ids. Laying the tokens' sizes along their segment tells where each one lies, and the
-origins there tell its characters. Where the sizes do not add up, the call is left to the definition.
+origins there tell its characters. Where the sizes do not add up, the row is left to the definition.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numba
@@ -11,15 +12,16 @@ import numpy as np
 import torch
 
 from tokenpipe.core.ids import ROW
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.engines.numba.array_ragged import ArrayRagged, Arrays
 from tokenpipe.engines.numba.chunks import Encoded
 from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.pipeline import CompiledPipeline
 from tokenpipe.engines.numba.program import BYTES, LONGS, POSITIONS, SEGMENTS, Program
-from tokenpipe.engines.numba.rows import ArrayRagged, Arrays
 from tokenpipe.engines.numba.segments import Segments, span
 from tokenpipe.engines.numba.utf8 import read_character, read_paged
 from tokenpipe.layout.alignment import Alignment
-from tokenpipe.stages.models.sizes import CHARACTER, REST, TokenSizes
+from tokenpipe.stages.models.sizes import BYTE_OF_RUN, CHARACTER, REST, TokenSizes
 from tokenpipe.stages.trimming import Trimmer, Trims
 from tokenpipe.tables.literals import SPACE
 
@@ -31,8 +33,14 @@ class SizesDiffer(Exception):
 class Aligner(NamedTuple):
     pipeline: CompiledPipeline
     program: Program
+    definition: Callable[[Ragged], Alignment | None]
 
     def __call__(self, text: ArrayRagged) -> Alignment | None:
+        """None if the definition gives that."""
+        whole = self._by_kernel(text)
+        return self._in_parts(text) if whole is None else whole
+
+    def _by_kernel(self, text: ArrayRagged) -> Alignment | None:
         try:
             ids, offsets, spans, words = self.pipeline.encode(text, self.program)
         except SizesDiffer:
@@ -41,21 +49,54 @@ class Aligner(NamedTuple):
         spans, words = spans[: 2 * count].reshape(count, 2), words[:count]
         return Alignment(ArrayRagged(ids, offsets), torch.from_numpy(spans), torch.from_numpy(words))
 
+    def _in_parts(self, text: ArrayRagged) -> Alignment | None:
+        """Halve the batch until the rows are found that need the definition, which takes them together."""
+        values, offsets = text.arrays
+        parts, rows, hard_rows, ranges = [], list[int](), [], [(0, len(text))]
+        while ranges:
+            start, end = ranges.pop()
+            some = ArrayRagged(values[offsets[start] :], offsets[start : end + 1] - offsets[start])
+            if (part := self._by_kernel(some)) is not None:
+                parts.append(part)
+                rows += range(start, end)
+            elif end - start == 1:
+                hard_rows.append(start)
+            else:
+                ranges += [((start + end) // 2, end), (start, (start + end) // 2)]
+        at, hard_offsets = _places(offsets, np.array(hard_rows, np.int64))
+        if (rest := self.definition(Ragged(torch.from_numpy(values[at]), torch.from_numpy(hard_offsets)))) is None:
+            return None
+        parts.append(rest)
+        bounds = np.pad(torch.cat([part.ids.lengths() for part in parts]).cumsum(0).numpy(), (1, 0))
+        at, id_offsets = _places(bounds, np.argsort(rows + hard_rows))
+        ids = np.concatenate([part.ids.values.numpy() for part in parts])[at].astype(self.pipeline.bindings[-1].dtype)
+        spans, words = torch.cat([part.spans for part in parts]), torch.cat([part.words for part in parts])
+        return Alignment(ArrayRagged(ids, id_offsets), spans[torch.from_numpy(at)], words[torch.from_numpy(at)])
 
-def compile_aligner(encode: Any, sizes: TokenSizes, trimmer: Trimmer | None) -> Aligner | None:
+
+def _places(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of these rows' values, and the offsets that the rows have when taken in this order."""
+    lengths = np.diff(offsets)[rows]
+    bounds = np.pad(lengths.cumsum(dtype=np.int64), (1, 0))
+    return np.arange(bounds[-1], dtype=np.int64) + np.repeat(offsets[rows] - bounds[:-1], lengths), bounds
+
+
+def compile_aligner(
+    encode: Any, sizes: TokenSizes, trimmer: Trimmer | None, definition: Callable[[Ragged], Alignment | None]
+) -> Aligner | None:
     if not isinstance(encode, CompiledPipeline):
         return None
     encoded = numba.types.NamedTuple([numba.typeof(np.empty(0, encode.bindings[-1].dtype)), *[LONGS] * 3], Encoded)
     signature = numba.none, SEGMENTS, POSITIONS, numba.types.Tuple([BYTES, LONGS]), encoded
-    calls: list[Any] = [(_align, (sizes.by_place, int(sizes.each_is_a_word)), signature)]
+    calls: list[Any] = [(_align, (sizes.by_place, sizes.openings, int(sizes.each_is_a_word)), signature)]
     if trimmer is not None:
         calls.append((_trim, (trimmer.trims, int(trimmer.keeps_prefix)), signature))
-    return Aligner(encode, Program(*calls))
+    return Aligner(encode, Program(*calls), definition)
 
 
 @stage_kernel
 def _align(tables: Any, segments: Segments, bounds: np.ndarray, _: Arrays, encoded: Encoded) -> None:
-    (sizes, each_is_a_word), (ids, offsets, spans, words) = tables[0], encoded
+    (sizes, openings, each_is_a_word), (ids, offsets, spans, words) = tables[0], encoded
     anchors, settled, origins = segments.anchors, segments.settled, segments.origins
     token, word = offsets[0], -1
     for anchor in range(1, len(anchors)):
@@ -64,16 +105,23 @@ def _align(tables: Any, segments: Segments, bounds: np.ndarray, _: Arrays, encod
             first, after = token, token + np.int64(bounds[segment + 1]) - np.int64(bounds[segment])
             word += first == after and end > at  # all of it was dropped, and it still counts
             while token < after:
-                size = _size_of(sizes, ids, token, first, after)
+                size, count = _size_of(sizes, ids, token, first, after), 1
                 if size == CHARACTER:
                     size = read_character(segments.values, at)[1]
+                elif size == BYTE_OF_RUN:
+                    while token + count < after and _size_of(sizes, ids, token + count, first, after) == BYTE_OF_RUN:
+                        count += 1
+                    size = count
+                elif size == REST and token + 1 < after and ids[token + 1] >= 0 and openings[ids[token + 1]] >= 0:
+                    size = _size_before(segments.values, at, end, openings[ids[token + 1]])
                 elif size == REST:
                     size = end - at - _size_after(sizes, ids, token, first, after)
-                if not 0 < size <= end - at or (token + 1 == after and at + size < end):
+                if not 0 < size <= end - at or (token + count == after and at + size < end):
                     raise SizesDiffer
                 word += (token == first) | each_is_a_word
-                _record(spans, words, token, origins[np.uint64(at)], origins[np.uint64(at + size - 1)], word)
-                token, at = token + 1, at + size
+                for each in range(token, token + count):
+                    _record(spans, words, each, origins[np.uint64(at)], origins[np.uint64(at + size - 1)], word)
+                token, at = token + count, at + size
         if len(settled) == 0 or settled[anchor] == ROW:
             word = -1
         elif settled[anchor] >= 0:
@@ -87,6 +135,17 @@ def _size_of(sizes: np.ndarray, ids: np.ndarray, token: int, first: int, after: 
     if token_id < 0:
         raise SizesDiffer
     return np.int64(sizes[np.uint64(4 * token_id + 2 * (token > first) + (token + 1 < after))])  # type: ignore[return-value]
+
+
+@inline
+def _size_before(values: np.ndarray, start: int, end: int, character: int) -> int:
+    at = start
+    while at < end:
+        code, size = read_character(values, at)
+        if code == character:
+            break
+        at += size
+    return at - start
 
 
 @inline

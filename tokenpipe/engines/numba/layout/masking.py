@@ -5,9 +5,9 @@ from torch import Tensor
 
 from tokenpipe.core.dispatch import kernel_of
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.engines.numba.array_ragged import ArrayRagged, arrays
 from tokenpipe.engines.numba.intrinsics import copy, fill
 from tokenpipe.engines.numba.jit import inline, kernel
-from tokenpipe.engines.numba.rows import ArrayRagged, arrays
 from tokenpipe.layout.masking import Masking, hide
 from tokenpipe.tables.lexicon import mix
 from tokenpipe.tables.token_kinds import JOINS_NEXT, JOINS_PREVIOUS, SPECIAL

@@ -7,8 +7,8 @@ from torch import Tensor
 from tokenpipe.core.dispatch import kernel_of
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.numba import memory
+from tokenpipe.engines.numba.array_ragged import NUMPY_TYPES, ArrayRagged, adopt
 from tokenpipe.engines.numba.jit import inline, kernel
-from tokenpipe.engines.numba.rows import NUMPY_TYPES, ArrayRagged, adopt
 from tokenpipe.layout.rows import copied, holds_negative, interleave, rows_like
 
 
@@ -45,7 +45,7 @@ def any_negative(values: np.ndarray, offsets: np.ndarray) -> bool:
 @kernel_of(interleave, ArrayRagged)
 def _interleave(rows: ArrayRagged, value: int, count: int) -> Ragged:
     values, offsets = rows.arrays
-    new_offsets = offsets * (count + 1) + np.arange(len(offsets)) * count
+    new_offsets = offsets * (count + 1) + np.arange(len(offsets), dtype=np.int64) * count
     result = np.full(new_offsets[-1], value, np.promote_types(values.dtype, np.int32))
     _spread(values, offsets, count, result)
     return ArrayRagged(result, new_offsets)

@@ -6,12 +6,12 @@ import numpy as np
 
 from tokenpipe.core.ids import ROW, UNKNOWN
 from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block, translate
-from tokenpipe.engines.numba.doubling import match_by_doubling, room_for_blocks
 from tokenpipe.engines.numba.intrinsics import copy16, count_bits, low_bits, lowest_bit
 from tokenpipe.engines.numba.jit import inline, stage_kernel
-from tokenpipe.engines.numba.lookup import most_bytes
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, append, new_text, rewritten, span, text_size
+from tokenpipe.engines.numba.stages.doubling import match_by_doubling, room_for_blocks
+from tokenpipe.engines.numba.stages.lookup import most_bytes
 from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged
 from tokenpipe.tables.literals import LSTRIP, RSTRIP, SINGLE_WORD, SPACE, WORD, LiteralSet
 

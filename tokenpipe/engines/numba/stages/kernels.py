@@ -7,31 +7,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokenpipe.engines.numba import segments
+from tokenpipe.engines.numba.array_ragged import Arrays
 from tokenpipe.engines.numba.jit import Kernel
 from tokenpipe.engines.numba.memo import likely_pieces
-from tokenpipe.engines.numba.rows import Arrays
-from tokenpipe.engines.numba.stages import (
-    added_tokens,
-    affixes,
+from tokenpipe.engines.numba.stages import added_tokens, affixes, decoders
+from tokenpipe.engines.numba.stages.models import (
     bpe,
-    byte_level,
-    character_map,
     character_pairs,
     characters,
-    classes,
-    decoders,
     identifiers,
-    metaspace,
-    pattern,
-    replace,
     sentencepiece_words,
-    split,
     unigram,
     word_level,
     wordpiece,
 )
-from tokenpipe.engines.numba.stages.normalizers import forms, precompiled, strip
-from tokenpipe.engines.numba.stages.pre_tokenizers import fixed_length, scripts
+from tokenpipe.engines.numba.stages.normalizers import character_map, forms, precompiled, replace, strip
+from tokenpipe.engines.numba.stages.pre_tokenizers import (
+    byte_level,
+    classes,
+    fixed_length,
+    metaspace,
+    pattern,
+    scripts,
+    split,
+)
 from tokenpipe.stages.added_tokens import AddedTokenMatcher
 from tokenpipe.stages.affixes import ByteReplace, Prefix, byte_array
 from tokenpipe.stages.decoders.edits import ReplaceEnd
@@ -82,7 +81,9 @@ def _prefix(stage: Prefix) -> Binding:
 
 
 def _character_splitter(stage: CharacterSplitter) -> Binding:
-    return Binding(metaspace.split_at_character, (np.array(stage.string), int(stage.before), int(stage.after)))
+    return Binding(
+        metaspace.split_at_character, (np.array(stage.string, np.int64), int(stage.before), int(stage.after))
+    )
 
 
 def _match_replacer(stage: MatchReplacer) -> Binding:
@@ -97,7 +98,7 @@ def _match_splitter(stage: MatchSplitter) -> Binding:
 def _with_finder(finder: Any, for_regex: Kernel, for_string: Kernel, settings: Any) -> Binding:
     if isinstance(finder, RegexFinder):
         return Binding(for_regex, (finder.regex, settings))
-    return Binding(for_string, (np.array(finder.string), settings))
+    return Binding(for_string, (np.array(finder.string, np.int64), settings))
 
 
 def _replace_end(stage: ReplaceEnd) -> Binding:

@@ -9,7 +9,7 @@ from torch import Tensor
 from tokenpipe.core.dispatch import kernel_of
 from tokenpipe.core.indexing import arange_like, extend
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.engines.triton.rows import BufferedRagged, buffered
+from tokenpipe.engines.triton.buffered_ragged import BufferedRagged, buffered
 from tokenpipe.layout import masking
 
 

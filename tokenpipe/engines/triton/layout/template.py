@@ -10,8 +10,8 @@ from tokenpipe.core.dispatch import kernel_of
 from tokenpipe.core.ids import FIRST, SECOND
 from tokenpipe.core.indexing import arange_like, offsets_of
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.engines.triton.buffered_ragged import BufferedRagged, Shape, buffered
 from tokenpipe.engines.triton.jit import Block, Pointer, for_blocks, inline, kernel
-from tokenpipe.engines.triton.rows import BufferedRagged, Shape, buffered
 from tokenpipe.engines.triton.scan import compact
 from tokenpipe.engines.triton.spans import spans_of
 from tokenpipe.layout import padding

@@ -9,9 +9,9 @@ import triton.language as tl
 
 from tokenpipe.core import ids
 from tokenpipe.engines.triton.jit import Block, Pointer, any_lane, block_positions, for_blocks, inline, kernel
-from tokenpipe.engines.triton.lookup import Lexicon, find_longest, prefixes_of
 from tokenpipe.engines.triton.segments import UNSETTLED, Segments
 from tokenpipe.engines.triton.spans import Spans, per_item, step
+from tokenpipe.engines.triton.stages.lookup import Lexicon, find_longest, prefixes_of
 from tokenpipe.engines.triton.utf8 import byte_at, read_at
 from tokenpipe.stages.added_tokens import AddedTokenMatcher
 from tokenpipe.tables import literals

@@ -11,17 +11,21 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core.ids import UNKNOWN
-from tokenpipe.engines.triton.lookup import lexicon_of
 from tokenpipe.engines.triton.segments import Segments, split_at
 from tokenpipe.engines.triton.spans import Spans
 from tokenpipe.engines.triton.stages.added_tokens import match
-from tokenpipe.engines.triton.stages.bpe import tokenize_bpe
-from tokenpipe.engines.triton.stages.character_map import normalize
-from tokenpipe.engines.triton.stages.characters import tokenize_characters, tokenize_kmers, tokenize_overlapping_kmers
-from tokenpipe.engines.triton.stages.classes import split
-from tokenpipe.engines.triton.stages.pattern import add_prefix_space, split_by_pattern
-from tokenpipe.engines.triton.stages.word_level import look_up
-from tokenpipe.engines.triton.stages.wordpiece import tokenize_wordpieces
+from tokenpipe.engines.triton.stages.lookup import lexicon_of
+from tokenpipe.engines.triton.stages.models.bpe import tokenize_bpe
+from tokenpipe.engines.triton.stages.models.characters import (
+    tokenize_characters,
+    tokenize_kmers,
+    tokenize_overlapping_kmers,
+)
+from tokenpipe.engines.triton.stages.models.word_level import look_up
+from tokenpipe.engines.triton.stages.models.wordpiece import tokenize_wordpieces
+from tokenpipe.engines.triton.stages.normalizers.character_map import normalize
+from tokenpipe.engines.triton.stages.pre_tokenizers.classes import split
+from tokenpipe.engines.triton.stages.pre_tokenizers.pattern import add_prefix_space, split_by_pattern
 from tokenpipe.stages.added_tokens import AddedTokenMatcher
 from tokenpipe.stages.models.bpe import BytePairs
 from tokenpipe.stages.models.characters import CharacterLookup

@@ -7,7 +7,7 @@ import numpy as np
 from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.memo import LONGEST, tokenize_pieces
 from tokenpipe.engines.numba.segments import Segments
-from tokenpipe.engines.numba.stages.merger import by_merging, new_merger
+from tokenpipe.engines.numba.stages.models.merger import by_merging, new_merger
 from tokenpipe.tables.merges import DROPPED
 
 

@@ -1,11 +1,10 @@
 """Ragged rows as the NumPy arrays that kernels take."""
 
-from functools import cached_property
-
 import numpy as np
 import torch
 from torch import Tensor
 
+from tokenpipe.core.forks import cached_property
 from tokenpipe.core.ragged import Ragged
 
 # Kernels read and write whole blocks, so a buffer has this many spare items after the last row.

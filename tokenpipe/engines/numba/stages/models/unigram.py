@@ -10,7 +10,7 @@ from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.memo import LONGEST, one_by_one, tokenize_pieces
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, longest_size
-from tokenpipe.engines.numba.stages.character_pairs import fall_back
+from tokenpipe.engines.numba.stages.models.character_pairs import fall_back
 from tokenpipe.engines.numba.utf8 import read_character
 from tokenpipe.stages.models.viterbi import LARGEST_SUM
 from tokenpipe.tables.trie import CODE_BITS, HINT_BITS, ROOT, Trie, extended_hash, hint

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from tokenpipe.core import ids
 from tokenpipe.engines.triton.jit import Block, Pointer, for_pieces, inline, kernel
-from tokenpipe.engines.triton.lookup import Lexicon, find
 from tokenpipe.engines.triton.scan import Selection, select
 from tokenpipe.engines.triton.spans import PIECE, Spans
+from tokenpipe.engines.triton.stages.lookup import Lexicon, find
 
 
 class Whole(NamedTuple):

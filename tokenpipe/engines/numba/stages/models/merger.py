@@ -15,10 +15,10 @@ import numpy as np
 from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.engines.numba.intrinsics import least, prefetch
 from tokenpipe.engines.numba.jit import Kernel, inline
-from tokenpipe.engines.numba.lookup import ask_for_each, ask_for_rank, find, pair_of, rank_of, rank_of_pair
 from tokenpipe.engines.numba.memo import Pieces, one_by_one
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, longest_size
+from tokenpipe.engines.numba.stages.lookup import ask_for_each, ask_for_rank, find, pair_of, rank_of, rank_of_pair
 from tokenpipe.tables.merges import LOW_IDS, NO_MERGE, Merges
 
 FAN_BITS = 5

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from tokenpipe.engines.numba.array_ragged import SLACK
 from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block, store_positions
 from tokenpipe.engines.numba.intrinsics import count_bits, low_bits
 from tokenpipe.engines.numba.jit import stage_kernel
-from tokenpipe.engines.numba.rows import SLACK
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, split_into, text_size
 

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from tokenpipe.core import ids
 from tokenpipe.engines.triton.jit import MOST_ITEMS, Block, Pointer, any_lane, for_pieces, inline, kernel
-from tokenpipe.engines.triton.lookup import Lexicon, find_longest, prefixes_of
 from tokenpipe.engines.triton.scan import Selection
 from tokenpipe.engines.triton.spans import Spans
-from tokenpipe.engines.triton.stages.word_level import hard_pieces, hard_spans, look_up
+from tokenpipe.engines.triton.stages.lookup import Lexicon, find_longest, prefixes_of
+from tokenpipe.engines.triton.stages.models.word_level import hard_pieces, hard_spans, look_up
 from tokenpipe.engines.triton.utf8 import byte_at, width_of
 from tokenpipe.stages.models.wordpiece import LongestPieces
 

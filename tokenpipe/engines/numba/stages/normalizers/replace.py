@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from tokenpipe.engines.numba.array_ragged import SLACK
 from tokenpipe.engines.numba.blocks import BLOCK, has, load_block
 from tokenpipe.engines.numba.intrinsics import count_bits, lowest_bit
 from tokenpipe.engines.numba.jit import inline, stage_kernel
-from tokenpipe.engines.numba.rows import SLACK
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import NewText, Segments, append, new_text, rewritten, span, text_size, trace
 from tokenpipe.engines.numba.stages.finders import find_regex, find_string

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tokenpipe.engines.numba.array_ragged import SLACK
 from tokenpipe.engines.numba.blocks import BLOCK, equal, has, load_block, store_block, store_positions, translate
 from tokenpipe.engines.numba.intrinsics import count_bits, load64, low_bits, lowest_bit
 from tokenpipe.engines.numba.jit import inline, stage_kernel
-from tokenpipe.engines.numba.rows import SLACK
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, split_into, text_size
 from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged

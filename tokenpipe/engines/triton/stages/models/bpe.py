@@ -10,10 +10,10 @@ from torch import Tensor
 
 from tokenpipe.core import ids
 from tokenpipe.engines.triton.jit import Block, Pointer, any_lane, for_pieces, inline, kernel
-from tokenpipe.engines.triton.lookup import lexicon_of
 from tokenpipe.engines.triton.scan import Selection
 from tokenpipe.engines.triton.spans import Spans, per_item
-from tokenpipe.engines.triton.stages.word_level import hard_pieces, hard_spans, look_up
+from tokenpipe.engines.triton.stages.lookup import lexicon_of
+from tokenpipe.engines.triton.stages.models.word_level import hard_pieces, hard_spans, look_up
 from tokenpipe.engines.triton.utf8 import byte_at
 from tokenpipe.stages.models.bpe import BytePairs
 from tokenpipe.tables import merges

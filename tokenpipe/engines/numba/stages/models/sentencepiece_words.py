@@ -6,9 +6,9 @@ import numpy as np
 
 from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.engines.numba.jit import stage_kernel
-from tokenpipe.engines.numba.lookup import find
 from tokenpipe.engines.numba.segments import Segments, span
-from tokenpipe.engines.numba.stages.character_pairs import fall_back
+from tokenpipe.engines.numba.stages.lookup import find
+from tokenpipe.engines.numba.stages.models.character_pairs import fall_back
 
 
 @stage_kernel

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tokenpipe.engines.numba.jit import inline
-from tokenpipe.engines.numba.lookup import rank_of
+from tokenpipe.engines.numba.stages.lookup import rank_of
 from tokenpipe.tables.doubling import EMPTY, Doubling
 from tokenpipe.tables.merges import NO_MERGE
 

@@ -11,7 +11,7 @@ from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.memo import LONGEST, SHORT, tokenize_pieces
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, span, text_size
-from tokenpipe.engines.numba.stages.merger import by_merging, new_merger
+from tokenpipe.engines.numba.stages.models.merger import by_merging, new_merger
 from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged
 from tokenpipe.tables.letters import CONTINUES, ENDS, MAY_OPEN_A_PART, PLACES, Letters
 from tokenpipe.tables.merges import DROPPED, reach_slot
