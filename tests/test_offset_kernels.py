@@ -18,6 +18,7 @@ TOKS = {
     "bytes": tp.UnigramTokenizer([*PIECES, *BYTE_TOKENS], [-1.0] * (len(PIECES) + 256), byte_fallback=True, **SPLIT),
     "bpe": tp.BPETokenizer(PIECES, ["a a", "▁ a"], fuse_unk=True, **SPLIT),
     "dropping": tp.BPETokenizer(PIECES, ["a a", "▁ a"], on_unknown="drop", **SPLIT),
+    "dropping bytes": tp.BPETokenizer([*PIECES, "Ġ"], ["a a"], on_unknown="drop"),
 }
 ROWS = st.lists(st.lists(st.sampled_from([*"aux{}é日 ", "<UNK>", "<0x41>"]), max_size=9).map("".join), max_size=6)
 
@@ -34,7 +35,9 @@ def test_offsets_around_unknown_text(name, rows):
     assert lists(TOKS[name](rows, return_offsets=True)) == expected
 
 
-@pytest.mark.parametrize(("name", "slow_bytes"), [("unigram", []), ("bytes", []), ("bpe", []), ("dropping", [6])])
+@pytest.mark.parametrize(
+    ("name", "slow_bytes"), [("unigram", []), ("bytes", []), ("bpe", []), ("dropping", []), ("dropping bytes", [6])]
+)
 def test_one_row_sends_no_other_to_the_definition(name, slow_bytes, monkeypatch):
     tok, seen, forward = TOKS[name], [], Pipeline.forward
     tok(["a"], return_offsets=True)

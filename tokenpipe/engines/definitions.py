@@ -1,8 +1,4 @@
-"""The `torch` engine, which runs the definitions. Every engine offers these four functions.
-
-An engine may also offer `fuse`, `pack_ids`, `compile_aligner`, `compile_counter` and `compile_decoder`. Each of those
-may return None, which leaves the work to the definitions.
-"""
+"""The `torch` engine, which runs the definitions. It is a `plan.Engine`."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,21 +11,25 @@ from tokenpipe.core.validation import validate_text
 from tokenpipe.stages.models.spelling import spelled_pieces
 from tokenpipe.stages.pipeline import Pipeline
 
-__all__ = ["adopt", "compile_pipeline", "pack", "validate_text"]
+__all__ = ["validate_text"]
+
+
+def no_shortcut(*_: object) -> None:
+    return None
+
+
+fuse = pack_ids = compile_aligner = compile_counter = compile_decoder = no_shortcut
 
 
 def pack(texts: Sequence[str], device: torch.device) -> Ragged:
-    """The strings' bytes, as the engine's own kind of rows. `validate_text` does the same for bytes from outside."""
     return Ragged.from_texts(list(texts)).to(work_device(device))
 
 
 def adopt(rows: Ragged) -> Ragged:
-    """Sound rows of numbers as the engine's own kind, so that its kernels lay them out."""
     return rows
 
 
 def compile_pipeline(pipeline: Pipeline) -> Callable[[Ragged], Ragged]:
-    """A function from the engine's rows of text to its rows of ids."""
     return lambda text: Ragged(*pipeline(text, False)[:2])
 
 

@@ -1,30 +1,60 @@
 """Plans: what a call looks up and runs. A plan is made once, from parts that never change."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import torch
 
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.engines.definitions import no_shortcut
+from tokenpipe.layout.alignment import Alignment
 from tokenpipe.layout.batch import Matrices
 from tokenpipe.layout.layout import Layout
 from tokenpipe.stages.pipeline import Pipeline
 
 
+class FusedPlan(Protocol):
+    def __call__(self, texts: list[str], convert: Any = ..., /) -> dict[str, Any] | None:
+        """The matrices of these strings in one step, each passed through `convert`. None leaves them to the steps."""
+
+
+class Engine(Protocol):
+    """What an engine's module offers."""
+
+    __name__: str
+
+    def pack(self, texts: Sequence[str], device: torch.device, /) -> Ragged:
+        """The strings' bytes, as the engine's own kind of rows."""
+
+    def validate_text(self, text: Ragged, device: torch.device, /) -> Ragged:
+        """The same for bytes from outside."""
+
+    def adopt(self, rows: Ragged, /) -> Ragged:
+        """Sound rows of numbers as the engine's own kind, so that its kernels lay them out."""
+
+    def compile_pipeline(self, pipeline: Pipeline, /) -> Callable[[Ragged], Ragged]:
+        """A function from the engine's rows of text to its rows of ids."""
+
+    # Shortcuts. Each may return None, which leaves the work to the definitions.
+    fuse: Callable[..., FusedPlan | None]
+    pack_ids: Callable[[Any], Ragged | None]
+    compile_aligner: Callable[..., Callable[[Ragged], Alignment | None] | None]
+    compile_counter: Callable[[Pipeline], Any]
+    compile_decoder: Callable[..., Callable[[Ragged, bool], list[str]] | None]
+
+
 class Plan:
     """A pipeline on one engine, under one set of call options."""
 
-    def __init__(self, engine: Any, pipeline: Pipeline, layout: Layout) -> None:
+    def __init__(self, engine: Engine, pipeline: Pipeline, layout: Layout) -> None:
         self.engine, self.layout = engine, layout
         self.encode = compiled(engine, pipeline)
 
-    def fused(
-        self, aligner: Any, matrices: Matrices | None, meets_unknown: bool
-    ) -> Callable[..., dict[str, Any] | None]:
-        """A function from a list of strings to these matrices, if the engine can do that in one step; else to None."""
-        fuse = getattr(self.engine, "fuse", None)
-        return (fuse and matrices and fuse(self.encode, aligner, matrices, meets_unknown)) or (lambda *_: None)
+    def fused(self, aligner: Any, matrices: Matrices | None, meets_unknown: bool) -> FusedPlan:
+        return (matrices and self.engine.fuse(self.encode, aligner, matrices, meets_unknown)) or no_shortcut
 
 
-def compiled(engine: Any, pipeline: Pipeline) -> Callable[[Ragged], Ragged]:
+def compiled(engine: Engine, pipeline: Pipeline) -> Callable[[Ragged], Ragged]:
     """Plans that differ only in their options share this, and with it the memo."""
     name = engine.__name__
     return pipeline.compiled.get(name) or pipeline.compiled.setdefault(name, engine.compile_pipeline(pipeline))

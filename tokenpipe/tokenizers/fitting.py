@@ -105,8 +105,7 @@ def _count(untrained: Tokenizer, by_character: bool, texts: Iterable[Text]) -> C
         engine, pipeline = choose_engine(text.rows), tables.pipeline if text.groups is None else tables.word_pipeline
         if (engine, pipeline) not in counters:
             spelling = Pipeline(list(pipeline.stages), Spelling(by_character))  # type: ignore[arg-type]
-            counter = engine.compile_counter(spelling) if hasattr(engine, "compile_counter") else None
-            counters[engine, pipeline] = counter or PieceCounter(spelling)
+            counters[engine, pipeline] = engine.compile_counter(spelling) or PieceCounter(spelling)
         counters[engine, pipeline].add(text.rows)
     return summed(counter.total() for counter in counters.values())
 

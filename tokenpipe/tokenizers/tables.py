@@ -11,7 +11,7 @@ import torch
 
 from tokenpipe.core.forks import cached_property
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.engines.plan import compiled
+from tokenpipe.engines.plan import Engine, compiled
 from tokenpipe.layout.alignment import Alignment, Spans, align, character_spans
 from tokenpipe.stages.decoders.table import DecodingTable
 from tokenpipe.stages.decoders.transducer import Transducer
@@ -46,21 +46,19 @@ class Tables:
     def serve(self, spec: Spec) -> bool:
         return self.vocabulary is spec.vocabulary and self.steps == spec.steps
 
-    def aligner_on(self, engine: Any, pipeline: Pipeline) -> Any:
+    def aligner_on(self, engine: Engine, pipeline: Pipeline) -> Any:
         """The engine's function from rows of text to their `Alignment`, if it has one for this pipeline."""
         if (engine, pipeline) not in self._aligners:
-            sizes = token_sizes(self.steps.model, self.vocabulary) if hasattr(engine, "compile_aligner") else None
+            sizes = token_sizes(self.steps.model, self.vocabulary)
             definition = partial(_aligned, pipeline, self.trimmer, self.vocabulary.on_unknown == "error")
             aligner = sizes and engine.compile_aligner(compiled(engine, pipeline), sizes, self.trimmer, definition)
             self._aligners[engine, pipeline] = aligner
         return self._aligners[engine, pipeline]
 
-    def decoder_on(self, engine: Any) -> Any:
+    def decoder_on(self, engine: Engine) -> Any:
         """The engine's function from rows of ids to strings, if it has one."""
         if engine not in self._decoders:
-            self._decoders[engine] = (
-                engine.compile_decoder(self.decoder) if hasattr(engine, "compile_decoder") else None
-            )
+            self._decoders[engine] = engine.compile_decoder(self.decoder)
         return self._decoders[engine]
 
     def transducer(self, skip_special_tokens: bool) -> Transducer:
@@ -109,4 +107,7 @@ def _aligned(pipeline: Pipeline, trimmer: Trimmer | None, refuses_unknown: bool,
         if refuses_unknown and bool((tokens.ids < 0).any()):
             return None
         spans = character_spans(tokens, text)
-        return align(tokens, spans if trimmer is None else Spans(*trimmer(text.values, tokens.ids, *spans), spans[2]))
+        if trimmer is not None:
+            starts, ends = trimmer(text.values, tokens.ids, *spans)
+            spans = Spans(starts, ends, spans.row_starts)
+        return align(tokens, spans)

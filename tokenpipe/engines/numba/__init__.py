@@ -1,4 +1,4 @@
-"""The `numba` engine: CPU kernels that equal the definitions. `engines.definitions` describes its functions."""
+"""The `numba` engine: CPU kernels that equal the definitions. It is a `plan.Engine`."""
 
 from tokenpipe.engines.numba.array_ragged import adopt
 from tokenpipe.engines.numba.counting import compile_counter

@@ -4,7 +4,6 @@ For short texts, Python's overhead exceeds the kernels' time. So this calls the 
 that a workspace keeps. Whatever needs more than that, such as an error, is left to the steps one by one.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -24,6 +23,7 @@ from tokenpipe.engines.numba.layout.template import PAIR, find_longest_row, fram
 from tokenpipe.engines.numba.pipeline import NO_ALIGNER, CompiledPipeline, Workspace
 from tokenpipe.engines.numba.program import LONGS, Program, address_of, call_at, try_at
 from tokenpipe.engines.numba.strings import STR, open_rows, write_utf8
+from tokenpipe.engines.plan import FusedPlan
 from tokenpipe.layout.batch import Matrices
 from tokenpipe.layout.options import long_row_size, row_limit
 from tokenpipe.layout.padding import padded_width
@@ -37,12 +37,12 @@ ENCODE_STRINGS = *[numba.int64] * 4, LONGS, numba.boolean
 MASK = np.dtype(np.bool_)
 
 
-def fuse(encode: Any, aligner: Aligner | None, matrices: Matrices, meets_unknown: bool) -> Callable[..., Any] | None:
+def fuse(encode: Any, aligner: Aligner | None, matrices: Matrices, meets_unknown: bool) -> FusedPlan | None:
     options = matrices.options
     has_room = all(added_count(matrix.template) <= row_limit(options) for matrix in matrices.each)
     if not (isinstance(encode, CompiledPipeline) and has_room) or (options.return_offsets and aligner is None):
         return None
-    return FusedPlan(encode, aligner.program if aligner else NO_ALIGNER, matrices, meets_unknown).run
+    return Fusion(encode, aligner.program if aligner else NO_ALIGNER, matrices, meets_unknown).run
 
 
 class Buffers:
@@ -62,7 +62,7 @@ class Buffers:
         self.sources = {"ids": encoded.ids, "spans": encoded.spans.view(PAIR), "words": encoded.words}
 
 
-class FusedPlan:
+class Fusion:
     def __init__(self, pipeline: CompiledPipeline, aligner: Program, matrices: Matrices, meets_unknown: bool) -> None:
         options = self.options = matrices.options
         self.pipeline, self.aligner, self.meets_unknown = pipeline, aligner, meets_unknown

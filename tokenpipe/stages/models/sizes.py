@@ -26,6 +26,7 @@ class TokenSizes(NamedTuple):
     by_place: np.ndarray  # four for each id
     openings: np.ndarray  # for each id, its first character if no unknown text can hold that, and else -1
     each_is_a_word: bool
+    may_end_early: bool  # the tokens move up over characters that were dropped, as in the reference
 
 
 def token_sizes(model: Model, vocabulary: Vocabulary) -> TokenSizes | None:
@@ -33,7 +34,15 @@ def token_sizes(model: Model, vocabulary: Vocabulary) -> TokenSizes | None:
     if sizes_of is None:
         return None
     sizes = sizes_of(model, vocabulary).astype(np.int32).ravel()
-    return TokenSizes(sizes, _openings(model, vocabulary), isinstance(model, Characters))
+    drops = _is_plain_bpe(model) and vocabulary.on_unknown == "drop"
+    return TokenSizes(sizes, _openings(model, vocabulary), isinstance(model, Characters), drops)
+
+
+def _is_plain_bpe(model: Model) -> bool:
+    """Each of its tokens spells its characters, and nothing else."""
+    return isinstance(model, BPE) and not (
+        model.reads_bytes or model.byte_fallback or model.continuing_subword_prefix or model.end_of_word_suffix
+    )
 
 
 def _openings(model: Model, vocabulary: Vocabulary) -> np.ndarray:
@@ -41,9 +50,7 @@ def _openings(model: Model, vocabulary: Vocabulary) -> np.ndarray:
     found: dict[str, int] = {}
     if isinstance(model, Unigram):
         found = model.findable_ids(vocabulary)
-    elif (
-        isinstance(model, BPE) and model.fuse_unk and not (model.continuing_subword_prefix or model.end_of_word_suffix)
-    ):
+    elif _is_plain_bpe(model):
         found = vocabulary.findable_ids()
     known = {token: ord(token) for token in found if len(token) == 1}
     if vocabulary.unknown_token in found:  # its spelling then joins the unknown text around it

@@ -88,7 +88,9 @@ def compile_aligner(
         return None
     encoded = numba.types.NamedTuple([numba.typeof(np.empty(0, encode.bindings[-1].dtype)), *[LONGS] * 3], Encoded)
     signature = numba.none, SEGMENTS, POSITIONS, numba.types.Tuple([BYTES, LONGS]), encoded
-    calls: list[Any] = [(_align, (sizes.by_place, sizes.openings, int(sizes.each_is_a_word)), signature)]
+    calls: list[Any] = [
+        (_align, (sizes.by_place, sizes.openings, int(sizes.each_is_a_word), int(sizes.may_end_early)), signature)
+    ]
     if trimmer is not None:
         calls.append((_trim, (trimmer.trims, int(trimmer.keeps_prefix)), signature))
     return Aligner(encode, Program(*calls), definition)
@@ -96,7 +98,8 @@ def compile_aligner(
 
 @stage_kernel
 def _align(tables: Any, segments: Segments, bounds: np.ndarray, _: Arrays, encoded: Encoded) -> None:
-    (sizes, openings, each_is_a_word), (ids, offsets, spans, words) = tables[0], encoded
+    sizes, openings, each_is_a_word, may_end_early = tables[0]
+    ids, offsets, spans, words = encoded
     anchors, settled, origins = segments.anchors, segments.settled, segments.origins
     token, word = offsets[0], -1
     for anchor in range(1, len(anchors)):
@@ -116,7 +119,7 @@ def _align(tables: Any, segments: Segments, bounds: np.ndarray, _: Arrays, encod
                     size = _size_before(segments.values, at, end, openings[ids[token + 1]])
                 elif size == REST:
                     size = end - at - _size_after(sizes, ids, token, first, after)
-                if not 0 < size <= end - at or (token + count == after and at + size < end):
+                if not 0 < size <= end - at or (token + count == after and at + size < end and not may_end_early):
                     raise SizesDiffer
                 word += (token == first) | each_is_a_word
                 for each in range(token, token + count):
