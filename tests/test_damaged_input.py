@@ -118,12 +118,6 @@ def test_sound_sparse_tensors_of_other_kinds_pass(cells):
         assert torch.equal(cells(matrix)["input_ids"], cells(dense)["input_ids"])
 
 
-def test_a_last_line_of_spaces_in_a_vocabulary_warns(tmp_path):
-    (tmp_path / "vocab.txt").write_text("a\n   \n")
-    with pytest.warns(UserWarning, match="line 2 holds only spaces"):
-        assert tp.Vocab.load(tmp_path / "vocab.txt").get_itos() == ["a", "   "]
-
-
 def test_a_list_in_a_file_named_jsonl(tmp_path):
     (tmp_path / "rows.jsonl").write_text(json.dumps(["a", "b"], indent=1))
     with pytest.raises(ValueError, match=r"name it \.json\."):

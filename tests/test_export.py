@@ -436,3 +436,12 @@ def test_a_full_disk_is_an_error_and_leaves_the_old_file(suffix, python, tmp_pat
             tp.export.{ROUTES[suffix].__name__}(tok, {str(path)!r})
     """)
     assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("suffix", ROUTES)
+@pytest.mark.parametrize("logged", [None, True])
+def test_logged_counts_in_a_file(suffix, logged, tmp_path):
+    cells = tp.GeneTokenizer(["<pad>", "A", "B"]).for_genes(["A", "B"], medians={"A": 1, "B": 4}, logged=logged)
+    counts = torch.tensor([[3.0, 40], [1, 1]])
+    ROUTES[suffix](cells, tmp_path / f"cells{suffix}", examples=counts.log1p() if logged else counts)

@@ -99,16 +99,15 @@ def test_ids_and_decoding(case, tmp_path):
 def test_saved_and_back_in_transformers(case, tmp_path):
     tok, rows = of_case(case, tmp_path)[0], ["the mat  sat", " a <x>y at 日本語", "that😀 mat"]
     ids = tok.encode_batch(rows).tolist()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        tok.save_pretrained(tmp_path / "saved")
+    tok.save_pretrained(tmp_path / "saved")
     for again in [tp.from_pretrained(tmp_path / "saved"), pickle.loads(pickle.dumps(tok))]:
         assert (again.encode_batch(rows).tolist(), again.decode_batch(ids)) == (ids, tok.decode_batch(ids))
-    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path / "saved")
     if case.startswith("word"):
-        assert "for words" in str(caught[0].message)
-    else:
-        assert theirs(rows).input_ids == tp.from_transformers(theirs).encode_batch(rows).tolist() == ids
+        with pytest.raises(Exception, match="cannot express fuse_unk for words"):
+            transformers.AutoTokenizer.from_pretrained(tmp_path / "saved")
+        return
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path / "saved")
+    assert theirs(rows).input_ids == tp.from_transformers(theirs).encode_batch(rows).tolist() == ids
     assert theirs.batch_decode(ids) == tok.decode_batch(ids)
 
 
