@@ -52,11 +52,12 @@ def test_the_delimiter_is_a_space_on_every_route():
     assert fitted.encode("a b", add_special_tokens=False) == fitted.vocab(list("a|b"))
 
 
-def test_letters_that_would_all_be_unknown_warn():
-    with pytest.warns(UserWarning, match="word_delimiter"):
-        tp.CharTokenizer(TOKENS)(["A B"])
-    with pytest.warns(UserWarning, match="upper"):
-        tp.CharTokenizer(TOKENS, word_delimiter="|")(["hello"])
+def test_a_vocabulary_for_speech_reads_spaces_and_the_other_case():
+    assert tp.CharTokenizer(TOKENS).tokenize("hello He") == list("HELLO|HE")
+    assert tp.CharTokenizer.fit(["é a"], word_delimiter="|").tokenize("É A") == list("é|a")
+    assert tp.CharTokenizer(TOKENS, match_case=False, word_delimiter=None).tokenize("h ") == ["<unk>"] * 2
+    assert tp.CharTokenizer(["<unk>", "a", "B", "|"]).tokenize("Ab") == ["<unk>"] * 2  # it has both cases
+    assert tp.CharTokenizer(["a", "#", "|"]).decode([0, 2]) == "a|"
     for delimiter in ["_", "<s>"]:
         with pytest.raises(ValueError, match="word_delimiter"):
             tp.CharTokenizer(TOKENS, word_delimiter=delimiter)

@@ -8,6 +8,7 @@ FORMAT = "tokenpipe"
 VERSION = 3
 # A tokenizer that was saved before version 3 may lack these options, whose defaults were then different.
 _EARLIER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "char": {"word_delimiter": None, "match_case": False},
     "dna": {"rna": False},
     "kmer": {"rna": False},
     "gene": {"logged": False, "spread_ties": False, "unknown_annotation": "unk"},
