@@ -154,17 +154,23 @@ class Module(lightning.LightningModule):
     def training_step(self, batch):
         return self.model(**batch)["loss"]
 
+    def validation_step(self, batch):
+        pass
+
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
-def fit(loader, folder, checkpoint=None, **limit):
+def fit(loader, folder, checkpoint=None, validates=False, **limit):
     """Saves after every step and every epoch."""
     options = {"dirpath": folder, "save_top_k": -1, "auto_insert_metric_name": False}
     callbacks = [
         lightning.pytorch.callbacks.ModelCheckpoint(filename="step{step}", every_n_train_steps=1, **options),
-        lightning.pytorch.callbacks.ModelCheckpoint(filename="epoch{step}", **options),
+        lightning.pytorch.callbacks.ModelCheckpoint(filename="epoch{step}", save_on_train_epoch_end=True, **options),
     ]
+    if validates:
+        options |= {"monitor": "step", "save_on_train_epoch_end": False}
+        callbacks.append(lightning.pytorch.callbacks.ModelCheckpoint(filename="validated{step}", **options))
     ranks = dist.get_world_size() if dist.is_initialized() else 1
     trainer = lightning.Trainer(
         accelerator="cpu",
@@ -177,7 +183,7 @@ def fit(loader, folder, checkpoint=None, **limit):
         **limit,
     )
     module = Module()
-    trainer.fit(module, loader, ckpt_path=checkpoint)
+    trainer.fit(module, loader, DataLoader(range(2)) if validates else None, ckpt_path=checkpoint)
     return module.model.seen
 
 

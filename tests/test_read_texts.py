@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from xopen import xopen
 
-from tokenpipe.data import read_texts
+from tokenpipe import read_texts
 
 TEXTS = ["one, two", 'say "é"', "a\u2028b\x0cc\x85d"]
 FILES = {

@@ -3,7 +3,6 @@
 import io
 import json
 import pickle
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -12,15 +11,14 @@ import torch
 from corpus_files import write_cells
 
 import tokenpipe as tp
-from tokenpipe import moved
 
 FAMILIES = ["word", "caption", "char", "dna", "kmer", "wordpiece", "bpe", "gene"]
 MODULES = ["edge_pairs", "causal_lm", "masked_lm", "masked_kmers", "seq2seq", "ctc", "classification"]
 MODULES += ["cells", "masked_cells", "model"]
 
-pytestmark = pytest.mark.parametrize(
-    "release", sorted((Path(__file__).parent / "released").iterdir()), ids=lambda folder: folder.name
-)
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("released/*/word.pkl"))
+
+pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
 def expected(release, name):
@@ -94,9 +92,3 @@ def test_a_new_pickle_names_only_public_classes(release, tmp_path, monkeypatch):
         tp.CellDataset(write_cells(tmp_path / "cells.h5ad")),
     ]
     assert {"MaskedLM", "GenomeWindows"} < classes_named(saved) <= {*tp.__all__, "Cells"}
-
-
-def test_old_import_paths(release):
-    for old, new in moved.MOVED.items():
-        module, _, name = f"tokenpipe.{old}".rpartition(".")
-        assert getattr(import_module(module), name).__name__ == (new or "Discarded").rpartition(".")[2]

@@ -51,6 +51,18 @@ def test_rows_continue_with_the_true_next_tokens(folder, separator, size, length
             assert joined == text[shift : shift + len(joined)]
 
 
+def test_token_files_are_separated_by_their_closing_id(folder):
+    documents = tp.TokenDataset(folder)
+    closed = tp.EdgePairs(TOK, pack="concat", max_length=150)(list(documents))["targets"][0].tolist()
+    assert next(iter(tp.ContiguousBatches(documents, 1, 150)))["input_ids"][0].tolist() == closed
+
+
+def test_token_files_without_a_closing_id_need_a_separator():
+    documents = tp.TokenDataset(Path(__file__).parent / "released" / "a9b3428-data" / "tokens")
+    with pytest.raises(ValueError, match=r"an earlier tokenpipe.*separator=tok.eos_id"):
+        tp.ContiguousBatches(documents, 1, 4)
+
+
 def test_shuffled_ranks_share_all_windows_in_a_new_order_each_epoch():
     documents = tp.Ragged(torch.arange(1201), torch.tensor([0, 1201]))
     ranks = [tp.ContiguousBatches(documents, 5, 4, shuffle=True, rank=rank, world_size=2) for rank in range(2)]
@@ -98,7 +110,7 @@ def test_bad_documents_are_named(folder):
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             tp.ContiguousBatches(*arguments)
-    with pytest.warns(UserWarning, match="adds it again"):
+    with pytest.raises(ValueError, match="would add it again"):
         tp.ContiguousBatches(tp.Ragged(torch.tensor([5, 1, 6, 1]), torch.tensor([0, 2, 4])), 1, 2, 1)
 
 
@@ -116,7 +128,9 @@ def test_windows_taken_for_documents_warn_once(folder, kind, pack):
 
 
 def mixed(sources, weights=None, when_exhausted="repeat", **options):
-    return tp.TextStream(tp.Mixture(sources, weights, when_exhausted=when_exhausted), list, 4, **options)
+    return tp.TextStream(
+        tp.Mixture(sources, weights, when_exhausted=when_exhausted), list, 4, uneven_ranks=True, **options
+    )
 
 
 @pytest.mark.parametrize("buffer", [0, 100])
@@ -182,9 +196,11 @@ def test_dicts_mix_with_texts_and_ids(folder, options):
     assert ids([{options.get("field", "text"): text, "id": 1} for text in TEXTS[:9]]) == ids(TEXTS[:9])
 
 
-def test_a_generator_that_runs_out_is_left_out():
-    with pytest.warns(UserWarning, match="Source 0 of the Mixture has run out"):
-        assert list(mixed([iter("ab"), list("UVWXYZ")])) == [list("aUbV"), list("WXYZ")]
+def test_a_generator_that_runs_out_never_changes_the_weights():
+    with pytest.raises(ValueError, match="Source 0 of the Mixture has run out"):
+        list(mixed([iter("ab"), list("UVWXYZ")]))
+    assert list(mixed([iter("ab"), list("UVWXYZ")], when_exhausted="drop")) == [list("aUbV"), list("WXYZ")]
+    assert list(mixed([iter("abcd"), list("UV")])) == [list("aUbV"), list("cUd")]
 
 
 @pytest.mark.parametrize("arguments", [("a.txt",), ([],), ([A, B], [1]), ([A, B], [0, 0]), ([A], [-1]), ([A], "1")])

@@ -6,7 +6,7 @@ import pysam
 import pytest
 from xopen import xopen
 
-from tokenpipe.data import read_sequences
+from tokenpipe import read_sequences
 
 FASTA = ">one the first\nACGT\nacN\n>empty\n>one\nTT\n"
 FASTQ = "@one the first\nACGT\nacN\n+a comment\n+III\n@II\n@empty\n\n+\n\n@one\nTT\n+one\n+@\n"

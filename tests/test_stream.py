@@ -2,6 +2,7 @@
 
 import copy
 import gzip
+import multiprocessing
 import random
 from collections import Counter
 from itertools import islice
@@ -10,14 +11,15 @@ import datasets
 import pandas as pd
 import pytest
 import torch
+from datasets.distributed import split_dataset_by_node
 from hypothesis import given
 from hypothesis import strategies as st
 from tiers import full_except
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tokenpipe as tp
-from tokenpipe.data.dealing import SMALL_CORPUS_BYTES, Part, Reader, deal
+from tokenpipe.data.sharding import SMALL_CORPUS_BYTES, Part, Reader, shard
 
 DOCUMENTS = [" ".join([f"d{number}"] * random.Random(number).choice([1, 2, 3, 5, 11])) for number in range(700)]
 TOK = tp.WordTokenizer.fit(DOCUMENTS, mask_token="<MASK>")
@@ -39,6 +41,11 @@ def rows_of(stream, workers=0, **options):
     return [row for batch in DataLoader(stream, batch_size=None, num_workers=workers, **options) for row in batch]
 
 
+def two_ranks(source_of, **options):
+    options |= {"world_size": 2, "uneven_ranks": True}
+    return [tp.TextStream(source_of(rank), list, 16, rank=rank, **options) for rank in range(2)]
+
+
 def plain(batches):
     return [{key: value.tolist() for key, value in batch.items()} for batch in batches]
 
@@ -51,11 +58,67 @@ def test_each_document_comes_once_an_epoch(tmp_path, kind, workers):
         "function": lambda: DOCUMENTS.__iter__,
         "datasets": lambda: datasets.Dataset.from_dict({"text": DOCUMENTS}).to_iterable_dataset(4),
     }.get(kind, lambda: list(map(str, write(tmp_path, kind))))()
-    streams = [tp.TextStream(source, list, 16, shuffle_buffer=50, rank=rank, world_size=2) for rank in range(2)]
+    streams = two_ranks(lambda rank: source, shuffle_buffer=50)
     first, second = ([row for stream in streams for row in rows_of(stream, workers)] for _ in range(2))
     assert first != second
     for rows in first, second:
         assert sorted(row["text"] if kind == "datasets" else row for row in rows) == sorted(DOCUMENTS)
+
+
+@pytest.mark.parametrize(("shards", "workers"), [(4, 0), (3, 2), (2, 2)])
+@pytest.mark.parametrize("made_by_function", [False, True])
+def test_a_dataset_that_was_split_by_node_is_not_split_again(shards, workers, made_by_function):
+    def source_of(rank, world_size=2):
+        whole = datasets.Dataset.from_dict({"text": DOCUMENTS}).to_iterable_dataset(shards)
+        split = split_dataset_by_node(whole, rank, world_size).map(lambda row: row)
+        return (lambda: split) if made_by_function else split
+
+    rows = [row["text"] for stream in two_ranks(source_of) for row in rows_of(stream, workers)]
+    assert sorted(rows) == sorted(DOCUMENTS)
+    with pytest.raises(ValueError, match="split among 3 ranks"):
+        list(two_ranks(lambda rank: source_of(rank, 3))[0])
+
+
+class Documents(IterableDataset):
+    def __init__(self, splits):
+        self.splits = splits
+
+    def __iter__(self):
+        worker = get_worker_info()
+        return iter(DOCUMENTS[worker.id :: worker.num_workers] if self.splits else DOCUMENTS)
+
+
+@pytest.mark.parametrize("wrap", [lambda rows: rows, lambda rows: rows.__iter__, lambda rows: tp.Mixture([rows])])
+def test_a_source_that_splits_itself_among_workers_loses_no_row(wrap):
+    assert sorted(rows_of(tp.TextStream(wrap(Documents(False)), list, 16), 2)) == sorted(DOCUMENTS)
+    with pytest.raises(ValueError, match="shard_workers=False"):
+        rows_of(tp.TextStream(wrap(Documents(True)), list, 16), 2)
+    assert sorted(rows_of(tp.TextStream(wrap(Documents(True)), list, 16, shard_workers=False), 2)) == sorted(DOCUMENTS)
+
+
+def test_ranks_that_could_hang_are_refused():
+    with pytest.raises(ValueError, match=r"steps_per_epoch=.*uneven_ranks=True"):
+        iter(tp.TextStream(DOCUMENTS, list, 4, rank=0, world_size=2))
+
+
+@pytest.mark.parametrize("kind", ["stream", "contiguous"])
+def test_a_process_that_is_not_a_worker_counts_its_own_epochs(kind):
+    def make():
+        if kind == "stream":
+            return tp.TextStream(DOCUMENTS, TOK, 4, shuffle_buffer=9, seed=0, steps_per_epoch=2)
+        return tp.ContiguousBatches(TOK.encode_batch(DOCUMENTS), 4, 100, shuffle=True)
+
+    source = make()
+    other_rank = multiprocessing.get_context("fork").Process(target=list, args=[source])
+    other_rank.start()
+    other_rank.join()
+    assert other_rank.exitcode == 0
+    assert plain(source) == plain(make())
+
+
+def test_an_epoch_reads_on_even_if_the_loop_did_not_ask_for_its_end():
+    stream = tp.TextStream(iter(DOCUMENTS), list, 2, steps_per_epoch=2)
+    assert [row for _ in range(3) for batch in islice(stream, 2) for row in batch] == DOCUMENTS[:12]
 
 
 def test_a_seed_and_an_epoch_fix_the_order():
@@ -93,12 +156,13 @@ def test_set_epoch_starts_where_an_unbroken_run_would(name, workers):
     assert plain(jumping) == epochs[1]
 
 
-@pytest.mark.filterwarnings("error")
 def test_skipping_epochs_needs_the_same_seed():
     stream = tp.TextStream(DOCUMENTS, list, 4, steps_per_epoch=3, shuffle_buffer=9)
-    with pytest.warns(UserWarning, match="seed=0 in every run"):
-        stream.set_epoch(2)
-    stream.set_epoch(5)
+    state = state_after(stream, 1)
+    stream.set_epoch(2)
+    with pytest.raises(ValueError, match="seed=0 in every run"):
+        list(stream)
+    assert len(resumed_from(state, stream)) == 2  # a state has the seed
 
 
 @pytest.mark.parametrize(("world_size", "workers", "steps"), [(1, 2, 10), (2, 0, 5), (1, 2, 5), (1, 2, 1)])
@@ -118,7 +182,7 @@ def shares_of(sizes, world_size, workers, steps):
     unit = SMALL_CORPUS_BYTES
     parts = [Part([(file, line) for line in range(size)].__iter__, size * unit) for file, size in enumerate(sizes)]
     readers = [Reader(rank, world_size, worker, workers) for rank in range(world_size) for worker in range(workers)]
-    return {reader: [row for part in deal(parts, reader, steps) for row in part.read()] for reader in readers}
+    return {reader: [row for part in shard(parts, reader, steps) for row in part.read()] for reader in readers}
 
 
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=30), st.integers(1, 3), st.integers(1, 3), st.integers(1, 40))
@@ -195,10 +259,7 @@ def test_it_resumes_with_the_batches_of_an_unbroken_run(tmp_path, name, options,
 
 
 def test_a_state_fits_only_its_own_rank():
-    first, second = (
-        StatefulDataLoader(tp.TextStream(DOCUMENTS, list, 4, rank=rank, world_size=2), batch_size=None)
-        for rank in range(2)
-    )
+    first, second = (StatefulDataLoader(stream, batch_size=None) for stream in two_ranks(lambda rank: DOCUMENTS))
     second.load_state_dict(first.state_dict())
     with pytest.raises(ValueError, match="saved with rank=0, not 1"):
         next(iter(second))
@@ -253,7 +314,7 @@ def test_a_state_fits_only_its_own_source(tmp_path, kind, collator):
 def test_a_state_fits_only_its_own_settings(change):
     state = state_after(tp.TextStream(DOCUMENTS, list, 4), 2)
     with pytest.raises(ValueError, match=f"saved with {list(change)[-1]}="):
-        resumed_from(state, tp.TextStream(DOCUMENTS, list, 4, **change))
+        resumed_from(state, tp.TextStream(DOCUMENTS, list, 4, uneven_ranks=True, **change))
     with pytest.raises(ValueError, match="not a TokenBudgetSampler's"):
         resumed_from(state, tp.TokenBudgetSampler([1], 1))
 
@@ -314,9 +375,10 @@ def test_the_sampler_keeps_its_budget_and_gives_every_rank_as_many_steps(lengths
     assert len(rows) == max(len(lengths), len(batches))
 
 
+@pytest.mark.parametrize("options", [{"repeat_rows": False}, {"shuffle": False}], ids=str)
 @given(st.lists(st.integers(0, 20), max_size=12), st.integers(20, 40), st.integers(1, 5))
-def test_the_sampler_need_not_repeat_a_row(lengths, budget, world_size):
-    options = {"repeat_rows": False, "world_size": world_size}
+def test_the_sampler_repeats_no_row_for_evaluation(options, lengths, budget, world_size):
+    options = options | {"world_size": world_size}
     samplers = [tp.TokenBudgetSampler(lengths, budget, rank=rank, **options) for rank in range(world_size)]
     shares = list(map(list, samplers))
     assert list(map(len, shares)) == list(map(len, samplers))

@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import warnings
-from operator import itemgetter
 from pathlib import Path
 
 import datasets
@@ -40,17 +39,10 @@ def run_on_two_ranks(program, folder):
     return [json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(2)]
 
 
-def test_a_loader_that_batches_finished_batches_again_warns(tmp_path):
-    (file := tmp_path / "lines.txt").write_text("\n".join(LINES))
-    for stream in tp.TextStream(file, WORDS, 2), tp.ContiguousBatches(WORDS.encode_batch(LINES), 2, 2):
-        with pytest.warns(UserWarning, match="batch_size=None"):
-            assert next(iter(DataLoader(stream)))["input_ids"].dim() == 3
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            assert next(iter(DataLoader(stream, batch_size=None)))["input_ids"].dim() == 2
-            assert len(next(iter(DataLoader(stream, batch_size=2, collate_fn=list)))) == 2
-            rows = IterableWrapper(stream).map(itemgetter("input_ids")).map(list).unbatch()
-            assert next(iter(DataLoader(rows, batch_size=2))).dim() == 2
+def test_a_prepared_loader_does_not_batch_finished_batches_again():
+    for stream in tp.TextStream(LINES, WORDS, 2), tp.ContiguousBatches(WORDS.encode_batch(LINES), 2, 2):
+        with pytest.raises(ValueError, match="batch_size=None"):
+            next(iter(stack_runs.make_accelerator().prepare(DataLoader(stream))))
 
 
 def test_datapipes_shard_tokenize_and_collate():
@@ -79,6 +71,7 @@ def test_two_ranks_with_uneven_shards(tmp_path):
     assert [(len(rank["joined"]), len(rank["even"]), len(rank["sampled"])) for rank in ranks] == [(6, 5, 2), (2, 5, 2)]
     assert sorted(row for rank in ranks for batch in rank["sampled"] for row in batch) == list(range(9))
     assert torch.tensor([rank["windows"] for rank in ranks]).flatten().sort().values.tolist() == list(range(24))
+    assert sorted(line for rank in ranks for line in rank["unpickled"][0]) == sorted(lines)
     assert ranks[0]["weights"] == ranks[1]["weights"]
     assert ranks[0]["buffer_bytes"] == 0
 
@@ -139,8 +132,31 @@ def test_a_prepared_loader_keeps_the_epoch_that_was_chosen(kind):
     assert epochs(stack_runs.make_accelerator().prepare(loader), 2) == epochs(stack_runs.make_loader(kind, 0), 4)[2:]
 
 
+@pytest.mark.parametrize("kind", ["stream", "sampler"])
+def test_a_prepared_loader_that_was_left_early_goes_on_or_takes_the_epoch_that_is_set(kind):
+    def first_of(loader):
+        return stack_runs.numbers_in(next(iter(loader))["input_ids"])
+
+    plain, prepared = (stack_runs.make_loader(kind, 0) for _ in range(2))
+    prepared = stack_runs.make_accelerator().prepare(prepared)
+    firsts = [first_of(prepared) for _ in range(3)]
+    assert firsts[0] == first_of(plain)
+    assert firsts[0] != firsts[1] != firsts[2] != firsts[0]
+    prepared.set_epoch(0)
+    assert first_of(prepared) == firsts[0]
+
+
+@pytest.mark.full
+def test_ranks_of_one_tensor_parallel_group_get_the_same_batches(tmp_path):
+    first, second = run_on_two_ranks("tensor_parallel.py", tmp_path)
+    assert first == second
+    for framework in "accelerate", "Lightning":
+        for kind in "stream", "stream in workers", "sampler", "contiguous":
+            assert sorted(first[framework][kind]) == list(range(24)), (framework, kind)
+
+
 def test_accelerate_in_one_process_leaves_a_given_share_alone():
-    stream = tp.TextStream(["d1", "d2", "d3", "d4"], stack_runs.COLLATOR, 2, rank=1, world_size=2)
+    stream = tp.TextStream(["d1", "d2", "d3", "d4"], stack_runs.COLLATOR, 2, rank=1, world_size=2, uneven_ranks=True)
     (batch,) = stack_runs.make_accelerator().prepare(DataLoader(stream, batch_size=None))
     assert stack_runs.numbers_in(batch["input_ids"]) == [2, 4]
 
@@ -156,7 +172,7 @@ def test_a_stream_as_the_dataset_of_a_plain_trainer(tmp_path):
 
     with pytest.raises(ValueError, match="class StreamTrainer"):
         train()
-    with pytest.warns(UserWarning, match="8 finished batches"):
+    with pytest.raises(ValueError, match="would batch again"):
         train(batch_size=8, data_collator=first)
     unbroken = train(data_collator=first)
     assert train(tmp_path / "checkpoint-7", data_collator=first) == unbroken[7:] != []
@@ -175,7 +191,19 @@ def test_lightning_resumes_at_the_next_batch(tmp_path, steps):
         assert [fit("step5"), fit("step11"), fit("epoch12")] == [unbroken[5:], unbroken[11:], unbroken[12:]]
 
 
+@pytest.mark.parametrize("limit", [{"max_epochs": 4}, {"max_steps": 12}], ids=str)
+@pytest.mark.parametrize("steps", [None, 3])
+def test_lightning_resumes_after_an_epochs_validation(tmp_path, steps, limit):
+    def fit(checkpoint=None):
+        loader = StatefulDataLoader(stack_runs.make_stream(steps, batch_size=16), batch_size=None)
+        return stack_runs.fit(loader, tmp_path, checkpoint and tmp_path / f"{checkpoint}.ckpt", True, **limit)
+
+    unbroken = fit()
+    assert len(unbroken) == 12
+    assert fit("validated6") == fit("epoch6") == unbroken[6:]
+
+
 def test_lightning_reads_ahead_of_workers_that_have_no_length(tmp_path):
     loader = StatefulDataLoader(stack_runs.make_stream(None), batch_size=None, num_workers=1)
-    with pytest.warns(UserWarning, match="one batch ahead.*steps_per_epoch="):
+    with pytest.raises(ValueError, match=r"one batch ahead.*steps_per_epoch="):
         stack_runs.fit(loader, tmp_path, max_steps=1)

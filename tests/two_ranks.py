@@ -1,6 +1,7 @@
 """Run by torchrun: trains on uneven shards, and writes down what each rank saw."""
 
 import json
+import pickle
 from pathlib import Path
 
 import torch
@@ -39,9 +40,12 @@ def main():
         return seen
 
     with Join([model]):
-        joined = epoch(tp.TextStream(files, list, 2), num_workers=1, multiprocessing_context="spawn")
+        joined = epoch(tp.TextStream(files, list, 2, uneven_ranks=True), num_workers=1, multiprocessing_context="spawn")
     running = tp.ContiguousBatches(tp.Ragged(torch.arange(25), torch.tensor([0, 25])), 2, 3, shuffle=True)
+    pickles = [pickle.dumps(tp.TextStream(files, list, 7, steps_per_epoch=1))]
+    dist.broadcast_object_list(pickles)  # the first rank's
     report = {
+        "unpickled": epoch(pickle.loads(pickles[0])),
         "joined": joined,
         "even": epoch(tp.TextStream(files, list, 2, steps_per_epoch=5)),
         "sampled": list(tp.TokenBudgetSampler([2] * 9, 6)),

@@ -8,6 +8,7 @@ from tokenpipe import moved  # noqa: F401 (it registers the old import paths)
 if TYPE_CHECKING:
     from tokenpipe import export
     from tokenpipe.cells import GeneTokenizer
+    from tokenpipe.cells.medians import gene_medians
     from tokenpipe.collate import (
         CTC,
         CausalLM,
@@ -35,13 +36,10 @@ if TYPE_CHECKING:
         TextStream,
         TokenBudgetSampler,
         TokenDataset,
-        gene_medians,
-        read_rows,
-        read_sequences,
-        read_texts,
     )
     from tokenpipe.engines.choice import engine
     from tokenpipe.pretrained import from_pretrained, from_transformers
+    from tokenpipe.readers import read_rows, read_sequences, read_texts
     from tokenpipe.tokenizers import (
         BPETokenizer,
         CaptionTokenizer,
@@ -68,6 +66,8 @@ else:
                 "vocab",
                 "engines.choice",
                 "pretrained",
+                "cells.medians",
+                "readers",
                 "collate",
                 "data",
                 "corpus",

@@ -1,4 +1,4 @@
-"""The import paths of earlier releases. Pickles name classes by their path, and so do users' programs."""
+"""The import paths of earlier releases. Pickles name classes by their path."""
 
 import sys
 from importlib import import_module
@@ -10,16 +10,14 @@ from typing import Any
 MOVED = {
     "collate.classification.Classification": "collate.supervised.classification.Classification",
     "collate.masked_lm._MaskedCells": "collate.masked_cells.MaskedCells",
+    "data.contiguous._EpochCounter": None,
     "data.sequences.IndexedFasta": "readers.indexed_fasta.IndexedFasta",
     "data.sequences._Sequences": "readers.sequences._Sequences",
-    "data.sequences.read_sequences": "readers.sequences.read_sequences",
     "data.shards.Part": "readers.source.Span",
     "data.texts._Texts": "readers.texts._Texts",
-    "data.texts.read_texts": "readers.texts.read_texts",
     "ops.layout.Layout": None,
     "ops.layout.Template": None,
     "ragged.Ragged": "core.ragged.Ragged",
-    "tokenizers.GeneTokenizer": "cells.gene.GeneTokenizer",
     "tokenizers.annotations.Annotator": None,
     "tokenizers.bpe.BPETokenizer": "tokenizers.families.bpe.BPETokenizer",
     "tokenizers.caption.CaptionTokenizer": "tokenizers.families.caption.CaptionTokenizer",
@@ -27,8 +25,6 @@ MOVED = {
     "tokenizers.char.CharTokenizer": "tokenizers.families.char.CharTokenizer",
     "tokenizers.columns.MatchReport": "cells.columns.MatchReport",
     "tokenizers.dna.DNATokenizer": "tokenizers.families.dna.DNATokenizer",
-    "tokenizers.from_pretrained": "pretrained.from_pretrained",
-    "tokenizers.from_transformers": "pretrained.from_transformers",
     "tokenizers.gene.GeneTokenizer": "cells.gene.GeneTokenizer",
     "tokenizers.kmer.KmerTokenizer": "tokenizers.families.kmer.KmerTokenizer",
     "tokenizers.request.Request": None,

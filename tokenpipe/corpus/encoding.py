@@ -72,7 +72,9 @@ def encode_files(
             if not (folder / MANIFEST).exists():  # another job may have finished just now
                 missing = _start_or_resume(folder, job, shares)
                 written = map_shares(missing, partial(_write_shard, tokenizer, folder, job["dtype"]), ray, progress)
-                _write_manifest(folder, job, sources, len(shares), dict(written))
+                _write_manifest(
+                    folder, job | {"closing_id": _closing_id(tokenizer)}, sources, len(shares), dict(written)
+                )
     manifest = token_files.read_manifest(folder)
     # With a manifest, no job writes here again. So the lock's file can go, even if another job has it open.
     for path in [folder / UNFINISHED, folder / LOCK]:
@@ -80,6 +82,11 @@ def encode_files(
             path.unlink()
     _check_same_job(folder, manifest, job)
     return TokenDataset(folder)
+
+
+def _closing_id(tokenizer: Tokenizer) -> int | None:
+    """The id with which a language model's collator would end each document."""
+    return next((id for id in [tokenizer.edge_id, tokenizer.eos_id, tokenizer.sep_id] if id is not None), None)
 
 
 def _locked(folder: Path) -> AbstractContextManager[Any]:

@@ -1,6 +1,5 @@
-"""Datasets, samplers, streams and `DeviceLoader`. The `read_` functions can be imported from here too."""
+"""Datasets, samplers, streams and `DeviceLoader`."""
 
-from tokenpipe.cells.medians import gene_medians
 from tokenpipe.data.cells import CellDataset
 from tokenpipe.data.contiguous import ContiguousBatches
 from tokenpipe.data.device_loader import DeviceLoader
@@ -9,7 +8,6 @@ from tokenpipe.data.mixture import Mixture
 from tokenpipe.data.sampler import TokenBudgetSampler
 from tokenpipe.data.stream import TextStream
 from tokenpipe.data.tokens import TokenDataset
-from tokenpipe.readers import read_rows, read_sequences, read_texts
 
 __all__ = [
     "CellDataset",
@@ -20,8 +18,4 @@ __all__ = [
     "TextStream",
     "TokenBudgetSampler",
     "TokenDataset",
-    "gene_medians",
-    "read_rows",
-    "read_sequences",
-    "read_texts",
 ]

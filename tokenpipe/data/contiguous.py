@@ -1,45 +1,48 @@
 """Batches of running text for a language model. Each batch follows from its number, so resuming reads nothing."""
 
-import zlib
 from collections.abc import Iterator
-from functools import cached_property
+from functools import partial
 from random import Random
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset
 
 from tokenpipe.core.checks import check_count, check_flag
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.data import stacks
-from tokenpipe.data.dealing import MAX_WORKERS, Reader
-from tokenpipe.data.ranks import check_rank, group_rank, this_worker
+from tokenpipe.data import frameworks
+from tokenpipe.data.epochs import BatchSource, Place, Settings, table_at
 from tokenpipe.data.running_text import RunningText
-from tokenpipe.data.states import VERSION, check_state
+from tokenpipe.data.sharding import Reader
 from tokenpipe.data.tokens import TokenDataset
+from tokenpipe.moved import moved_name
 
 _ROUNDS = 6
+__getattr__ = partial(moved_name, __name__)  # for the pickles of earlier releases
 
 
-class ContiguousBatches(IterableDataset[dict[str, Tensor]]):
+class ContiguousBatches(BatchSource, IterableDataset[dict[str, Tensor]]):
     """`input_ids`, and their next tokens as `targets`, from documents laid end to end. Load it with `batch_size=None`.
 
-    The id `separator` follows each document. Row i of a batch continues row i of the batch before, unless `shuffle`
-    is set. All batches are full: the last ids, which fill no batch on every rank, are left out.
+    The id `separator` follows each document. By default it is the closing id that token files record, and for a
+    `Ragged` there is none. Row i of a batch continues row i of the batch before, unless `shuffle` is set.
+    All batches are full: the last ids, which fill no batch on every rank, are left out.
 
     >>> documents = Ragged(torch.arange(1, 9), torch.tensor([0, 3, 8]))
     >>> [batch["input_ids"].tolist() for batch in ContiguousBatches(documents, 2, 2, separator=0)]
     [[[1, 2], [4, 5]], [[3, 0], [6, 7]]]
     """
 
+    _state_key = "separator"
+
     def __init__(
         self,
         documents: TokenDataset | Ragged,
         batch_size: int,
         length: int,
-        separator: int | None = None,
+        separator: int | Literal["auto"] | None = "auto",
         shuffle: bool = False,
         *,
         seed: int = 0,
@@ -48,36 +51,41 @@ class ContiguousBatches(IterableDataset[dict[str, Tensor]]):
     ) -> None:
         self.batch_size, self.length = check_count("batch_size", batch_size, 1), check_count("length", length, 1)
         self.shuffle, self.seed = check_flag("shuffle", shuffle), check_count("seed", seed, 0)
-        self._text, self._rank = RunningText(documents, separator), check_rank(rank, world_size)
-        self._epochs = _EpochCounter()
-        self._steps(self._ranks()[1])  # too few ids fail here, not in a worker
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the next epoch's order. Without it, each epoch follows the last."""
-        epoch = check_count("epoch", epoch, 0)
-        self._check_loader()  # accelerate calls this on every rank, before it starts any worker
-        if not stacks.accelerate_counts_epochs():
-            self._epochs.choose(epoch)
+        self._text = RunningText(documents, separator)
+        super().__init__(rank, world_size)
+        len(self)  # too few ids fail here, not in a worker
 
     def __len__(self) -> int:
-        if (epoch := stacks.lightning_epoch()) > self._epochs.next():
-            self.set_epoch(epoch)  # before its workers start, Lightning calls no other method
-        return self._steps(self._ranks()[1])
+        self._follow_lightning()
+        return self._step_count(self._ranks().world_size)
 
-    def __iter__(self) -> Iterator[dict[str, Tensor]]:
-        self._check_loader()
-        return _Epoch(self, Reader(*self._ranks(), *this_worker()), self._epochs.next())
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_table" not in state:  # from an earlier release
+            state["_table"] = table_at(int(state.pop("_epochs").notes[1].max()))
+        super().__setstate__(state)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_rank": self._rank or group_rank()}  # a spawned worker has no group
+    def _check_prepared(self, loader: Any) -> None:
+        frameworks.check_prepared_stream(loader, "ContiguousBatches", self._ranks().world_size > 1, True)
 
-    def _ranks(self) -> tuple[int, int]:
-        return self._rank or group_rank() or (0, 1)
+    def _settings(self, reader: Reader) -> Settings:
+        """The rank is not among them, so one rank's state serves all."""
+        return {
+            "workers": reader.workers,
+            "worker": reader.worker,
+            "batch_size": self.batch_size,
+            "length": self.length,
+            "separator": self._text.separator,
+            "shuffle": self.shuffle,
+            "seed": self.seed,
+            "checksum": self._text.checksum(),
+        }
 
-    def _check_loader(self) -> None:
-        stacks.check_stream_loader(self, self._ranks()[1], True)
+    def _steps(self, reader: Reader, place: Place) -> Iterator[tuple[int, Place]]:
+        """Workers make the batches in turn."""
+        numbers = range(reader.worker, self._step_count(reader.world_size), reader.workers)
+        return ((numbers[step], place | {"step": step + 1}) for step in range(place["step"], len(numbers)))
 
-    def _steps(self, world_size: int) -> int:
+    def _step_count(self, world_size: int) -> int:
         step_size = world_size * self.batch_size * self.length
         if len(self._text) <= step_size:
             raise ValueError(
@@ -86,88 +94,15 @@ class ContiguousBatches(IterableDataset[dict[str, Tensor]]):
             )
         return (len(self._text) - 1) // step_size
 
-    def _batch(self, reader: Reader, epoch: int, step: int) -> dict[str, Tensor]:
+    def _batch(self, reader: Reader, place: Place, parts: int) -> dict[str, Tensor]:
         rows = np.arange(self.batch_size, dtype=np.int64) + reader.rank * self.batch_size
-        windows = rows * self._steps(reader.world_size) + step
+        windows = rows * self._step_count(reader.world_size) + parts
         if self.shuffle:
-            windows = _permuted(windows, (len(self._text) - 1) // self.length, Random(repr((self.seed, epoch))))
+            random = Random(repr((self.seed, place["epoch"])))
+            windows = _permuted(windows, (len(self._text) - 1) // self.length, random)
         starts = (windows * self.length).tolist()
         ids = np.stack([self._text.read(start, start + self.length + 1) for start in starts])
         return {"input_ids": torch.from_numpy(ids[:, :-1].copy()), "targets": torch.from_numpy(ids[:, 1:].copy())}
-
-
-class _Epoch(Iterator[dict[str, Tensor]]):
-    """One reader's epoch, and its state for a `StatefulDataLoader`. Workers make the batches in turn."""
-
-    def __init__(self, batches: ContiguousBatches, reader: Reader, epoch: int) -> None:
-        self.batches, self.reader, self.epoch, self.step = batches, reader, epoch, 0
-
-    def __next__(self) -> dict[str, Tensor]:
-        batches, reader = self.batches, self.reader
-        if self.step == 0:  # an epoch counts from its first batch: loaders call `iter` twice
-            batches._epochs.start(self.epoch)
-        if self.step >= reader.batches_among(batches._steps(reader.world_size)):
-            raise StopIteration
-        self.step += 1
-        return batches._batch(reader, self.epoch, (self.step - 1) * reader.workers + reader.worker)
-
-    @cached_property
-    def _settings(self) -> dict[str, Any]:
-        """What the batches depend on. The rank is not among them, so one rank's state serves all."""
-        batches = self.batches
-        return {
-            "world_size": self.reader.world_size,
-            "workers": self.reader.workers,
-            "worker": self.reader.worker,
-            "batch_size": batches.batch_size,
-            "length": batches.length,
-            "separator": batches._text.separator,
-            "shuffle": batches.shuffle,
-            "seed": batches.seed,
-            "checksum": batches._text.checksum(),
-        }
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"version": VERSION, "epoch": self.epoch, "step": self.step} | self._settings
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        check_state(state, "ContiguousBatches", self._settings, is_own="separator" in state)
-        self.epoch, self.step = state["epoch"], state["step"]
-        self.batches._epochs.start(self.epoch)
-
-
-class _EpochCounter:
-    """In shared memory, since workers get copies of the dataset and may not outlive an epoch.
-
-    All workers of an epoch must shuffle alike, even if one starts late or was stopped before its first batch.
-    So each notes the loader's run and the epoch after its own, and a worker that starts reads the notes of all.
-    """
-
-    def __init__(self) -> None:
-        self.notes = torch.zeros(2, MAX_WORKERS, dtype=torch.int64, device="cpu").share_memory_()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.notes = state["notes"].share_memory_()
-
-    def choose(self, epoch: int) -> None:
-        self.notes[0], self.notes[1] = 0, epoch
-
-    def start(self, epoch: int) -> None:
-        (runs, following), (worker, workers) = self.notes.numpy(), this_worker()
-        runs[worker::workers] = _run()  # first, as `next` reads it last
-        following[worker::workers] = epoch + 1
-
-    def next(self) -> int:
-        (runs, following), (worker, workers) = self.notes.numpy(), this_worker()
-        following = following.copy()
-        is_colleague = (runs == _run()) & (np.arange(MAX_WORKERS) % workers != worker)
-        return int((following - is_colleague).max())
-
-
-def _run() -> int:
-    """The same positive number in all workers that a loader started together."""
-    info = get_worker_info()
-    return 1 + zlib.crc32(repr(info and (info.seed - info.id, info.num_workers)).encode())
 
 
 def _permuted(numbers: np.ndarray, count: int, random: Random) -> np.ndarray:

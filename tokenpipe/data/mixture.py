@@ -3,7 +3,6 @@
 import heapq
 import math
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from numbers import Real
@@ -14,9 +13,9 @@ from typing import Any
 from torch import Tensor
 
 from tokenpipe.core.checks import check_choice
-from tokenpipe.data.dealing import Reader
-from tokenpipe.data.documents import Pass, StreamSource, names_files, open_source
-from tokenpipe.data.states import checksum
+from tokenpipe.data.checksums import checksum
+from tokenpipe.data.sharding import Reader
+from tokenpipe.data.sources import Pass, StreamSource, names_files, open_source
 from tokenpipe.readers.fields import Field
 from tokenpipe.readers.kinds import accepted_options
 from tokenpipe.readers.paths import list_paths
@@ -108,18 +107,14 @@ class _Mixed(StreamSource):
             yield {field: document} if field and isinstance(document, str | Tensor) else document
             if feeds[number].ahead is _END:
                 unfinished.discard(number)
-                if repeats and unfinished and not self.sources[number].can_repeat:
-                    warnings.warn(
-                        f"Source {number} of the Mixture has run out, and an iterator cannot start again, so the "
-                        'others go on without it. Give a function that makes it, or pass when_exhausted="drop".',
-                        stacklevel=2,
-                    )
-                    continue
             if repeats or number in unfinished:
                 heapq.heappush(due, ((taken + phase) / self.weights[number], number, taken + 1))
 
     def checksum(self) -> int:
         return checksum([self.weights, self.when_exhausted, [source.checksum() for source in self.sources]])
+
+    def head(self) -> int:
+        return checksum([source.head() for source, weight in zip(self.sources, self.weights, strict=True) if weight])
 
     def arguments(self) -> tuple[Any, Field]:
         sources = [source.arguments()[0] for source in self.sources]  # files come back as readers, with their fields
@@ -138,6 +133,11 @@ class _Feed:
             self.one_pass = one_pass._replace(reader=Reader(0, 1, 0, 1))
 
     def take(self) -> Any:
+        if self.ahead is _END and not self.source.can_repeat:
+            raise ValueError(
+                f"Source {self.number} of the Mixture has run out, and an iterator cannot start again, so the weights "
+                'would no longer hold. Give a function that makes the iterator, or pass when_exhausted="drop".'
+            )
         if self.ahead is _END:
             self._start()
         if self.ahead is _END:

@@ -1,14 +1,14 @@
 """Documents laid end to end, with a separator after each, and read by position. Nothing is copied ahead."""
 
-import warnings
 from bisect import bisect_left, bisect_right
+from typing import Literal
 
 import numpy as np
 
 from tokenpipe.core.checks import check_count
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.validation import validate_offsets
-from tokenpipe.data.states import checksum
+from tokenpipe.data.checksums import checksum
 from tokenpipe.data.tokens import TokenDataset
 from tokenpipe.formats.token_files import broken, shard_paths
 
@@ -16,7 +16,9 @@ _SAMPLED_VALUES = 1 << 14
 
 
 class RunningText:
-    def __init__(self, documents: TokenDataset | Ragged, separator: int | None) -> None:
+    def __init__(self, documents: TokenDataset | Ragged, separator: int | Literal["auto"] | None) -> None:
+        if separator == "auto":
+            separator = _closing_id(documents) if isinstance(documents, TokenDataset) else None
         self.separator = separator = None if separator is None else check_count("separator", separator, 0)
         self.documents: TokenDataset | Ragged
         if isinstance(documents, TokenDataset):
@@ -73,6 +75,17 @@ def _separators_before(offsets: np.ndarray, position: int) -> int:
     return bisect_left(range(len(offsets) - 1), position, key=lambda document: offsets[document + 1] + document)
 
 
+def _closing_id(dataset: TokenDataset) -> int | None:
+    closing = dataset._manifest.get("closing_id")
+    if closing is None and dataset._documents[-1] > 1 and dataset._length is None:
+        cause = "their tokenizer has none" if "closing_id" in dataset._manifest else "an earlier tokenpipe wrote them"
+        raise ValueError(
+            f"The token files in {dataset._folder} record no closing id, since {cause}. Pass the id that ends a "
+            "document, as in separator=tok.eos_id. To put nothing between the documents, pass separator=None."
+        )
+    return closing
+
+
 def _checked_dataset(dataset: TokenDataset, separator: int | None) -> TokenDataset:
     if dataset._length is not None:
         raise ValueError("ContiguousBatches cuts its own windows. Open the TokenDataset without length=.")
@@ -88,9 +101,8 @@ def _checked_rows(rows: Ragged, separator: int | None) -> Ragged:
         raise TypeError(f"The values of the Ragged must be integer ids, not {rows.values.dtype}.")
     ends = offsets[1:][np.diff(offsets) > 0]
     if separator is not None and len(ends) and (values[ends - 1] == separator).all():
-        warnings.warn(
-            f"Every document ends with the id {separator} already, and separator= adds it again. "
-            "Leave that out, or encode the texts with add_special_tokens=False.",
-            stacklevel=4,
+        raise ValueError(
+            f"Every document ends with the id {separator} already, and separator= would add it again. "
+            "Leave that out, or encode the texts with add_special_tokens=False."
         )
     return rows

@@ -2,38 +2,36 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from torch.utils.data import Sampler
 
-from tokenpipe.core.checks import check_count
-from tokenpipe.data import stacks
-from tokenpipe.data.ranks import check_rank, group_rank
-from tokenpipe.data.states import VERSION, check_state, checksum
+from tokenpipe.core.checks import check_count, check_flag
+from tokenpipe.core.ranks import data_parallel_ranks
+from tokenpipe.data import frameworks
+from tokenpipe.data.checksums import checksum
+from tokenpipe.data.epochs import BatchSource, Epoch, Place, Settings, table_at
+from tokenpipe.data.sharding import Reader
 from tokenpipe.tokenizers.rows import read_lengths
 
-
-class _Share(NamedTuple):
-    world_size: int
-    batches: slice  # of all ranks' batches, those that this sampler gives
+_ALL_RANKS = -1
 
 
-class TokenBudgetSampler(Sampler[list[int]]):
+class TokenBudgetSampler(BatchSource, Sampler[list[int]]):
     """A `batch_sampler` whose rows times longest length never exceed `max_tokens`.
 
-    `lengths` count the special tokens too. Each epoch is shuffled anew. All ranks need the same `seed`, and take
-    the same number of steps. That can take a few repeated rows, unless `repeat_rows=False`.
+    `lengths` count the special tokens too. Each epoch is shuffled anew. All ranks need the same `seed`.
+    With `repeat_rows`, a few rows may come twice so that all ranks take the same number of steps. By default that
+    is so for training, and not with `shuffle=False`, which is for evaluation.
 
     >>> list(TokenBudgetSampler([2, 6, 3, 2], max_tokens=6, shuffle=False))
     [[1], [2, 0], [3]]
     """
 
-    # The defaults of samplers that were pickled without these.
-    repeat_rows = True
-    _epoch_was_set = False
+    _state_key, _runs_in_workers = "step", False
+    _epoch_was_set = _is_wrapped = False
 
     def __init__(
         self,
@@ -42,7 +40,7 @@ class TokenBudgetSampler(Sampler[list[int]]):
         *,
         shuffle: bool = True,
         seed: int = 0,
-        repeat_rows: bool = True,
+        repeat_rows: bool | None = None,
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
@@ -53,90 +51,101 @@ class TokenBudgetSampler(Sampler[list[int]]):
                 f"Row {row} has the length {self.lengths[row]}, which is not from 0 to max_tokens={max_tokens}. "
                 "Raise max_tokens, or give the lengths after truncation."
             )
-        self.shuffle, self.seed, self.epoch = shuffle, check_count("seed", seed, 0), 0
-        self.repeat_rows, self._rank = repeat_rows, check_rank(rank, world_size)
+        self.shuffle, self.seed = shuffle, check_count("seed", seed, 0)
+        self.repeat_rows = None if repeat_rows is None else check_flag("repeat_rows", repeat_rows)
         self._bounds = _cut(np.sort(self.lengths)[::-1], self.max_tokens)
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the next epoch's order. Without it, each epoch follows the last."""
-        if not stacks.accelerate_counts_epochs():
-            self.epoch, self._epoch_was_set = check_count("epoch", epoch, 0), True
+        super().__init__(rank, world_size)
 
     def __len__(self) -> int:
-        share = self._share()
-        return len(range(self._batch_count(share.world_size))[share.batches])
+        self._follow_lightning()
+        return len(self._numbers(self._reader()))
 
     def __iter__(self) -> Iterator[list[int]]:
-        epoch = None if self._epoch_was_set else stacks.accelerate_epoch()
-        return _Epoch(self, self._share(), max(self.epoch, stacks.lightning_epoch()) if epoch is None else epoch)
+        epoch = self._next_epoch()
+        if (loader := frameworks.prepared_loader(self)) is not None:
+            self._check_prepared(loader)
+            if loader.batch_sampler is not self and not self._epoch_was_set:  # its `set_epoch` stops at the wrapper
+                epoch = loader.iteration
+        return Epoch(self, self._reader(), epoch)
 
-    def _share(self) -> _Share:
-        rank, world_size = self._rank or group_rank() or (0, 1)
-        if world_size > 1:
-            stacks.check_not_dispatched()
-        shard = stacks.accelerate_shard()
-        if shard is None:
-            return _Share(world_size, slice(rank, None, world_size))
-        if self._rank not in [None, (0, 1), (shard.process_index, shard.num_processes)]:
-            raise ValueError("accelerate deals the batches among its own ranks. Leave out rank and world_size.")
-        if not self.repeat_rows and shard.even_batches and self._batch_count(shard.num_processes) % shard.num_processes:
+    def __getattr__(self, name: str) -> Any:
+        # accelerate asks for this attribute as it wraps a sampler. It gives no other sign before it takes the length.
+        if name == "drop_last" and frameworks.may_be_accelerate():
+            self._is_wrapped = True
+        raise AttributeError(f"A TokenBudgetSampler has no attribute {name!r}.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_is_wrapped": False}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_table" not in state:  # from an earlier release
+            state = {"repeat_rows": True, "_table": table_at(state.pop("epoch"))} | state
+        super().__setstate__(state)
+
+    def _choose_epoch(self, epoch: int) -> None:
+        super()._choose_epoch(epoch)
+        self._epoch_was_set = True
+
+    def _begin_epoch(self, epoch: int) -> None:
+        super()._begin_epoch(epoch)
+        self._epoch_was_set = False
+
+    def _reader(self) -> Reader:
+        """accelerate takes every rank's batches, and keeps the very ones that this rank would have without it."""
+        shard = frameworks.accelerate_wrapper(frameworks.prepared_loader(self), "BatchSamplerShard")
+        if shard is None and not self._is_wrapped:
+            return super()._reader()
+        world_size = (data_parallel_ranks() or self._ranks()).world_size if shard is None else shard.num_processes
+        return Reader(_ALL_RANKS, 1 if self._rank == (0, 1) and self._repeats() else world_size, 0, 1)
+
+    def _check_prepared(self, loader: Any) -> None:
+        dispatcher = frameworks.accelerate_wrapper(loader, "DataLoaderDispatcher")
+        if dispatcher is not None and dispatcher.state.num_processes > 1 and self._ranks().world_size > 1:
             raise ValueError(
-                "accelerate would repeat rows to give every rank as many steps, in spite of repeat_rows=False. "
-                "Use Accelerator(dataloader_config=DataLoaderConfiguration(even_batches=False))."
+                "With dispatch_batches=True only the first rank's batches would be read. "
+                "Use Accelerator(dataloader_config=DataLoaderConfiguration(dispatch_batches=False))."
             )
-        # accelerate takes every rank's batches, and keeps the very ones that this rank would have without it.
-        return _Share(1 if self._rank == (0, 1) and self.repeat_rows else shard.num_processes, slice(None))
+        if (shard := frameworks.accelerate_wrapper(loader, "BatchSamplerShard")) is None:
+            return
+        if self._rank not in [None, (0, 1), (shard.process_index, shard.num_processes)]:
+            raise ValueError("accelerate shares the batches among its own ranks. Leave out rank and world_size.")
+        if shard.even_batches and self._batch_count(shard.num_processes) % shard.num_processes:
+            raise ValueError(
+                "accelerate would repeat rows to give every rank as many steps. Pass repeat_rows=True to allow that, "
+                "or use Accelerator(dataloader_config=DataLoaderConfiguration(even_batches=False))."
+            )
+
+    def _settings(self, reader: Reader) -> Settings:
+        """The rank is not among them, so one rank's state serves all."""
+        settings = {"max_tokens": self.max_tokens, "shuffle": bool(self.shuffle), "seed": self.seed}
+        if self._repeats() or self.repeat_rows is not None:  # else a state that has repeats has the same batches first
+            settings["repeat_rows"] = self._repeats()
+        return settings | {"checksum": checksum(self.lengths.astype("<i8"))}
+
+    def _steps(self, reader: Reader, place: Place) -> Iterator[tuple[np.ndarray, Place]]:
+        random = np.random.default_rng([self.seed, place["epoch"]])
+        rows = random.permutation(len(self.lengths)) if self.shuffle else np.arange(len(self.lengths))
+        rows = rows[np.argsort(-self.lengths[rows], kind="stable")]
+        spans = _split_into(self._bounds, self._batch_count(reader.world_size))
+        order = random.permutation(len(spans)) if self.shuffle else np.arange(len(spans))
+        for step, number in enumerate(self._numbers(reader)[place["step"] :], place["step"] + 1):
+            yield rows[slice(*spans[order[number]])], place | {"step": step}
+
+    def _batch(self, reader: Reader, place: Place, parts: np.ndarray) -> list[int]:
+        return parts.tolist()
+
+    def _repeats(self) -> bool:
+        return bool(self.shuffle if self.repeat_rows is None else self.repeat_rows)
+
+    def _numbers(self, reader: Reader) -> range:
+        """Of the reader's batches, among those of all ranks."""
+        numbers = range(self._batch_count(reader.world_size))
+        return numbers if reader.rank == _ALL_RANKS else numbers[reader.rank :: reader.world_size]
 
     def _batch_count(self, world_size: int) -> int:
         """Of all ranks together."""
         count = -((1 - len(self._bounds)) // world_size) * world_size
-        return count if self.repeat_rows else min(count, len(self.lengths))
-
-    def _batches(self, share: _Share, epoch: int) -> list[np.ndarray]:
-        random = np.random.default_rng([self.seed, epoch])
-        rows = random.permutation(len(self.lengths)) if self.shuffle else np.arange(len(self.lengths))
-        rows = rows[np.argsort(-self.lengths[rows], kind="stable")]
-        spans = _split_into(self._bounds, self._batch_count(share.world_size))
-        order = random.permutation(len(spans)) if self.shuffle else np.arange(len(spans))
-        return [rows[slice(*spans[number])] for number in order[share.batches]]
-
-
-class _Epoch(Iterator[list[int]]):
-    """Holds the state for a `StatefulDataLoader`. An epoch counts from its first batch: loaders call `iter` twice."""
-
-    def __init__(self, sampler: TokenBudgetSampler, share: _Share, epoch: int) -> None:
-        self.sampler, self.share, self.epoch, self.step = sampler, share, epoch, 0
-        self.batches: list[np.ndarray] | None = None
-
-    def __next__(self) -> list[int]:
-        if self.batches is None:
-            self.batches = self.sampler._batches(self.share, self.epoch)
-            self.sampler.epoch, self.sampler._epoch_was_set = self.epoch + 1, False
-        if self.step >= len(self.batches):
-            raise StopIteration
-        self.step += 1
-        return self.batches[self.step - 1].tolist()
-
-    @cached_property
-    def _settings(self) -> dict[str, Any]:
-        """What the batches depend on. The rank is not among them, so one rank's state serves all."""
-        sampler = self.sampler
-        return {
-            "world_size": self.share.world_size,
-            "max_tokens": sampler.max_tokens,
-            "shuffle": bool(sampler.shuffle),
-            "seed": sampler.seed,
-            "repeat_rows": bool(sampler.repeat_rows),
-            "checksum": checksum(sampler.lengths.astype("<i8")),
-        }
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"version": VERSION, "epoch": self.epoch, "step": self.step} | self._settings
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        check_state(state, "TokenBudgetSampler", self._settings, is_own="step" in state and "passes" not in state)
-        self.epoch, self.step, self.batches = state["epoch"], state["step"], None
-        self.sampler.epoch = self.epoch + 1
+        return count if self._repeats() else min(count, len(self.lengths))
 
 
 def _cut(falling: np.ndarray, max_tokens: int) -> list[int]:

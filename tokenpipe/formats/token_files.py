@@ -140,6 +140,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     for name, kind in kinds.items():
         if type(manifest.get(name)) is not kind:
             raise broken(path, f'its "{name}" is missing or of the wrong type')
+    if type(manifest.get("closing_id")) not in (int, type(None)):
+        raise broken(path, 'its "closing_id" is not a number')
     if manifest["dtype"] not in ID_TYPES:
         raise broken(path, f'its "dtype" is none of {", ".join(ID_TYPES)}')
     for name in ["documents", "tokens"]:

@@ -36,13 +36,3 @@ def split_by_size(sources: list[Source], size: int = SHARE_BYTES) -> list[Share]
             shares[-1].spans.append(span)
             remaining -= span.size
     return shares
-
-
-def split_round_robin(spans: list[Span], index: int, count: int) -> list[Span]:
-    """What worker `index` of `count` reads of these spans, which have no `end`. Their sizes need not be known.
-
-    All workers get the same number of whole spans. Of the spans left over, each takes every `count`th document.
-    """
-    whole = len(spans) - len(spans) % count
-    strided = [Span(span.source, span.start + index * span.step, span.step * count) for span in spans[whole:]]
-    return spans[index:whole:count] + strided

@@ -6,10 +6,6 @@ from functools import partial
 from itertools import compress, cycle, islice
 from typing import Any, NamedTuple
 
-from tokenpipe.readers.source import Span
-from tokenpipe.readers.splitting import split_round_robin
-
-MAX_WORKERS = 1024  # of one rank
 SMALL_CORPUS_BYTES = 64_000_000  # below this, it costs little that every reader reads every file
 _TOLERANCE = 0.1  # shares count as equal if they differ by no more than this part of one
 
@@ -32,18 +28,17 @@ class Part(NamedTuple):
 
     read: Callable[[], Iterator[Any]]
     size: float = 0  # in bytes; 0 if it is not known
-    first_turn: int = 0  # set by `deal`
+    first_turn: int = 0  # set by `shard`
 
 
-def deal(parts: list[Part], reader: Reader, steps: int | None) -> list[Part]:
+def shard(parts: list[Part], reader: Reader, steps: int | None) -> list[Part]:
     """The reader's share of the parts.
 
     With `steps`, each reader starts its share again when it ends, so a share that is too small would come too often.
     Shares are then in proportion to the batches that the readers make. Without `steps`, sizes do not matter.
     """
     if steps is None:
-        spans = split_round_robin([Span(part) for part in parts], reader.rank, reader.world_size)
-        return [Part(partial(_read_span, span)) for span in split_round_robin(spans, reader.worker, reader.workers)]
+        return _round_robin(_round_robin(parts, reader.rank, reader.world_size), reader.worker, reader.workers)
     is_large = sum(part.size for part in parts) >= SMALL_CORPUS_BYTES
     # Each part starts with another reader. Otherwise the first would get all files that have only one document.
     parts = [part._replace(first_turn=number) for number, part in enumerate(parts)]
@@ -52,8 +47,11 @@ def deal(parts: list[Part], reader: Reader, steps: int | None) -> list[Part]:
     return _share(parts, _Turns(reader.worker, reader.workers, period), is_large)
 
 
-def _read_span(span: Span) -> Iterator[Any]:
-    return islice(span.source.read(), span.start, None, span.step)
+def _round_robin(parts: list[Part], reader: int, readers: int) -> list[Part]:
+    """All readers get the same number of whole parts. Of the parts left over, they take the documents in turn."""
+    whole = len(parts) - len(parts) % readers
+    turns = _Turns(reader, readers, readers)
+    return parts[reader:whole:readers] + list(map(turns.share_of, parts[whole:]))
 
 
 class _Turns(NamedTuple):
@@ -76,10 +74,12 @@ class _Turns(NamedTuple):
         return compress(part.read(), islice(own_turns, part.first_turn, None))
 
 
-def _share(parts: list[Part], turns: _Turns, may_deal_whole: bool) -> list[Part]:
+def _share(parts: list[Part], turns: _Turns, may_assign_whole: bool) -> list[Part]:
     if turns.readers == 1:
         return parts
-    whole = _deal_whole([part.size for part in parts], turns.readers) if may_deal_whole and turns.are_equal() else {}
+    whole = (
+        _assign_whole([part.size for part in parts], turns.readers) if may_assign_whole and turns.are_equal() else {}
+    )
     return [
         part if number in whole else turns.share_of(part)
         for number, part in enumerate(parts)
@@ -87,7 +87,7 @@ def _share(parts: list[Part], turns: _Turns, may_deal_whole: bool) -> list[Part]
     ]
 
 
-def _deal_whole(sizes: list[float], readers: int) -> dict[int, int]:
+def _assign_whole(sizes: list[float], readers: int) -> dict[int, int]:
     """Map the numbers of parts to readers. Those that would make the shares unequal are left out.
 
     The largest part that is left goes to the reader that has least.
@@ -98,12 +98,12 @@ def _deal_whole(sizes: list[float], readers: int) -> dict[int, int]:
     while numbers and sizes[numbers[-1]] > total / readers + allowed:
         total -= sizes[numbers.pop()]
     loads, most = [(0.0, reader) for reader in range(readers)], 0.0
-    dealt, balanced = [], 0
+    assigned, balanced = [], 0
     for number in reversed(numbers):
         load, reader = loads[0]
         heapq.heapreplace(loads, (load + sizes[number], reader))
-        dealt.append((number, reader))
+        assigned.append((number, reader))
         most = max(most, load + sizes[number])
         if most - loads[0][0] <= allowed:
-            balanced = len(dealt)
-    return dict(dealt[:balanced])
+            balanced = len(assigned)
+    return dict(assigned[:balanced])

@@ -1,25 +1,27 @@
 """The documents of a stream: what a source must offer, the sources that there are, and the order of a pass."""
 
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import chain, groupby, islice
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
 from torch.utils.data import IterableDataset, get_worker_info
-from torch.utils.data._utils import worker
 
-from tokenpipe.data.dealing import Part, Reader, deal
-from tokenpipe.data.states import checksum
+from tokenpipe.data.checksums import checksum
+from tokenpipe.data.sharding import Part, Reader, shard
 from tokenpipe.readers import read_texts
 from tokenpipe.readers.fields import Field
 from tokenpipe.readers.kinds import are_paths
 from tokenpipe.readers.paths import list_paths
 from tokenpipe.readers.source import FileReader
 
+HEAD = 16  # the documents at the start of a pass that are compared
 _SAMPLED_BYTES = 4096
 _SAMPLED_ROWS = 2000
 _GZIP_HEADER = 10  # bytes, which hold the time of writing
@@ -59,6 +61,10 @@ class StreamSource(ABC):
     def arguments(self) -> tuple[Any, Field]:
         """What `open_source` needs to make this source again. A pickled stream holds these."""
 
+    def head(self) -> int:
+        """A checksum of the first rows that this process finds, if they may differ from one worker to the next."""
+        return 0
+
 
 def names_files(source: Any, format: str | None = None) -> bool:
     return isinstance(source, str | os.PathLike) or bool(
@@ -90,7 +96,7 @@ def open_source(source: Any, field: Field = None, **how: str | None) -> StreamSo
 def read_parts(parts: list[Part], one_pass: Pass) -> Iterator[Any]:
     """The reader's share. With a shuffle buffer, the parts and their documents are shuffled."""
     reader, steps, buffer_size, random, _ = one_pass
-    parts = deal(parts, reader, steps)
+    parts = shard(parts, reader, steps)
     if buffer_size == 0:
         return chain.from_iterable(part.read() for part in parts)
     documents = chain.from_iterable(part.read() for part in random.sample(parts, len(parts)))
@@ -136,11 +142,19 @@ class _Rows(StreamSource):
                 "An iterator can be read only once, and not by workers. Give TextStream a function that makes it."
             )
         self.was_read = True
-        return read_parts([Part(self._read)], one_pass)
+        rows, reader = self._made(), one_pass.reader
+        if _is_from_datasets(rows):
+            rows, reader = rows if reader.workers == 1 else _all_rows(rows), _for_split(rows, reader)
+        return read_parts([Part(partial(iter, rows))], one_pass._replace(reader=reader))
 
-    def _read(self) -> Iterator[Any]:
-        rows = self.rows() if callable(self.rows) and not isinstance(self.rows, Iterable) else self.rows
-        return _unsharded(rows) if isinstance(rows, IterableDataset) else iter(rows)
+    def head(self) -> int:
+        is_indexed = hasattr(self.rows, "__getitem__") and not isinstance(self.rows, IterableDataset)
+        if is_indexed or not self.can_repeat or _is_from_datasets(rows := self._made()):
+            return 0
+        return checksum(list(islice(rows, HEAD)))
+
+    def _made(self) -> Any:
+        return self.rows() if callable(self.rows) and not isinstance(self.rows, Iterable) else self.rows
 
     def checksum(self) -> int:
         if isinstance(self.rows, list | tuple):
@@ -153,18 +167,27 @@ class _Rows(StreamSource):
         return self.rows, None
 
 
-def _unsharded(dataset: Iterable[Any]) -> Iterator[Any]:
-    """Some datasets shard themselves when they find that they are in a worker. Sharded twice, they would lose rows."""
-    rows = chain.from_iterable([dataset])  # calls `iter` at the first row
-    while True:
-        info, worker._worker_info = worker._worker_info, None
-        try:
-            block = list(islice(rows, 64))
-        finally:
-            worker._worker_info = info
-        if not block:
-            return
-        yield from block
+def _is_from_datasets(rows: Any) -> bool:
+    return isinstance(rows, getattr(sys.modules.get("datasets"), "IterableDataset", ()))
+
+
+def _all_rows(dataset: Any) -> Iterator[Any]:
+    """In a worker, iteration would give only some of its shards, and perhaps none."""
+    for batch in dataset.iter(1):
+        yield {name: values[0] for name, values in batch.items()} if isinstance(batch, Mapping) else batch
+
+
+def _for_split(dataset: Any, reader: Reader) -> Reader:
+    """After `split_dataset_by_node`, the rows are this rank's own already. No public attribute tells of that."""
+    split = getattr(dataset, "_distributed", None)
+    if split is None or split.world_size == 1 or reader.world_size == 1:
+        return reader
+    if split.world_size != reader.world_size:
+        raise ValueError(
+            f"This dataset was split among {split.world_size} ranks, but the stream has {reader.world_size}. "
+            "Leave out split_dataset_by_node: a TextStream gives each rank its own rows."
+        )
+    return reader._replace(rank=0, world_size=1)
 
 
 def _shuffled(items: Iterator[Any], buffer_size: int, random: Random) -> Iterator[Any]:
