@@ -41,7 +41,8 @@ def main():
     module, strategy = Module(), ModelParallelStrategy(data_parallel_size=1, tensor_parallel_size=2)
     trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy=strategy, logger=False)
     trainer.validate(module, DataLoader([0]))
-    accelerate.Accelerator(cpu=True, parallelism_config=accelerate.ParallelismConfig(tp_size=2))
+    # accelerate takes a parallelism_config only on accelerators. This is the mesh that it would make of it.
+    accelerate.Accelerator(cpu=True).state.device_mesh = accelerate.ParallelismConfig(tp_size=2).get_device_mesh("cpu")
     report = {"Lightning": module.seen, "accelerate": rows_seen()}
     Path(f"rank{dist.get_rank()}.json").write_text(json.dumps(report))
     dist.destroy_process_group()

@@ -85,17 +85,24 @@ def test_fit_takes_a_column_number_a_size_and_options():
 
 
 @pytest.mark.parametrize(
-    ("command", "what"),
+    ("command", "name"),
     [
-        ("fit a.txt --kind word --out .", "the tokenizer in ."),
+        *[("fit a.txt --kind word --out .", name) for name in ["tokenizer.json", "vocab.txt", "spiece.model"]],
         pytest.param("export abc --format torchscript", "tokenizer.pt", marks=pytest.mark.full),
-        pytest.param("demo a.txt --steps 1", "tokenpipe-demo.pt", marks=pytest.mark.full),
+        pytest.param("demo a.txt --steps 1 --out model.pt", "model.pt", marks=pytest.mark.full),
     ],
 )
-def test_a_command_says_first_what_it_replaces(command, what):
-    Path("config.json").write_text("{}")  # a model's
-    assert "replaces" not in run(command)
-    assert run(command).startswith(f"Warning: This replaces {what}. ")
+def test_a_command_replaces_nothing_without_force(command, name):
+    Path(name).write_text("precious")
+    before = sorted(Path().iterdir())
+    assert "pass --force" in run(command, 1)
+    assert (Path(name).read_text(), sorted(Path().iterdir())) == ("precious", before)
+    run(f"{command} --force")
+
+
+def test_fit_saves_beside_a_model():
+    Path("config.json").write_text("{}")
+    run("fit a.txt --kind word --out .")
 
 
 def test_verify():
@@ -271,7 +278,6 @@ def test_the_help_cuts_no_summary_short():
 def test_a_bare_vocabulary_opens(name, content, text, tokens):
     Path(name).write_text(content)
     assert result_of(f"show {name} '{text}'")["tokens"] == tokens
-    assert "--kind" in run(f"show {name}")
     assert run(f"show {name} --kind word --json").startswith('{"kind": "word"')
     assert "bare vocabulary" in run("show abc --kind word", 2)
 

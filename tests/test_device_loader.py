@@ -97,3 +97,31 @@ def test_a_batch_is_not_overwritten_while_a_slow_model_still_needs_it(device, bo
     assert torch.stack(sums).tolist() == [number * 2**20 for number in range(20)]
     assert sums[0].device == weight.device
     assert torch.cuda.current_device() == 0
+
+
+@needs_cuda
+@pytest.mark.parametrize("place", ["pinned", "cuda"])
+def test_a_loader_may_fill_its_own_buffer_again(place):
+    buffer = torch.empty(2**22, pin_memory=True) if place == "pinned" else torch.empty(2**22, device="cuda")
+    weight, sums = torch.eye(4096, device="cuda"), []
+    for batch in DeviceLoader((buffer.fill_(number) for number in range(8)), "cuda"):
+        weight = weight @ weight @ weight  # keeps the device behind the host
+        sums.append(batch.double().sum())
+    assert torch.stack(sums).tolist() == [number * 2**22 for number in range(8)]
+
+
+@needs_cuda
+def test_channels_last_is_kept_and_every_pass_takes_one_stream():
+    images = torch.ones(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    streams = set()
+    loader = DeviceLoader([images], "cuda", transform=lambda batch: streams.add(torch.cuda.current_stream()) or batch)
+    assert all(batch.is_contiguous(memory_format=torch.channels_last) for _ in range(3) for batch in loader)
+    assert len(streams) == 1
+
+
+@needs_cuda
+def test_after_a_break_the_batch_that_was_fetched_ahead_is_waited_for():
+    weight, count = torch.eye(4096, device="cuda"), torch.zeros((), device="cuda")
+    for _ in DeviceLoader([weight] * 3, "cuda", transform=lambda batch: count.add_((batch @ batch @ batch)[0, 0])):
+        break
+    assert count.item() == 2

@@ -4,6 +4,7 @@ import gzip
 import pickle
 import shutil
 import tracemalloc
+from unittest.mock import Mock
 
 import anndata
 import cell_oracle
@@ -75,7 +76,7 @@ def test_x_a_layer_or_raw_in_any_layout(layout, block, tmp_path, monkeypatch):
         assert dataset.__getitems__([]) == []
 
 
-@pytest.mark.filterwarnings("ignore:Variable names are not unique")
+@pytest.mark.filterwarnings("ignore:Variable names are not unique", "ignore:Only 2 of these files")
 def test_files_with_different_genes(tmp_path, monkeypatch):
     monkeypatch.setattr(cells_module, "MOST_OPEN_FILES", 2)
     names = [GENES[:8], ["G11", "G2", "G2", "other", "G0"], GENES[:3], GENES[::-1]]
@@ -363,7 +364,12 @@ def test_bad_files(tmp_path):
         (COUNTS, {}, TypeError, "not ndarray"),
         (tmp_path, {}, ValueError, r"neither a zarr store nor.*such as .*a\.h5ad"),
         (anndata.AnnData(COUNTS), {"layer": "raw"}, ValueError, "The AnnData has no 'raw'"),
-        ([path, anndata.AnnData(COUNTS)], {"obs": "sex"}, ValueError, "AnnData at position 1 has no column 'sex'"),
+        (
+            [path, anndata.AnnData(COUNTS)],
+            {"obs": "sex", "genes": "_index"},
+            ValueError,
+            "AnnData at position 1 has no column 'sex'",
+        ),
         (anndata.read_h5ad(tmp_path / "gap.h5ad", backed="r"), {}, ValueError, "backed by a file.*gap.h5ad"),
         (path, {"genes": ["id", None]}, ValueError, "2 columns of var for 1 files"),
         (path, {"genes": {"b.h5ad": "id"}}, ValueError, "b.h5ad', which is not one of the paths"),
@@ -466,3 +472,41 @@ def test_token_files_from_the_h5_file_of_10x(tmp_path):
     dataset = tp.CellDataset(tmp_path / "counts.h5")
     tokens = tp.encode_files(tp.GeneTokenizer.fit(dataset.gene_ids), tmp_path / "counts.h5", tmp_path / "tokens")
     assert tokens.lengths().tolist() == dataset.lengths().tolist()
+
+
+@pytest.mark.parametrize("numbers", [range(12), range(1, 13), range(3, 120, 10)], ids=str)
+def test_row_numbers_are_not_matched_between_files(tmp_path, numbers):
+    ids = list(map(str, numbers))
+    paths = [write(tmp_path / f"{n}.h5ad", COUNTS, ids) for n in range(2)]
+    with pytest.raises(ValueError, match=r"0\.h5ad: the index of var is only row numbers.*genes="):
+        tp.CellDataset(paths)
+    assert tp.CellDataset(paths, genes="_index").gene_ids == tp.CellDataset(paths[0]).gene_ids == tuple(ids)
+
+
+def test_entrez_ids_are_not_row_numbers(tmp_path):
+    paths = [
+        write(tmp_path / f"{n}.h5ad", COUNTS[:, :2], ids) for n, ids in enumerate([["60", "7157"], ["7157", "920"]])
+    ]
+    assert tp.CellDataset(paths).gene_ids == ("60", "7157", "920")
+
+
+@pytest.mark.filterwarnings("ignore::anndata.OldFormatWarning")
+@pytest.mark.parametrize("index", ["_index", np.array([b"_index"])], ids=["scalar", "array"])
+def test_raw_as_seurat_writes_it(tmp_path, index):
+    with h5py.File(path := write(tmp_path / "a.h5ad", COUNTS[:, :3], GENES[:3]), "a") as file:
+        file["raw/X"], file["raw/var/_index"] = COUNTS, np.array(GENES, h5py.string_dtype())
+        file["raw/var"].attrs["_index"] = index  # and no column-order
+    dataset = tp.CellDataset(path, layer="raw")
+    assert dataset.gene_ids == tuple(GENES)
+    assert np.array_equal(dense(list(dataset)), COUNTS)
+
+
+def test_each_of_300_files_is_opened_once_for_reading(tmp_path, monkeypatch):
+    content = write(tmp_path / "a.h5ad", COUNTS[:1], GENES).read_bytes()
+    for number in range(300):
+        (tmp_path / f"{number}.h5ad").write_bytes(content)
+    monkeypatch.setattr(cells_module, "open_file_limit", lambda: 1024)  # as on most Linux systems
+    dataset = tp.CellDataset(tmp_path / f"{number}.h5ad" for number in range(300))
+    monkeypatch.setattr(cells_module, "open_path", opening := Mock(wraps=cells_module.open_path))
+    assert list(dataset)[-1]["cell_index"] == list(dataset)[-1]["cell_index"] == 299
+    assert opening.call_count == 300

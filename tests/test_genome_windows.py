@@ -83,7 +83,7 @@ def test_any_layout_equals_slicing(cache, sequences, width, ends, length, stride
             if window.upper().count("N") / length <= max_n:
                 expected.append(((name, start, start + length), window))
     text = "".join(line + ends[number % len(ends)] for number, line in enumerate(lines))
-    windows = GenomeWindows(write(cache / f"{hash(text)}.fa", text), length, stride, max_n=max_n)
+    windows = GenomeWindows(write(cache / f"{hash(text)}.fa", text), length, stride, max_n=max_n, drop_short=True)
     assert [(windows.coordinates(i), windows[i]) for i in range(len(windows))] == expected
 
 
@@ -116,8 +116,9 @@ def test_a_regular_file_is_not_copied(fasta, cache):
 
 
 def test_short_sequences_are_reported(fasta):
-    with pytest.warns(UserWarning, match="1 of 2 sequences are shorter .* chr2:0-9"):
-        assert list(GenomeWindows(fasta, 10)) == ["AACCGGTTac"]
+    with pytest.raises(ValueError, match=r"1 of 2 sequences are shorter .* chr2:0-9"):
+        GenomeWindows(fasta, 10)
+    assert list(GenomeWindows(fasta, 10, drop_short=True)) == ["AACCGGTTac"]
     with pytest.raises(ValueError, match=r"genome\.fa: the longest .* 12 bases"):
         GenomeWindows(fasta, 13)
 
@@ -216,8 +217,7 @@ def test_a_window_centred_on_each_region_keeps_its_columns(fasta):
     assert GenomeWindows(fasta, 15, bed=bed, anchor="center")[0] == "NNAACCGGTTacgtN"
     few = GenomeWindows(fasta, 6, bed=bed, anchor="center", columns={"label": 4}, max_n=0.4)
     assert [item["label"] for item in few] == ["1", "3", "4"]
-    with pytest.warns(UserWarning, match="give no window"):
-        tiles = GenomeWindows(fasta, 1, bed=bed, columns={"label": 4})
+    tiles = GenomeWindows(fasta, 1, bed=bed, columns={"label": 4}, drop_short=True)
     assert [item["label"] for item in tiles] == ["1", "1", "2", "3"]
 
 
@@ -245,8 +245,9 @@ def test_ranks_that_share_a_seed_flip_other_windows(fasta):
 
 def test_short_regions_are_reported(fasta):
     bed = write(fasta.with_suffix(".bed"), "chr1\t0\t3\nchr1\t2\t6\ttrain\n")
-    with pytest.warns(UserWarning, match="1 of 2 regions are shorter .* chr1:0-3"):
-        windows = GenomeWindows(fasta, 4, bed=bed)
+    with pytest.raises(ValueError, match=r'1 of 2 regions are shorter .* chr1:0-3.*anchor="center".*drop_short=True'):
+        GenomeWindows(fasta, 4, bed=bed)
+    windows = GenomeWindows(fasta, 4, bed=bed, drop_short=True)
     assert (list(windows), windows.coordinates(0)) == (["CCGG"], ("chr1", 2, 6))
 
 
@@ -258,7 +259,7 @@ def test_short_regions_are_reported(fasta):
         ("chr1\t8\t2", "is after the end"),
         ("chr1\t-1\t4", "whole numbers"),
         ("chr1\t0\t1,000", "whole numbers"),
-        ("chr1\t0\t1e+05", "whole numbers"),
+        ("chr1\t0\t1e-05", "whole numbers"),
         ("chr1\t4", "whole numbers"),
         ("My peaks", "if the line is a title"),
         ("chr1\t0\t4\ta\t0\t-1", "the strand"),
@@ -385,3 +386,15 @@ def test_a_real_file_of_many_sequences(data):
         expected = [(record.id, record.seq[:500]) for record in SeqIO.parse(file, "fasta")]
     windows = GenomeWindows(path, 500)
     assert [(windows.coordinates(i)[0], windows[i]) for i in range(len(windows))] == expected
+
+
+def test_positions_that_were_written_as_floats_and_a_short_scaffold(tmp_path):
+    (fasta := tmp_path / "long.fa").write_text(">a\n" + "ACGT" * 50_000 + "\n>scaffold\nAC\n")
+    assert len(GenomeWindows(fasta, 1000)) == 200
+    (bed := tmp_path / "r.bed").write_text("a\t1e+05\t2e+05\na\t10.0\t1.200000000000000000e+01\n")
+    windows = GenomeWindows(fasta, None, bed=bed)
+    assert [windows.coordinates(at) for at in range(2)] == [("a", 100_000, 200_000), ("a", 10, 12)]
+    for rounded in "1.2346e+05", "1E+05", "2.5":
+        bed.write_text(f"a\t0\t{rounded}\n")
+        with pytest.raises(ValueError, match="plain digits"):
+            GenomeWindows(fasta, None, bed=bed)

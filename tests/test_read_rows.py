@@ -60,6 +60,24 @@ def test_parquet_keeps_its_types(tmp_path):
         tp.read_rows(tmp_path / "a.parquet", encoding="latin-1")
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_parquet_column_named_like_a_field_of_a_struct(tmp_path, order):
+    row = dict([("a", {"b": "inner", "c": 1}), ("a.b", "outer")][::order])
+    pq.write_table(pa.Table.from_pylist([row]), path := tmp_path / "a.parquet")
+    assert list(tp.read_texts(path, "a.b")) == ["outer"]
+    assert list(tp.read_rows(path)) == [row]
+    assert list(tp.read_rows(path, ["a.b"])) == [{"a.b": "outer"}]
+
+
+def test_a_parquet_page_that_fails_its_checksum(tmp_path):
+    options = {"write_page_checksum": True, "compression": "none", "write_statistics": False}
+    pq.write_table(pa.table({"text": ["a good row"]}), path := tmp_path / "a.parquet", **options)
+    path.write_bytes(path.read_bytes().replace(b"good", b"food"))
+    for reader in tp.read_texts, tp.read_rows:
+        with pytest.raises(ValueError, match="damaged"):
+            list(reader(path))
+
+
 @pytest.mark.parametrize(
     ("name", "content", "fields", "rows"),
     [
@@ -86,15 +104,42 @@ def test_layouts(write, name, content, fields, rows):
 
 
 @pytest.mark.parametrize("title", ["Reviews", "Reviews;", "sep=;"])
-def test_a_title_is_skipped_with_a_warning(write, title):
-    with pytest.warns(UserWarning, match="header is on line 3"):
-        assert list(tp.read_rows(write("a.csv", f"{title}\n\nid;text\n1;a\n"))) == [{"id": "1", "text": "a"}]
+def test_a_title_is_skipped(write, title):
+    assert list(tp.read_rows(write("a.csv", f"{title}\n\nid;text\n1;a\n"))) == [{"id": "1", "text": "a"}]
 
 
-@pytest.mark.parametrize("content", ["3\ta\n4\tb\n", "ham\ta\nspam\tb\nham\tc\n"])
-def test_a_missing_header_is_warned_of(write, content):
-    with pytest.warns(UserWarning, match="looks like a row.*fields="):
+@pytest.mark.parametrize(
+    "content",
+    [
+        "3\ta\n4\tb\n",
+        "-1e-3\ta\n",
+        "2024-01-02\ta\n2024-01-03\tb\n",
+        "ham\ta\n" + "spam\tb\n" * 50 + "ham\tc\n",
+        "Go.\tVa !\nRun!\tCours !\n",
+        "a good film\tpos\na dull one\tneg\n",
+        "ACGTTGCAAC\tpromoter\nTTGACATTAA\tother\n",
+    ],
+)
+def test_the_first_row_is_not_taken_for_a_header(write, content):
+    with pytest.raises(ValueError, match=r"looks like a row.*fields="):
         list(tp.read_rows(write("a.tsv", content)))
+    assert len(list(tp.read_rows(write("a.tsv", content), {"a": 0, "b": 1}))) == content.count("\n")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "en,fr\nGo.,Va !\n",
+        "first name,home town\nAda,London\n",
+        "source text,target text\na b,c d\n",
+        "country,2019,How many?\nPeru,3,4\n",
+        "word,count\nword,3\n",
+        "0,1\n0,1\n",
+    ],
+)
+def test_a_header_is_not_taken_for_a_row(write, content):
+    header, row = (line.split(",") for line in content.splitlines())
+    assert list(tp.read_rows(write("a.csv", content))) == [dict(zip(header, row, strict=True))]
 
 
 @settings(deadline=None)
@@ -155,6 +200,14 @@ def test_errors_in_paragraphs_name_the_line(write, tmp_path):
         tp.encode_files(tok, write("b.txt", "a\n\nb\né\n", "latin-1"), tmp_path / "b", **how)
 
 
+def test_the_advice_for_latin_1_works_after_some_shards_were_written(write, tmp_path):
+    tok, files = tp.CharTokenizer.fit(["abé"]), [write("a.txt", "ab\nba\n"), write("b.txt", "é\n", "latin-1")]
+    with pytest.raises(ValueError, match='encoding="latin-1"'):
+        tp.encode_files(tok, files, tmp_path / "out", shard_bytes=3)
+    written = tp.encode_files(tok, files, tmp_path / "out", shard_bytes=3, encoding="latin-1")
+    assert documents(written) == whole_ids(tok, ["ab", "ba", "é"])
+
+
 def test_an_option_that_does_not_apply_is_refused(write):
     with pytest.raises(ValueError, match="Leave document out"):
         tp.read_texts(write("a.csv", "text\n"), "text", document="file")
@@ -184,7 +237,7 @@ def test_conversations_are_dealt_once_in_every_epoch(write):
     thirds = [tp.read_rows(write(f"{start}.jsonl", "\n".join(lines[start::3]))) for start in range(3)]
     collator = tp.Chat(tok, pack="best_fit", max_length=16)
     for source, workers in (whole, 2), (thirds, 0):
-        streams = [tp.TextStream(source, collator, 2, rank=rank, world_size=2) for rank in range(2)]
+        streams = [tp.TextStream(source, collator, 2, rank=rank, world_size=2, uneven_ranks=True) for rank in range(2)]
         loaders = [DataLoader(pickle.loads(pickle.dumps(stream)), None, num_workers=workers) for stream in streams]
         for _ in range(2):
             learnt = [tok.decode(batch["labels"][batch["labels"] >= 0], True) for each in loaders for batch in each]
@@ -204,5 +257,5 @@ def test_a_state_is_tied_to_how_the_file_is_read(write):
 
 def test_a_full_column_without_a_name_is_not_lost_in_silence(tmp_path):
     (path := tmp_path / "t.csv").write_text("Details,Values,\nlabel,score,text\ngood,1,a\n")
-    with pytest.warns(UserWarning, match="gives column 2 no name"):
+    with pytest.raises(ValueError, match="gives column 2 no name"):
         list(tp.read_rows(path))

@@ -2,6 +2,8 @@ import csv
 import json
 import pickle
 
+import datasets
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -89,17 +91,15 @@ def test_tables_as_people_save_them(read, name, content):
 
 
 @pytest.mark.parametrize("title", ["Reviews\n\n", "Exported,today\n,\n", "sep=,\n\n"])
-def test_a_title_is_skipped_with_a_warning(read, title):
-    with pytest.warns(UserWarning, match="header is on line 3"):
-        assert read("a.csv", title + "id,text\n1,a\n", "text") == ["a"]
+def test_a_title_is_skipped(read, title):
+    assert read("a.csv", title + "id,text\n1,a\n", "text") == ["a"]
 
 
 @pytest.mark.parametrize("title", ["Reviews,,", "Reviews", "reviews"])
 @pytest.mark.parametrize("separator", ",;")
 def test_a_title_that_spells_the_field_is_not_the_header(read, title, separator):
     table = f"{title}\nid,reviews,stars\n1,the cat,5\n2,a cat,4\n".replace(",", separator)
-    with pytest.warns(UserWarning, match="header is on line 2"):
-        assert read("a.csv", table, "reviews") == ["the cat", "a cat"]
+    assert read("a.csv", table, "reviews") == ["the cat", "a cat"]
 
 
 def test_a_lone_column_may_spell_its_name_again(read):
@@ -127,6 +127,21 @@ def test_a_headerless_table_with_semicolons(read):
 def test_a_stray_quote_in_tsv_swallows_no_row(read):
     texts = ['"open', 'close"', '"Hi" and "bye"', '5" disk']
     assert read("a.tsv", "".join(f"1\t{text}\n" for text in texts), 1) == texts
+
+
+@pytest.mark.parametrize("columns", [["text"], ["id", "text"], ["text", "id"], ["id", "text", "id2"]], ids=str)
+@pytest.mark.parametrize("header", [True, False])
+def test_a_tsv_from_pandas_with_line_breaks_and_tabs_in_its_cells(read, columns, header):
+    texts = ["a\nb", 'say "hi"\r\n\nthen\tgo', "c\td", "plain", '"\n', "e\n"]
+    table = pd.DataFrame({name: texts if name == "text" else range(6) for name in columns})
+    content = table.to_csv(sep="\t", index=False, header=header)
+    assert read("a.tsv", content, "text" if header else columns.index("text")) == texts
+
+
+@pytest.mark.parametrize("texts", [TEXTS, TEXTS[:1]])
+def test_json_lines_named_json_as_datasets_writes_them(tmp_path, texts):
+    datasets.Dataset.from_dict({"text": texts}).to_json(tmp_path / "train.json")
+    assert list(read_texts(tmp_path / "train.json", "text")) == texts
 
 
 def test_a_spreadsheets_quotes_in_tsv_are_removed(read):
@@ -166,7 +181,7 @@ def test_whatever_the_csv_module_writes_comes_back(tmp_path_factory, texts, sepa
         ("a.json", '[{"id": 1, "caption": "a"}]', None, r"row 0: say which.*\['id', 'caption'\]"),
         ("a.json", '["a", 3]', None, "row 1: .*not int"),
         ("a.json", '["a"]', "text", "row 0 is not a record"),
-        ("a.json", '"a"\n"b"\n', None, r"line 2: .*\.jsonl"),
+        ("a.json", '"a"\n"b\n', None, "line 2: not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n\n{"body": "b"}', "text", r"line 3: .*no field 'text'.*\['body'\]"),
         ("a.jsonl", '{"text": null}', "text", "line 1: .*not null"),
         ("a.jsonl", '"a"\n"\\ud800"', None, "line 2: .*lone surrogate"),
@@ -177,7 +192,7 @@ def test_whatever_the_csv_module_writes_comes_back(tmp_path_factory, texts, sepa
         ("a.csv", 'id,text\n1,"a\nb"\n2,c, d\n', "text", "line 4 has 3 cells, but line 1 has 2"),
         ("a.csv", "id,text\n1\n", "text", "line 2 has 1 cell"),
         ("a.csv", 'id,text\n1,"a\n2,b\n', "text", "line 2: not valid CSV"),
-        ("a.tsv", 'id\ttext\n1\t"a\nb"\n', "text", r"line 3 .*name the file \.csv"),
+        ("a.tsv", "id\ttext\n1\ta\nb\n", "text", "line 3 .*must be in double quotes"),
         ("a.tsv", "a\tb\n", 2, "no column 2"),
         ("a.csv", "a;1\nb;2\n", 0, "cannot tell whether ';'"),
     ],

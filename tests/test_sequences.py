@@ -6,7 +6,7 @@ import pysam
 import pytest
 from xopen import xopen
 
-from tokenpipe import read_sequences
+from tokenpipe import GenomeWindows, read_sequences
 
 FASTA = ">one the first\nACGT\nacN\n>empty\n>one\nTT\n"
 FASTQ = "@one the first\nACGT\nacN\n+a comment\n+III\n@II\n@empty\n\n+\n\n@one\nTT\n+one\n+@\n"
@@ -50,6 +50,16 @@ def test_comments_inside_a_fasta_are_not_bases(path):
     assert list(read_sequences(path)) == [("a", "ACGT")]
 
 
+@pytest.mark.parametrize(
+    "lines", ["        1 acgtac gtAC\n       11 GG\n", "acgtac gtAC 10\nGG    12", "1\nacgtacgtAC\n11\nGG"]
+)
+def test_the_numbers_of_a_fastas_lines_are_not_bases(path, lines, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(path.parent))
+    path.write_text(f">chr 1\n{lines}")
+    assert list(read_sequences(path)) == [("chr", "acgtacgtACGG")]
+    assert list(GenomeWindows(path, None)) == ["acgtacgtACGG"]
+
+
 def test_an_empty_file_has_no_records(path):
     path.touch()
     assert list(read_sequences(path)) == []
@@ -72,6 +82,7 @@ def test_records_come_before_the_rest_is_read(path):
         (b"ACGT\n>a\nAC\n", "line 1: 'ACGT' is not a FASTA header"),
         (b"\n<html>Not found</html>\n", "line 2: .* is not a FASTA header"),
         (b"> a quoted mail\nHello, you\n", "holds ','"),
+        (b">a\nAC7GT\n", "'a' holds '7'"),
         (b">a\nACGT>b\nAC\n", "'a' holds '>' at position 4"),
         (b"@a\nAC\n+\nII\n@b\nACGT\n+\nII", "line 5: .* cut short"),
         (b"@a\nAC\n+\nII\n@b\nACGT\n", "line 5: .* cut short"),
@@ -112,4 +123,8 @@ def test_real_files_read_as_in_htslib(data, path, pattern):
         with pysam.FastxFile(str(path)) as reference:
             expected = [(record.name, record.sequence) for record in reference]
         assert expected, source
+        if source.name.startswith("simple.fasta"):  # its sequence is "SEQUENCE1"
+            with pytest.raises(ValueError, match="holds '1'"):
+                list(read_sequences(source))
+            continue
         assert list(read_sequences(source)) == expected, source

@@ -236,9 +236,10 @@ def test_a_second_job_is_refused_while_the_first_runs(text_file, tmp_path, monke
     assert sorted(contents(out)) == ["00000.ids.npy", "00000.offsets.npy", "manifest.json"]
 
 
-def test_a_file_system_without_locks_serves_with_a_warning(text_file, tmp_path, monkeypatch):
-    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks available")))
-    with pytest.warns(UserWarning, match="has no locks"):
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.EAGAIN])  # filelock 3.18 reads every error as the second
+def test_a_file_system_without_locks_serves_with_a_warning(text_file, tmp_path, monkeypatch, code):
+    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(code, "No locks available")))
+    with pytest.warns(tp.TokenpipeWarning, match="has no locks"):
         assert documents(tp.encode_files(WORDS, text_file, tmp_path / "out")) == whole_ids(WORDS)
 
 
@@ -382,7 +383,7 @@ def test_files_without_checksums_do_not_pass_as_verified():
 def test_fitting_genes_notices_scaled_values_and_numbers_for_ids(data):
     with pytest.raises(ValueError, match="which is no count"):
         tp.fit_files(tp.GeneTokenizer, data / "gene/10x_pbmc68k_reduced.h5ad")
-    with pytest.warns(UserWarning, match="just the numbers of the columns"):
+    with pytest.raises(ValueError, match="only row numbers"):
         tp.fit_files(tp.GeneTokenizer, data / "gene/mouse_val.h5ad")
 
 

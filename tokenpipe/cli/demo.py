@@ -6,9 +6,11 @@ from typing import Any
 import click
 
 from tokenpipe.cli import parameters
-from tokenpipe.cli.printing import examples, warn_of_replacing
+from tokenpipe.cli.printing import examples
 
 PROMPTS = ["the value of the", "if the object is", "an exception is"]
+
+_USUAL_FILE = Path("tokenpipe-demo.pt")
 
 
 @click.command(epilog=examples("demo", 'demo corpus.txt --prompt "once upon"'))
@@ -18,12 +20,13 @@ PROMPTS = ["the value of the", "if the object is", "an exception is"]
 @click.option("--prompt", "prompts", multiple=True, help="A text to continue; may be repeated.")
 @click.option(
     "--out",
-    default="tokenpipe-demo.pt",
+    default=_USUAL_FILE,
     show_default=True,
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     help="The TorchScript file to write.",
 )
-def demo(file: Path | None, steps: int, prompts: tuple[str, ...], out: Path, **how: Any) -> None:
+@parameters.force
+def demo(file: Path | None, steps: int, prompts: tuple[str, ...], out: Path, force: bool, **how: Any) -> None:
     """Train a small language model, save it with its tokenizer inside, and predict from a string.
 
     It learns from FILE, one text a line, or else from the Python reference that ships with Python.
@@ -37,8 +40,7 @@ def demo(file: Path | None, steps: int, prompts: tuple[str, ...], out: Path, **h
         raise click.UsageError(f"--{given[0]} needs a FILE.")
     if not out.parent.is_dir():
         raise click.BadParameter(f"The folder {out.parent} does not exist.", param_hint="--out")
-    if out.exists():
-        warn_of_replacing(out)
+    parameters.check_replaceable(out, force or out == _USUAL_FILE)  # that one is an earlier demo's
     texts = [text for text in read_texts(file, **how) if text.strip()] if file else language_model.python_reference()
     model = language_model.LanguageModel.for_texts(texts)
     click.echo(f"{len(texts):,} texts, {model.pairs.tokenizer.vocab_size:,} tokens in the vocabulary")

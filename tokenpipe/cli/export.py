@@ -8,7 +8,7 @@ import click
 import tokenpipe as tp
 from tokenpipe.cli import parameters
 from tokenpipe.cli.opening import open_tokenizer
-from tokenpipe.cli.printing import examples, print_json, warn_of_replacing
+from tokenpipe.cli.printing import examples, print_json
 
 # The function in `tp.export`, and the usual file.
 _ROUTES = {
@@ -26,17 +26,17 @@ _ROUTES = {
     type=click.Path(dir_okay=False, path_type=Path),
     help="The file to write; by default tokenizer.pt, .pt2 or .onnx.",
 )
+@parameters.force
 @parameters.kind
 @parameters.options
 @parameters.as_json
 def export(
-    tokenizer: str, format: str, out: Path | None, kind: str | None, options: dict[str, Any], as_json: bool
+    tokenizer: str, format: str, out: Path | None, force: bool, kind: str | None, options: dict[str, Any], as_json: bool
 ) -> None:
     """Write a tokenizer as one file that runs without tokenpipe."""
     route, usual = _ROUTES[format]
     out = out or Path(usual)
-    if out.exists():
-        warn_of_replacing(out)
+    parameters.check_replaceable(out, force)
     getattr(tp.export, route)(open_tokenizer(tokenizer, kind, options), out)
     if as_json:
         print_json({"out": str(out), "format": format, "bytes": out.stat().st_size})

@@ -10,9 +10,10 @@ import click
 import tokenpipe as tp
 from tokenpipe.cli import parameters
 from tokenpipe.cli.parameters import KINDS
-from tokenpipe.cli.printing import examples, print_json, warn_of_replacing
+from tokenpipe.cli.printing import examples, print_json
 
 _SIZE_NAMES = {"word": "max_size", "gene": "max_size"} | dict.fromkeys(["wordpiece", "bpe", "unigram"], "vocab_size")
+_OTHER_TOKENIZER_FILES = ["vocab.txt", "merges.txt", "*.model", "*.tiktoken"]
 
 
 @click.command(
@@ -25,12 +26,15 @@ _SIZE_NAMES = {"word": "max_size", "gene": "max_size"} | dict.fromkeys(["wordpie
 @parameters.reads_files
 @click.option("--kind", required=True, type=click.Choice(KINDS), help="The family of the tokenizer.")
 @parameters.out_folder
+@parameters.force
 @click.option("--min-freq", default=1, type=click.IntRange(0), help="Leave out what is rarer than this.")
 @click.option("--vocab-size", type=click.IntRange(1), help="The most tokens. For subwords, 30000 by default.")
 @parameters.options
 @parameters.ray
 @parameters.as_json
-def fit(kind: str, out: Path, vocab_size: int | None, options: dict[str, Any], as_json: bool, **given: Any) -> None:
+def fit(
+    kind: str, out: Path, force: bool, vocab_size: int | None, options: dict[str, Any], as_json: bool, **given: Any
+) -> None:
     """Learn a tokenizer from files, and save it."""
     if vocab_size is not None:
         if kind not in _SIZE_NAMES:
@@ -39,8 +43,8 @@ def fit(kind: str, out: Path, vocab_size: int | None, options: dict[str, Any], a
     from tokenpipe.formats.folder import holds_tokenizer
     from tokenpipe.pretrained import FAMILIES
 
-    if holds_tokenizer(out):
-        warn_of_replacing(f"the tokenizer in {out}")
+    if not force and (holds_tokenizer(out) or any(any(out.glob(name)) for name in _OTHER_TOKENIZER_FILES)):
+        raise FileExistsError(f"{out} holds a tokenizer. Choose another --out, or pass --force to replace it.")
     with redirect_stdout(sys.stderr):  # Ray prints its notices
         tokenizer = tp.fit_files(FAMILIES[kind], progress=True, **given | options)
     if not tokenizer.row_encoder.spec.vocabulary.ordinary_ids():

@@ -1,7 +1,6 @@
 """The argument TOKENIZER: what `from_pretrained` opens, or a bare vocabulary."""
 
 import re
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -33,13 +32,7 @@ def open_tokenizer(source: str, kind: str | None, options: dict[str, Any]) -> An
         return tp.from_pretrained(source, **options)
     vocab = tp.Vocab.load(path)
     tokens = [token for token in vocab if token and not _SPECIAL.fullmatch(token)]
-    if kind is None:
-        kind = _likely_kind(tokens)
-        warnings.warn(
-            f"{source} is only a vocabulary, and is read as with --kind {kind}. Pass --kind to choose, and -o for "
-            "options such as lowercase=true.",
-            stacklevel=2,
-        )
+    kind = kind or _evident_kind(tokens, path)
     if kind == "bpe" and "merges" not in options:
         if not path.with_name("merges.txt").is_file():
             raise ValueError(
@@ -61,8 +54,10 @@ def open_tokenizer(source: str, kind: str | None, options: dict[str, Any]) -> An
     return tokenizer
 
 
-def _likely_kind(tokens: list[str]) -> str:
+def _evident_kind(tokens: list[str], path: Path) -> str:
     for kind, sign, share in _SIGNS:
         if tokens and sum(bool(sign.fullmatch(token)) for token in tokens) >= share * len(tokens):
             return kind
+    if path.with_name("merges.txt").is_file():
+        raise ValueError(f"{path} may hold whole words, or go with the merges.txt beside it. Pass --kind word or bpe.")
     return "word"

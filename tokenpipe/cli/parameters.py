@@ -70,8 +70,14 @@ options = click.option(
     callback=_options,
     help="Any option of the tokenizer, such as on_unknown=drop. May be repeated.",
 )
+force = click.option("--force", is_flag=True, help="Replace what is at --out.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 ray = click.option("--ray", metavar="ADDRESS", help='Do the work on this Ray cluster; "auto" finds a running one.')
 out_folder = click.option(
     "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder to write."
 )
+
+
+def check_replaceable(out: Path, force: bool) -> None:
+    if out.exists() and not force:
+        raise FileExistsError(f"{out} exists. Choose another --out, or pass --force to replace it.")

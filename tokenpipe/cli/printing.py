@@ -1,7 +1,6 @@
 """What the commands print with."""
 
 import json
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,11 +10,6 @@ import click
 def examples(*commands: str) -> str:
     """For the end of a help page. click does not rewrap a paragraph that follows a backspace."""
     return "\b\nExamples:\n" + "\n".join(f"  tokenpipe {command}" for command in commands)
-
-
-def warn_of_replacing(what: object) -> None:
-    """Before the work, while there is time to interrupt it."""
-    warnings.warn(f"This replaces {what}. To keep it, interrupt now and choose another --out.", stacklevel=2)
 
 
 def print_json(result: Any) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from tokenpipe.core import notices
 from tokenpipe.core.extras import require
 
 MOST_ATTEMPTS = 4  # at an item whose worker dies. The item may be the cause, and Ray Data would never give up
@@ -37,7 +38,7 @@ def map_unordered(address: str, function: Callable[[Any], Any], items: Sequence[
             for row in outcomes.iter_rows():
                 result, error, caught = pickle.loads(row["outcome"])
                 for warning in caught:
-                    warnings.warn(warning, stacklevel=2)
+                    notices.warn(warning)
                 if error is not None:
                     raise error
                 yield result

@@ -1,7 +1,6 @@
 """Write token files, one shard for each share of the input. Shards are written atomically, so a job can resume."""
 
 import errno
-import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
@@ -11,8 +10,9 @@ from typing import Any
 import filelock
 import numpy as np
 
+from tokenpipe.core import notices
 from tokenpipe.core.files import UTF8, StrPath, read_json
-from tokenpipe.core.temporary import temporary_files
+from tokenpipe.core.temporary import temporary_files, temporary_path
 from tokenpipe.corpus.runner import map_shares
 from tokenpipe.data import TokenDataset
 from tokenpipe.formats import token_files
@@ -92,20 +92,33 @@ def _closing_id(tokenizer: Tokenizer) -> int | None:
 def _locked(folder: Path) -> AbstractContextManager[Any]:
     """The system releases this lock when its process ends, even by a kill."""
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        return filelock.FileLock(folder / LOCK).acquire(blocking=False)
-    except filelock.Timeout:
+    if (lock := _try_lock(folder / LOCK)) is not None:
+        return lock
+    # filelock may give the same answer for a lock that is taken and for a file system that has none.
+    probe = temporary_path(folder / LOCK)
+    with _try_lock(probe) or nullcontext() as has_locks:
+        pass
+    probe.unlink(missing_ok=True)
+    if has_locks:
         # Without flock, filelock may fall back to a marker file, which a job that is killed on another machine leaves.
         raise OSError(
             errno.EBUSY,
             f"Another job is writing token files to {folder}. Wait until it ends, or choose another folder. "
             f"If no job runs on any machine, delete {LOCK} there.",
-        ) from None
-    except (NotImplementedError, OSError) as error:
-        if isinstance(error, OSError) and error.errno not in (errno.ENOLCK, errno.ENOTSUP):
+        )
+    notices.warn(f"The file system of {folder} has no locks, so a second job there would not be noticed.", 3)
+    return nullcontext()
+
+
+def _try_lock(path: Path) -> AbstractContextManager[Any] | None:
+    try:
+        return filelock.FileLock(path).acquire(blocking=False)
+    except (filelock.Timeout, NotImplementedError):
+        return None
+    except OSError as error:
+        if error.errno not in (errno.ENOLCK, errno.ENOTSUP):
             raise
-        warnings.warn(f"The file system of {folder} has no locks. Run only one job there at a time.", stacklevel=3)
-        return nullcontext()
+        return None
 
 
 @contextmanager
@@ -143,12 +156,17 @@ def _start_or_resume(folder: Path, job: Job, shares: list[Share]) -> list[Share]
     recorded = job | {"sources": [source["path"] for source in job["sources"]]}
     if token_files.holds_shards(folder):
         earlier = read_json(folder / UNFINISHED) if (folder / UNFINISHED).exists() else {}
+        # A job that stopped at a file in another encoding is run again with encoding=. Then it starts anew.
+        options = earlier.get("options") if isinstance(earlier, dict) else None
+        adds_encoding = "encoding" in job["options"] and isinstance(options, dict) and "encoding" not in options
+        if adds_encoding:
+            earlier["options"]["encoding"] = job["options"]["encoding"]
         _check_same_job(folder, earlier, recorded)
         if not isinstance(earlier.get("plans"), list):
             raise token_files.broken(folder / UNFINISHED, "it lists no shards")
         # A file may have been repaired since. The shards of the other files are still valid.
         for number, plan in enumerate(earlier["plans"]):
-            if plans[number : number + 1] != [plan]:
+            if adds_encoding or plans[number : number + 1] != [plan]:
                 for path in reversed(shard_paths(folder, number)):
                     path.unlink(missing_ok=True)
     _remove_temporary_files(folder)

@@ -39,8 +39,6 @@ def fit_files(
     if not (isinstance(family, type) and issubclass(family, Tokenizer) and hasattr(family, "fit")):
         raise TypeError(f"fit_files takes a tokenizer's class, such as tp.WordTokenizer, not {family!r:.60}.")
     sources = open_sources(files, ReadOptions(field, layer, genes, encoding, format, document), family)
-    for source in sources:
-        source.warn_before_fit()
     return cast(Any, family).fit(_Corpus(split_by_size(sources), ray, progress), **options)
 
 

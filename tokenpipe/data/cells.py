@@ -14,11 +14,14 @@ from torch.utils.data import Dataset
 
 from tokenpipe.cells.matrices import TAKEN_NAMES
 from tokenpipe.cells.sources import SourceFiles
+from tokenpipe.core import notices
 from tokenpipe.core.files import StrPath
-from tokenpipe.readers.matrices.base import CellMatrix, cell_row
+from tokenpipe.readers.matrices.base import CellMatrix, cell_row, check_named
 from tokenpipe.readers.matrices.opening import list_sources, open_object, open_path
+from tokenpipe.readers.paths import open_file_limit
 
-MOST_OPEN_FILES = 128
+MOST_OPEN_FILES = 4096  # to open one again takes as long as to read ten cells
+_MOST_CACHED_FILES = 128  # HDF5 keeps megabytes of chunks for each; among more files, a chunk is rarely read twice
 
 
 class _File(NamedTuple):
@@ -61,7 +64,10 @@ class CellDataset(Dataset[dict[str, Any]]):
                 name = f"The {type(source).__name__}" + (f" at position {number}" if len(sources) > 1 else "")
                 held = open_object(source, layer, name)
             matrix = held or open_path(Path(source), layer)
-            columns = _place(matrix.gene_ids(column), places)
+            gene_ids = matrix.gene_ids(column)
+            if len(sources) > 1 and gene_ids:
+                check_named(gene_ids, column, name)
+            columns = _place(gene_ids, places)
             metadata = {field: matrix.obs(field) for field in obs}
             matrix.counts()  # a matrix that is not stored by cell is copied here, and not by each worker
             self._files.append(_File(name, matrix.shape, columns, metadata, held))
@@ -70,6 +76,11 @@ class CellDataset(Dataset[dict[str, Any]]):
         self._offsets = np.cumsum([0, *(file.shape[0] for file in self._files)])
         self._open: dict[int, CellMatrix] = {}
         self._process = os.getpid()
+        if sum(file.held is None for file in self._files) > (most := _most_open_files()):
+            notices.warn(
+                f"Only {most} of these files can stay open, so shuffled reading is slow. Join them into fewer files, "
+                f"or raise `ulimit -n`: a third of it is used, up to {MOST_OPEN_FILES}."
+            )
 
     def __len__(self) -> int:
         return int(self._offsets[-1])
@@ -126,13 +137,18 @@ class CellDataset(Dataset[dict[str, Any]]):
             return file.held
         if self._process != os.getpid():  # HDF5's handles must not be shared with the parent of a fork
             self._open, self._process = {}, os.getpid()
-        matrix = self._open.pop(number, None) or open_path(Path(file.path), self.layer)
+        is_cached = len(self._files) <= _MOST_CACHED_FILES
+        matrix = self._open.pop(number, None) or open_path(Path(file.path), self.layer, is_cached)
         if matrix.shape != file.shape:
             raise ValueError(f"{file.path} has changed since the dataset was made. Make it again.")
         self._open[number] = matrix  # last, as the one most recently used
-        if len(self._open) > MOST_OPEN_FILES:
+        if len(self._open) > _most_open_files():
             del self._open[next(iter(self._open))]
         return matrix
+
+
+def _most_open_files() -> int:
+    return min(open_file_limit() // 3, MOST_OPEN_FILES)
 
 
 def _gene_columns(genes: Any, sources: list[Any]) -> list[str | None]:

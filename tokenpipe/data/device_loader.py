@@ -3,6 +3,8 @@
 import copy
 from collections import UserDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import closing, suppress
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import torch
@@ -63,14 +65,15 @@ class DeviceLoader:
         return self.loader
 
     def _batches(self) -> Iterator[Any]:
-        mover = _SideStream(self.device) if self.device.type == "cuda" else _Mover(self.device)
+        mover = _SideStream(self.device, self.loader) if self.device.type == "cuda" else _Mover(self.device)
         saves = self._fetches_ahead and hasattr(self.loader, "state_dict")
         started = (
             (mover.start(batch, self.transform), copy.deepcopy(self._stateful().state_dict()) if saves else None)
             for batch in self.loader
         )
-        for batch, self._state in _one_ahead(started) if self._fetches_ahead else started:  # noqa: B020
-            yield mover.finish(batch)
+        with closing(mover):
+            for batch, self._state in _one_ahead(started) if self._fetches_ahead else started:  # noqa: B020
+                yield mover.finish(batch)
         self._state = None
 
 
@@ -88,16 +91,29 @@ class _Mover:
     def finish(self, started: Any) -> Any:
         return started
 
+    def close(self) -> None:
+        pass
+
 
 class _SideStream(_Mover):
-    def __init__(self, device: torch.device) -> None:
-        self.side = torch.cuda.Stream(device)
+    def __init__(self, device: torch.device, loader: Any) -> None:
+        self.side = _side_stream(torch.cuda.current_device() if device.index is None else device.index)
         super().__init__(self.side.device)  # a bare "cuda" stays one device for the whole pass
+        # A DataLoader pins what its workers send into new memory. Any other loader may fill the same buffer again.
+        self.batches_are_new = getattr(loader, "pin_memory", False) is True and getattr(loader, "num_workers", 0) > 0
 
     def move(self, item: Any) -> Any:
-        return _copy_async(item, self.device)
+        if isinstance(item, Ragged):
+            return upload(item, self.device)
+        if isinstance(item, torch.Tensor):
+            is_pageable = item.is_cpu and item.layout == torch.strided and not item.is_pinned()
+            return (_pinned_copy(item) if is_pageable else item).to(self.device, non_blocking=True)
+        with suppress(TypeError):  # its `to` takes a device and no more
+            return item.to(self.device, non_blocking=self.batches_are_new or isinstance(item, UserDict))
+        return item.to(self.device)
 
     def start(self, batch: Any, transform: Callable[[Any], Any] | None) -> Any:
+        batch = batch if self.batches_are_new else _map_movable(_own_copy, batch)
         # The batch may have been made on the device. Waiting also protects the tensors that
         # record_stream cannot reach, inside other objects: their last use is over before any reuse.
         self.side.wait_stream(torch.cuda.current_stream(self.device))
@@ -109,23 +125,37 @@ class _SideStream(_Mover):
         torch.cuda.current_stream(self.device).wait_event(ready)
         return _map_movable(self._keep_while_in_use, batch)
 
+    def close(self) -> None:
+        """After a `break`, the side stream may still be at the batch that was fetched ahead."""
+        torch.cuda.current_stream(self.device).wait_stream(self.side)
+
     def _keep_while_in_use(self, item: Any) -> Any:
         if isinstance(item, torch.Tensor) and item.layout == torch.strided:
             item.record_stream(torch.cuda.current_stream(self.device))
         return item
 
 
-def _copy_async(item: Any, device: torch.device) -> Any:
+@cache
+def _side_stream(device: int) -> torch.cuda.Stream:
+    """The same for every pass, since the allocator keeps memory apart for each stream."""
+    return torch.cuda.Stream(device)
+
+
+def _own_copy(item: Any) -> Any:
+    """One that the loader cannot overwrite before the side stream has read it."""
     if isinstance(item, Ragged):
-        return upload(item, device)
+        is_copied_later = item.values.is_cpu and not item.values.is_pinned()  # by `upload`, on the host
+        return item if is_copied_later else Ragged(_own_copy(item.values), _own_copy(item.offsets))
     if isinstance(item, torch.Tensor):
-        if item.is_cpu and item.layout == torch.strided and not item.is_pinned():
-            item = item.contiguous().pin_memory()  # an expanded view cannot be pinned
-        return item.to(device, non_blocking=True)
-    try:
-        return item.to(device, non_blocking=True)
-    except TypeError:  # its `to` takes a device and no more
-        return item.to(device)
+        return _pinned_copy(item) if item.is_cpu and item.layout == torch.strided else item.clone()
+    if isinstance(item, UserDict):  # as transformers' batches are. What other objects hold is copied without delay
+        item = copy.copy(item)
+        item.data = _map_movable(_own_copy, item.data)
+    return item
+
+
+def _pinned_copy(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty_like(tensor, pin_memory=True).copy_(tensor)  # in its memory format, such as channels_last
 
 
 def _one_ahead(items: Iterable[T]) -> Iterator[T]:

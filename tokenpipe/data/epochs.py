@@ -144,6 +144,10 @@ class Epoch(Iterator[Any]):
         self.settings: Settings = {}
         self._go_to(source._start(reader, epoch))
 
+    def _go_to(self, place: Place) -> None:
+        self.place = self.used = place
+        self.steps = self.source._steps(self.reader, place)
+
     def __next__(self) -> Any:
         # An epoch counts from the first batch that is used: loaders call `iter` twice, and drop what they read ahead.
         if self.place["step"] == (1 if self.is_read_ahead else 0):
@@ -167,10 +171,6 @@ class Epoch(Iterator[Any]):
     def _is_own(self, state: dict[str, Any]) -> bool:
         keys = [key for key in ["passes", "separator", "step"] if key in state]  # a sampler's first had only the last
         return keys[:1] == [self.source._state_key]
-
-    def _go_to(self, place: Place) -> None:
-        self.place = self.used = place
-        self.steps = self.source._steps(self.reader, place)
 
     def _settings(self) -> Settings:
         self.settings = self.settings or {"world_size": self.reader.world_size} | self.source._settings(self.reader)

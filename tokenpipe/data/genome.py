@@ -5,7 +5,6 @@ run by binary search: memory grows with the regions and the gaps in them, not wi
 """
 
 import operator
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from tokenpipe.core.checks import check_choice, check_count
+from tokenpipe.core.checks import check_choice, check_count, check_flag
 from tokenpipe.core.files import StrPath
 from tokenpipe.layout.draws import DrawingModule, uniform_for_rank
 from tokenpipe.readers.bed import Region, read_bed
@@ -23,6 +22,7 @@ from tokenpipe.readers.indexed_fasta import IndexedFasta
 _BASES, _PARTNERS = "ACGTURYKMBVDH", "TGCAAYRMKVBHD"  # S, W and N are their own partners
 _COMPLEMENT = str.maketrans(_BASES + _BASES.lower(), _PARTNERS + _PARTNERS.lower())
 _RUN = np.dtype([*((name, np.int64) for name in ["sequence", "start", "count", "length", "region"]), ("strand", "U1")])
+_NEGLIGIBLE = 0.01  # of a genome's bases. Short scaffolds that hold no more are left out, as tails are
 _SCAN_BASES = 1 << 20  # how many are searched for N at a time
 
 
@@ -31,6 +31,7 @@ class GenomeWindows(Dataset[Any]):
 
     They cover each sequence, or each region of `bed`, from its start; a shorter tail is left out. With
     `anchor="center"` each region gives one window, centred on it, and with `length=None` it is given whole.
+    A region that is shorter than `length` is an error, unless `drop_short` is set.
     With `columns`, such as {"label": 4}, an item is a dict of "text" and these columns of `bed`, numbered from 0.
 
     `reverse_complement` is the probability that a window comes from the other strand. Each rank makes its own draws,
@@ -46,6 +47,7 @@ class GenomeWindows(Dataset[Any]):
         reverse_complement: float = 0.0,
         *,
         max_n: float = 1.0,
+        drop_short: bool = False,
         anchor: str | None = None,
         columns: Mapping[str, int | Sequence[int]] | None = None,
         rank: int | None = None,
@@ -68,7 +70,7 @@ class GenomeWindows(Dataset[Any]):
         self._genome = IndexedFasta(fasta)
         self._names = list(self._genome.lengths)
 
-        regions = self._regions(bed)
+        regions = self._regions(bed, check_flag("drop_short", drop_short))
         numbers = {name: number for number, name in enumerate(self._names)}
         runs = (
             (numbers[region.name], start, count, self.length or region.end - region.start, number, region.strand)
@@ -140,15 +142,16 @@ class GenomeWindows(Dataset[Any]):
             self._names[sequence], start, start + length, strand, self._fields[region] if self.columns else ()
         )
 
-    def _regions(self, bed: StrPath | None) -> list[Region]:
+    def _regions(self, bed: StrPath | None, drop_short: bool) -> list[Region]:
         """The BED's regions, or else the whole sequences, that have room for a window. An anchor resizes them."""
+        lengths = self._genome.lengths
         if bed is None:
             path, kind = str(self._genome.path), "sequences"
-            regions = [Region(name, 0, end) for name, end in self._genome.lengths.items()]
+            regions = [Region(name, 0, end) for name, end in lengths.items()]
         else:
             path, kind = str(bed), "regions"
             columns = [int(number) for column in (self.columns or {}).values() for number in np.ravel(column)]
-            regions = list(read_bed(bed, self._genome.lengths, columns))
+            regions = list(read_bed(bed, lengths, columns))
         if not regions:
             raise ValueError(f"{path} lists no regions. To cover the whole genome, leave bed out.")
         if self.length is None:
@@ -162,12 +165,14 @@ class GenomeWindows(Dataset[Any]):
                 f"{path}: the longest of its {kind} has {longest} bases, so no window fits. "
                 f'Choose a length below {longest + 1}, or centre a window on each with anchor="center".'
             )
-        if short := [region for region in regions if region.end - region.start < self.length]:
+        short = [region for region in regions if region.end - region.start < self.length]
+        is_negligible = bed is None and sum(end for _, _, end, *_ in short) <= _NEGLIGIBLE * sum(lengths.values())
+        if short and not (drop_short or is_negligible):
             name, start, end, *_ = short[0]
-            warnings.warn(
-                f"{path}: {len(short)} of {len(regions)} {kind} are shorter than length={self.length} "
-                f"and give no window. The first is {name}:{start}-{end}.",
-                stacklevel=3,
+            raise ValueError(
+                f"{path}: {len(short)} of {len(regions)} {kind} are shorter than length={self.length}, and would give "
+                f'no window. The first is {name}:{start}-{end}. Pass anchor="center" to centre one window on each, '
+                "or drop_short=True to leave them out."
             )
         return [region for region in regions if region.end - region.start >= self.length]
 

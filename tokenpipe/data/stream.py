@@ -103,7 +103,7 @@ class TextStream(BatchSource, IterableDataset[Any]):
         self._follow_lightning()
         if self.steps_per_epoch is not None:
             return self.steps_per_epoch
-        if self._is_read_ahead() and getattr(frameworks.lightning_loader(self), "num_workers", 0):
+        if self._is_read_ahead() and getattr(frameworks.lightning_loader(self), "num_workers", 0) > 0:
             raise ValueError(
                 "Lightning reads one batch ahead of a loader that has no length, so with workers a resumed run would "
                 "skip that batch. Give the TextStream steps_per_epoch=, or the loader num_workers=0."

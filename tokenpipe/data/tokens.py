@@ -1,7 +1,6 @@
 """Token files as a dataset. The ids stay on disk."""
 
 import operator
-import os
 import weakref
 from bisect import bisect_right
 from collections import deque
@@ -19,6 +18,7 @@ from tokenpipe.core.checks import check_count
 from tokenpipe.core.files import StrPath
 from tokenpipe.core.marks import Origin, marked
 from tokenpipe.formats.token_files import broken, changed_files, open_shard, read_manifest, shard_paths
+from tokenpipe.readers.paths import open_file_limit
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.fingerprint import fingerprint
 
@@ -116,7 +116,8 @@ class TokenDataset(Dataset[Tensor]):
         return self._open.get(number) or self._open_shard(number)
 
     def _open_shard(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        while len(_open_shards) >= _most_open_shards():
+        # At two files each, they take at most a quarter of those that the process may open.
+        while len(_open_shards) >= min(open_file_limit() // 8 + 1, MOST_OPEN_SHARDS):
             owner, oldest = _open_shards.popleft()
             if (dataset := owner()) is not None:
                 dataset._open.pop(oldest, None)
@@ -127,9 +128,3 @@ class TokenDataset(Dataset[Tensor]):
         self._open[number] = ids, offsets
         _open_shards.append((weakref.ref(self), number))
         return ids, offsets
-
-
-def _most_open_shards() -> int:
-    """At two files each, they take a quarter of those that the process may open (`ulimit -n`)."""
-    most_files = os.sysconf("SC_OPEN_MAX") if os.name == "posix" else -1
-    return min(most_files // 8 + 1, MOST_OPEN_SHARDS) if most_files > 0 else MOST_OPEN_SHARDS

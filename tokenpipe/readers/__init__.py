@@ -3,7 +3,7 @@
 To add a kind of file, subclass `Source`, `TextSource` or `RowSource` (source.py) and list its endings in kinds.py.
 """
 
-from tokenpipe.readers.rows import read_rows
+from tokenpipe.readers.dict_rows import read_rows
 from tokenpipe.readers.sequences import read_sequences
 from tokenpipe.readers.texts import read_texts
 

@@ -2,8 +2,10 @@
 
 import csv
 import difflib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from typing import NamedTuple
 
 from tokenpipe.core.files import StrPath, read_lines
@@ -11,6 +13,7 @@ from tokenpipe.readers.tables import unquoted
 
 _SEPARATORS = "\t ,;|"  # the format's two, then those that spreadsheets write
 _STRANDS = {"+": "+", "-": "-", ".": ".", "*": ".", "": "."}
+_FLOAT = re.compile(r"(\d+(?:\.\d*)?)(?:([eE])\+?\d{1,2})?")
 _START_HEADINGS = ("start", "chromstart")
 
 
@@ -49,12 +52,26 @@ def read_bed(path: StrPath, lengths: Mapping[str, int], columns: Sequence[int] =
 def _cells(line: str) -> list[str]:
     """The cells of a region or a header, by the first separator that gives one; else none."""
     for separator in _SEPARATORS:
-        match cells := [cell.strip() for cell in _split(line, separator)]:
+        cells = [cell.strip() for cell in _split(line, separator)]
+        cells[1:3] = map(_in_digits, cells[1:3])
+        match cells:
             case [_, start, end, *_] if start.isdecimal() and end.isdecimal():
                 return cells
             case [_, start, _, *_] if start.lower() in _START_HEADINGS:
                 return cells
     return []
+
+
+def _in_digits(cell: str) -> str:
+    """A whole number that was written as a float, unless that may have rounded it, as in 1.23457e+08.
+
+    R writes 1e+05 where that is exact and no longer than the digits. pandas and NumPy write every digit.
+    """
+    if cell.isdecimal() or not (parts := _FLOAT.fullmatch(cell)) or (number := Decimal(cell)) != int(number):
+        return cell
+    digits = str(int(number))
+    is_exact = len(parts[1].replace(".", "")) >= len(digits) or (parts[2] == "e" and len(cell) <= len(digits))
+    return digits if is_exact else cell
 
 
 def _split(line: str, separator: str) -> list[str]:

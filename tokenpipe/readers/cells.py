@@ -1,6 +1,5 @@
 """An .h5ad file as a source of cells: how it is split, encoded and counted for a gene tokenizer."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -15,7 +14,7 @@ from tokenpipe.cells.columns import unversioned
 from tokenpipe.cells.matrices import CELL_INDEX, COLUMNS, COUNTS, read_dataset_rows, validate_cells
 from tokenpipe.cells.sampling import TRAINING_OPTIONS
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.readers.matrices.base import CellMatrix, cell_row
+from tokenpipe.readers.matrices.base import CellMatrix, cell_row, check_named
 from tokenpipe.readers.matrices.opening import open_path
 from tokenpipe.readers.source import EncodeText, OnBatch, Source, Span
 from tokenpipe.tokenizers import Tokenizer
@@ -52,18 +51,10 @@ class CellFile(Source):
         cells = self._ranker(tokenizer)
         return self._encode_batches(span, lambda rows: cells.row_encoder.read(rows, None, False).first)
 
-    def warn_before_fit(self) -> None:
-        _, gene_ids = self._open()
-        if all(gene == str(column) for column, gene in enumerate(gene_ids)):
-            warnings.warn(
-                f"{self.path}: the gene ids are just the numbers of the columns, which mean other genes in other "
-                "files. Name the column of var that holds them with genes=.",
-                stacklevel=3,
-            )
-
     def count(self, span: Span, count_text: Count, on_batch: OnBatch) -> Counter[str]:
         """For each gene, the number of cells that express it."""
         _, gene_ids = self._open()
+        check_named(gene_ids, self.options.genes, self.path)
         numbers: dict[str, int] = {}
         gene_of_column = np.array([numbers.setdefault(unversioned(gene), len(numbers)) for gene in gene_ids])
         cells = np.zeros(len(numbers), np.int64)

@@ -8,8 +8,9 @@ from typing import Any
 from tokenpipe.core.extras import require
 from tokenpipe.core.files import StrPath, replacing
 from tokenpipe.readers.cache import cache_path
-from tokenpipe.readers.sequences import NOT_A_RESIDUE, read_sequences
+from tokenpipe.readers.sequences import NOT_A_RESIDUE, records_of
 
+_CACHE_VERSION = "2"  # the copies of the first took line numbers for bases
 _CHECK_BASES = 1 << 20  # how many bases are read at a time to check a new index
 
 
@@ -45,7 +46,7 @@ def _lengths(file: Any) -> dict[str, int]:
 
 def _open_indexed(path: Path) -> Any:
     path.open("rb").close()  # so that any OSError below is about the cache
-    fai = cache_path("genomes", [path]).with_suffix(".fai")
+    fai = cache_path("genomes", [path], _CACHE_VERSION).with_suffix(".fai")
     gzi, copy = fai.with_suffix(".gzi"), fai.with_suffix(".fa")
     try:
         if not fai.exists():
@@ -79,7 +80,8 @@ def _write_index(path: Path, fai: Path, gzi: Path) -> bool:
     except (pyfaidx.UnsupportedCompressionFormat, UnicodeDecodeError):
         raise ValueError(
             f"{path} cannot be read by position: it is neither plain UTF-8 text nor a bgzip file named .gz "
-            "or .bgz. Decompress it (gunzip, say) and, to keep it small, compress it again with bgzip."
+            "or .bgz. Decompress it (gunzip, say) and, to keep it small, compress it again with bgzip. "
+            "If it is text in another encoding, save it as UTF-8."
         ) from None
     except Exception as error:  # pyfaidx and Bio.bgzf raise many kinds
         # pyfaidx hides a failed write behind an OSError of its own.
@@ -109,7 +111,7 @@ def _check_layout(file: Any) -> None:
 def _write_unwrapped(path: Path, copy: Path) -> None:
     with replacing(copy) as new_copy, new_copy.open("w", encoding="utf-8") as file:
         names = set()
-        for name, sequence in read_sequences(path):
+        for name, sequence in records_of(path, None, None):
             if not name or name in names:
                 problem = f"two sequences are named {name!r}" if name else "a sequence has no name"
                 raise ValueError(f"{path}: {problem}. Give each sequence a name of its own.")

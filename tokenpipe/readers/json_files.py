@@ -1,10 +1,12 @@
-"""JSON files: one list (.json), or one value a line (.jsonl). Each value is a string or a record."""
+"""JSON files: one list, or one value a line. Each value is a string or a record."""
 
+import json
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
-from tokenpipe.core.files import parse_json, read_json
+from tokenpipe.core.files import parse_json
 from tokenpipe.readers.fields import Field, Fields, choose_field, format_names
 from tokenpipe.readers.lines import LineFile, read_blocks
 from tokenpipe.readers.source import RowSource, Span
@@ -24,7 +26,16 @@ class JsonFile(RowSource):
         return (_row_of(value, fields, location) for value, location in self._values())
 
     def _values(self) -> _Values:
-        records = read_json(self.path, unpack=True, encoding=self.encoding)
+        """A .json file may hold one value a line too: `datasets` and pandas write it so."""
+        lines, head = self.lines(), []
+        for line in lines:
+            head.append(line)
+            if not line.isspace() and any(map(str.strip, head[:-1])):
+                break
+        if _is_json_lines([line for line in head if line.strip()]):
+            yield from _line_values(self.path, chain(head, lines), 1)
+            return
+        records = parse_json("".join(chain(head, lines)), self.path)
         if not isinstance(records, list):
             found = f"an object with the keys {format_names(records)}" if isinstance(records, dict) else "one value"
             raise ValueError(f"{self.path} holds {found}. Save a list of strings or of records.")
@@ -39,7 +50,7 @@ class JsonLinesFile(LineFile, RowSource):
         return self._texts(self.lines(), 1)
 
     def rows(self, fields: Fields | None) -> Iterator[dict[str, Any]]:
-        return (_row_of(value, fields, location) for value, location in self._values(self.lines(), 1))
+        return (_row_of(value, fields, location) for value, location in _line_values(self.path, self.lines(), 1))
 
     def locate(self, span: Span, row: int) -> str:
         blocks = read_blocks(self.path, span.start, span.end)
@@ -53,13 +64,26 @@ class JsonLinesFile(LineFile, RowSource):
 
     def _texts(self, lines: Iterable[str], first_line: int) -> Iterator[str]:
         field = self.options.field
-        return (_text_of(value, field, location) for value, location in self._values(lines, first_line))
+        return (_text_of(value, field, location) for value, location in _line_values(self.path, lines, first_line))
 
-    def _values(self, lines: Iterable[str], first_line: int) -> _Values:
-        path = self.path
-        for number, line in enumerate(lines, first_line):
-            if line and not line.isspace():
-                yield parse_json(line.rstrip(), path, number), f"{path}, line {number}"
+
+def _line_values(path: Path, lines: Iterable[str], first_line: int) -> _Values:
+    for number, line in enumerate(lines, first_line):
+        if line and not line.isspace():
+            yield parse_json(line.rstrip(), path, number), f"{path}, line {number}"
+
+
+def _is_json_lines(first_two: list[str]) -> bool:
+    """Whether the first line is a whole value that others follow, or a lone record that cannot be a table."""
+    if not first_two or (len(first_two) == 1 and not first_two[0].lstrip().startswith("{")):
+        return False
+    try:
+        first = json.loads(first_two[0])
+    except (ValueError, RecursionError):
+        return False
+    return (
+        len(first_two) > 1 or "messages" in first or not any(isinstance(item, list | dict) for item in first.values())
+    )
 
 
 def _row_of(value: Any, fields: Fields | None, location: str) -> dict[str, Any]:

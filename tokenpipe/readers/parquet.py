@@ -60,7 +60,7 @@ class _Table:
         self._pyarrow, self._path = require("pyarrow", "parquet"), path
         try:
             self._file = require("pyarrow.parquet", "parquet").ParquetFile(
-                path, buffer_size=BATCH_BYTES, pre_buffer=False
+                path, buffer_size=BATCH_BYTES, pre_buffer=False, page_checksum_verification=True
             )
         except (OSError, ValueError) as error:
             raise ValueError(f"{path} is not a Parquet file, or is cut short ({error}).") from None
@@ -90,13 +90,14 @@ class _Column(_Table):
         self._name = schema.names[0] if is_only_column else choose_field(schema.names, field, str(path))
         if not holds_strings(kind := schema.field(self._name).type):
             raise ValueError(f"{path}: the column {self._name!r} holds {kind}, not strings. Pass another as field=.")
-        leaf = [metadata.schema.column(number).path for number in range(metadata.num_columns)].index(self._name)
-        self.group_sizes: list[int] = [group.column(leaf).total_uncompressed_size for group in self.groups]
+        # The field b of a struct a has the same path as a column named a.b, and Arrow reads both.
+        leaves = [at for at in range(metadata.num_columns) if metadata.schema.column(at).path == self._name]
+        self.group_sizes = [sum(group.column(at).total_uncompressed_size for at in leaves) for group in self.groups]
 
     def batches(self, start: int, end: int) -> Iterator[Any]:
         """Arrow arrays of the strings in these row groups."""
         for batch, row in self.read([self._name], range(start, end), self.group_sizes):
-            strings = batch.column(0)
+            strings = batch.column(self._name)
             if strings.null_count:
                 raise ValueError(
                     f"{self._path}, row {row + strings.is_null().index(True).as_py()}: "

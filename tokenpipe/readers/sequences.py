@@ -15,7 +15,8 @@ from tokenpipe.core.records import SequenceRecord
 from tokenpipe.readers.source import TextSource
 
 _COMMENT_MARKS = ("#", ";")
-NOT_A_RESIDUE = re.compile(r"[^A-Za-z0-9*.?~=-]")  # the signs are stops, gaps and alignment marks
+NOT_A_RESIDUE = re.compile(r"[^A-Za-z*.?~=-]")  # the signs are stops, gaps and alignment marks
+_POSITIONS = re.compile(r"^\s*\d+(?!\S)|\s\d+\s*$")  # before or after a line, as GenBank and EMBL print them
 
 
 def read_sequences(
@@ -45,14 +46,18 @@ class _Sequences:
         return partial(read_sequences, encoding=self.encoding, format=self.format), (self.path,)
 
     def __iter__(self) -> Iterator[SequenceRecord]:
-        for header, sequence in _parse(self.path, self.encoding, self.format):
-            name = header.split(maxsplit=1)[0] if header else ""
-            if invalid := NOT_A_RESIDUE.search(sequence):
-                raise ValueError(
-                    f"{self.path}: the sequence {name[:60]!r} holds {invalid[0]!r} at position "
-                    f"{invalid.start()}, which is not a base. Remove it, or start a new line if it is a header."
-                )
-            yield SequenceRecord(name, sequence)
+        return records_of(self.path, self.encoding, self.format)
+
+
+def records_of(path: Path, encoding: str | None, format: str | None) -> Iterator[SequenceRecord]:
+    for header, sequence in _parse(path, encoding, format):
+        name = header.split(maxsplit=1)[0] if header else ""
+        if invalid := NOT_A_RESIDUE.search(sequence):
+            raise ValueError(
+                f"{path}: the sequence {name[:60]!r} holds {invalid[0]!r} at position {invalid.start()}, "
+                "which is not a base. Remove it, or start a new line if it is a header."
+            )
+        yield SequenceRecord(name, sequence)
 
 
 class SequenceFile(TextSource):
@@ -64,14 +69,14 @@ class SequenceFile(TextSource):
         return (sequence for _, sequence in read_sequences(self.path, encoding=self.encoding))
 
 
-def _parse(path: Path, encoding: str, format: str | None) -> Iterator[tuple[str, str]]:
+def _parse(path: Path, encoding: str | None, format: str | None) -> Iterator[tuple[str, str]]:
     lines = read_lines(path, encoding=encoding)
     for number, line in enumerate(lines, 1):
         if format and (found := {">": "fasta", "@": "fastq"}.get(line[0], format)) != format:
             raise ValueError(f"{path} is {found.upper()}, not {format.upper()}. Leave format out.")
         if line.startswith(">"):
             uncommented = (text for text in chain([line], lines) if not text.startswith(_COMMENT_MARKS))
-            return require("Bio.SeqIO.FastaIO", "bio").SimpleFastaParser(uncommented)
+            return require("Bio.SeqIO.FastaIO", "bio").SimpleFastaParser(map(_unnumbered, uncommented))
         if line.startswith("@"):
             return _Fastq(chain([line], lines), path, number).records()
         if line.strip() and not line.startswith(_COMMENT_MARKS):
@@ -80,6 +85,10 @@ def _parse(path: Path, encoding: str, format: str | None) -> Iterator[tuple[str,
                 "header ('@name'). Add the header or, if the line is a title, put '#' before it."
             )
     return iter(())
+
+
+def _unnumbered(line: str) -> str:
+    return line if line[0] == ">" or line.rstrip().isalpha() else _POSITIONS.sub("", line) or "\n"
 
 
 class _Fastq:

@@ -1,6 +1,5 @@
 """What a kind of file must offer (`Source`), and a part of one that is read on its own (`Span`)."""
 
-import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -31,18 +30,12 @@ class ReadOptions(NamedTuple):
 
 
 class Span(NamedTuple):
-    """A part of a source that any process can read on its own.
+    """A part of a source that any process can read on its own: a range of bytes, row groups or cells."""
 
-    Without an `end`, it is every `step`th document from document `start` on, which suits any iterable.
-    With an `end`, it is a range in the file's own units: bytes, row groups or cells.
-    """
-
-    # Pickled streams hold the first three by position, so keep their order.
-    source: Any  # a `Source`; in a stream, any iterable, or a function that returns one
+    source: Any  # a `Source`
     start: int = 0
-    step: int = 1
-    end: int | None = None
-    size: int = 0  # in bytes, roughly; 0 if it was not measured
+    end: int | None = None  # None is the whole of a file that cannot be split
+    size: int = 0  # in bytes, roughly
 
 
 @dataclass(frozen=True)
@@ -74,10 +67,6 @@ class Source(ABC):
         """The ids of each batch, without truncation or special tokens. Text goes through `encode_text`."""
 
     @abstractmethod
-    def warn_before_fit(self) -> None:
-        """Warn if a vocabulary that is learned from this file would be misleading."""
-
-    @abstractmethod
     def count(self, span: Span, count_text: Count, on_batch: OnBatch) -> Counter[str]:
         """How often each token occurs, for a vocabulary. Text goes through `count_text`."""
 
@@ -92,8 +81,11 @@ class Source(ABC):
             try:
                 ids = encode(batch)
             except ValueError as error:
-                row = re.match(r"Row (\d+)(.*)", str(error), re.DOTALL)
-                problem = f", {self.locate(span, done + int(row[1]))}{row[2]}" if row else f": {error}"
+                fields = vars(error)  # see core/errors.py
+                is_of_row = "row" in fields
+                problem = (
+                    f", {self.locate(span, done + fields['row'])}{fields['problem']}" if is_of_row else f": {error}"
+                )
                 raise ValueError(f"{self.path}{problem}") from None
             yield ids
             done += len(ids)
@@ -124,9 +116,6 @@ class TextSource(Source):
 
     def encode(self, span: Span, tokenizer: Tokenizer, encode_text: EncodeText) -> Iterator[Ragged]:
         return self._encode_batches(span, encode_text)
-
-    def warn_before_fit(self) -> None:
-        pass
 
     def count(self, span: Span, count_text: Count, on_batch: OnBatch) -> Counter[str]:
         def batches() -> Iterator[Text]:

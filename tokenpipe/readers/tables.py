@@ -2,7 +2,7 @@
 
 import csv
 import re
-import warnings
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -15,8 +15,11 @@ Row = tuple[int, list[str]]  # the line where it starts, and its cells
 
 _SEPARATORS = {".csv": ",;\t|", ".tsv": "\t,;|"}  # the usual one first
 _HEAD_LINES = 20  # how far down a table's header may be
-_NUMBER = re.compile(r"[+-]?\d*\.?\d+")
-_LONGEST_NAME = 100
+_COMPARED_ROWS = 1000  # with the first, to tell whether that is a header
+_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,:/ -]*(?:[eE][+-]?\d+)?%?")  # or a date
+_NOT_A_NAME = re.compile(r".{100}|.*[.!?。]$|[ACGTUN]{8,}$|.*://|[\[{]", re.DOTALL)
+_USUAL_NAME = re.compile(r"(\w+[ _]){0,2}(text|label|sentence|id|name|question|answer|prompt|sequence)s?\d?", re.I)
+_MOST_CELL_LINES = 100_000  # in a .tsv file, where a quote may never be closed
 _MOST_TITLES = 3  # above a header whose names are not known
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
@@ -64,9 +67,9 @@ class CsvFile(RowSource):
     def _open_all(self) -> tuple[dict[str, int], Iterator[Row]]:
         """The column of each name in the header, and the rows of data. A column without a name is left out."""
         head, lines = self._head()
-        separator, skipped = _find_any_header(head, self.path, self.ending)
+        separator, skipped = _find_any_header(head, self.ending)
         rows = _checked_rows(chain(head[skipped:], lines), separator, self.path, self.ending, skipped + 1)
-        if not (first := list(islice(rows, _HEAD_LINES))):
+        if not (first := list(islice(rows, _COMPARED_ROWS))):
             return {}, rows
         (line, header), *below = first
         names = [cell.strip() for cell in header]
@@ -75,20 +78,16 @@ class CsvFile(RowSource):
         if repeated := [name for column, name in enumerate(names) if keyed.get(name, column) != column]:
             raise ValueError(f"{self.path}, line {line} names {repeated[0]!r:.60} twice. Rename one. {advice}")
         if _looks_like_data(names, [cells for _, cells in below]):
-            warnings.warn(
-                f"{self.path}: line {line} is read as the header, but looks like a row: {format_names(names)}. "
-                f"{advice} If it is the header, list the names in fields=.",
-                stacklevel=3,
+            raise ValueError(
+                f"{self.path}: line {line} looks like a row, and not like a header: {format_names(names)}. "
+                f"{advice} If it is the header, list the names in fields=."
             )
-        # pandas leaves its index, in the first column, without a name.
-        elif below and (
-            lost := [at for at, name in enumerate(names) if at and not name and all(row[at] for _, row in below)]
-        ):
-            warnings.warn(
-                f"{self.path}: line {line} is read as the header, but gives column {lost[0]} no name, so that is left "
-                "out. List the names that you need in fields=.",
-                stacklevel=3,
-            )
+        for at, name in enumerate(names):
+            if at and not name and below and all(row[at] for _, row in below):  # pandas' index, the first, has no name
+                raise ValueError(
+                    f"{self.path}: line {line} is read as the header, but gives column {at} no name. "
+                    "Name it in the file, or list the names that you need in fields=."
+                )
         return keyed, chain(below, rows)
 
     def _head(self) -> tuple[list[str], Iterator[str]]:
@@ -105,14 +104,24 @@ class TsvFile(CsvFile):
 def _looks_like_data(names: list[str], below: list[list[str]]) -> bool:
     if names == list(map(str, range(len(names)))):  # as pandas writes columns that have no names
         return False
+    columns = {name: [cells[at].strip() for cells in below] for at, name in enumerate(names) if name}
+    if any(_is_surely_name(name, list(filter(None, cells))) for name, cells in columns.items()):
+        return False
     return any(
-        _NUMBER.fullmatch(name) or len(name) > _LONGEST_NAME or any(cells[column].strip() == name for cells in below)
-        for column, name in enumerate(names)
-        if name
+        _NUMBER.fullmatch(name)
+        or _NOT_A_NAME.match(name)
+        or name in cells
+        or (" " in name and 2 * sum(" " in cell for cell in cells) > len(cells))
+        for name, cells in columns.items()
     )
 
 
-def _find_any_header(head: list[str], path: Path, ending: str) -> tuple[str, int]:
+def _is_surely_name(name: str, cells: list[str]) -> bool:
+    is_above_numbers = bool(cells) and all(map(_NUMBER.fullmatch, cells)) and not _NUMBER.fullmatch(name)
+    return is_above_numbers or (bool(_USUAL_NAME.fullmatch(name)) and name not in cells)
+
+
+def _find_any_header(head: list[str], ending: str) -> tuple[str, int]:
     """`_find_header` with no name to look for: the first line, or the first after titles of one cell."""
     separators = _SEPARATORS[ending]
     filled = [at for at, line in enumerate(head) if line.strip(f"{separators} \r\n")]
@@ -124,12 +133,12 @@ def _find_any_header(head: list[str], path: Path, ending: str) -> tuple[str, int
         widths = {separator: _even_width(head[above:], separator, ending) for separator in tried}
         separator = max(widths, key=widths.__getitem__)
         if widths[separator] > 1 and _count_filled(head[above], separator) > 1:
-            return _header_at(head, above, separator, path, separators)
+            return _header_at(head, above, separator)
         if any(_count_filled(head[above], separator) > 1 for separator in separators):  # not a title
             break
     line = head[filled[0]]  # a lone column; or uneven rows, which are reported when they are read
     separator = max(separators, key=lambda separator: len(_split(line, separator)))
-    return _header_at(head, filled[0], separator, path, separators)
+    return _header_at(head, filled[0], separator)
 
 
 def _even_width(lines: list[str], separator: str, ending: str) -> int:
@@ -157,13 +166,11 @@ def _find_header(head: list[str], field: Field, path: Path, ending: str, option:
         headers = ((at, found) for at, found in candidates if _starts_with_header(head[at:], found))
         above, separator = next(headers, (above, separator))
     _check_lines_above(head[:above], head[above], separator, field, path, option)
-    return _header_at(head, above, separator, path, separators)
+    return _header_at(head, above, separator)
 
 
-def _header_at(head: list[str], above: int, separator: str, path: Path, separators: str) -> tuple[str, int]:
+def _header_at(head: list[str], above: int, separator: str) -> tuple[str, int]:
     line = head[above]
-    if any(title.strip(f"{separators} \r\n") for title in head[:above]):
-        warnings.warn(f"{path}: the header is on line {above + 1}, so the lines above it are skipped.", stacklevel=3)
     is_spaced = separator != "\t" and 0 < line.count(separator) == line.count(f"{separator} ")
     return f"{separator} " if is_spaced else separator, above
 
@@ -221,7 +228,7 @@ def _checked_rows(lines: Iterable[str], separator: str, path: Path, ending: str,
     """The rows that are not blank. Each must be as wide as the first, or its text may have been cut."""
     if separator == "\t" and ending == ".tsv":
         rows = _tsv_rows(lines, first_line)
-        advice = 'If quoted cells hold tabs or line breaks, name the file .csv or pass format="csv".'
+        advice = "A text that holds a tab or a line break must be in double quotes."
     else:
         rows = _csv_rows(lines, separator, path, first_line)
         advice = f"A text that holds {separator[0]!r} must be in double quotes."
@@ -256,10 +263,42 @@ def _csv_rows(lines: Iterable[str], separator: str, path: Path, first_line: int)
 
 
 def _tsv_rows(lines: Iterable[str], first_line: int) -> Iterator[Row]:
-    """A line is a row. Corpora leave quotes unescaped, and under CSV's rules one would swallow rows."""
-    for number, line in enumerate(lines, first_line):
-        if row := line.rstrip("\r\n"):
-            yield number, [unquoted(cell) for cell in row.split("\t")]
+    """Corpora leave quotes unescaped, and under CSV's rules one would swallow rows. But pandas follows those rules.
+
+    So they count only where they give a row that fits the table, and the lines by themselves would not.
+    """
+    unread, ahead, width = iter(lines), deque[str](), 0
+    while line := ahead.popleft() if ahead else next(unread, ""):
+        start, cells, first_line = first_line, line.rstrip("\r\n").split("\t"), first_line + 1
+        if '"' in line and any(cell.startswith('"') and not _QUOTED_CELL.fullmatch(cell) for cell in cells):
+            quoted, more = _quoted_row(line, ahead, unread)
+            widths = {text.count("\t") + 1 for text in [line, *islice(ahead, more)] if text.strip()}
+            are_rows = widths == {len(quoted)} != {1} and '""' not in line  # each line fits, and nothing is escaped
+            if quoted and len(quoted) == (width or len(quoted)) and not are_rows:
+                for _ in range(more):
+                    ahead.popleft()
+                width, first_line = len(quoted), first_line + more
+                yield start, quoted
+                continue
+        if cells != [""]:
+            width = width or len(cells)
+            yield start, list(map(unquoted, cells))
+
+
+def _quoted_row(line: str, ahead: deque[str], unread: Iterator[str]) -> tuple[list[str], int]:
+    """The cells under CSV's rules, if any, and how many more lines they take. What is read is kept in `ahead`."""
+
+    def following() -> Iterator[str]:
+        yield from ahead
+        for text in islice(unread, _MOST_CELL_LINES):
+            ahead.append(text)
+            yield text
+
+    reader = csv.reader(chain([line], following()), delimiter="\t", strict=True)
+    try:
+        return next(reader), reader.line_num - 1
+    except csv.Error:
+        return [], 0
 
 
 def unquoted(cell: str) -> str:

@@ -22,7 +22,7 @@ class StoredMatrix(CellMatrix):
 
     def __init__(self, name: str, root: Any, layer: str | None, path: Path | None) -> None:
         self.name, self._root, self._path = name, root, path
-        if "obs" not in root or "column-order" not in root["obs"].attrs:
+        if "obs" not in root or INDEX not in root["obs"].attrs:
             raise ValueError(
                 f"{name} is not an .h5ad file or a zarr store of anndata 0.7 or later, nor 10x's matrix of counts. "
                 "Read it with anndata or scanpy, and save it with write_h5ad."
@@ -56,8 +56,10 @@ class StoredMatrix(CellMatrix):
     def _column(self, table: str, name: str | None) -> Any:
         table = "raw/var" if table == "var" and self._key == "raw/X" else table
         group, io = self._root[table], require("anndata.io", "bio")
-        names = list(map(_text, [group.attrs[INDEX], *np.atleast_1d(group.attrs["column-order"])]))
-        name = names[0] if name is None else name
+        # Seurat lists no columns for raw/var.
+        columns = group.attrs["column-order"] if "column-order" in group.attrs else list(group)
+        names = list(map(_text, [group.attrs.get(INDEX, INDEX), *np.atleast_1d(columns)]))
+        name = names[0] if name in (None, INDEX) else name
         if name not in names:
             raise self._no_column(table, name, names[1:])
         if "categories" in group[name].attrs:  # anndata 0.7 kept the labels apart, and reads them only with the table
@@ -110,7 +112,7 @@ class MemoryMatrix(CellMatrix):
         frame = self._tables[table]
         if name in frame.columns:
             return frame[name]
-        if name not in (None, frame.index.name or INDEX):
+        if name not in (None, INDEX, frame.index.name):
             raise self._no_column(table, name, list(frame.columns))
         return frame.index.to_series()
 
@@ -124,5 +126,7 @@ def _attribute(stored: Any, name: str, older_name: str) -> Any:
 
 
 def _text(attribute: Any) -> Any:
-    """h5py gives a fixed-length string, as Julia and R write them, as bytes."""
+    """h5py gives a fixed-length string, as Julia and R write them, as bytes. R may put it in an array."""
+    if isinstance(attribute, np.ndarray) and attribute.size == 1:
+        attribute = attribute.item()
     return attribute.decode() if isinstance(attribute, bytes) else attribute

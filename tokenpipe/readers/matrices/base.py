@@ -1,7 +1,7 @@
 """What every source of cells offers. A subclass gives the columns of its two tables, and opens its counts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -84,6 +84,15 @@ class CellMatrix(ABC):
             if getattr(error, "errno", None):  # such as a full disk
                 raise
             raise OSError(f"{self.name} is damaged ({error}). Fetch or write it again.") from None
+
+
+def check_named(gene_ids: Sequence[str], column: str | None, name: object) -> None:
+    """Before genes are matched with those of other files. Entrez ids are digits too, but far from so dense."""
+    if column is None and all(gene.isdecimal() and int(gene) < 100 * len(gene_ids) for gene in gene_ids):
+        raise ValueError(
+            f"{name}: the index of var is only row numbers, which mean other genes in other files. Name the column "
+            f'that holds the gene ids with genes=. If the numbers are the ids, pass genes="{INDEX}".'
+        )
 
 
 def cell_row(gene_ids: tuple[str, ...], columns: np.ndarray, counts: np.ndarray, index: int) -> dict[str, Any]:

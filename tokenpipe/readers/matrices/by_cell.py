@@ -6,13 +6,13 @@ memory-mapped file in the user's cache, which workers, ranks and later runs shar
 
 import os
 import tempfile
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
+from tokenpipe.core import notices
 from tokenpipe.core.files import replacing
 from tokenpipe.readers.cache import cache_path
 from tokenpipe.readers.matrices.counts import blocks_of, checked_indices, checked_indptr
@@ -49,10 +49,9 @@ def copy_by_cell(entries: Entries, cells: int, size: int, files: Sequence[Path],
         except OSError as error:
             if not error.errno:  # the matrix is at fault, and not the cache
                 raise
-            warnings.warn(
+            notices.warn(
                 f"A copy of {files[0]} by cell cannot be kept in {path.parent} ({error.strerror}), so each process "
-                "makes a temporary one. Set XDG_CACHE_HOME to a folder that you can write to.",
-                stacklevel=2,
+                "makes a temporary one. Set XDG_CACHE_HOME to a folder that you can write to."
             )
     with tempfile.TemporaryFile() as temporary:
         return _write(temporary, entries, cells, size)

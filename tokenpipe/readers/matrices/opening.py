@@ -28,7 +28,7 @@ def open_object(source: Any, layer: str | None, name: str) -> CellMatrix:
     raise TypeError(f"CellDataset takes paths, AnnData objects and zarr stores, not {type(source).__name__}.")
 
 
-def open_path(path: Path, layer: str | None) -> CellMatrix:
+def open_path(path: Path, layer: str | None, caches_chunks: bool = True) -> CellMatrix:
     if path.is_dir():
         if any((path / marker).is_file() for marker in ["zarr.json", ".zgroup"]):
             return StoredMatrix(str(path), _open_zarr(str(path), str(path)), layer, path)
@@ -40,7 +40,7 @@ def open_path(path: Path, layer: str | None) -> CellMatrix:
         store = require("zarr.storage", "bio").ZipStore(str(path), mode="r")
         return StoredMatrix(str(path), _open_zarr(store, str(path)), layer, path)
     try:
-        file = require("h5py", "bio").File(path, "r")
+        file = require("h5py", "bio").File(path, "r", rdcc_nbytes=None if caches_chunks else 0)
     except OSError as error:
         kind = ".h5" if path.suffix == ".h5" else ".h5ad"
         raise OSError(f"{path} is not an {kind} file, or is cut short or being written ({error}).") from None
