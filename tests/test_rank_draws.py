@@ -63,7 +63,9 @@ def routes(collator, contexts):
 
 
 def streamed():
-    return [batch["labels"].tolist() for batch in tp.TextStream(TEXTS, tp.MaskedLM(WORDS), 1, seed=0)]
+    return [
+        batch["labels"].tolist() for batch in tp.TextStream(TEXTS, tp.MaskedLM(WORDS), 1, seed=0, uneven_ranks=True)
+    ]
 
 
 def run_rank(rank, folder):
@@ -84,7 +86,7 @@ def test_the_rank_is_that_of_the_process_group_in_workers_and_torchscript_too(tm
         found, from_stream = json.loads((tmp_path / f"{rank}.json").read_text())
         assert found == routes(tp.MaskedLM(WORDS, rank=rank), ["fork", "fork"] if rank else [])
         # A stream seeds each batch for its rank already, and a saved state counts on those masks.
-        stream = tp.TextStream(TEXTS, tp.MaskedLM(WORDS), 1, seed=0, rank=rank, world_size=2)
+        stream = tp.TextStream(TEXTS, tp.MaskedLM(WORDS), 1, seed=0, rank=rank, world_size=2, uneven_ranks=True)
         assert from_stream == [batch["labels"].tolist() for batch in stream]
     # Any rank may load a checkpoint, so it keeps none.
     assert draws(pickle.loads((tmp_path / "1.pkl").read_bytes()), [TEXTS]) == draws(tp.MaskedLM(WORDS), [TEXTS])

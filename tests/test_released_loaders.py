@@ -35,3 +35,10 @@ def test_a_state_resumes(name, workers):
     loader = saved.stateful(saved.loaders()[name], workers)
     loader.load_state_dict(torch.load("states.pt", weights_only=True)[f"{name} {workers}"])
     assert saved.epochs_of(loader) == RESULTS[f"{name} {workers}"]
+
+
+@pytest.mark.parametrize("name", ["texts", "sequences", "genome", "stream", "stream_of_steps", "sampler"])
+def test_a_pickle_of_the_first_release_opens(name):
+    folder = FOLDER.with_name("7765a67-data")  # its pickles read the same files
+    source = pickle.loads(pickle.loads(gzip.decompress((folder / "pickles.pkl.gz").read_bytes()))[name])
+    assert saved.epochs_of(source) == json.loads((folder / "results.json").read_bytes())[name]
