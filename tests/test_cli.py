@@ -70,7 +70,8 @@ def test_the_commands_in_the_docs():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_fit_then_encode(kind):
-    size = result_of(f"fit a.txt --kind {kind} --out tok --min-freq 2 -o on_unknown=drop")["vocab_size"]
+    rarest = "" if kind == "kmer" else "--min-freq 2"  # every k-mer has an id
+    size = result_of(f"fit a.txt --kind {kind} --out tok {rarest} -o on_unknown=drop")["vocab_size"]
     tok = tp.from_pretrained("tok")
     assert (tok.family, tok.vocab_size, tok.on_unknown) == (kind, size, "drop")
     assert result_of("encode tok a.txt --out tokens")["tokens"] == sum(map(len, whole_ids(tok)))

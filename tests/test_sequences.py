@@ -123,7 +123,7 @@ def test_real_files_read_as_in_htslib(data, path, pattern):
         with pysam.FastxFile(str(path)) as reference:
             expected = [(record.name, record.sequence) for record in reference]
         assert expected, source
-        if source.name.startswith("simple.fasta"):  # its sequence is "SEQUENCE1"
+        if expected[0][1] == "SEQUENCE1":  # htslib takes a digit for a base
             with pytest.raises(ValueError, match="holds '1'"):
                 list(read_sequences(source))
             continue
