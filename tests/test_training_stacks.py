@@ -72,6 +72,7 @@ def test_two_ranks_with_uneven_shards(tmp_path):
     assert sorted(row for rank in ranks for batch in rank["sampled"] for row in batch) == list(range(9))
     assert torch.tensor([rank["windows"] for rank in ranks]).flatten().sort().values.tolist() == list(range(24))
     assert sorted(line for rank in ranks for line in rank["unpickled"][0]) == sorted(lines)
+    assert ["split it by rank" in refusal for rank in ranks for refusal in rank["refusals"]] == [True, True]
     assert ranks[0]["weights"] == ranks[1]["weights"]
     assert ranks[0]["buffer_bytes"] == 0
 

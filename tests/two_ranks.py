@@ -4,8 +4,10 @@ import json
 import pickle
 from pathlib import Path
 
+import datasets
 import torch
 import torch.distributed as dist
+from datasets.distributed import split_dataset_by_node
 from torch import nn
 from torch.distributed.algorithms import Join
 from torch.utils.data import DataLoader
@@ -44,7 +46,15 @@ def main():
     running = tp.ContiguousBatches(tp.Ragged(torch.arange(25), torch.tensor([0, 25])), 2, 3, shuffle=True)
     pickles = [pickle.dumps(tp.TextStream(files, list, 7, steps_per_epoch=1))]
     dist.broadcast_object_list(pickles)  # the first rank's
+    split = split_dataset_by_node(datasets.Dataset.from_dict({"text": list("abcd")}), dist.get_rank(), 2)
+    refusals = []
+    for source in split, list("abcd")[dist.get_rank() :: 2], datasets.Dataset.from_dict({"text": list("abcd")}):
+        try:
+            tp.TextStream(source, list, 1, steps_per_epoch=2)
+        except ValueError as error:
+            refusals.append(str(error))
     report = {
+        "refusals": refusals,
         "unpickled": epoch(pickle.loads(pickles[0])),
         "joined": joined,
         "even": epoch(tp.TextStream(files, list, 2, steps_per_epoch=5)),

@@ -2,12 +2,15 @@
 
 import math
 import sys
+from collections import Counter
 from typing import NamedTuple
 
 import torch.distributed as dist
 
 from tokenpipe.core.checks import check_count
 from tokenpipe.core.lightning import running_trainer
+
+_questions: Counter[str] = Counter()
 
 
 class Ranks(NamedTuple):
@@ -38,6 +41,13 @@ def data_parallel_ranks() -> Ranks | None:
         return Ranks(sampling["rank"], sampling["num_replicas"], processes)
     together = _accelerate_group_size()
     return Ranks(dist.get_rank() // together, processes // together, processes)
+
+
+def differs_among_ranks(name: str, value: int) -> bool:
+    """Whether the first rank to make its nth call with this name gave another value. No rank waits for another."""
+    _questions[name] += 1
+    store = getattr(dist.group.WORLD, "get_group_store", lambda: None)()  # older releases of PyTorch have none
+    return store is not None and int(store.compare_set(f"tokenpipe/{name}/{_questions[name]}", "", str(value))) != value
 
 
 def _accelerate_group_size() -> int:

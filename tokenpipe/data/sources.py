@@ -93,6 +93,13 @@ def open_source(source: Any, field: Field = None, **how: str | None) -> StreamSo
     return _Rows(source)
 
 
+def sample_in_memory(source: Any) -> int | None:
+    """A checksum of a list of rows or a `datasets.Dataset`. Nothing in these tells that they were split by rank."""
+    if _is_from_datasets(source, "Dataset"):
+        return checksum([len(source), source.with_format(None)[:HEAD]])
+    return _Rows(source).checksum() if isinstance(source, list | tuple) else None
+
+
 def read_parts(parts: list[Part], one_pass: Pass) -> Iterator[Any]:
     """The reader's share. With a shuffle buffer, the parts and their documents are shuffled."""
     reader, steps, buffer_size, random, _ = one_pass
@@ -167,8 +174,8 @@ class _Rows(StreamSource):
         return self.rows, None
 
 
-def _is_from_datasets(rows: Any) -> bool:
-    return isinstance(rows, getattr(sys.modules.get("datasets"), "IterableDataset", ()))
+def _is_from_datasets(rows: Any, name: str = "IterableDataset") -> bool:
+    return isinstance(rows, getattr(sys.modules.get("datasets"), name, ()))
 
 
 def _all_rows(dataset: Any) -> Iterator[Any]:

@@ -13,11 +13,12 @@ from tokenpipe.collate import pools
 from tokenpipe.collate.base import Collator
 from tokenpipe.collate.next_token import NextToken
 from tokenpipe.core.checks import check_count, check_flag
+from tokenpipe.core.ranks import differs_among_ranks
 from tokenpipe.data import frameworks
 from tokenpipe.data.checksums import checksum
 from tokenpipe.data.epochs import BatchSource, Place, Settings, loader_run, other_state, table_at
 from tokenpipe.data.sharding import Reader
-from tokenpipe.data.sources import HEAD, Pass, open_source
+from tokenpipe.data.sources import HEAD, Pass, open_source, sample_in_memory
 from tokenpipe.layout.draws import own_seed
 from tokenpipe.readers.fields import Field
 
@@ -98,6 +99,14 @@ class TextStream(BatchSource, IterableDataset[Any]):
         self._rows()[:, -len(_COLUMNS)] = int(drawn)
         self._seed_was_drawn, self._skips_epochs = seed is None, False
         self._paused: tuple[tuple[Any, ...], _Rows] | None = None
+        sample = sample_in_memory(source) if self._rank is None and self._ranks().world_size > 1 else None
+        if sample is not None and differs_among_ranks(
+            f"stream {batch_size} {shuffle_buffer} {steps_per_epoch}", sample
+        ):
+            raise ValueError(
+                "This rank's source differs from another rank's, so to share it out would lose rows. Give every rank "
+                "the whole data in the same order. If you have split it by rank already, pass rank=0, world_size=1."
+            )
 
     def __len__(self) -> int:
         self._follow_lightning()
