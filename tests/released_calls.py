@@ -49,7 +49,9 @@ def modules(toks):
     cells = toks["gene"].for_genes(GENES, expression="bins", bins=5, max_length=4, annotations={"sex": {"m": "male"}})
     return {
         "edge_pairs": tp.EdgePairs(toks["word"], max_length=4, field="text", keep=["number"]),
-        "causal_lm": tp.CausalLM(toks["bpe"], pack="best_fit", max_length=8, ignore_index=-1),
+        "causal_lm": tp.CausalLM(
+            toks["bpe"], pack="best_fit", max_length=8, ignore_index=-1, return_attention_mask=True
+        ),
         "masked_lm": tp.MaskedLM(toks["wordpiece"], 0.5, whole_words=True, pad_to_multiple_of=8).eval(),
         "masked_kmers": tp.MaskedLM(toks["kmer"], 0.3).eval(),
         "seq2seq": tp.Seq2Seq(toks["word"], toks["char"], max_target_length=5),
@@ -83,7 +85,7 @@ def module_results(name, module):
 
 def resumable(toks):
     """Each gives an iterator that has a state."""
-    packer = tp.CausalLM(toks["bpe"], pack="concat", max_length=8)
+    packer = tp.CausalLM(toks["bpe"], pack="concat", max_length=8, return_attention_mask=True)
     return {
         "stream": tp.TextStream(LINES * 3, tp.MaskedLM(toks["wordpiece"]), 2, shuffle_buffer=4, seed=1),
         "packed_stream": tp.TextStream(LINES * 3, packer, 2, shuffle_buffer=4, seed=2, steps_per_epoch=9),

@@ -65,7 +65,7 @@ def test_a_batch_of_columns_gives_its_only_one_or_its_text():
         torch.testing.assert_close(WORDS(batch), WORDS(TEXTS[:9]))
 
 
-@pytest.mark.parametrize("take", [tp.EdgePairs(WORDS), tp.WordTokenizer.fit, tp.BPETokenizer.fit, WORDS.decode_batch])
+@pytest.mark.parametrize("take", [tp.WordTokenizer.fit, tp.BPETokenizer.fit, WORDS.decode_batch])
 def test_the_names_of_columns_are_never_taken_for_rows(take):
     table = pa.table({"id": range(9), "text": TEXTS[:9]})
     for batch in [table, table.to_pandas(), table.to_pydict()]:

@@ -21,7 +21,7 @@ def test_fit(engine):
 def test_a_published_vocabulary(tmp_path):
     tokens = ["▁", "[pad]", "[unk]", "[cls]", "[sep]", "[mask]", "[bos]", "[eos]", " ", "a"]
     (tmp_path / "vocab.txt").write_text("\n".join(tokens) + "\n", encoding="utf-8")
-    tok = tp.CharTokenizer(tmp_path / "vocab.txt")
+    tok = tp.CharTokenizer(tmp_path / "vocab.txt", parse_special_tokens=False)
     assert (tok.blank_id, tok.pad_id) == (0, 1)
     assert tok(["a ▁", ""])["input_ids"].tolist() == [[6, 9, 8, 2, 7], [6, 7, 1, 1, 1]]
 

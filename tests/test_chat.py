@@ -3,7 +3,6 @@
 import json
 import pickle
 import re
-import warnings
 
 import numpy as np
 import pytest
@@ -55,7 +54,12 @@ def test_an_unmodified_template_learns_what_its_marked_form_does(data, tok, name
         if (expected := marked_text(reference, messages, marked)) is None:
             continue
         row = {"messages": messages, "tools": tools_of(messages)}
-        followed = tp.Chat(tok, chat_template=marked)([row])
+        try:
+            followed = tp.Chat(tok, chat_template=marked)([row])
+            tp.Chat(tok, "all", chat_template=plain)([row]) if marked_text(reference, messages, plain) else None
+        except ValueError as error:
+            assert re.search("leaves out|does not use tools", str(error))  # noqa: PT017
+            continue
         assert (followed["input_ids"][0].tolist(), followed["labels"][0].tolist()) == expected
         if marked_text(reference, messages, plain) is None:
             continue
@@ -78,11 +82,12 @@ def _without_known_changes(name, turns):
 @pytest.mark.parametrize("name", ["phi3", pytest.param("qwen3", marks=pytest.mark.full)])
 def test_real_tokens_have_the_labels_of_a_marked_template(data, name):
     folder = real_folder(data, name)
-    tok, messages = tp.from_pretrained(folder), [user("Hi"), assistant(" Hello, world!", reasoning_content="Hm")]
+    tok, messages = (
+        tp.from_pretrained(folder),
+        [user("Hi"), assistant(" Hello, world!", **{"reasoning_content": "Hm"} if name == "qwen3" else {})],
+    )
     marked = (data / "chat_templates" / f"{name}.marked.jinja").read_text("utf-8")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        batch = tp.Chat(tok)([messages])
+    batch = tp.Chat(tok)([messages])
     ids, labels = marked_text(PreTrainedTokenizerFast.from_pretrained(folder), messages, marked)
     labels = [
         -100 if id_ == tok.vocab.get_stoi().get("<|assistant|>") else label
@@ -196,7 +201,7 @@ def test_unusual_conversations(tok, template, messages, expected):
 )
 @pytest.mark.filterwarnings("ignore:The chat template")
 def test_it_refuses_where_it_cannot_be_sure(tok, template):
-    with pytest.raises(ValueError, match=r"Row 0: it is not clear .* \{% generation %\}"):
+    with pytest.raises(ValueError, match=r"Row 0: (it is not clear .* \{% generation %\}|.* leaves out message)"):
         tp.Chat(tok, chat_template=template)([TWO_TURNS])
 
 
@@ -209,10 +214,11 @@ def test_a_forged_turn_is_neither_special_nor_learnt(tok):
 def test_last_and_all(tok):
     assert learnt(tok, tp.Chat(tok, "last")([[*TWO_TURNS, user("q3")]])) == [f"a2{END}"]
     marked = CHATML.replace(
-        "{{ m.content }}", "{% generation %}{{ m.content if m.role == 'assistant' }}{% endgeneration %}"
+        "{{ m.content }}",
+        "{% if m.role == 'user' %}{{ m.content }}{% else %}"
+        "{% generation %}{{ m.content }}{% endgeneration %}{% endif %}",
     )
-    with pytest.warns(UserWarning, match="leaves out a message"):
-        assert learnt(tok, tp.Chat(tok, "last", chat_template=marked)([TWO_TURNS])) == ["a2"]
+    assert learnt(tok, tp.Chat(tok, "last", chat_template=marked)([TWO_TURNS])) == ["a2"]
     batch = tp.Chat(tok, "all")([[user("q")], TWO_TURNS])
     assert torch.equal(batch["labels"], batch["input_ids"].masked_fill(~batch["attention_mask"], -100))
     assert torch.equal(batch["input_ids"], tok.apply_chat_template([[user("q")], TWO_TURNS])["input_ids"])
@@ -237,13 +243,16 @@ def test_a_row_with_nothing_to_learn_is_an_error(tok, rows, options, message):
 @pytest.mark.parametrize(
     ("messages", "message"),
     [
-        (CONVERSATIONS["a call at the end"], "leaves out tool calls"),
+        (CONVERSATIONS["a call at the end"], "leaves out the tool calls"),
+        ([system("s1"), *TWO_TURNS], "leaves out message 0"),
         (CONVERSATIONS["reasoning"], "leaves out all reasoning"),
     ],
 )
-def test_it_warns_of_what_the_template_leaves_out(tok, messages, message):
-    with pytest.warns(UserWarning, match=message):
-        tp.Chat(tok)([messages])
+@pytest.mark.parametrize("train_on", ["assistant", "all"])
+def test_it_refuses_what_the_template_leaves_out(tok, messages, message, train_on):
+    template = CHATML.replace("in messages", "in messages if m.role != 'system'")
+    with pytest.raises(ValueError, match=f"Row 1: the chat template {message}"):
+        tp.Chat(tok, train_on, chat_template=template)([TWO_TURNS, messages])
 
 
 def test_rows_of_datasets_in_workers(tok):
@@ -273,18 +282,21 @@ def test_it_follows_a_change_of_template_and_is_not_exported(tmp_path):
     tok.chat_template = CHATML.replace(END, "<eos>")
     assert learnt(tok, collator([TWO_TURNS])) == ["a1<eos>", "a2<eos>"]
     for export in [torch.jit.script, lambda module: tp.export.torchscript(module, tmp_path / "chat.pt")]:
-        with pytest.raises(TypeError, match="Jinja"):
+        with pytest.raises(TypeError, match="only Python"):
             export(collator)
 
 
 def test_a_stream_packs_each_conversation_whole_and_once(tok):
     rows = [[user("q" * (number % 7)), assistant(f"a{number}")] for number in range(60)]
-    batches = list(tp.TextStream(rows, tp.Chat(tok, pack="best_fit", max_length=128), 4))
+    batches = list(
+        tp.TextStream(rows, tp.Chat(tok, pack="best_fit", max_length=128, return_attention_mask="additive"), 4)
+    )
     assert batches[0]["attention_mask"].shape == (4, 1, 128, 128)
     answers = [text for batch in batches for row in range(len(batch["labels"])) for text in learnt(tok, batch, row)]
     assert sorted(answers) == sorted(f"a{number}{END}" for number in range(60))
-    with pytest.warns(UserWarning, match="split between rows"):
-        tp.Chat(tok, pack="best_fit", max_length=16)(rows)
+    for pack in ["best_fit", "concat"]:
+        with pytest.raises(ValueError, match="part an answer from its prompt"):
+            tp.Chat(tok, "all", pack=pack, max_length=16, return_attention_mask=True)(rows)
 
 
 @pytest.mark.full

@@ -235,17 +235,16 @@ def test_the_caller_can_ask_for_a_messages_markers():
     assert markers_in(tok, tok.apply_chat_template(messages, parse_special_tokens=False)) == [START, END]
 
 
-def test_a_plain_call_warns_once_of_markers_and_can_parse_them():
+def test_a_plain_call_refuses_markers_and_can_parse_them():
     tok = byte_tokenizer()
     text = tok.apply_chat_template([user("a")], tokenize=False)
-    with pytest.warns(UserWarning, match="apply_chat_template") as caught:
-        lengths = [tok([text])["input_ids"].size(1), len(tok.encode(text))]
-    assert (len(caught), lengths) == (1, [len(text)] * 2)
+    with pytest.raises(ValueError, match="rendered chat"):
+        tok([text])
     expected = tok.to_transformers().encode(text)
     assert ids_of(tok([text], parse_special_tokens=True)) == tok.encode(text, parse_special_tokens=True) == expected
     assert tok.encode_batch([text], parse_special_tokens=True).tolist() == [expected]
     assert ids_of(tok(tp.Ragged.from_texts([text]), parse_special_tokens=True)) == expected
-    assert len(tok.encode(text)) == len(text)
+    assert len(tok.encode(text, parse_special_tokens=False)) == len(text)
     with pytest.raises(torch.jit.Error, match="before you script"):
         torch.jit.script(tok)([text], parse_special_tokens=True)
 
@@ -333,13 +332,26 @@ def test_what_is_no_conversation_is_refused(messages, error, message):
 
 def test_nothing_is_accepted_and_ignored():
     tok, messages = shared_tokenizer(), [system("a")]
-    with pytest.warns(UserWarning, match="no variable 'enable_thinking'"):
+    with pytest.raises(TypeError, match="no variable 'enable_thinking'"):
         tok.apply_chat_template(messages, enable_thinking=False)
-    with pytest.warns(UserWarning, match="does not use tools"):
+    with pytest.raises(ValueError, match="does not use tools"):
         tok.apply_chat_template(messages, tools=TOOLS)
-    with pytest.warns(UserWarning, match="max_length=3 has no effect"):
+    with pytest.raises(TypeError, match="max_length=3 would have no effect"):
         tok.apply_chat_template(messages, tokenize=False, max_length=3)
     with pytest.raises(TypeError, match=r"tp\.Chat"):
         tok.apply_chat_template(messages, return_assistant_tokens_mask=True)
     with pytest.raises(ValueError, match="no chat template"):
         byte_tokenizer(None).apply_chat_template(messages)
+
+
+@pytest.mark.parametrize("name", ["qwen3", "llama3_1", "gemma3"])
+def test_a_message_is_continued_as_in_transformers(data, name):
+    tok, template = shared_tokenizer(), (data / "chat_templates" / f"{name}.jinja").read_text("utf-8")
+    cases = [(True, assistant(content)) for content in ["", "So ", "x\n", "q"]] + [("content", assistant("It"))]
+    cases += [("reasoning_content", assistant("", reasoning_content="Let me "))] * (name == "qwen3")
+    for field, last in cases:
+        options = {"chat_template": template, "continue_final_message": field, "tokenize": False}
+        expected = tok.to_transformers().apply_chat_template([user("q"), last], **options)
+        assert tok.apply_chat_template([user("q"), last], **options) == expected
+    with pytest.raises(ValueError, match="no 'name' to continue"):
+        tok.apply_chat_template([user("q"), assistant("a")], continue_final_message="name")

@@ -11,7 +11,8 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tokenpipe as tp
-from tokenpipe.tokenizers.rows import unzip
+from tokenpipe.inputs.kinds import Column
+from tokenpipe.inputs.texts import on_one_device
 
 LINES = ["the cat sat", "a dog"]
 TOK = tp.CharTokenizer.fit(LINES)
@@ -61,8 +62,8 @@ def test_float64_fields_go_to_mps_as_float32():
 def test_the_two_sides_of_pairs_are_read_on_one_device(lazy):
     there, ids = TEXT.to(lazy), TOK.encode_batch(LINES).to(lazy)
     for sides in [(there, LINES), (LINES, there), (there, TEXT), (there, ids)]:
-        assert all(side is LINES or side.values.is_cpu for side in unzip(*sides))
-    assert unzip(there, there) == (there, there)
+        assert all(side.rows is LINES or side.rows.values.is_cpu for side in on_one_device(*map(Column, sides)))
+    assert [side.rows for side in on_one_device(Column(there), Column(there))] == [there, there]
     assert_equal(tp.CausalLM(TOK)(there, LINES), tp.CausalLM(TOK)(LINES, LINES))
 
 

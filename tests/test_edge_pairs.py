@@ -72,7 +72,7 @@ def test_every_form_of_row(engine):
         ([[3], [3.5]], "Row 1 is not a flat list of integers"),
         ([[3], "a"], "Row 1 is not a flat list of integers"),
         ([{"a": "a", "b": "b"}], r"Row 0 has no field 'text'. Choose from \['a', 'b'\]"),
-        ([("a", 1)], "one text a row"),
+        ([("a", "b")], "one text a row"),
     ],
 )
 def test_bad_rows(rows, message):

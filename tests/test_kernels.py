@@ -13,7 +13,7 @@ from engines import on_triton_too
 
 import tokenpipe as tp
 from tokenpipe.engines import stamps
-from tokenpipe.tokenizers.rows import Text
+from tokenpipe.inputs.texts import Text
 
 
 @pytest.mark.full

@@ -26,6 +26,7 @@ LAYERS = [
     "cells",
     "tokenizers",
     "chat",
+    "inputs",
     "formats",
     "engines",
     "layout",

@@ -10,12 +10,11 @@ from engines import on_triton_too
 from families import BYTE_TOKENS, LETTER_MERGES, LETTERS, MERGES, SCORED, WORDPIECES
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import ROBERTA, standard_file
+from reference import GPT2, ROBERTA, standard_file
 from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import tokenpipe as tp
-from tokenpipe.tokenizers.misreadings import CHECKED_BATCHES
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:tokenpipe")
 assert_same = torch.testing.assert_close
@@ -48,7 +47,10 @@ def test_fit_collators_and_streams_take_records(reads):
     for family in [tp.DNATokenizer, tp.CharTokenizer, tp.BPETokenizer]:
         assert family.fit(reads).vocab == family.fit(SEQUENCES).vocab
     tok = tp.DNATokenizer()
-    packer, classifier = tp.CausalLM(tok, pack="concat", max_length=4), tp.Classification(tok, 2)
+    packer, classifier = (
+        tp.CausalLM(tok, pack="concat", max_length=4, return_attention_mask=True),
+        tp.Classification(tok, 2),
+    )
     for collator in [tok, tp.MaskedLM(tok).eval(), tp.EdgePairs(tok), tp.CausalLM(tok), packer, classifier]:
         assert_same(collator(list(reads)), collator(SEQUENCES))
         assert_same(*(list(tp.TextStream(source, collator, 2)) for source in [reads, SEQUENCES]))
@@ -56,45 +58,63 @@ def test_fit_collators_and_streams_take_records(reads):
 
 
 @pytest.mark.parametrize(
-    "row", [["what is it", "it is a cat"], ["cats", "a cat"], ["这是什么", "这是一只很可爱的小猫咪呀"]], ids=str
+    "row",
+    [
+        ["what is it", "it is a cat"],
+        ["cats", "a cat"],
+        ["这是什么", "这是一只很可爱的小猫咪呀"],
+        ["a cat", "the dog", "birds"],
+        ["Paris", "New York City", "Rome"],
+        ["猫在这里。", "狗在那里。", "鸟飞了。"],
+    ],
+    ids=str,
 )
-def test_a_list_of_two_sentences_warns_once(row):
-    for make in [lambda tok: tok, tp.CausalLM, lambda tok: tok.encode_batch]:
-        call = make(tp.WordPieceTokenizer(WORDPIECES))
-        with pytest.warns(UserWarning, match="A pair is a tuple"):
-            call([row])
-        call([row])
+def test_a_list_of_sentences_is_refused_in_any_row_of_any_batch(row):
+    tok = tp.WordPieceTokenizer(WORDPIECES)
+    for call in [
+        tok,
+        tp.CausalLM(tok),
+        tok.encode_batch,
+        lambda rows: tp.Collate(tok)([{"text": each} for each in rows]),
+    ]:
+        for _ in range(2):
+            with pytest.raises(ValueError, match=r"Row 1 is a list.*tuple\(row\)"):
+                call([["a", "cat"], row])
+        call([["a", "cat"], tp.Words(row)])
 
 
-def test_words_are_not_taken_for_pairs():
-    tok = tp.WordTokenizer.fit([["New York", "is"]], lowercase=True)
-    for rows in [[["a", "cat"]], [["New York", "is"]], [["San José", "is"], ["a", "big", "city"]]]:
+def test_words_are_not_taken_for_texts():
+    tok, link = tp.WordTokenizer.fit([["New York", "is"]], lowercase=True), "https://example.org/" + "a" * 30
+    for rows in [
+        [["a", "cat"]],
+        [["New York", "is"]],
+        [["San José", "is"], ["a", "big", "city"]],
+        [["see", link, "!"]],
+    ]:
         assert tok(rows)["attention_mask"].sum(1).tolist() == list(map(len, rows))
+    assert tp.Classification(tok, 2)([(["San Luis Obispo", "is"], [1, 0])])["labels"].tolist() == [[1, 0]]
 
 
-def test_split_words_need_a_prefix_space_for_roberta():
-    words, tok = [["Hello", "world"]], tp.from_pretrained(standard_file(ROBERTA))
+@pytest.mark.parametrize("name", [ROBERTA, GPT2])
+def test_each_split_word_has_its_space(name):
+    words, tok = [["Hello", "unbelievable", "", "wörld", "!"]], tp.from_pretrained(standard_file(name))
     assert tok.encode(["Hello", " world"]) == tok.encode("Hello world")
-    with pytest.warns(UserWarning, match=r"tok\.add_prefix_space = True"):
-        tp.Classification(tok, 2)([(words[0], [0, 1])])
-    tok.add_prefix_space = True
-    theirs = transformers.AutoTokenizer.from_pretrained(ROBERTA, add_prefix_space=True)
-    expected, batch = (
-        theirs(words, is_split_into_words=True, return_offsets_mapping=True),
-        tok(words, return_offsets=True),
-    )
+    theirs = transformers.AutoTokenizer.from_pretrained(name, add_prefix_space=True)
+    expected = theirs(words, is_split_into_words=True, return_offsets_mapping=True)
+    tok.pad_token = tok.pad_token or tok.vocab.lookup_token(0)
+    batch = tok(words, return_offsets=True)
     assert batch["input_ids"].tolist() == expected.input_ids
     assert batch["offset_mapping"][0].tolist() == list(map(list, expected.offset_mapping[0]))
+    assert batch["word_ids"][0].tolist() == [-1 if word is None else word for word in expected.word_ids()]
 
 
-def test_split_words_warn_only_where_their_ids_differ():
+def test_split_words_have_the_ids_that_they_have_inside_a_text():
     never = {"pre_tokenizer": {"type": "Metaspace", "prepend_scheme": "never"}}
     for tok in [
         tp.BPETokenizer(BYTE_TOKENS, MERGES, pattern="cl100k"),
         tp.BPETokenizer(LETTERS, LETTER_MERGES, **never),
     ]:
-        with pytest.warns(UserWarning, match="a space before each word"):
-            assert tok.encode(["cat", "the"]) != tok.encode("cat the")
+        assert tok.encode(["cat", "the"]) == tok.encode(" cat the")
     for tok in [tp.UnigramTokenizer(SCORED), tp.WordPieceTokenizer(WORDPIECES)]:
         assert tok.encode(["cat", "the"]) == tok.encode("cat the")
 
@@ -138,31 +158,3 @@ def test_the_other_strand_of_rna():
     assert tok.decode_batch(tok.reverse_complement(tok("AAUG"))["input_ids"]) == ["CAUU"]
     with pytest.raises(ValueError, match="either U or T"):
         tp.DNATokenizer(alphabet="ACGTU", rna=True)
-
-
-@pytest.mark.parametrize("make", NUCLEOTIDES)
-@pytest.mark.parametrize("form", [list, tuple, tp.Ragged.from_texts])
-def test_the_other_alphabet_warns_once(make, form):
-    for tok, own, other in [(make(), "ATG", "aug"), (make(vocab=make(rna=True).vocab), "AUG", "ATG")]:
-        tok(form([own, "[UNK]"]))
-        with pytest.warns(UserWarning, match="rna=True"):
-            tok(form([own, other]))
-        tok(form([other]))
-
-
-def test_rna_in_a_file_warns_and_a_protein_does_not(tmp_path):
-    (tmp_path / "rna.fa").write_text(">a\nAUGGCU\n")
-    with pytest.warns(UserWarning, match="rna=True"):
-        tp.encode_files(tp.KmerTokenizer(3), tmp_path / "rna.fa", tmp_path / "tokens")
-    protein = tp.DNATokenizer(alphabet="ACDEFGHIKLMNPQRSTVWY")
-    assert protein.tokenize("GCUG")[2] == "[UNK]"
-
-
-def test_later_calls_do_not_look_for_rna():
-    tok = tp.DNATokenizer()
-    for _ in range(CHECKED_BATCHES):
-        tok(["ACGT"])
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        tok(["ACGU"])
-    assert not caught

@@ -60,7 +60,7 @@ def test_every_family_adds_each_end_once(case):
 
 
 def test_the_attributes_of_transformers_do_what_they_do_there():
-    tok = tp.WordPieceTokenizer(WORDPIECES)
+    tok = tp.WordPieceTokenizer(WORDPIECES, parse_special_tokens=False)
     theirs, rows = tok.to_transformers(), ["the cat a [MASK]", "a"]
     for name, value in {"truncation_side": "left", "pad_token_id": 4, "split_special_tokens": False}.items():
         before = tok(rows, max_length=5)["input_ids"].tolist()
@@ -94,8 +94,8 @@ def test_a_bad_value_is_refused_under_its_own_name(name, value):
 @pytest.mark.parametrize(
     ("name", "advice"),
     [
-        ("model_max_length", "max_length=8"),
         ("max_len", "max_length"),
+        ("pad_tokn_id", "pad_token_id"),
         ("paddingside", "padding_side"),
         ("model_input_names", "return_token_type_ids"),
         ("clean_up_tokenization_spaces", "decoder"),
@@ -105,19 +105,19 @@ def test_a_bad_value_is_refused_under_its_own_name(name, value):
         ("device", r"to\(device\)"),
     ],
 )
-def test_an_attribute_without_effect_warns(name, advice):
+def test_an_attribute_without_effect_is_refused(name, advice):
     tok = tp.BPETokenizer(BYTE_TOKENS, MERGES)
-    with pytest.warns(UserWarning, match=advice):
+    with pytest.raises(AttributeError, match=advice):
         setattr(tok, name, 8)
-    assert getattr(tok, name) == 8
+    assert name not in vars(tok)
 
 
-def test_the_default_of_an_option_that_steps_replace_warns(tmp_path):
+def test_the_default_of_an_option_that_steps_replace_is_refused(tmp_path):
     tok = tp.BPETokenizer(LETTERS, LETTER_MERGES, pre_tokenizer={"type": "Metaspace"})
     tok.save_pretrained(tmp_path)
-    with pytest.warns(UserWarning, match="add_prefix_space= has no effect beside pre_tokenizer="):
+    with pytest.raises(ValueError, match="add_prefix_space= has no effect beside pre_tokenizer="):
         tp.from_pretrained(tmp_path, add_prefix_space=False)
-    with pytest.warns(UserWarning, match="lowercase= has no effect beside normalizer="):
+    with pytest.raises(ValueError, match="lowercase= has no effect beside normalizer="):
         words(normalizer={"type": "Lowercase"}).lowercase = False
 
 
@@ -150,8 +150,7 @@ def test_as_an_argument_a_name_of_transformers_says_what_to_use(tmp_path):
         for make in [words, lambda **options: tp.from_pretrained(tmp_path, **options)]:
             with pytest.raises(TypeError, match=advice):
                 make(**{name: 1})
-    with pytest.warns(UserWarning, match="set max_length=8"):
-        tp.from_pretrained(tmp_path, model_max_length=8)
+    assert tp.from_pretrained(tmp_path, model_max_length=2).encode("a b c", truncation=True) == [3, 4]
 
 
 @pytest.mark.parametrize(
@@ -166,10 +165,10 @@ def test_as_an_argument_a_name_of_transformers_says_what_to_use(tmp_path):
     ],
     ids=str,
 )
-def test_calls_that_give_only_ids_warn_of_the_options_of_a_batch(options):
+def test_calls_that_give_only_ids_refuse_the_options_of_a_batch(options):
     tok, name = words(), next(iter(options))
     for call in [tok.encode, tok.encode_batch]:
-        with pytest.warns(UserWarning, match=rf"Call tok\(texts, {name}="):
+        with pytest.raises(TypeError, match=rf"call tok\(texts, {name}="):
             call("a", **options)
     assert words(**options).encode("a", return_offsets=False) == [3]
 

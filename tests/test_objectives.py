@@ -80,20 +80,14 @@ def test_eos_comes_once_in_completions_packed_rows_streams_and_torchscript():
     ("objective", "row"),
     [(tp.CausalLM, str), (tp.EdgePairs, lambda text: {"text": text}), (tp.Seq2Seq, lambda text: ("a", text))],
 )
-def test_an_eos_that_is_read_as_text_is_warned_of_once(objective, row):
+def test_a_text_that_ends_with_eos_is_refused_unless_it_is_clear_what_that_means(objective, row):
     tok = tp.BPETokenizer.fit(LINES, vocab_size=260)
-    objective(tok)([row("a dog")])
-    with pytest.warns(UserWarning, match="parse_special_tokens = True"):
-        objective(tok)([row("a dog"), row(f"a dog{tok.eos_token}\n")])
-    objective(tok)([row("a dog" + tok.eos_token)])
-
-
-@pytest.mark.parametrize("options", [{}, {"pack": "concat", "max_length": 64, "return_attention_mask": True}])
-def test_an_eos_that_is_also_a_chats_marker_gives_one_warning(options):
-    tok = tp.BPETokenizer.fit(LINES, vocab_size=260, chat_template="{{ messages[0].content + eos_token }}")
-    with pytest.warns(UserWarning, match="parse_special_tokens") as caught:
-        tp.CausalLM(tok, **options)(["a dog" + tok.eos_token])
-    assert len(caught) == 1
+    rows = [row("a dog"), row(f"a dog{tok.eos_token}\n")]
+    with pytest.raises(ValueError, match=r"Row 1 ends with .*parse_special_tokens = True.*= False"):
+        objective(tok)(rows)
+    tok.parse_special_tokens = False
+    batch = objective(tok)(rows)
+    assert (batch.get("labels", batch.get("targets")) == tok.eos_id).sum(1).tolist() == [1, 1]
 
 
 def test_where_there_is_only_eos_it_opens_a_row_too():
@@ -215,18 +209,6 @@ def test_keep_passes_fields_on():
         tp.CausalLM(WORDS, keep="size")(rows)
     with pytest.raises(ValueError, match="makes itself"):
         tp.CausalLM(WORDS, keep="labels")(rows)
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("objective", [tp.CausalLM, tp.EdgePairs, tp.MaskedLM])
-def test_ids_that_have_their_special_tokens_are_warned_of(objective):
-    tok = tp.CharTokenizer.fit(LINES)
-    ids = tok.encode_batch(LINES)
-    for rows in [ids, ids.tolist(), [{"input_ids": row} for row in ids.tolist()]]:
-        with pytest.warns(UserWarning, match="add_special_tokens=False"):
-            objective(tok)(rows)
-    for rows in [tok.encode_batch(LINES, add_special_tokens=False), tok.encode_batch([]), [[], [5]], LINES]:
-        objective(tok)(rows)
 
 
 OBJECTIVES = {

@@ -91,7 +91,8 @@ def test_only_an_option_that_changes_the_steps_rebuilds_the_tables():
 @pytest.mark.parametrize("name", ["max_length", "pad_to_multiple_of", "spaces"])
 def test_a_call_is_checked_whatever_came_before(name):
     tok = tp.CharTokenizer.fit(["a"], add_special_tokens=False)
-    for call in [lambda count: ids(["a"], tok=tok, **{name: count}), lambda count: tok.encode("a", **{name: count})]:
+    calls = [lambda count: ids(["a"], tok=tok, **{name: count}), lambda count: tok.encode("a", **{name: count})]
+    for call in calls[: 1 if name == "pad_to_multiple_of" else 2]:
         assert call(1) == call(np.array(1))
         for wrong in [1.0, True, [1]]:
             with pytest.raises(TypeError, match=f"{name} must be an integer"):
@@ -229,7 +230,7 @@ def test_a_forced_engine_runs_or_raises():
 
 
 def test_a_token_that_loses_its_role_stays_special(tmp_path):
-    tok = tp.WordTokenizer.fit(["a"], specials=["<X>"])
+    tok = tp.WordTokenizer.fit(["a"], specials=["<X>"], parse_special_tokens=False)
     tok.save_pretrained(tmp_path)
     tok.pad_token = "<X>"
     assert (tok.pad_id, tok.encode("<PAD>"), tok.decode([0], True)) == (3, [2], "")

@@ -1,5 +1,7 @@
 """Packed rows, and the masks that keep their documents apart."""
 
+from itertools import islice
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -12,8 +14,6 @@ from torch import nn
 from torch.nn.attention.flex_attention import flex_attention
 
 import tokenpipe as tp
-
-pytestmark = pytest.mark.filterwarnings("ignore:In model.*attend to each other")
 
 PACKS = ["concat", "best_fit"]
 NUMBERS = tp.WordTokenizer.fit(map(str, range(2000)))
@@ -64,10 +64,10 @@ def test_every_token_keeps_its_own_target(pack, sizes, length):
 
 def test_no_label_crosses_a_boundary_and_a_token_is_dropped_only_if_asked():
     rows = [[3, 4, 5, 6], [7]]
-    batch = tp.CausalLM(NUMBERS, pack="concat", max_length=3)(rows)
+    batch = tp.CausalLM(NUMBERS, pack="concat", max_length=3, return_attention_mask=True)(rows)
     assert batch["input_ids"].tolist() == [[3, 4, 5], [6, 1, 7], [1, 0, 0]]
     assert batch["labels"].tolist() == [[-100, 4, 5], [-100, 1, -100], [-100, -100, -100]]
-    cut = tp.CausalLM(NUMBERS, pack="best_fit", max_length=3, truncation="right")(rows)
+    cut = tp.CausalLM(NUMBERS, pack="best_fit", max_length=3, truncation="right", return_attention_mask=True)(rows)
     assert cut["input_ids"].tolist() == [[3, 4, 5], [7, 1, 0]]
     with pytest.raises(ValueError, match="needs a max_length"):
         tp.CausalLM(NUMBERS, pack="concat")
@@ -75,7 +75,7 @@ def test_no_label_crosses_a_boundary_and_a_token_is_dropped_only_if_asked():
 
 def test_best_fit_fills_the_rows_of_wikitext(data):
     paragraphs = [line for line in tp.read_texts(data / "text/wikitext2.valid.txt") if line.strip()]
-    collator = tp.CausalLM(tp.from_pretrained(GPT2), pack="best_fit", max_length=2048)
+    collator = tp.CausalLM(tp.from_pretrained(GPT2), pack="best_fit", max_length=2048, return_attention_mask=True)
     assert collator(paragraphs)["attention_mask"][:-1].float().mean() > 0.99
     streamed = torch.cat([batch["attention_mask"] for batch in tp.TextStream(paragraphs * 5, collator, 8)])
     assert streamed[:-1].float().mean() > 0.99
@@ -86,7 +86,7 @@ def test_best_fit_fills_the_rows_of_wikitext(data):
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
 def test_each_packed_document_has_the_logits_that_it_has_alone(kind, attention, pack):
     model = language_model(kind, WORDS.vocab_size, attention)
-    batch = tp.CausalLM(WORDS, pack=pack, max_length=8)(LINES)
+    batch = tp.CausalLM(WORDS, pack=pack, max_length=8, return_attention_mask=True)(LINES)
     bare = tp.CausalLM(WORDS, pack=pack, max_length=8, return_attention_mask=False)(LINES)
     ready = tp.CausalLM(WORDS, pack=pack, max_length=8, return_attention_mask="additive")(LINES)
     mask = tp.masks.additive(batch, causal=True, dtype=model.dtype)
@@ -94,17 +94,16 @@ def test_each_packed_document_has_the_logits_that_it_has_alone(kind, attention, 
     for output in [model(**ready), model(**batch | {"attention_mask": mask}), model(**bare, use_cache=False)]:
         torch.testing.assert_close(output.logits[batch["attention_mask"]], alone, atol=1e-4, rtol=1e-4)
         assert output.loss.isfinite()
-    assert not torch.allclose(model(**batch).logits[batch["attention_mask"]], alone, atol=0.01)  # what the docs warn of
+    assert not torch.allclose(model(**batch).logits[batch["attention_mask"]], alone, atol=0.01)
 
 
-@pytest.mark.filterwarnings("error")
-def test_packing_warns_unless_something_is_said_about_the_mask():
-    with pytest.warns(UserWarning, match='return_attention_mask="additive"') as caught:
-        tp.CausalLM(WORDS, pack="concat", max_length=8)
-    assert caught[0].filename == __file__
+@pytest.mark.parametrize("objective", [tp.CausalLM, tp.MaskedLM, tp.Chat])
+def test_packing_is_refused_unless_something_is_said_about_the_mask(objective):
+    tok = tp.WordTokenizer.fit(LINES, specials=["<mask>"], chat_template="{{ messages }}")
+    with pytest.raises(ValueError, match=r'model=model.*return_attention_mask="additive"'):
+        objective(tok, pack="concat", max_length=8)
     for form in [True, False, "additive"]:
-        tp.CausalLM(WORDS, pack="concat", max_length=8, return_attention_mask=form)
-    tp.CausalLM(WORDS)
+        objective(tok, pack="concat", max_length=8, return_attention_mask=form)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +112,7 @@ def test_packing_warns_unless_something_is_said_about_the_mask():
         ({"return_attention_mask": "additive"}, ValueError, "needs pack="),
         ({"return_attention_mask": False}, ValueError, "needs pack="),
         ({"pack": "concat", "return_attention_mask": "sdpa"}, ValueError, 'True, False or "additive"'),
-        ({"pack": "concat", "mask_dtype": torch.half}, ValueError, "mask_dtype= needs"),
+        ({"pack": "concat", "return_attention_mask": True, "mask_dtype": torch.half}, ValueError, "mask_dtype= needs"),
         ({"pack": "concat", "return_attention_mask": "additive", "mask_dtype": torch.bool}, TypeError, "floating"),
     ],
 )
@@ -199,3 +198,56 @@ def test_a_mask_is_not_made_from_a_bare_tensor_or_from_another_mask():
         tp.masks.sdpa(batch["attention_mask"])
     with pytest.raises(ValueError, match="rows x length"):
         tp.masks.sdpa(batch | {"attention_mask": tp.masks.additive(batch)})
+
+
+def test_varlen_without_a_mask_counts_the_padding_of_a_row_once():
+    batch = tp.CausalLM(NUMBERS, pack="best_fit", max_length=9, return_attention_mask=False)([[3] * 6, [4, 4], [5]])
+    assert batch["position_ids"].tolist() == [[0, 1, 2, 3, 4, 5, 6, 0, 1], [0, 1, 2, 0, 0, 0, 0, 0, 0]]
+    bounds, longest = tp.masks.varlen(batch)
+    assert (bounds.tolist(), longest) == ([0, 7, 9, 12, 18], 7)
+
+
+def test_a_square_mask_that_cannot_be_allocated_is_explained():
+    with pytest.raises(ValueError, match=r"square mask .* cannot be allocated"):
+        tp.CausalLM(WORDS, pack="concat", max_length=1 << 22, return_attention_mask="additive")(LINES)
+
+
+@pytest.mark.parametrize("pack", PACKS)
+@given(st.lists(st.tuples(st.integers(1, 6), st.integers(0, 5)), min_size=1, max_size=20))
+def test_a_prompt_is_never_parted_from_its_answer(pack, sizes):
+    fresh = iter(range(3, 2000))
+    pairs = [tuple([next(fresh) for _ in range(size)] for size in pair) for pair in sizes]
+    collator = tp.CausalLM(NUMBERS, pack=pack, max_length=12, return_attention_mask=True)
+    expected = [([*prompt, *answer, 1], [*[-100] * len(prompt), *answer, 1]) for prompt, answer in pairs]
+    own = [{"input_ids": ids, "labels": labels} for ids, labels in expected]
+    for batches in [[collator(pairs)], [collator(own)], list(tp.TextStream(pairs, collator, 2))]:
+        found = [
+            (each["input_ids"][at].tolist(), each["labels"][at].tolist()) for each in batches for at in pieces(each)
+        ]
+        assert (found if pack == "concat" else sorted(found)) == expected
+
+
+@pytest.mark.parametrize("pack", PACKS)
+def test_a_pair_that_is_longer_than_a_row_is_refused_or_cut_but_plain_ids_are_split(pack):
+    options = {"pack": pack, "max_length": 4, "return_attention_mask": True}
+    rows = [([3], [4]), ([3, 4], [5, 6, 7])]
+    with pytest.raises(ValueError, match=r"Row 1 has 6 tokens.*truncation="):
+        tp.CausalLM(NUMBERS, **options)(rows)
+    assert [-100, -100, 5, 6] in tp.CausalLM(NUMBERS, truncation="right", **options)(rows)["labels"].tolist()
+    plain = {"input_ids": [3, 4, 5, 6, 7], "labels": [3, 4, 5, 6, 7]}
+    assert tp.CausalLM(NUMBERS, **options)([plain])["input_ids"].tolist() == [[3, 4, 5, 6], [7, 0, 0, 0]]
+
+
+@pytest.mark.parametrize("pack", PACKS)
+def test_a_packed_stream_of_masked_windows_loses_nothing_and_resumes_with_the_same_masks(pack):
+    tok = tp.WordTokenizer.fit(map(str, range(2000)), specials=["<mask>", "<cls>"], template="<cls> $A")
+    texts = [" ".join(map(str, range(start, start + start % 11))) for start in range(1500)]
+    stream = tp.TextStream(texts, tp.MaskedLM(tok, pack=pack, max_length=8, return_attention_mask=True), 50, seed=1)
+    iterator = iter(stream)
+    first, state, rest = list(islice(iterator, 7)), iterator.state_dict(), list(iterator)
+    restored = [torch.where(each["labels"] < 0, each["input_ids"], each["labels"]) for each in first + rest]
+    words = tok.vocab.lookup_tokens(torch.cat(restored).flatten().tolist())
+    assert sorted(filter(str.isdigit, words)) == sorted(" ".join(texts).split())
+    resumed = iter(stream)
+    resumed.load_state_dict(state)
+    torch.testing.assert_close(list(resumed), rest)

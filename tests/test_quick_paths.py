@@ -12,7 +12,7 @@ from reference import BERTS, GPT2, ROBERTA, assert_rows, assert_same, both
 from tokenizers import decoders
 
 import tokenpipe as tp
-from tokenpipe.layout.options import overrides
+from tokenpipe.layout.options import Overrides
 from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.text_encoder import TextEncoder
 
@@ -107,7 +107,7 @@ def test_a_long_row_is_tokenized_only_as_far_as_it_is_kept(name):
     rows = ["short", "Some words, and é. " * 900, "\0" * 999 + "a b" + "=" * 5000 + " an end" * 999, "x" * 999]
     options = {"max_length": 12, "return_offsets": True}
     torch.testing.assert_close(tok(rows, **options), tok(tp.Ragged.from_texts(rows), **options))
-    whole, heads = (tok.row_encoder.read(rows, None, overrides(most), CPU, False).first for most in [None, 12])
+    whole, heads = (tok.row_encoder.read(rows, None, Overrides(most), CPU, False).first for most in [None, 12])
     assert (heads.lengths() < whole.lengths()).tolist() == [False, True, True, False]
-    packed = tp.CausalLM(tok, pack="concat", max_length=12) if name == GPT2 else None
+    packed = tp.CausalLM(tok, pack="concat", max_length=12, return_attention_mask=True) if name == GPT2 else None
     assert packed is None or packed(rows)["attention_mask"].sum() == len(whole.values) + len(rows)

@@ -48,9 +48,46 @@ def test_a_bad_number_is_named(tok, label):
         tp.Regression(tok)([("a", 1), ("b", label)])
 
 
-def test_a_decimal_comma_is_warned_of(tok):
-    with pytest.warns(UserWarning, match="decimal comma"):
-        tp.Regression(tok)([("a", "3,5")])
+@pytest.mark.parametrize("label", ["4,5", "-0,25", "1,250.50", "1.250,50", "1,250,000", "1 250,5", "4,5; 3,2", "1,5e3"])
+def test_a_comma_that_may_be_inside_a_number_is_refused(tok, label):
+    with pytest.raises(ValueError, match=r"Row 0 .* inside one number"):
+        tp.Regression(tok)([("a", label)])
+
+
+def test_commas_that_can_only_stand_between_numbers(tok):
+    for label, numbers in {"4, 5": [4, 5], "[4,5]": [4, 5], "0.5,1.5": [0.5, 1.5], "1,2,3": [1, 2, 3]}.items():
+        assert tp.Regression(tok)([("a", label)])["labels"].tolist() == [numbers]
+
+
+@pytest.mark.parametrize(
+    "classes", [{"yes": 1, "no": 0}, {1: "yes", 0: "no"}, {"1": "yes", "0": "no"}, {"yes": np.int64(1), "no": 0}]
+)
+def test_a_dict_of_classes_gives_its_numbers_and_not_its_order(tok, classes):
+    assert tp.Classification(tok, classes)([("a", "yes"), ("b", "no"), ("a", 1)])["labels"].tolist() == [1, 0, 1]
+
+
+def test_a_dict_of_classes_whose_names_are_numbers(tok):
+    assert tp.Classification(tok, {"2": 0, "0": 1, "1": 2})([("a", "2"), ("a", "1")])["labels"].tolist() == [0, 2]
+    assert tp.Classification(tok, {5: 1, 3: 0})([("a", 5)])["labels"].tolist() == [1]
+    for classes in [{"a": 0, "b": 2}, {"a": 0, "b": 0}, {0: 1, 1: 2, 2: 0}]:
+        with pytest.raises(ValueError, match="A dict of classes"):
+            tp.Classification(tok, classes)
+
+
+def test_a_label_may_have_spaces_around_it_or_another_unicode_form(tok):
+    rows = [("a", " pos "), ("a", "ne\u0301g"), ("a", "nég\t")]
+    assert tp.Classification(tok, ["nég", "pos"])(rows)["labels"].tolist() == [1, 0, 0]
+    assert tp.Classification(tok, ["nég", "pos"], multi_label=True)(rows)["labels"].argmax(1).tolist() == [1, 0, 0]
+    assert tp.Classification(tok, ["a", "a "])([("a", "a ")])["labels"].tolist() == [1]
+
+
+@pytest.mark.parametrize("rows", [[["Nice", "pos"]], [["text", "label"], ["Nice", "1"]], [["a", "b", 0]]])
+def test_a_label_in_a_list_never_leaks_into_the_text(tok, rows):
+    with pytest.raises(ValueError, match=r"tuple\(row\)"):
+        tp.Classification(tok, ["neg", "pos"])(rows)
+    with pytest.raises(ValueError, match=r"tuple\(row\)"):
+        tp.Regression(tok)([["Nice", "4.5"]])
+    assert "labels" not in tp.Classification(tok, ["neg", "pos"])([tp.Words(["a", "pos"])])
 
 
 @pytest.mark.parametrize(

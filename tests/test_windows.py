@@ -91,7 +91,10 @@ def test_no_token_of_a_very_long_text_is_lost():
     batch = tok([long], return_special_tokens_mask=True)
     whole = tok.encode(long, truncation="none", add_special_tokens=False)
     assert batch["input_ids"][~batch["special_tokens_mask"]].tolist() == whole
-    assert tok.encode(long) == tok.encode_batch([long]).tolist()[0] == batch["input_ids"][0].tolist()
+    assert tok.encode("a b") == tok(["a b"])["input_ids"][0].tolist()
+    for call in [tok.encode, tok.encode_batch]:
+        with pytest.raises(ValueError, match="makes several windows"):
+            call(long)
     assert tok([])["row_index"].shape == (0,)
     assert "row_index" not in tok([long], truncation=False)
 
@@ -127,7 +130,7 @@ def test_refusals(options, message):
 
 def test_cells_refuse_windows():
     genes = ["<pad>", "<mask>", "<cls>", "<sep>", "A", "B"]
-    with pytest.raises(ValueError, match="works only for texts"):
+    with pytest.raises(ValueError, match="does not work here"):
         tp.GeneTokenizer(genes, max_length=4, overlap=1).for_genes(["A", "B"])
     with pytest.raises(TypeError, match="overlap= is for texts"):
         tp.MaskedLM(tp.GeneTokenizer(genes).for_genes(["A", "B"]), max_length=4, overlap=1)
@@ -220,10 +223,13 @@ def test_the_other_collators_refuse_windows(make, rows, options):
     collator = make(tok)
     for name, value in options.items():
         setattr(tok, name, value)
-    with pytest.raises(ValueError, match="QuestionAnswering"):
+    if "overlap" in options and make in (tp.CausalLM, tp.EdgePairs):
+        assert collator(rows)["row_index"].tolist() == [0]
+        return
+    with pytest.raises(ValueError, match="does not work here"):
         make(tok)
     if rows is not None:
-        with pytest.raises(ValueError, match="QuestionAnswering"):
+        with pytest.raises(ValueError, match="does not work here"):
             collator(rows)
 
 
@@ -302,6 +308,36 @@ def test_the_call_arguments_of_transformers(side):
     assert tok.apply_chat_template(chats, padding=True, truncation=True, return_tensors="pt")["input_ids"].size(1) == 8
 
 
-def test_truncation_without_any_length_warns():
-    with pytest.warns(UserWarning, match="Nothing is truncated"):
-        assert bert()(CONTEXTS, truncation=True)["input_ids"].size(1) == 20
+def test_truncation_without_any_length_is_refused():
+    with pytest.raises(ValueError, match="Pass max_length="):
+        bert()(CONTEXTS, truncation=True)
+
+
+def test_an_answer_that_is_cut_off_is_never_learnt_as_none():
+    rows = [
+        {"question": "who", "context": "a b a b cd", "answers": {"text": [text], "answer_start": [start]}}
+        for text, start in [("a", 0), ("cd", 8)]
+    ]
+    with pytest.raises(ValueError, match=r"Row 1 has an answer that max_length cuts off.*overlap="):
+        tp.QuestionAnswering(bert(), max_length=7)(rows)
+    unanswerable = rows[1] | {"answers": []}
+    assert tp.QuestionAnswering(bert(), max_length=7)([rows[0], unanswerable])["start_positions"].tolist() == [3, 0]
+
+
+@pytest.mark.parametrize("pack", [None, "best_fit"])
+@pytest.mark.parametrize(
+    ("objective", "overlap"), [(tp.EdgePairs, 0), (tp.EdgePairs, 3), (tp.CausalLM, 1), (tp.CausalLM, 4)]
+)
+def test_with_overlap_each_token_is_scored_once(objective, overlap, pack):
+    tok = tp.WordTokenizer.fit(map(str, range(60)))
+    texts = [" ".join(map(str, range(start, end))) for start, end in [(0, 31), (31, 33), (33, 38), (38, 60)]]
+    batch, whole = (
+        objective(tok, max_length=6, overlap=overlap, pack=pack, return_attention_mask=True)(texts),
+        objective(tok)(texts),
+    )
+    key, first = ("targets", 0) if objective is tp.EdgePairs else ("labels", 1)
+    scored, expected = (each[key][:, first:][each[key][:, first:] >= 0].tolist() for each in (batch, whole))
+    assert sorted(scored) == sorted(expected)
+    assert batch["input_ids"].size(1) == 6
+    with pytest.raises(ValueError, match="overlap must be at least 1"):
+        tp.CausalLM(tok, max_length=6, overlap=0)(texts)

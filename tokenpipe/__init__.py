@@ -15,8 +15,11 @@ if TYPE_CHECKING:
         Chat,
         Classification,
         Collate,
+        Collator,
+        Contrastive,
         EdgePairs,
         MaskedLM,
+        MultipleChoice,
         Preference,
         QuestionAnswering,
         Regression,
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
         TokenDataset,
     )
     from tokenpipe.engines.choice import engine
+    from tokenpipe.inputs.words import Words
     from tokenpipe.pretrained import from_pretrained, from_transformers
     from tokenpipe.readers import read_rows, read_sequences, read_texts
     from tokenpipe.tokenizers import (
@@ -64,6 +68,7 @@ else:
                 "core.ragged",
                 "core.notices",
                 "vocab",
+                "inputs.words",
                 "engines.choice",
                 "pretrained",
                 "cells.medians",
@@ -90,7 +95,9 @@ __all__ = [
     "Chat",
     "Classification",
     "Collate",
+    "Collator",
     "ContiguousBatches",
+    "Contrastive",
     "DNATokenizer",
     "DeviceLoader",
     "EdgePairs",
@@ -99,6 +106,7 @@ __all__ = [
     "KmerTokenizer",
     "MaskedLM",
     "Mixture",
+    "MultipleChoice",
     "Preference",
     "QuestionAnswering",
     "Ragged",
@@ -114,6 +122,7 @@ __all__ = [
     "Vocab",
     "WordPieceTokenizer",
     "WordTokenizer",
+    "Words",
     "build_vocab_from_iterator",
     "encode_files",
     "engine",

@@ -8,8 +8,20 @@ from typing import Any
 
 # Old path -> new path, both within the package. None: a pickle holds one, but it is now built anew on loading.
 MOVED = {
-    "collate.classification.Classification": "collate.supervised.classification.Classification",
-    "collate.masked_lm._MaskedCells": "collate.masked_cells.MaskedCells",
+    "collate.causal_lm.CausalLM": "collate.objectives.causal_lm.CausalLM",
+    "collate.chat.Chat": "collate.objectives.chat.Chat",
+    "collate.classification.Classification": "collate.objectives.classification.Classification",
+    "collate.collate.Collate": "collate.objectives.collate.Collate",
+    "collate.ctc.CTC": "collate.objectives.ctc.CTC",
+    "collate.edge_pairs.EdgePairs": "collate.objectives.edge_pairs.EdgePairs",
+    "collate.masked_lm.MaskedLM": "collate.objectives.masked_lm.MaskedLM",
+    "collate.masked_lm._MaskedCells": "collate.objectives.masked_lm.MaskedLM",
+    "collate.preference.Preference": "collate.objectives.preference.Preference",
+    "collate.question_answering.QuestionAnswering": "collate.objectives.question_answering.QuestionAnswering",
+    "collate.seq2seq.Seq2Seq": "collate.objectives.seq2seq.Seq2Seq",
+    "collate.span_corruption.SpanCorruption": "collate.objectives.span_corruption.SpanCorruption",
+    "collate.supervised.classification.Classification": "collate.objectives.classification.Classification",
+    "collate.supervised.regression.Regression": "collate.objectives.regression.Regression",
     "data.contiguous._EpochCounter": None,
     "data.sequences.IndexedFasta": "readers.indexed_fasta.IndexedFasta",
     "data.sequences._Sequences": "readers.sequences._Sequences",

@@ -22,7 +22,7 @@ from tokenpipe.tokenizers import (
     WordPieceTokenizer,
     WordTokenizer,
 )
-from tokenpipe.tokenizers.attributes import warn_if_ignored
+from tokenpipe.tokenizers.attributes import refuse_if_ignored
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.saving import vocab_of
 
@@ -100,5 +100,5 @@ def _build(description: Description, source: object, options: dict[str, Any]) ->
             **description.options | family.options_class.completed(description.options, options),
         )
     for name in options:
-        warn_if_ignored(name, tokenizer.row_encoder.spec.options)
+        refuse_if_ignored(name, tokenizer.row_encoder.spec.options)
     return tokenizer

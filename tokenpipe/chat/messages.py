@@ -16,7 +16,7 @@ CONTENT, TOOL_CALLS, OTHER = PARTS = range(3)
 MOST_MESSAGES = (LAST_ORIGIN - FIRST_ORIGIN) // len(PARTS) - 2
 _PART_OF = {"content": CONTENT, "tool_calls": TOOL_CALLS}
 _USUAL_ROLES = ("user", "assistant", "system")
-_REASONING = ("reasoning_content", "thinking", "reasoning")
+REASONING = ("reasoning_content", "thinking", "reasoning")
 
 Message = dict[str, Any]
 
@@ -66,7 +66,7 @@ def read_message(given: Any, number: int) -> Message:
     }
     if "tool_responses" in message:  # Gemma's tools may answer inside the assistant's message
         message["tool_responses"] = traced_data(fields["tool_responses"])
-    if len(message) > 2 and (names := [name for name in _REASONING if name in message]):
+    if len(message) > 2 and (names := [name for name in REASONING if name in message]):
         return {"thinking": message[names[0]], **message, "reasoning_content": message[names[0]]}
     return message
 

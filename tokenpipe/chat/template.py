@@ -1,6 +1,5 @@
 """A chat template with its variables, ready to render conversations."""
 
-import warnings
 from collections.abc import Mapping
 from functools import lru_cache
 from itertools import accumulate
@@ -8,12 +7,13 @@ from typing import Any, NamedTuple
 
 from jinja2 import Template, TemplateError
 
-from tokenpipe.chat.messages import CONTENT, Conversation, origin_of, traced_data
-from tokenpipe.chat.origins import joined_shadow, runs_of
+from tokenpipe.chat.messages import REASONING, Conversation, traced_data
+from tokenpipe.chat.origins import joined_shadow
 from tokenpipe.chat.sandbox import GENERATED, sandbox
 
 Span = tuple[int, int]  # in characters
 
+_TAG = "tokenpipecontinuesfromhere "
 _FAILURES = (TemplateError, TypeError, ValueError, AttributeError, LookupError, ArithmeticError, RecursionError)
 
 
@@ -29,15 +29,13 @@ class ChatTemplate:
     def __init__(self, source: str, tokens: Mapping[str, Any], variables: Mapping[str, Any]) -> None:
         self.source, self.eos = source, variables.get("eos_token", tokens.get("eos_token"))
         self._template, self._reads = _compiled(source)
-        if unused := [name for name in variables if name not in self._reads and variables[name] is not None]:
-            warnings.warn(f"The chat template has no variable {unused[0]!r}, so that has no effect.", stacklevel=4)
         given = {name: value if type(value) is str else traced_data(value) for name, value in variables.items()}
         self._variables = {**sandbox().globals, "documents": None, **tokens, **given}
 
     def render(self, conversation: Conversation, add_generation_prompt: bool = False) -> Rendered:
         messages, tools = conversation
         if tools and "tools" not in self._reads:
-            warnings.warn("The chat template does not use tools, so they are left out.", stacklevel=2)
+            raise ValueError("the chat template does not use tools. Pass a chat_template= that does, or leave them out")
         try:
             try:
                 return self._render(messages, tools, add_generation_prompt)
@@ -62,14 +60,35 @@ class ChatTemplate:
         return Rendered("".join(parts), joined_shadow(parts), _spans(blocks, parts) if blocks else None)
 
 
-def left_open(rendered: Rendered, conversation: Conversation) -> Rendered:
-    """Cut after the last message's content, so that a model goes on with it."""
-    content = origin_of(len(conversation.messages) - 1, CONTENT)
-    runs = runs_of(rendered.shadow)
-    ends = [end for end, origin in zip(runs.ends, runs.origins, strict=True) if origin == content]
-    if not ends:
-        raise ValueError("its last message has no content in the text, so there is nothing to continue")
-    return Rendered(rendered.text[: ends[-1]], rendered.shadow[: ends[-1]], None)
+def left_open(template: ChatTemplate, conversation: Conversation, field: bool | str) -> Rendered:
+    """The text up to the end of the last message's content, or of its `field`, so that a model goes on with it."""
+    field = "content" if field is True else field
+    *earlier, last = conversation.messages
+    if field not in last:
+        raise ValueError(f"its last message has no {field!r} to continue")
+    # A tag shows where the field ends, even if it is empty or the template changes it.
+    names = [name for name in REASONING if last.get(name) == last[field]] if field in REASONING else [field]
+    tagged = last | {name: _tagged(last[name]) for name in names}
+    text, shadow, _ = template.render(conversation._replace(messages=[*earlier, tagged]))
+    end = text.rfind(_TAG.strip())
+    if end < 0:
+        raise ValueError(f"the chat template leaves out the {field!r} of its last message, so that cannot be continued")
+    if not text.startswith(_TAG, end):  # the template trims the field
+        end = len(text[:end].rstrip())
+    return Rendered(text[:end], shadow[:end], None)
+
+
+def variables_of(source: str) -> set[str]:
+    return _compiled(source)[1]
+
+
+def _tagged(value: Any) -> Any:
+    if isinstance(value, str):
+        return value + _TAG
+    texts = [at for at, part in enumerate(value) if "text" in part] if isinstance(value, list | tuple) else []
+    if not texts:
+        raise ValueError("its last message has no text to continue")
+    return [part | {"text": part["text"] + _TAG} if at == texts[-1] else part for at, part in enumerate(value)]
 
 
 @lru_cache(64)

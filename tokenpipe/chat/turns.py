@@ -7,10 +7,8 @@ and what was learnt of it is kept: most conversations are rendered once.
 """
 
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from itertools import count, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -18,6 +16,8 @@ from typing import Any, NamedTuple
 from tokenpipe.chat.messages import CONTENT, TOOL_CALLS, Conversation, Message, message_of, origin_of, read_message
 from tokenpipe.chat.origins import MARKER, runs_of
 from tokenpipe.chat.template import ChatTemplate, Rendered, Span
+from tokenpipe.core.forks import cached_property
+from tokenpipe.core.notices import warn
 
 ASSISTANT_ROLES = ("assistant", "model", "chatbot")
 MOST_KEPT = 4096
@@ -73,7 +73,7 @@ class TurnFinder:
     def spans(self, conversation: Conversation, rendered: Rendered, first_message: int) -> list[Span]:
         """Of the assistant's messages from `first_message` on, in the order of the text."""
         messages, layout = conversation.messages, Layout(rendered)
-        _warn_of_lost_parts(conversation, layout)
+        refuse_lost_parts(conversation, layout)
         if rendered.generated is not None:
             start = layout.place(first_message).starts[0] if first_message else 0
             return [span for span in rendered.generated if span[0] >= start]
@@ -144,10 +144,9 @@ class TurnFinder:
             following = following[: self._shared(following, before_user)]
             actual = actual if plain_closing.strip() else following
         if is_last and not plain_closing.strip():
-            warnings.warn(
+            warn(
                 "The chat template puts no end marker after the last turn, so a model does not learn to stop there. "
-                "Add that marker to the end of the template.",
-                stacklevel=2,
+                "Add that marker to the end of the template."
             )
         return Bounds(
             prompt, start, last_gap, len(header) + self._closing_size(closing, following, actual, plain_closing)
@@ -253,17 +252,26 @@ def _closing(layout: Layout, number: int, actual: Place) -> str:
     return "".join(place.gaps[after:])
 
 
-def _warn_of_lost_parts(conversation: Conversation, layout: Layout) -> None:
+def refuse_lost_parts(conversation: Conversation, layout: Layout) -> None:
     present = set(layout.origins)
+    if conversation.tools and 0 not in present:
+        raise _lost("the tools")
     for number, message in enumerate(conversation.messages):
-        if "tool_calls" in message and message["tool_calls"] and origin_of(number, TOOL_CALLS) not in present:
-            warnings.warn("The chat template leaves out tool calls, so they are not learnt.", stacklevel=2)
-        elif number not in layout.first_run and str(message.get("content") or "").strip():
-            warnings.warn(f"The chat template leaves out a message with the role {message['role']!r}.", stacklevel=2)
+        if message.get("tool_calls") and origin_of(number, TOOL_CALLS) not in present:
+            raise _lost(f"the tool calls of message {number}")
+        if number not in layout.first_run and str(message.get("content") or "").strip() not in layout.text:
+            raise _lost(f"message {number}, which has the role {message['role']!r}")
     last = conversation.messages[-1]  # to drop the reasoning of earlier turns is usual
     reasoning = last.get("reasoning_content") or "</think>" * ("</think>" in str(last.get("content")))
     if reasoning and last["role"] in ASSISTANT_ROLES and str(reasoning).strip() not in layout.text:
-        warnings.warn("The chat template leaves out all reasoning, so that is not learnt.", stacklevel=2)
+        raise _lost("all reasoning")
+
+
+def _lost(part: str) -> ValueError:
+    return ValueError(
+        f"the chat template leaves out {part}, so a model would train without it. Pass a chat_template= that writes "
+        "it, or remove it from the row"
+    )
 
 
 def _unsure(reason: str) -> ValueError:

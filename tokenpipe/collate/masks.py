@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core.indexing import as_size, extend, fails, offsets_of, positions
+from tokenpipe.core.tracing import is_traced
 
 __all__ = ["additive", "flex", "key_padding", "sdpa", "transformer", "varlen"]
 
@@ -37,6 +38,8 @@ def transformer(batch: dict[str, Tensor], heads: int, causal: bool = False, deco
 def sdpa(batch: dict[str, Tensor], causal: bool = False, decoder: bool = False) -> Tensor:
     """Rows x 1 x length x length, True where attention is allowed: for `F.scaled_dot_product_attention`."""
     documents = _documents(batch, decoder)
+    if not torch.jit.is_scripting():
+        _check_memory(documents, 2)
     allowed = documents[:, None, :, None] == documents[:, None, None, :]
     return allowed.tril() if causal else allowed
 
@@ -45,8 +48,10 @@ def additive(
     batch: dict[str, Tensor], causal: bool = False, dtype: torch.dtype = torch.float32, decoder: bool = False
 ) -> Tensor:
     """Rows x 1 x length x length, 0 or minus infinity: an `attention_mask` for transformers, in the model's dtype."""
-    barred = ~sdpa(batch, causal, decoder)
-    return torch.zeros_like(barred, dtype=dtype).masked_fill(barred, float("-inf"))
+    if not torch.jit.is_scripting():
+        _check_memory(_documents(batch, decoder), dtype.itemsize + 1)
+    allowed = sdpa(batch, causal, decoder)
+    return torch.full_like(allowed, float("-inf"), dtype=dtype).masked_fill_(allowed, 0)
 
 
 def flex(batch: dict[str, Tensor], causal: bool = False, decoder: bool = False) -> Any:
@@ -65,8 +70,14 @@ def flex(batch: dict[str, Tensor], causal: bool = False, decoder: bool = False) 
 
 
 def varlen(batch: dict[str, Tensor], decoder: bool = False) -> tuple[Tensor, int]:
-    """The int32 cumulative lengths of the documents in `states[attention_mask]`, and the longest."""
+    """The int32 cumulative lengths of the documents in `states[attention_mask]`, and the longest.
+
+    If the batch has no mask, they cover `states.flatten(0, 1)`, and the padding of a row counts as one document.
+    """
     real, opens = _real_and_opening(batch, decoder)
+    if not decoder and "attention_mask" not in batch:  # padding is the positions at a row's end that never count up
+        is_padding = (~opens).flip(1).cumsum(1).flip(1) == 0
+        opens = opens & (is_padding.cumsum(1) <= 1)
     starts = positions((opens | _first_of_empty_rows(real)).flatten())
     bounds = offsets_of(real.flatten())[extend(starts, 0, 1, real.numel())]
     return bounds.int(), as_size(extend(bounds[1:] - bounds[:-1], 0, 1).max())
@@ -84,7 +95,9 @@ def _real_and_opening(batch: dict[str, Tensor], decoder: bool) -> tuple[Tensor, 
     if real.dim() != 2:
         raise ValueError(f"The {name} must be rows x length, as a tokenizer gives it, not {list(real.shape)}.")
     opens = real.cumsum(1) == 1
-    return real, real & ((opens | (batch["position_ids"] == 0)) if has_positions else opens)
+    if has_positions:
+        opens = opens | (batch["position_ids"] != batch["position_ids"].roll(1, 1) + 1)
+    return real, real & opens
 
 
 def _documents(batch: dict[str, Tensor], decoder: bool) -> Tensor:
@@ -95,3 +108,17 @@ def _documents(batch: dict[str, Tensor], decoder: bool) -> Tensor:
 
 def _first_of_empty_rows(real: Tensor) -> Tensor:
     return (torch.arange(real.size(1), device=real.device) == 0) & (real.sum(1, keepdim=True) == 0)
+
+
+def _check_memory(documents: Tensor, cell_bytes: int) -> None:
+    if is_traced() or (size := documents.numel() * documents.size(1) * cell_bytes) < 1 << 28:
+        return
+    try:
+        documents.new_empty([size], dtype=torch.uint8)
+    except RuntimeError:
+        rows, length = documents.shape
+        raise ValueError(
+            f"A square mask for {rows} rows of {length} tokens takes {size / 1e9:,.1f} GB, which cannot be allocated. "
+            "Use fewer or shorter rows. Or use a form without such a mask: model= in a packing collator, "
+            "tp.masks.flex or tp.masks.varlen."
+        ) from None

@@ -10,10 +10,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tokenpipe.collate.next_token import Documents, NextToken, packed_length
-from tokenpipe.core.ragged import Ragged
-from tokenpipe.layout.rows import rows_like
-from tokenpipe.tokenizers.device import CPU, deliver
+from tokenpipe.collate.collator import Collator
+from tokenpipe.collate.padding import padded
+from tokenpipe.core.indexing import extend, positions
+from tokenpipe.core.transfer import CPU
+from tokenpipe.inputs.columns import Columns
+from tokenpipe.layout.batch import Rows
+from tokenpipe.layout.draws import keys_from
+from tokenpipe.layout.joining import concatenated, token_range
+from tokenpipe.layout.packing import check_whole, pack, packed_length
 
 
 class Pool(NamedTuple):
@@ -22,51 +27,62 @@ class Pool(NamedTuple):
     rows: dict[str, Tensor]
 
 
-def packer_of(collator: Any) -> NextToken | None:
+def packer_of(collator: Any) -> Collator | None:
     """The collator, if it packs."""
-    return collator if isinstance(collator, NextToken) and collator.pack else None
+    return collator if isinstance(collator, Collator) and collator.pack else None
 
 
-def packing_of(collator: NextToken) -> str:
+def packing_of(collator: Collator) -> str:
     """What a place in a packed stream depends on."""
-    return f"{collator.pack} {packed_length(collator._layout())}"
+    return f"{collator.pack} {packed_length(collator.layout())}"
 
 
-def pools(collator: NextToken, stream: Iterator[Any], documents: int, tokens: int) -> Iterator[Pool]:
-    """`stream` stands at document number `documents`."""
-    layout = collator._layout()
-    length = packed_length(layout)
+def pools(collator: Collator, stream: Iterator[Any], documents: int, tokens: int, seed: int = 0) -> Iterator[Pool]:
+    """`stream` stands at document number `documents`. The objective's random draws follow from `seed`."""
+    length, method = packed_length(collator.layout()), collator.pack or ""
     size = length * min(max((1 << 21) // length, 16), 256)  # a pool's last row may be short, so many; but not huge
-    inputs = answers = torch.zeros(0, dtype=torch.int64, device=CPU)
-    ends = inputs  # of the documents that have been read and not yet packed
+    waiting: list[Rows] = []  # read, and not yet packed
+    ends, total = torch.zeros(0, dtype=torch.int64, device=CPU), 0  # of their documents
     to_skip, block_size = tokens, 16
     while True:
-        while len(inputs) < size and (block := list(islice(stream, block_size))):
-            more, their_answers, _ = collator._documents(block, None, CPU)
-            to_skip = min(to_skip, int(more.offsets[1]))  # an older state may count special tokens twice
-            ends = torch.cat([ends, more.offsets[1:] + len(inputs) - to_skip])
-            inputs = torch.cat([inputs, more.values[to_skip:]])
-            answers = torch.cat([answers, their_answers.values[to_skip:]])
-            to_skip, block_size = 0, min(2 * block_size, len(block) * size // (2 * len(more.values) + 1) + 1)
-        if len(inputs) == 0:
+        while total < size and (block := list(islice(stream, block_size))):
+            with keys_from(seed):
+                more, their_ends = _documents(collator, block)
+            count = int(their_ends[-1])
+            if more.whole is not None and to_skip:  # an older state may stand inside a document that now stays whole
+                to_skip = tokens = 0
+            to_skip = min(to_skip, int(their_ends[0]))  # or count special tokens twice
+            waiting.append(token_range(more, to_skip, count) if to_skip else more)
+            ends, total = torch.cat([ends, their_ends + total - to_skip]), total + count - to_skip
+            to_skip, block_size = 0, min(2 * block_size, len(block) * size // (2 * count + 1) + 1)
+        if total == 0:
             return
 
-        cut = min(size, len(inputs))
+        rows, cut = concatenated(waiting), min(size, total)
         last = int(torch.searchsorted(ends, cut))
-        if collator.pack == "best_fit":
+        if method == "best_fit" or rows.whole is not None:
             cut = int(ends[last])
-        whole = last + int(ends[last] == cut)
-        offsets = torch.cat([ends.new_zeros(1), ends[:whole], ends.new_tensor([cut])])
-        pooled = Documents(rows_like(more, inputs[:cut], offsets), Ragged(answers[:cut], offsets), layout)
-        yield Pool(documents, tokens, collator._batch(pooled))
+        done = last + int(ends[last] == cut)
+        batch = padded("input_ids", pack(token_range(rows, 0, cut), method), collator.ignore_index, collator.causal)
+        yield Pool(documents, tokens, collator.finish(batch))
 
-        documents, tokens = documents + whole, cut - int(offsets[-2]) + (0 if whole else tokens)
-        inputs, answers, ends = inputs[cut:], answers[cut:], ends[whole:] - cut
+        documents, tokens = documents + done, cut - int(ends[done - 1]) if done else cut + tokens
+        waiting, ends, total = [token_range(rows, cut, total)], ends[done:] - cut, total - cut
 
 
-def gather(collator: NextToken, rows: list[tuple[Pool, int]]) -> dict[str, Tensor]:
+def _documents(collator: Collator, block: list[Any]) -> tuple[Rows, Tensor]:
+    """What the packer takes, and where each row of the block ends in it. A row may have made several windows."""
+    rows = collator.documents(collator.examples(Columns(block)))
+    check_whole(rows)
+    ends, sources = rows.first.offsets[1:].cpu(), rows.per_row.get("row_index")
+    ends = ends if sources is None else ends[positions(sources != extend(sources, 0, 1, -1)[1:]).cpu()]
+    if len(ends) != len(block):
+        raise ValueError("A stream can only pack an objective that makes one document of each row.")
+    return rows, ends
+
+
+def gather(collator: Collator, rows: list[tuple[Pool, int]]) -> dict[str, Tensor]:
     """A batch of rows, each given by its pool and its number there."""
     runs = [list(run) for _, run in groupby(rows, lambda row: id(row[0]))]
     picks = [(run[0][0].rows, torch.tensor([number for _, number in run], device=CPU)) for run in runs]
-    batch = {key: torch.cat([pool[key][numbers] for pool, numbers in picks]) for key in picks[0][0]}
-    return collator._with_mask(deliver(batch, collator.tokenizer.output_device()))
+    return collator.delivered({key: torch.cat([pool[key][numbers] for pool, numbers in picks]) for key in picks[0][0]})

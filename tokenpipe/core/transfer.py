@@ -4,6 +4,7 @@ import torch
 
 from tokenpipe.core.ragged import Ragged
 
+CPU = torch.device("cpu")
 ALIGNMENT = 16  # bytes; kernels are compiled anew for values that start elsewhere
 
 

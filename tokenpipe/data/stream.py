@@ -10,8 +10,7 @@ import torch
 from torch.utils.data import IterableDataset
 
 from tokenpipe.collate import pools
-from tokenpipe.collate.base import Collator
-from tokenpipe.collate.next_token import NextToken
+from tokenpipe.collate.collator import Collator
 from tokenpipe.core.checks import check_count, check_flag
 from tokenpipe.core.ranks import differs_among_ranks
 from tokenpipe.data import frameworks
@@ -240,7 +239,7 @@ class TextStream(BatchSource, IterableDataset[Any]):
             )
         return islice(self._passes(reader, place), place["to_skip"], None)
 
-    def _packer(self) -> NextToken | None:
+    def _packer(self) -> Collator | None:
         return pools.packer_of(self.collator)
 
     def _text_field(self) -> str | None:

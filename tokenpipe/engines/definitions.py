@@ -1,7 +1,7 @@
 """The `torch` engine, which runs the definitions. It is a `plan.Engine`."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 
 import torch
 
@@ -19,6 +19,11 @@ def no_shortcut(*_: object) -> None:
 
 
 fuse = pack_ids = compile_aligner = compile_counter = compile_decoder = no_shortcut
+
+
+def find_spelling(rows: Sized, start: int, *_: object) -> int:
+    """Without a filter, any row may spell a special token."""
+    return start if start < len(rows) else -1
 
 
 def pack(texts: Sequence[str], device: torch.device) -> Ragged:

@@ -35,6 +35,9 @@ class Engine(Protocol):
     def compile_pipeline(self, pipeline: Pipeline, /) -> Callable[[Ragged], Ragged]:
         """A function from the engine's rows of text to its rows of ids."""
 
+    def find_spelling(self, rows: Any, start: int, table: Any, with_mask: bool, /) -> int:
+        """The first row from `start` on that may spell a special token, or -1. See `tables.spellings`."""
+
     # Shortcuts. Each may return None, which leaves the work to the definitions.
     fuse: Callable[..., FusedPlan | None]
     pack_ids: Callable[[Any], Ragged | None]

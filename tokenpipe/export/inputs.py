@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.inputs.columns import Columns
 from tokenpipe.tokenizers.base import Tokenizer
-from tokenpipe.tokenizers.rows import unzip
 
 Arguments = tuple[Any, ...]
 
@@ -44,7 +44,7 @@ class Texts(Inputs):
         self.tokenizers, self.examples = tokenizers, None
         if examples is not None:
             try:
-                self.examples = tuple(list(texts) for texts in unzip(examples, None) if texts is not None)
+                self.examples = tuple(list(side.rows) for side in Columns(examples).texts() if side is not None)
                 self.tensors(*self.examples)  # refuses what is not strings
             except TypeError as error:
                 raise TypeError(f"examples= is one batch: a list of strings, or of tuples of two. {error}") from None

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from tokenpipe.tokenizers.transformers_names import read_truncation
+from tokenpipe.layout.layout import read_truncation
 
 
 @contextmanager

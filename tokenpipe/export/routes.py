@@ -23,6 +23,7 @@ from tokenpipe.export.inputs import Inputs
 from tokenpipe.export.lengths import advice_on, unenforced_limits
 from tokenpipe.export.signatures import inputs_of
 from tokenpipe.export.tracing import save, trace
+from tokenpipe.tokenizers.special_tokens import serving
 
 # Writes the file, and returns a function that runs it on the module's own arguments.
 Writer = Callable[[nn.Module, Inputs, Trial, Path], Callable[..., Any]]
@@ -109,7 +110,7 @@ def _for_serving(module: nn.Module) -> Iterator[nn.Module]:
         module = copy.deepcopy(module).cpu()
     modes = [(part, part.training) for part in module.modules()]
     try:
-        with torch.no_grad(), _quietly():
+        with torch.no_grad(), _quietly(), serving():
             yield module.eval() if _is_model(module) else module
     finally:
         for part, training in modes:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from tokenpipe.collate.base import Collator, exported_texts
+from tokenpipe.collate.collator import Collator, exported_texts
 from tokenpipe.export.cell_inputs import Counts
 from tokenpipe.export.inputs import Inputs, Texts
 

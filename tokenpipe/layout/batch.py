@@ -9,7 +9,7 @@ from tokenpipe.core.dispatch import has_kernels
 from tokenpipe.core.indexing import arange_like, fails, row_count
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout.layout import Layout, need, template_of, with_overrides
-from tokenpipe.layout.options import CallOptions, has_windows, overrides
+from tokenpipe.layout.options import CallOptions, Overrides, has_windows, row_limit
 from tokenpipe.layout.padding import pad, pad_like, wrap_and_pad
 from tokenpipe.layout.rows import filled, holds_more, interleave, rows_like
 from tokenpipe.layout.template import Template, adding, is_text, wrap
@@ -25,13 +25,14 @@ class PerToken(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """What a row encoder makes of its input: ids with nothing added, and how to lay them out."""
+    """Rows of ids and how to lay them out. A row encoder gives them with no special token added."""
 
     first: Ragged
-    second: Optional[Ragged]
+    second: Optional[Ragged]  # of pairs
     layout: Layout
     per_token: list[PerToken]
     per_row: dict[str, Tensor]  # in eager calls, a value may also be a list
+    whole: Optional[Tensor] = None  # True for each row that packing must not split
 
 
 class Matrix(NamedTuple):
@@ -78,7 +79,7 @@ def unpadded_matrix(layout: Layout) -> Optional[Matrices]:
 def plain_rows(first: Ragged, second: Optional[Ragged], layout: Layout) -> Rows:
     per_token: list[PerToken] = []
     per_row: dict[str, Tensor] = {}
-    return Rows(first, second, layout, per_token, per_row)
+    return Rows(first, second, layout, per_token, per_row, None)
 
 
 def in_windows(rows: Rows) -> Rows:
@@ -92,13 +93,14 @@ def in_windows(rows: Rows) -> Rows:
     per_row = rows.per_row.copy()
     if layout.options.overlap is not None:
         per_row["row_index"] = windows.rows
-    whole = with_overrides(layout, overrides(truncation="none"))  # which takes the overlap away
+    whole = with_overrides(layout, Overrides(truncation="none"))  # which takes the overlap away
     return Rows(
         _picked(first, windows.first),
         None if second is None else _picked(second, windows.second),
-        with_overrides(whole, overrides(truncation="right")),
+        with_overrides(whole, Overrides(truncation="right")),
         per_token,
         per_row,
+        None,
     )
 
 
@@ -122,7 +124,7 @@ def to_batch(rows: Rows) -> dict[str, Tensor]:
         first, second = _spaced(first, second, layout, need(layout.special.blank, "blank", "spaces="))
     template, pad_id = template_of(layout, second is not None), need(layout.special.pad, "pad", "A batch")
     ids, mask = wrap_and_pad(first, second, template, options, pad_id, options.dtype)
-    return complete({"input_ids": ids, "attention_mask": mask}, rows)
+    return _complete({"input_ids": ids, "attention_mask": mask}, rows)
 
 
 def assemble(rows: Rows) -> Ragged:
@@ -132,13 +134,42 @@ def assemble(rows: Rows) -> Ragged:
     return _assemble(rows.first, rows.second, template_of(layout, rows.second is not None), blank, layout)
 
 
-def assemble_values(rows: Rows, per_token: PerToken) -> Tensor:
-    """The values in the order of `assemble(rows).values`."""
+def assembled(rows: Rows) -> Rows:
+    """The rows as they stand in a batch, before padding: cut, with their special tokens, and with all their values."""
+    rows = in_windows(rows)
+    options, per_token = rows.layout.options, rows.per_token.copy()
+    if options.return_sequence_ids:
+        per_token.append(sequence_ids(rows))
+    template = template_of(rows.layout, rows.second is not None)
+    per_token = [PerToken(each.key, assemble_values(rows, each, template), each.fill) for each in per_token]
+    if _has_types(rows):
+        per_token.append(PerToken("token_type_ids", _token_types(rows).values.to(options.dtype), 0))
+    if options.return_special_tokens_mask:
+        per_token.append(PerToken("special_tokens_mask", _added_tokens(rows).values != 0, 1))
+    return Rows(assemble(rows), None, finished(rows.layout), per_token, rows.per_row, rows.whole)
+
+
+def finished(layout: Layout) -> Layout:
+    """For rows to which nothing more is added. They are only cut and padded."""
+    nothing_more = Overrides(
+        add_special_tokens=False,
+        spaces=0,
+        return_special_tokens_mask=False,
+        return_token_type_ids=False,
+        return_sequence_ids=False,
+    )
+    return with_overrides(layout, nothing_more)
+
+
+def assemble_values(rows: Rows, per_token: PerToken, template: Template) -> Tensor:
+    """The values in the order that their ids have in the template."""
     first, second, layout, values = rows.first, rows.second, rows.layout, per_token.values
+    if len(template.items) == 1 and row_limit(layout.options) == 1 << 62 and layout.options.spaces == 0:
+        return values
     first = rows_like(first, arange_like(first.values) + 1, first.offsets)
     if second is not None:
         second = rows_like(second, arange_like(second.values) + first.values.size(0) + 1, second.offsets)
-    numbers = _assemble(first, second, adding(template_of(layout, second is not None), 0), 0, layout).values
+    numbers = _assemble(first, second, adding(template, 0), 0, layout).values
     filler = values.new_full([1] + list(values.shape[1:]), per_token.fill)  # noqa: RUF005
     return torch.cat([filler, values])[numbers.to(values.device, torch.int64)]
 
@@ -146,16 +177,11 @@ def assemble_values(rows: Rows, per_token: PerToken) -> Tensor:
 @has_kernels
 def padded_values(first: Ragged, rows: Rows, per_token: PerToken, mask: Tensor) -> Tensor:
     """The values at the places of their ids in a batch. `first` is that of the rows, and picks the engine."""
-    return pad_like(assemble_values(rows, per_token), mask, per_token.fill)
+    template = template_of(rows.layout, rows.second is not None)
+    return pad_like(assemble_values(rows, per_token, template), mask, per_token.fill)
 
 
-def padded_ids(assembled: Ragged, layout: Layout) -> dict[str, Tensor]:
-    options = layout.options
-    ids, mask = pad(assembled, options, need(layout.special.pad, "pad", "A batch"), options.dtype)
-    return {"input_ids": ids, "attention_mask": mask}
-
-
-def complete(batch: dict[str, Tensor], rows: Rows) -> dict[str, Tensor]:
+def _complete(batch: dict[str, Tensor], rows: Rows) -> dict[str, Tensor]:
     """Add to `input_ids` and `attention_mask` all the other keys that the rows have or the options ask for."""
     layout, mask = rows.layout, batch["attention_mask"]
     if layout.options.padding == "none" and fails(~mask, "Without padding, the rows must be equally long."):
@@ -163,11 +189,10 @@ def complete(batch: dict[str, Tensor], rows: Rows) -> dict[str, Tensor]:
             "Without padding, the rows must be equally long to make a tensor. Pass padding=True, or call "
             "encode_batch for unpadded rows."
         )
-    typed = layout.options.return_token_type_ids
-    if (layout.templates.types_pairs and rows.second is not None) if typed is None else typed:
-        batch["token_type_ids"] = _token_type_ids(rows)
+    if _has_types(rows):
+        batch["token_type_ids"] = pad(_token_types(rows), layout.options, 0, layout.options.dtype)[0]
     if layout.options.return_special_tokens_mask:
-        batch["special_tokens_mask"] = _special_tokens_mask(rows)
+        batch["special_tokens_mask"] = pad(_added_tokens(rows), layout.options, 1, torch.bool)[0]
     for per_token in rows.per_token:
         batch[per_token.key] = padded_values(rows.first, rows, per_token, mask)
     if layout.options.return_sequence_ids:
@@ -196,7 +221,12 @@ def _spaced(first: Ragged, second: Optional[Ragged], layout: Layout, blank: int)
     return interleave(first, blank, spaces), None if second is None else interleave(second, blank, spaces)
 
 
-def _token_type_ids(rows: Rows) -> Tensor:
+def _has_types(rows: Rows) -> bool:
+    asked = rows.layout.options.return_token_type_ids
+    return (rows.layout.templates.types_pairs and rows.second is not None) if asked is None else asked
+
+
+def _token_types(rows: Rows) -> Ragged:
     second, layout, options = rows.second, rows.layout, rows.layout.options
     template = layout.templates.single if second is None else layout.templates.pair
     types = layout.templates.single_types if second is None else layout.templates.pair_types
@@ -209,16 +239,15 @@ def _token_type_ids(rows: Rows) -> Tensor:
             items.append(item if is_text(item) else type_id)
     first = _constant(rows.first, of_text[0], options.spaces)
     second = None if second is None else _constant(second, of_text[1], options.spaces)
-    return wrap_and_pad(first, second, Template(items, True), options, 0, options.dtype)[0]
+    return wrap(first, second, Template(items, True), options)
 
 
 def _constant(rows: Ragged, value: int, spaces: int) -> Ragged:
     return interleave(filled(rows, value), value, spaces) if spaces > 0 else filled(rows, value)
 
 
-def _special_tokens_mask(rows: Rows) -> Tensor:
-    """True on what the tokenizer added, padding included."""
+def _added_tokens(rows: Rows) -> Ragged:
+    """1 for each token that the tokenizer adds, and 0 for those of the texts."""
     second, layout = rows.second, rows.layout
     template = adding(template_of(layout, second is not None), 1)
-    added = _assemble(filled(rows.first, 0), None if second is None else filled(second, 0), template, 1, layout)
-    return pad(added, layout.options, 1, torch.bool)[0]
+    return _assemble(filled(rows.first, 0), None if second is None else filled(second, 0), template, 1, layout)

@@ -16,10 +16,11 @@ from torch import Tensor, nn
 from tokenpipe.core.checks import check_count
 from tokenpipe.core.indexing import arange_like
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.layout.masking import draw
+from tokenpipe.layout.masking import draw, keys_of
 from tokenpipe.tables import lexicon
 
 _has_own_seed = ContextVar("tokenpipe_has_own_seed", default=False)
+_key_seed: ContextVar[int | None] = ContextVar("tokenpipe_key_seed", default=None)
 
 
 class DrawingModule(nn.Module):
@@ -41,12 +42,20 @@ class DrawingModule(nn.Module):
             return 0 if _has_own_seed.get() else self._process_rank()
         return self.inherited_rank
 
-    def random_keys(self, rows: Ragged) -> Optional[Tensor]:
-        """One for each row, or none in `eval()`. Drawn on the CPU, so that a seed gives the same on any device."""
+    def random_keys(self, rows: Ragged) -> Tensor:
+        """A random int64 for each row, from which its draws follow. In `eval()` it depends only on the row's ids."""
+        keys = self.drawn_keys(rows)
+        return keys_of(rows) if keys is None else keys
+
+    def drawn_keys(self, rows: Ragged) -> Optional[Tensor]:
+        """None in `eval()`. They are drawn on the CPU, so that a seed gives the same keys on any device."""
         if not self.training:
             return None
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if _key_seed.get() is not None:
+                return _seeded_keys(rows)
         keys = keys_for_rank(torch.randint(1 << 62, [len(rows)], device="cpu"), self.drawing_rank())
-        return keys.to(rows.offsets.device, non_blocking=True)
+        return keys if rows.offsets.is_cpu else keys.to(rows.offsets.device, non_blocking=True)
 
     def _process_rank(self) -> int:
         return dist.get_rank() if dist.is_available() and dist.is_initialized() else self.inherited_rank
@@ -73,6 +82,21 @@ def own_seed(seed: int) -> Iterator[None]:
             yield
     finally:
         _has_own_seed.reset(previous)
+
+
+@contextmanager
+def keys_from(seed: int) -> Iterator[None]:
+    """In this block a row's key follows from `seed` and the row's ids, and so not from the batch that it is in."""
+    previous = _key_seed.set(seed)
+    try:
+        yield
+    finally:
+        _key_seed.reset(previous)
+
+
+def _seeded_keys(rows: Ragged) -> Tensor:
+    keys = keys_of(rows)
+    return lexicon.mix(keys, torch.full_like(keys, _key_seed.get() or 0), 0)
 
 
 def keys_for_rank(keys: Tensor, rank: int) -> Tensor:

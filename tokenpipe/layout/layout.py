@@ -2,8 +2,11 @@
 
 from typing import NamedTuple, Optional
 
+import torch
+
 from tokenpipe.core import ids
-from tokenpipe.layout.options import CallOptions, Overrides, check_options, override
+from tokenpipe.core.checks import check_count
+from tokenpipe.layout.options import CallOptions, Overrides, as_word, check_options, override
 from tokenpipe.layout.template import Template, around, opening_of
 
 
@@ -40,10 +43,53 @@ class Layout(NamedTuple):
 
 
 def with_overrides(layout: Layout, given: Overrides) -> Layout:
-    options = override(layout.options, given)
+    own, overlap, kind = layout.options, given.overlap, given.return_tensors
+    if kind is not None and kind != "pt":
+        raise ValueError(f'A batch is of PyTorch tensors, so return_tensors can only be "pt", not "{kind}".')
+    truncation, max_length = read_truncation(given.truncation, given.max_length, layout)
+    padding = read_padding(given.padding)
+    if overlap is not None:
+        overlap = check_count("overlap", overlap, 0)
+    elif truncation is None or truncation not in ["none", "error"]:  # a call that cuts nothing has no windows
+        overlap = own.overlap
+    options = override(
+        own,
+        given,
+        own.max_length if max_length is None else check_count("max_length", max_length, 1),
+        own.padding if padding is None else padding,
+        own.truncation if truncation is None else truncation,
+        overlap,
+    )
     check_options(options, layout.vocab_size)
     from_left = options.truncation == "left" or (layout.from_left and options.truncation != "right")
     return Layout(options, layout.templates, layout.special, layout.vocab_size, layout.model_max_length, from_left)
+
+
+def read_padding(padding: Optional[str]) -> Optional[str]:
+    """From transformers' words to ours."""
+    if not torch.jit.is_scripting():
+        padding = as_word(padding, "longest", "none")
+    return "none" if padding is not None and padding == "do_not_pad" else padding
+
+
+def read_truncation(
+    name: Optional[str], max_length: Optional[int], layout: Layout
+) -> tuple[Optional[str], Optional[int]]:
+    """From transformers' words to ours. With their words, `max_length` defaults to the model's."""
+    if not torch.jit.is_scripting():
+        name = as_word(name, "longest_first", "none")
+    if name is None:
+        return name, max_length
+    if name not in ["longest_first", "only_first", "only_second"]:
+        return "none" if name == "do_not_truncate" else name, max_length
+    if max_length is None and layout.options.max_length is None:
+        max_length = layout.model_max_length
+        if max_length is None and name == "longest_first":
+            raise ValueError(
+                "truncation=True needs a length to cut to, and this tokenizer has no model_max_length. "
+                "Pass max_length=, or leave truncation out."
+            )
+    return ("left" if layout.from_left else "right") if name == "longest_first" else name, max_length
 
 
 def template_of(layout: Layout, paired: bool) -> Template:

@@ -1,10 +1,19 @@
-"""The options that shape a batch. A tokenizer holds its own, and a call or a collator may override them."""
+"""The options that shape a batch. A tokenizer holds its own, and a call or a collator may override them.
 
-from typing import NamedTuple, Optional
+To add one, give `CallOptions` a field. If it is a count, also give it a line in `LEAST`.
+"""
+
+import inspect
+import textwrap
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Optional, TypeVar, Union
 
 import torch
 
-from tokenpipe.core.checks import check_choice, check_count
+from tokenpipe.core.checks import check_choice, check_count  # noqa: F401 (`override` calls it)
+from tokenpipe.core.codegen import define
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class CallOptions(NamedTuple):
@@ -25,85 +34,69 @@ class CallOptions(NamedTuple):
     return_position_ids: bool = False
 
 
-OVERRIDABLE = [name for name in CallOptions._fields if name != "max_batch_tokens"]
+LEAST = {"max_length": 1, "pad_to_multiple_of": 1, "max_batch_tokens": 1, "spaces": 0, "overlap": 0}
 
-# A value for each of OVERRIDABLE, or None to keep the tokenizer's. TorchScript needs the types written out.
-Overrides = tuple[
-    Optional[int],
-    Optional[str],
-    Optional[int],
-    Optional[str],
-    Optional[str],
-    Optional[torch.dtype],
-    Optional[bool],
-    Optional[int],
-    Optional[bool],
-    Optional[bool],
-    Optional[bool],
-    Optional[int],
-    Optional[bool],
-    Optional[bool],
-]
+_KINDS: dict[str, Any] = {name: Optional[kind] for name, kind in CallOptions.__annotations__.items()}
+_KINDS |= {"parse_special_tokens": Optional[bool], "return_tensors": Optional[str]}  # these two shape no batch
+del _KINDS["max_batch_tokens"]
+OVERRIDABLE = list(_KINDS)
+_FLAGS = {
+    "padding": ("longest", "do_not_pad"),
+    "truncation": ("longest_first", "do_not_truncate"),
+}  # for True and False
 
-
-def overrides(
-    max_length: Optional[int] = None,
-    padding: Optional[str] = None,
-    pad_to_multiple_of: Optional[int] = None,
-    padding_side: Optional[str] = None,
-    truncation: Optional[str] = None,
-    dtype: Optional[torch.dtype] = None,
-    add_special_tokens: Optional[bool] = None,
-    spaces: Optional[int] = None,
-    return_offsets: Optional[bool] = None,
-    return_special_tokens_mask: Optional[bool] = None,
-    return_token_type_ids: Optional[bool] = None,
-    overlap: Optional[int] = None,
-    return_sequence_ids: Optional[bool] = None,
-    return_position_ids: Optional[bool] = None,
-) -> Overrides:
-    return (
-        max_length,
-        padding,
-        pad_to_multiple_of,
-        padding_side,
-        truncation,
-        dtype,
-        add_special_tokens,
-        spaces,
-        return_offsets,
-        return_special_tokens_mask,
-        return_token_type_ids,
-        overlap,
-        return_sequence_ids,
-        return_position_ids,
-    )
+if TYPE_CHECKING:
+    Overrides = Any
+else:
+    # What a call or a collator gives for each of OVERRIDABLE. None keeps the tokenizer's own setting.
+    Overrides = NamedTuple("Overrides", list(_KINDS.items()))
+    Overrides.__new__.__defaults__ = (None,) * len(_KINDS)
+    Overrides._field_defaults = dict.fromkeys(_KINDS)
+overrides = Overrides
 
 
-def override(own: CallOptions, given: Overrides) -> CallOptions:
-    length, padding, multiple, side, truncation, dtype, adds, spaces, offsets, special_mask, types = given[:11]
-    overlap, sequences, positions = given[11:]
-    if overlap is not None:
-        overlap = check_count("overlap", overlap, 0)
-    elif truncation is None or truncation not in ["none", "error"]:  # a call that cuts nothing has no windows
-        overlap = own.overlap
-    return CallOptions(
-        own.max_length if length is None else check_count("max_length", length, 1),
-        own.padding if padding is None else padding,
-        own.pad_to_multiple_of if multiple is None else check_count("pad_to_multiple_of", multiple, 1),
-        own.padding_side if side is None else side,
-        own.truncation if truncation is None else truncation,
-        own.dtype if dtype is None else dtype,
-        own.max_batch_tokens,
-        own.add_special_tokens if adds is None else adds,
-        own.spaces if spaces is None else check_count("spaces", spaces, 0),
-        own.return_offsets if offsets is None else offsets,
-        own.return_special_tokens_mask if special_mask is None else special_mask,
-        own.return_token_type_ids if types is None else types,
-        overlap,
-        own.return_sequence_ids if sequences is None else sequences,
-        own.return_position_ids if positions is None else positions,
-    )
+def with_call_options(function: Function) -> Function:
+    """The function with a parameter for each of OVERRIDABLE in the place of `**options`. Its module needs `as_word`."""
+    kinds = {name: str(kind).replace("typing.", "") for name, kind in _KINDS.items()}
+    kinds |= dict.fromkeys(_FLAGS, "Union[str, bool, None]")
+    values = [
+        f"None if {name} is None else as_word({name}, *{_FLAGS[name]})" if name in _FLAGS else name for name in kinds
+    ]
+    source = textwrap.dedent(inspect.getsource(function))
+    source = source[source.index("def ") :]
+    source = source.replace("**options: Any", ", ".join(f"{name}: {kind} = None" for name, kind in kinds.items()))
+    return define(function.__name__, source.replace("**options", ", ".join(values)), function.__globals__)
+
+
+def as_word(value: Union[str, bool, None], if_true: str, if_false: str) -> Optional[str]:
+    """transformers takes True and False for some options, which TorchScript cannot hold in `Overrides`."""
+    if isinstance(value, bool):
+        return if_true if value else if_false
+    if isinstance(value, str):
+        return value
+    return value
+
+
+def _value_of(name: str) -> str:
+    if name in ("max_length", "padding", "truncation", "overlap"):
+        return name
+    if name not in OVERRIDABLE:
+        return f"own.{name}"
+    given = f'check_count("{name}", {name}_, {LEAST[name]})' if name in LEAST else f"{name}_"
+    return f"own.{name} if {name}_ is None else {given}"
+
+
+# `own` with all that is `given`. The four options that depend on each other come resolved.
+override = define(
+    "override",
+    f"""def override(
+    own: CallOptions, given: Overrides, max_length: Optional[int], padding: str, truncation: str, overlap: Optional[int]
+) -> CallOptions:
+    {"_, ".join(OVERRIDABLE)}_ = given
+    return CallOptions({", ".join(map(_value_of, CallOptions._fields))})
+""",
+    globals(),
+)
 
 
 def check_options(options: CallOptions, vocab_size: int) -> None:
@@ -142,8 +135,8 @@ def refuse_windows(options: CallOptions) -> None:
     if has_windows(options):
         given = f'truncation="{options.truncation}"' if options.overlap is None else f"overlap={options.overlap}"
         raise ValueError(
-            f"{given} works only for texts, in a tokenizer's own call, Classification, MaskedLM and "
-            "QuestionAnswering. Leave it out here and on the tokenizer, and give it to the calls that need it."
+            f"{given} does not work here. Leave it out here and on the tokenizer, and give it to the calls and "
+            "collators that need it."
         )
 
 

@@ -1,43 +1,122 @@
-"""Lay documents side by side in rows of one length. A document that does not fit is split into pieces."""
+"""Lay documents side by side in rows of one length. All work is per piece of a document, apart from one copy."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 import torch
 from torch import Tensor
 
-from tokenpipe.core.indexing import arange_like, as_size, expand, extend, marks, offsets_of, positions, sum_into
+from tokenpipe.core.dispatch import has_kernels
+from tokenpipe.core.errors import refuse_row
+from tokenpipe.core.indexing import (
+    arange_like,
+    as_size,
+    expand,
+    extend,
+    fails,
+    first_set,
+    offsets_of,
+    positions,
+    reachable,
+    row_indices,
+    sum_into,
+)
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.tracing import is_traced
+from tokenpipe.layout.batch import PerToken, Rows, plain_rows
+from tokenpipe.layout.layout import Layout, with_overrides
+from tokenpipe.layout.options import Overrides
+from tokenpipe.layout.rows import rows_like
 
 
 class Packing(NamedTuple):
-    sources: Tensor  # for each slot that is filled, the position of its token among those of all documents
-    ranks: Tensor  # and that within its piece
-    offsets: Tensor  # of the rows
+    starts: Optional[Tensor]  # where each piece is among all tokens. None if the pieces keep their order
+    sizes: Tensor
+    offsets: Tensor  # of the packed rows
 
 
-def concatenate(documents: Ragged, length: int) -> Packing:
-    """In their order, cut wherever a row ends."""
-    here = arange_like(documents.values)
-    total = here.size(0)
-    opens = marks(documents.offsets, total + 1)[:-1] | (here % length == 0)
-    rows = as_size((documents.offsets[-1] + length - 1) // length)
-    offsets = torch.minimum(torch.arange(rows + 1, device=here.device) * length, documents.offsets[-1])
-    return Packing(here, here - positions(opens)[opens.cumsum(0) - 1], offsets)
+def packed_length(layout: Layout) -> int:
+    length = layout.options.max_length
+    if length is None:
+        raise ValueError("pack= needs a max_length: the length of the rows to fill.")
+    return length
 
 
-def best_fit(documents: Ragged, length: int) -> Packing:
+def pack(documents: Rows, method: str) -> Rows:
+    """`documents` are finished. The packed rows have all their values, and `position_ids` that restart at each."""
+    ids, length = documents.first, packed_length(documents.layout)
+    check_whole(documents)
+    if method == "best_fit":
+        starts, sizes, offsets = _best_fit(ids, length)
+    else:
+        starts, sizes, offsets = _concatenate(ids, length) if documents.whole is None else _next_fit(ids, length)
+    full = Overrides(padding="max_length", padding_side="right", truncation="right", return_position_ids=False)
+    values = ids.values if starts is None else gather_spans(ids, ids.values, starts, sizes)
+    rows = plain_rows(rows_like(ids, values, offsets), None, with_overrides(documents.layout, full))
+    for each in documents.per_token:
+        values = each.values if starts is None else gather_spans(ids, each.values, starts, sizes)
+        rows.per_token.append(PerToken(each.key, values, each.fill))
+    ranks = gather_spans(ids, torch.arange(length, device=sizes.device), torch.zeros_like(sizes), sizes)
+    rows.per_token.append(PerToken("position_ids", ranks, 0))
+    return rows
+
+
+def check_whole(documents: Rows) -> None:
+    whole, length = documents.whole, packed_length(documents.layout)
+    if whole is not None:
+        lengths = documents.first.lengths()
+        if fails(whole & (lengths > length), f"A row that cannot be split has more than max_length={length} tokens."):
+            row = first_set(whole & (lengths > length))
+            refuse_row(
+                row,
+                f" has {int(lengths[row])} tokens, more than max_length={length}, and to split it would part an answer "
+                'from its prompt. Raise max_length, or let the collator cut it with truncation="right" or "left".',
+            )
+
+
+@has_kernels
+def gather_spans(model: Ragged, values: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
+    """These spans of `values`, end to end. `model` only picks the engine."""
+    spans, ranks, _ = expand(sizes)
+    return values[starts[spans] + ranks]
+
+
+def _pieces(documents: Ragged, length: int, phases: Tensor) -> tuple[Tensor, Tensor]:
+    """The starts and sizes of the pieces, if each document begins so far into a row and is split where rows end."""
+    lengths = documents.lengths()
+    sources, numbers, _ = expand((lengths + phases + length - 1) // length * (lengths > 0))
+    firsts, ends = documents.offsets[sources], documents.offsets[sources + 1]
+    row_starts = firsts - phases[sources] + numbers * length
+    starts = torch.maximum(firsts, row_starts)
+    return starts, torch.minimum(ends, row_starts + length) - starts
+
+
+def _concatenate(documents: Ragged, length: int) -> Packing:
+    """In their order, split wherever a row ends."""
+    total = documents.offsets[-1]
+    rows = torch.arange(as_size((total + length - 1) // length) + 1, device=total.device)
+    sizes = _pieces(documents, length, documents.offsets[:-1] % length)[1]
+    return Packing(None, sizes, torch.minimum(rows * length, total))
+
+
+def _next_fit(documents: Ragged, length: int) -> Packing:
+    """In their order, each in a new row if the last has no room. Only what is over `length` is split."""
+    sizes = _pieces(documents, length, torch.zeros_like(documents.offsets[1:]))[1]
+    bounds, total = offsets_of(sizes), documents.values.size(0)
+    piece_at = row_indices(bounds, total + 1)
+    opens = reachable(piece_at[(bounds[:-1] + length).clamp(max=total)], arange_like(sizes) == 0)
+    return Packing(None, sizes, bounds[positions(extend(opens, 0, 1, 1))])
+
+
+def _best_fit(documents: Ragged, length: int) -> Packing:
     """From the longest piece down, each into the fullest row that has room. Only what is over `length` is split."""
     if is_traced():
         raise ValueError('pack="best_fit" runs a loop in Python, which only TorchScript can keep. Use pack="concat".')
-    sources, numbers, _ = expand((documents.lengths() + length - 1) // length)
-    starts = documents.offsets[sources] + numbers * length
-    sizes, order = (documents.offsets[sources + 1] - starts).clamp(max=length).sort(stable=True, descending=True)
+    starts, sizes = _pieces(documents, length, torch.zeros_like(documents.offsets[1:]))
+    sizes, order = sizes.sort(stable=True, descending=True)
     falling: list[int] = sizes.tolist()
     rows, by_row = torch.tensor(_choose_rows(falling, length), dtype=torch.int64, device=sizes.device).sort(stable=True)
-    pieces, ranks, _ = expand(sizes[by_row])
     filled = sum_into(sizes[by_row], rows, as_size(extend(rows, 1, 0, -1)[-1] + 1))
-    return Packing(starts[order[by_row]][pieces] + ranks, ranks, offsets_of(filled))
+    return Packing(starts[order[by_row]], sizes[by_row], offsets_of(filled))
 
 
 def _choose_rows(falling: list[int], length: int) -> list[int]:

@@ -1,8 +1,5 @@
 """The base class, and one family a file."""
 
-from functools import partial
-
-from tokenpipe.moved import moved_name
 from tokenpipe.tokenizers import datapipes  # noqa: F401 (registers itself)
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.families.bpe import BPETokenizer
@@ -14,7 +11,6 @@ from tokenpipe.tokenizers.families.unigram import UnigramTokenizer
 from tokenpipe.tokenizers.families.word import WordTokenizer
 from tokenpipe.tokenizers.families.wordpiece import WordPieceTokenizer
 
-__getattr__ = partial(moved_name, __name__)
 __all__ = [
     "BPETokenizer",
     "CaptionTokenizer",

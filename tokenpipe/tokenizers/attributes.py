@@ -1,6 +1,5 @@
-"""A module takes any attribute. So one that looks like a setting, and is none, needs a warning."""
+"""A module takes any attribute. So one that looks like a setting, and is none, is refused."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import fields
 from difflib import get_close_matches
@@ -16,15 +15,12 @@ _ARGUMENTS = {
 }
 
 
-def warn_if_ignored(name: str, options: Options) -> None:
-    """`name` has just been set on a tokenizer that now has these options."""
-    if name == "model_max_length" and options.model_max_length is not None and options.max_length is None:
-        message = f"model_max_length cuts no row. To cut, set max_length={options.model_max_length} first."
-        warnings.warn(message, stacklevel=3)
-    elif problem := options.without_effect().get(name):  # any value but the default was refused
-        warnings.warn(problem, stacklevel=3)
-    elif name not in vars(options) and (advice := _advice(name, options)):
-        warnings.warn(f"{name} is no option of this tokenizer, so to set it has no effect. {advice}", stacklevel=3)
+def refuse_if_ignored(name: str, options: Options) -> None:
+    """`name` is about to be set on a tokenizer that has these options."""
+    if problem := options.without_effect().get(name):
+        raise ValueError(problem)
+    if name not in vars(options) and (advice := _advice(name, options)):
+        raise AttributeError(f"{name} is no option of this tokenizer, so to set it would have no effect. {advice}")
 
 
 def _advice(name: str, options: Options) -> str | None:
@@ -32,7 +28,7 @@ def _advice(name: str, options: Options) -> str | None:
         return advice
     if name in ALIASES or name in _names_in_any_family(Options):
         return "It belongs to another family. To change how a text is read, set normalizer or pre_tokenizer."
-    for close in get_close_matches(name, vars(options), 1, cutoff=0.85):
+    for close in get_close_matches(name, [*vars(options), *ALIASES], 1, cutoff=0.85):
         return f"Did you mean {close}?"
     if name.endswith(("_token", "_token_id")):
         return f"Set named_specials = {{{name.removesuffix('_id')!r}: token}}."

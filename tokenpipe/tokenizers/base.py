@@ -1,6 +1,5 @@
 """What every tokenizer offers. The work is done by its row encoder, and a family only says what its steps are."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Optional, Union
@@ -14,27 +13,23 @@ from tokenpipe.chat.messages import is_conversation
 from tokenpipe.core.checks import check_flag, check_names
 from tokenpipe.core.files import StrPath
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.transfer import CPU
 from tokenpipe.formats.folder import OWN_FILE, write_folder
 from tokenpipe.formats.standard_files import Contents, as_transformers, standard_files
+from tokenpipe.inputs.columns import Columns
+from tokenpipe.inputs.ids import read_ids, read_lengths, read_row_of_ids
 from tokenpipe.layout.batch import assemble, batch_matrices, in_windows, to_batch, unpadded_matrix
-from tokenpipe.layout.layout import Layout
-from tokenpipe.layout.options import OVERRIDABLE, Overrides, overrides
+from tokenpipe.layout.options import OVERRIDABLE, CallOptions, Overrides, as_word, with_call_options  # noqa: F401
 from tokenpipe.layout.rows import copied, shorten
 from tokenpipe.stages.decoders.stream import DecodeStream
 from tokenpipe.tokenizers.chats import ChatEncoder, read_conversations, template_variables
-from tokenpipe.tokenizers.device import CPU, deliver
+from tokenpipe.tokenizers.device import deliver
 from tokenpipe.tokenizers.display import TokenDisplay, display_conversation, display_tokens
-from tokenpipe.tokenizers.rows import read_ids, read_lengths, read_row_of_ids, text_column, unzip
 from tokenpipe.tokenizers.saving import SerializableModule, description_of
 from tokenpipe.tokenizers.text_encoder import OWN_OPTIONS, TextEncoder
-from tokenpipe.tokenizers.transformers_names import (
-    TransformersMethods,
-    check_return_tensors,
-    read_padding,
-    read_truncation,
-)
+from tokenpipe.tokenizers.transformers_names import TransformersMethods
 
-_BATCH_OPTIONS = frozenset(name for name in OVERRIDABLE if name.startswith(("pad", "return_")))
+_BATCH_OPTIONS = frozenset(name for name in OVERRIDABLE if name.startswith(("pad", "return_"))) - {"return_tensors"}
 _NOT_FOR_LISTS = _BATCH_OPTIONS | {"dtype"}
 
 
@@ -54,149 +49,72 @@ class Tokenizer(TransformersMethods, SerializableModule):
     edge_id: Optional[int]
     blank_id: Optional[int]
 
+    @with_call_options
     def forward(
         self,
         texts: list[str],
         pairs: Optional[list[str]] = None,
-        max_length: Optional[int] = None,
-        padding: Union[str, bool, None] = None,
-        pad_to_multiple_of: Optional[int] = None,
-        padding_side: Optional[str] = None,
-        truncation: Union[str, bool, None] = None,
-        dtype: Optional[torch.dtype] = None,
-        add_special_tokens: Optional[bool] = None,
-        spaces: Optional[int] = None,
-        return_offsets: Optional[bool] = None,
-        return_special_tokens_mask: Optional[bool] = None,
-        return_token_type_ids: Optional[bool] = None,
-        overlap: Optional[int] = None,
-        return_sequence_ids: Optional[bool] = None,
-        return_position_ids: Optional[bool] = None,
-        parse_special_tokens: Optional[bool] = None,
-        return_tensors: Optional[str] = None,
+        **options: Any,
     ) -> dict[str, Tensor]:
         """A padded batch. Pass the options by name; None means the tokenizer's own setting."""
-        cut: Optional[str] = None
-        if truncation is not None:
-            cut, max_length = read_truncation(truncation, max_length, self.row_encoder.layout)
-        if return_tensors is not None:
-            check_return_tensors(return_tensors)
-        given = (
-            max_length,
-            None if padding is None else read_padding(padding),
-            pad_to_multiple_of,
-            padding_side,
-            cut,
-            dtype,
-            add_special_tokens,
-            spaces,
-            return_offsets,
-            return_special_tokens_mask,
-            return_token_type_ids,
-            overlap,
-            return_sequence_ids,
-            return_position_ids,
-        )
+        given = Overrides(**options)
         if not torch.jit.is_scripting():
             if is_dynamo_compiling():
-                return self._compiled(texts, pairs, given, parse_special_tokens)
-            encoder = (
-                self.row_encoder if parse_special_tokens is None else self.row_encoder.parsing(parse_special_tokens)
-            )
-            device = self.output_device()
+                return self._compiled(texts, pairs, given)
+            encoder, device = self._encoder_for(given), self.output_device()
             if pairs is None and type(texts) is list and device is CPU:
                 batch = encoder.fused(given, batch_matrices)(texts)
                 if batch is not None:
                     return batch
-            return deliver(to_batch(encoder.read(*unzip(text_column(texts), pairs), given, device, False)), device)
-        self._check_parsing(parse_special_tokens)
+            return deliver(to_batch(encoder.read(*Columns(texts, pairs).texts(), given, device, False)), device)
+        self._check_parsing(given)
+        _refuse_one_string(texts)
         device = self.output_device()
         return deliver(to_batch(self.row_encoder.read(texts, pairs, given, device, False)), device)
 
     @torch.jit.export
+    @with_call_options
     def forward_bytes(
         self,
         values: Tensor,
         offsets: Tensor,
         pair_values: Optional[Tensor] = None,
         pair_offsets: Optional[Tensor] = None,
-        max_length: Optional[int] = None,
-        padding: Union[str, bool, None] = None,
-        pad_to_multiple_of: Optional[int] = None,
-        padding_side: Optional[str] = None,
-        truncation: Union[str, bool, None] = None,
-        dtype: Optional[torch.dtype] = None,
-        add_special_tokens: Optional[bool] = None,
-        spaces: Optional[int] = None,
-        return_offsets: Optional[bool] = None,
-        return_special_tokens_mask: Optional[bool] = None,
-        return_token_type_ids: Optional[bool] = None,
-        overlap: Optional[int] = None,
-        return_sequence_ids: Optional[bool] = None,
-        return_position_ids: Optional[bool] = None,
-        parse_special_tokens: Optional[bool] = None,
-        return_tensors: Optional[str] = None,
+        **options: Any,
     ) -> dict[str, Tensor]:
         """`forward` for the two tensors of a `Ragged` text."""
-        cut: Optional[str] = None
-        if truncation is not None:
-            cut, max_length = read_truncation(truncation, max_length, self.row_encoder.layout)
-        if return_tensors is not None:
-            check_return_tensors(return_tensors)
-        given = (
-            max_length,
-            None if padding is None else read_padding(padding),
-            pad_to_multiple_of,
-            padding_side,
-            cut,
-            dtype,
-            add_special_tokens,
-            spaces,
-            return_offsets,
-            return_special_tokens_mask,
-            return_token_type_ids,
-            overlap,
-            return_sequence_ids,
-            return_position_ids,
-        )
         pair: Optional[Ragged] = None
         if pair_values is not None and pair_offsets is not None:
             pair = Ragged(pair_values, pair_offsets)
         elif pair_values is not None or pair_offsets is not None:
             raise ValueError("Pairs need both pair_values and pair_offsets.")
         if not torch.jit.is_scripting():
-            if is_dynamo_compiling():
-                return self._compiled(Ragged(values, offsets), pair, given, parse_special_tokens)
-            if parse_special_tokens is not None:
-                return Tokenizer.forward(self, Ragged(values, offsets), pair, *given, parse_special_tokens)  # type: ignore[arg-type]
-        self._check_parsing(parse_special_tokens)
-        device = self.output_device()
+            return Tokenizer.forward(self, Ragged(values, offsets), pair, **options)  # type: ignore[arg-type]
+        given, device = Overrides(**options), self.output_device()
+        self._check_parsing(given)
         return deliver(to_batch(self.row_encoder.read_bytes(Ragged(values, offsets), pair, given, device)), device)
 
     def encode(self, text: Any, pair: Any = None, **options: Any) -> Any:
         """The ids of one text, with its special tokens and cut to `max_length`.
 
-        A list; or with `return_tensors="pt"`, a tensor of one row.
+        The result is a list, or with `return_tensors="pt"` a tensor of one row.
         """
-        if options and (kind := options.pop("return_tensors", None)) is not None:
-            check_return_tensors(kind)
-            return self.encode_batch([text], None if pair is None else [pair], **options).values[None]
-        if options and not _NOT_FOR_LISTS.isdisjoint(options):
-            _warn_of_unused("encode gives a plain list of ids", options, _NOT_FOR_LISTS)
-        if pair is None and type(text) is str and "parse_special_tokens" not in options:
-            given = _overrides(options, self.row_encoder.layout) if options else OWN_OPTIONS
-            batch = self.row_encoder.fused(given, unpadded_matrix)([text], np.ndarray.tolist)
+        given = _overrides(options) if options else OWN_OPTIONS
+        if options:
+            if given.padding in (True, "longest"):  # one row is the longest of its batch
+                given = given._replace(padding=None)
+            if given.return_tensors is not None:
+                return self._as_ragged([text], None if pair is None else [pair], given).values[None]
+            _refuse_unused("encode gives a plain list of ids", given, _NOT_FOR_LISTS)
+        if pair is None and type(text) is str:
+            batch = self._encoder_for(given).fused(given, unpadded_matrix)([text], np.ndarray.tolist)
             if batch is not None:
                 return batch["input_ids"][0]
-        return self._unpadded([text], None if pair is None else [pair], options)[0].values.tolist()
+        return self._unpadded([text], None if pair is None else [pair], given)[0].values.tolist()
 
     def encode_batch(self, texts: Any, pairs: Any = None, **options: Any) -> Ragged:
         """The rows of a batch, without padding."""
-        check_return_tensors(options.pop("return_tensors", None))
-        _warn_of_unused("encode_batch gives only ids, unpadded", options, _BATCH_OPTIONS)
-        rows, dtype = self._unpadded(texts, pairs, options)
-        # Never uint8, which in a Ragged means text.
-        return copied(rows, torch.int16 if dtype == torch.uint8 else dtype).to(self.output_device())
+        return self._as_ragged(texts, pairs, _overrides(options))
 
     def tokenize(self, text: Any) -> list[str]:
         """The tokens of one text, whole and with nothing added."""
@@ -210,8 +128,7 @@ class Tokenizer(TransformersMethods, SerializableModule):
         tokenize: bool = True,
         *,
         chat_template: str | None = None,
-        continue_final_message: bool = False,
-        parse_special_tokens: bool | None = None,
+        continue_final_message: bool | str = False,
         **variables: Any,
     ) -> Any:
         """The batch of one conversation or a list of them, or else their text. What a message spells stays text.
@@ -221,13 +138,14 @@ class Tokenizer(TransformersMethods, SerializableModule):
         if check_flag("add_generation_prompt", add_generation_prompt) and continue_final_message:
             raise ValueError("add_generation_prompt opens a new turn, and continue_final_message does not. Pass one.")
         options = {name: variables.pop(name) for name in OVERRIDABLE if name in variables}
-        chats = ChatEncoder(self.row_encoder, chat_template, template_variables(variables), parse_special_tokens)
+        given = Overrides(**options)
+        chats = ChatEncoder(self.row_encoder, chat_template, template_variables(variables), given.parse_special_tokens)
         conversations, is_one = read_conversations(messages, tools)
         rendered = chats.render(conversations, add_generation_prompt, continue_final_message)
         if not tokenize:
-            _warn_of_unused("tokenize=False gives text", options, frozenset(OVERRIDABLE))
+            _refuse_unused("tokenize=False gives text", given, frozenset(CallOptions._fields))
             return rendered[0].text if is_one else [each.text for each in rendered]
-        given = _overrides({"add_special_tokens": False} | options, self.row_encoder.layout)
+        given = given._replace(add_special_tokens=bool(given.add_special_tokens))
         return deliver(to_batch(chats.rows(rendered, given)), self.output_device())
 
     def show(self, text: Any) -> TokenDisplay:
@@ -307,43 +225,60 @@ class Tokenizer(TransformersMethods, SerializableModule):
         steps = replace(spec.steps, template=spec.template())
         return Contents(description_of(self.family, spec), steps, spec.vocabulary)
 
-    def _unpadded(self, texts: Any, pairs: Any, options: dict[str, Any]) -> tuple[Ragged, torch.dtype]:
-        encoder = self.row_encoder.parsing(options.pop("parse_special_tokens", None))
-        if options.get("overlap") is not None:
+    def _encoder_for(self, given: Overrides) -> TextEncoder:
+        parses = given.parse_special_tokens
+        return self.row_encoder if parses is None else self.row_encoder.parsing(parses)
+
+    def _as_ragged(self, texts: Any, pairs: Any, given: Overrides) -> Ragged:
+        _refuse_unused("This call gives only ids, without padding", given, _BATCH_OPTIONS)
+        rows, dtype = self._unpadded(texts, pairs, given)
+        # Never uint8, which in a Ragged means text.
+        return copied(rows, torch.int16 if dtype == torch.uint8 else dtype).to(self.output_device())
+
+    def _unpadded(self, texts: Any, pairs: Any, given: Overrides) -> tuple[Ragged, torch.dtype]:
+        if given.overlap is not None:
             raise TypeError(
                 "encode and encode_batch give one row for each text. For windows, call tok(texts, overlap=)."
             )
-        given = _overrides(options | {"return_offsets": False}, encoder.layout)
-        rows = encoder.read(*unzip(text_column(texts), pairs), given, self.output_device(), False)
-        if rows.layout.options.overlap is not None:  # the tokenizer's own
-            rows = rows._replace(layout=rows.layout._replace(options=rows.layout.options._replace(overlap=None)))
-        return assemble(in_windows(rows)), rows.layout.options.dtype
+        given = given._replace(return_offsets=False)
+        rows = self._encoder_for(given).read(*Columns(texts, pairs).texts(), given, self.output_device(), False)
+        windows = in_windows(rows)
+        if len(windows.first) > len(rows.first):
+            raise ValueError(
+                f"This tokenizer has overlap={rows.layout.options.overlap}, so a long text makes several windows, but "
+                "encode and encode_batch give one row for each text. For the windows, call tok(texts). For whole "
+                'texts, pass truncation="none". For only the first windows, set tok.overlap = None.'
+            )
+        return assemble(windows), rows.layout.options.dtype
 
-    def _check_parsing(self, parses: Optional[bool]) -> None:
+    def _check_parsing(self, given: Overrides) -> None:
+        parses = given.parse_special_tokens
         if parses is not None and parses != self.row_encoder.parses_special:
             raise ValueError("A scripted tokenizer has one pipeline. Set parse_special_tokens before you script it.")
 
-    def _compiled(self, texts: Any, pairs: Any, given: Overrides, parses: bool | None) -> dict[str, Tensor]:
+    def _compiled(self, texts: Any, pairs: Any, given: Overrides) -> dict[str, Tensor]:
         from tokenpipe.tokenizers import compiled
 
-        if not (parses is None and isinstance(texts, Ragged) and (pairs is None or isinstance(pairs, Ragged))):
-            return compiled.outside_graph(Tokenizer.forward, self, texts, pairs, *given, parses)
+        if not (isinstance(texts, Ragged) and (pairs is None or isinstance(pairs, Ragged))):
+            return compiled.outside_graph(Tokenizer.forward, self, texts, pairs, *given)
         tensors = texts.values, texts.offsets, *((None, None) if pairs is None else (pairs.values, pairs.offsets))
-        return compiled.in_graph(self, self, "forward_bytes", given, texts.offsets.size(0) - 1, *tensors)
+        return compiled.in_graph(self, self, "forward_bytes", tuple(given), texts.offsets.size(0) - 1, *tensors)
 
 
-def _warn_of_unused(reason: str, options: dict[str, Any], unused: frozenset[str]) -> None:
-    if given := ", ".join(f"{name}={value!r}" for name, value in options.items() if name in unused and value):
-        warnings.warn(f"{reason}, so {given} has no effect. Call tok(texts, {given}) instead.", stacklevel=3)
+def _refuse_one_string(texts: list[str]) -> None:
+    """TorchScript makes a list of characters of a bare string. Only a space among them tells that from a batch."""
+    if " " in texts[1:-1] and all([len(text) <= 4 and (len(text) == 1 or ord(text[0]) > 127) for text in texts]):  # noqa: C419
+        raise TypeError("Each row is one character. A scripted tokenizer takes a list, so for one text pass [text].")
 
 
-def _overrides(options: dict[str, Any], layout: Layout) -> Overrides:
+def _refuse_unused(reason: str, given: Overrides, unused: frozenset[str]) -> None:
+    asked = [
+        (name, value) for name, value in given._asdict().items() if value not in (None, False, "none", "do_not_pad")
+    ]
+    if listed := ", ".join(f"{name}={value!r}" for name, value in asked if name in unused):
+        raise TypeError(f"{reason}, so {listed} would have no effect. Leave that out, or call tok(texts, {listed}).")
+
+
+def _overrides(options: dict[str, Any]) -> Overrides:
     check_names(options, OVERRIDABLE)
-    if "padding" in options or "truncation" in options:
-        cut, max_length = read_truncation(options.get("truncation"), options.get("max_length"), layout)
-        options = options | {
-            "padding": read_padding(options.get("padding")),
-            "truncation": cut,
-            "max_length": max_length,
-        }
-    return overrides(**options)
+    return Overrides(**options)

@@ -6,10 +6,10 @@ separator out once it has looked for added tokens.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,23 +17,22 @@ from torch import Tensor
 
 from tokenpipe.chat.messages import Conversation, is_conversation, read_conversation, read_tools
 from tokenpipe.chat.origins import DATA, MARKER
-from tokenpipe.chat.template import ChatTemplate, Rendered, Span, left_open
-from tokenpipe.chat.turns import TurnFinder, turn_gaps
+from tokenpipe.chat.template import ChatTemplate, Rendered, Span, left_open, variables_of
+from tokenpipe.chat.turns import Layout, TurnFinder, refuse_lost_parts, turn_gaps
+from tokenpipe.core.errors import for_each_row, row_error
+from tokenpipe.core.forks import cached_property
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.formats.configs import ROLE_KEYS
 from tokenpipe.layout.batch import Rows
 from tokenpipe.layout.layout import with_overrides
-from tokenpipe.layout.options import Overrides, overrides
+from tokenpipe.layout.options import OVERRIDABLE, Overrides
 from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.tables import SEPARATOR
 from tokenpipe.tokenizers.text_encoder import TextEncoder
 
-T = TypeVar("T")
-
-_WHOLE_WITH_OFFSETS = overrides(truncation="none", padding="longest", return_offsets=True)
+_WHOLE_WITH_OFFSETS = Overrides(truncation="none", padding="longest", add_special_tokens=False, return_offsets=True)
 _NOT_VARIABLES = {  # the value that is so anyway, and what to do for another
     "return_dict": (True, 'Take batch["input_ids"].'),
-    "return_tensors": ("pt", "A batch is always of PyTorch tensors."),
     "return_assistant_tokens_mask": (False, "Use tp.Chat(tok), whose labels mark the assistant's tokens."),
     "sanitize_control_tokens": (True, "Pass parse_special_tokens=True."),
 }
@@ -53,15 +52,20 @@ class ChatEncoder:
         self.encoder, self._variables = encoder, variables
         self._parses = encoder.parses_special if parses is None else parses
         self._sources = _sources(encoder.spec.options.chat_template, template)
+        _check_variables(variables, self._sources.values())
         self._templates: dict[str, ChatTemplate] = {}
         self._finders: dict[ChatTemplate, TurnFinder] = {}
 
     def render(
-        self, conversations: Sequence[Conversation], add_generation_prompt: bool = False, continues: bool = False
+        self, conversations: Sequence[Conversation], add_generation_prompt: bool = False, continues: bool | str = False
     ) -> list[Rendered]:
         def render(conversation: Conversation) -> Rendered:
-            rendered = self._template_for(conversation).render(conversation, add_generation_prompt)
-            return left_open(rendered, conversation) if continues else rendered
+            template = self._template_for(conversation)
+            return (
+                left_open(template, conversation, continues)
+                if continues
+                else template.render(conversation, add_generation_prompt)
+            )
 
         return for_each_row(render, conversations)
 
@@ -75,6 +79,7 @@ class ChatEncoder:
         rows = self._read(rendered)
         ids = Ragged(rows.first.values.cpu().long(), rows.first.offsets.cpu())
         if first_messages is None:
+            for_each_row(refuse_lost_parts, conversations, map(Layout, rendered))
             return Labelled(ids, torch.ones_like(ids.values, dtype=torch.bool))
         turns = for_each_row(self._turns, conversations, rendered, first_messages)
         return Labelled(ids, torch.from_numpy(self._overlaps(ids, _spans(rows), rendered, turns)))
@@ -128,7 +133,7 @@ class ChatEncoder:
                 start, end = end - len(spelling.lstrip()), start + len(spelling.rstrip())
             if data := DATA.search(shadows[row], start, end):
                 if end - start < 2:
-                    raise ValueError(f"Row {row} has the special token {spelling!r}, which is too short to be text.")
+                    raise row_error(row, f" has the special token {spelling!r}, which is too short to be text.")
                 breaks.setdefault(row, []).append(max(data.start(), start + 1))
         return breaks
 
@@ -186,18 +191,6 @@ def template_variables(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name not in _NOT_VARIABLES}
 
 
-def for_each_row(function: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
-    """An error names its row."""
-    results: list[T] = []
-    try:
-        for arguments in zip(*columns, strict=True):
-            results.append(function(*arguments))
-    except (TypeError, ValueError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"Row {len(results)}: {str(error).rstrip('.')}.") from error.__cause__
-    return results
-
-
 def _sources(own: str | dict[str, str] | None, given: str | None) -> dict[str, str]:
     named = own if isinstance(own, dict) else {} if own is None else {"default": own}
     if given is None and not named:
@@ -207,6 +200,16 @@ def _sources(own: str | dict[str, str] | None, given: str | None) -> dict[str, s
     if given is not None and given not in named and "{" not in given:
         raise ValueError(f"There is no chat template named {given!r:.60}, only {list(named)}.")
     return named if given is None else {"default": named.get(given, given)}
+
+
+def _check_variables(given: Mapping[str, Any], sources: Iterable[str]) -> None:
+    known = set[str]().union(*map(variables_of, sources))
+    for name, value in given.items():
+        if name not in known and value is not None:
+            hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, [*known, *OVERRIDABLE], 1))
+            raise TypeError(
+                f"The chat template has no variable {name!r}, so it would have no effect.{hint or ' Leave it out.'}"
+            )
 
 
 def _spans(rows: Rows) -> np.ndarray:

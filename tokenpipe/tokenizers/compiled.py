@@ -24,7 +24,7 @@ def outside_graph(method: Callable[..., dict[str, Tensor]], *arguments: Any, **o
 
 
 def in_graph(
-    module: Any, tokenizer: Any, method: str, given: Overrides, rows: int, *tensors: Tensor | None
+    module: Any, tokenizer: Any, method: str, given: tuple[Any, ...], rows: int, *tensors: Tensor | None
 ) -> dict[str, Tensor]:
     """Call the module's `method` on the tensors, with these options. Its input has `rows` rows."""
     watched = tokenizer.row_encoder.spec, tokenizer._marker.device, module.training  # a change compiles it anew
@@ -35,10 +35,10 @@ def in_graph(
 
 @torch.compiler.assume_constant_result
 def _describe(
-    module: Any, method: str, given: Overrides, with_last: bool, *watched: Any
+    module: Any, method: str, given: tuple[Any, ...], with_last: bool, *watched: Any
 ) -> tuple[int, tuple[str, ...], str]:
     """The call's number, and the keys and the form of its batches, as one empty row shows them."""
-    rows = module.current_encoder().empty_row(given, with_last)
+    rows = module.current_encoder().empty_row(Overrides(*given), with_last)
     batch, options = to_batch(rows), rows.layout.options
     is_fixed = options.padding == "max_length" and options.truncation != "none"
     form = {

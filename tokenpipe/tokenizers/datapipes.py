@@ -5,8 +5,8 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe, functional_datapipe
 
+from tokenpipe.inputs.columns import without_name
 from tokenpipe.tokenizers.base import Tokenizer
-from tokenpipe.tokenizers.rows import without_name
 
 
 @functional_datapipe("tokenize")

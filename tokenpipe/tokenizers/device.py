@@ -1,6 +1,5 @@
 """How a module without parameters knows its device."""
 
-import warnings
 from multiprocessing.context import get_spawning_popen
 from traceback import walk_stack
 from typing import Any
@@ -9,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import get_worker_info
 
-CPU = torch.device("cpu")
+from tokenpipe.core.notices import warn
+from tokenpipe.core.transfer import CPU
 
 
 class DeviceModule(nn.Module):
@@ -35,11 +35,10 @@ class DeviceModule(nn.Module):
             return self._marker.device
         if (worker is None or worker.id == 0) and not self._warned:
             self._warned = True
-            warnings.warn(
+            warn(
                 f"This tokenizer was moved to {self._left_behind or self._marker.device}, but a DataLoader with "
                 "workers or pin_memory=True makes its batches on the CPU. "
-                "Move them with tp.DeviceLoader(loader, device).",
-                stacklevel=2,
+                "Move them with tp.DeviceLoader(loader, device)."
             )
         return CPU
 

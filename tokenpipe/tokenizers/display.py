@@ -6,13 +6,14 @@ from html import escape
 from typing import Any, NamedTuple
 
 from tokenpipe.core.escapes import visible
+from tokenpipe.inputs.columns import Columns, without_name
+from tokenpipe.inputs.texts import read_text
 from tokenpipe.layout.batch import assemble
 from tokenpipe.layout.layout import template_of
 from tokenpipe.layout.options import overrides
 from tokenpipe.layout.template import opening_of
 from tokenpipe.tokenizers.chats import ChatEncoder, read_conversations
 from tokenpipe.tokenizers.device import CPU
-from tokenpipe.tokenizers.rows import read_text, unzip, without_name
 from tokenpipe.tokenizers.text_encoder import TextEncoder
 
 MOST_SHOWN = 1000  # a chromosome would stall the browser
@@ -74,7 +75,8 @@ class TokenDisplay:
 
 def display_tokens(encoder: TextEncoder, text: str | list[str]) -> TokenDisplay:
     uncut = overrides(truncation="none", spaces=0, return_offsets=False)
-    ids = assemble(encoder.read(*unzip([text], None), uncut, CPU, False)).values.tolist()
+    encoder = encoder.parsing(encoder.parses_special)  # to look at a text is never refused
+    ids = assemble(encoder.read(*Columns([text]).texts(), uncut, CPU, False)).values.tolist()
     shown, special = ids[:MOST_SHOWN], set(encoder.spec.vocabulary.special_ids.values())
     unknown = _unknown_texts(encoder, without_name(text)) if encoder.layout.special.unk in shown else {}
     tokens = [

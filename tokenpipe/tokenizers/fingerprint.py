@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import fields
+from typing import Any
 
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.options import Options
@@ -18,9 +19,12 @@ _IRRELEVANT = {field.name for field in fields(Options)} - {
 _EARLIER_DEFAULTS = {"parse_special_tokens": False, "rna": False, "match_case": False}
 
 
-def fingerprint(tokenizer: Tokenizer) -> str:
+def fingerprint(tokenizer: Tokenizer, **changes: Any) -> str:
     """Options at their defaults are left out, so that a release which adds one keeps old fingerprints."""
     spec, defaults = tokenizer.row_encoder.spec, tokenizer.options_class().to_plain()
+    options = spec.options.to_plain() | changes
+    for each in [options, defaults]:  # unset gives the ids of False
+        each["parse_special_tokens"] = bool(each["parse_special_tokens"])
     facts = {
         "family": tokenizer.family,
         "tokens": spec.vocabulary.tokens,
@@ -28,7 +32,7 @@ def fingerprint(tokenizer: Tokenizer) -> str:
         "unknown": [spec.vocabulary.on_unknown, spec.vocabulary.unknown_id],
         "options": {
             name: value
-            for name, value in spec.options.to_plain().items()
+            for name, value in options.items()
             if name not in [*_IRRELEVANT, *spec.options.same_ids]
             and value not in (defaults[name], _EARLIER_DEFAULTS.get(name, defaults[name]))
         },

@@ -1,7 +1,7 @@
 """The options that every family takes. A family with more extends the class."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, make_dataclass, replace
 from typing import Any, ClassVar, Optional, TypeVar
 
@@ -11,7 +11,7 @@ import torch
 from tokenpipe.core.checks import check_choice, check_count, check_names
 from tokenpipe.formats.chat_templates import check_chat_templates
 from tokenpipe.formats.steps import PRE_TOKENIZER, read_steps
-from tokenpipe.layout.options import CallOptions
+from tokenpipe.layout.options import LEAST, CallOptions
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.stage import Step
 from tokenpipe.stages.vocabulary import AddedToken
@@ -31,7 +31,7 @@ _CallOptions: Any = make_dataclass(
 
 @dataclass(frozen=True)
 class Options(_CallOptions):
-    """A family overrides `steps`. Few need to override the five methods after it."""
+    """A family overrides `steps`. Few need to override the four methods after it."""
 
     same_ids: ClassVar[Sequence[str]] = ()  # the family's own options that change no document's ids
     # For `normalizer`, `pre_tokenizer` and `decoder`: the family's own options, which have no effect beside it.
@@ -40,7 +40,7 @@ class Options(_CallOptions):
     add_bos: bool | None = None  # by default, as the template has it
     add_eos: bool | None = None
     on_unknown: str | None = None
-    parse_special_tokens: bool = False
+    parse_special_tokens: bool | None = None  # by default they stay text, but see `special_tokens.py`
 
     pad_token: str | None = GUESS
     unk_token: str | None = GUESS
@@ -86,10 +86,6 @@ class Options(_CallOptions):
     def extended(self, vocab: Vocab) -> Vocab:
         """The vocabulary with the tokens that these options append to it."""
         return vocab
-
-    def alphabet_check(self, spec: Any) -> Callable[[bytes], str | None] | None:
-        """A function from a sample of text to a warning, if the text is in another alphabet than the vocabulary."""
-        return None
 
     @classmethod
     def check_names(cls, given: dict[str, Any]) -> None:
@@ -142,12 +138,9 @@ class Options(_CallOptions):
         return plain | {"added_tokens": [vars(token).copy() for token in self.added_tokens]}
 
     def __post_init__(self) -> None:
-        check_count("spaces", self.spaces, 0)
-        if self.overlap is not None:
-            check_count("overlap", self.overlap, 0)
-        for name in ["max_length", "pad_to_multiple_of", "max_batch_tokens"]:
+        for name, least in LEAST.items():
             if getattr(self, name) is not None:
-                check_count(name, getattr(self, name), 1)
+                check_count(name, getattr(self, name), least)
         if self.on_unknown is not None:
             check_choice("on_unknown", self.on_unknown, ["unk", "error", "drop"])
         if self.trim_offsets is not None:

@@ -13,7 +13,7 @@ from tokenpipe.core.files import parse_json
 from tokenpipe.formats.description import Description, from_plain, has_its_checksum, to_json
 from tokenpipe.layout.options import CallOptions
 from tokenpipe.layout.template import closing_of, opening_of
-from tokenpipe.tokenizers.attributes import warn_if_ignored
+from tokenpipe.tokenizers.attributes import refuse_if_ignored
 from tokenpipe.tokenizers.device import DeviceModule
 from tokenpipe.tokenizers.options import GUESS, Options
 from tokenpipe.tokenizers.spec import Spec
@@ -87,7 +87,11 @@ class SerializableModule(DeviceModule):
         if alias := self._alias(name):
             vars(self).pop(name, None)  # an older pickle may hold it as a plain attribute
             name, value = alias.option, alias.to_option(self, value)
-        if name in vars(self.row_encoder.spec.options):
+        options = self.row_encoder.spec.options
+        is_ours = type(self).__module__.startswith("tokenpipe.")  # a user's subclass may read any attribute
+        if is_ours and not hasattr(type(self), name) and (name in vars(options) or name not in self._derived):
+            refuse_if_ignored(name, options)
+        if name in vars(options):
             with _setting:
                 self._configure(self.vocab, self.row_encoder.spec.options.updated({name: value}))
         elif name in self._derived:
@@ -95,8 +99,6 @@ class SerializableModule(DeviceModule):
             raise AttributeError(f"{name} follows from the vocabulary and the options. Set {option} instead.")
         else:
             super().__setattr__(name, value)
-        if type(self).__module__.startswith("tokenpipe.") and not hasattr(type(self), name):  # a subclass may read it
-            warn_if_ignored(name, self.row_encoder.spec.options)
 
     def __getattr__(self, name: str) -> Any:
         alias = self._alias(name)

@@ -119,7 +119,7 @@ class Spec:
         if on_unknown == "unk":
             need(self.role_ids["unk"], "unk", 'on_unknown="unk"')
         unknown_token = named["unk"] if on_unknown == "unk" else None
-        parses = options.parse_special_tokens
+        parses = bool(options.parse_special_tokens)
         finds = parses and (options.normalizer is not None or options.pre_tokenizer is not None)
         return Vocabulary(self.vocab, list(added.values()), special_ids, parses, on_unknown, unknown_token, finds)
 

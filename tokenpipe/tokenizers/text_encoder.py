@@ -1,6 +1,5 @@
 """The row encoder for text. Eager calls go through a plan, and scripted ones through the definitions."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,20 +7,27 @@ from typing import Any, ClassVar, NamedTuple, Optional
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from tokenpipe.core import utf8
 from tokenpipe.core.checks import check_flag
 from tokenpipe.core.errors import refuse_row
 from tokenpipe.core.indexing import first_set, keep
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.core.transfer import work_device
+from tokenpipe.core.transfer import CPU, work_device
 from tokenpipe.core.validation import validate_text
 from tokenpipe.engines.choice import choose_engine, forced_engine, load_before_fork
 from tokenpipe.engines.plan import Plan, compiled
+from tokenpipe.inputs.ids import read_ids
+from tokenpipe.inputs.kinds import IDS, SIGNALS, TEXTS, WORDS, Column, as_column
+from tokenpipe.inputs.texts import Text, on_one_device, one_row, read_text
+from tokenpipe.inputs.words import refuse_texts_as_words, with_spaces
 from tokenpipe.layout.alignment import Alignment, Spans, align, character_spans, describe_unknown, of_words, offset_keys
 from tokenpipe.layout.batch import Matrices, Rows, plain_rows, to_batch
+from tokenpipe.layout.joining import joined_texts, split_at_join
 from tokenpipe.layout.layout import Layout, need, with_overrides
-from tokenpipe.layout.options import Overrides, has_windows, overrides
+from tokenpipe.layout.options import Overrides, has_windows
+from tokenpipe.layout.repeats import without_ends
 from tokenpipe.layout.rows import (
     check_pairs,
     cut_at,
@@ -32,17 +38,19 @@ from tokenpipe.layout.rows import (
     regroup,
 )
 from tokenpipe.layout.template import closing_of, opening_of
+from tokenpipe.stages.models.identifiers import Identifiers
+from tokenpipe.stages.models.word_level import WordLevel
+from tokenpipe.stages.models.wordpiece import WordPiece
 from tokenpipe.stages.stage import Tokens
-from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.heads import encode_heads, has_long_row
-from tokenpipe.tokenizers.misreadings import Misreadings
 from tokenpipe.tokenizers.row_encoder import RowEncoder
-from tokenpipe.tokenizers.rows import Text, holds_ids, mixes_text_and_ids, one_row, read_ids, read_text
 from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.tokenizers.special_tokens import Spellings
 from tokenpipe.tokenizers.tables import Tables
 
 MOST_PLANS = 256
-OWN_OPTIONS = overrides()
+OWN_OPTIONS = Overrides()
+_WITH_OFFSETS = Overrides(return_offsets=True)
 _IMMUTABLE = (type(None), int, str, torch.dtype, np.generic)
 
 
@@ -54,9 +62,12 @@ class Encoded(NamedTuple):
 
 
 class TextEncoder(RowEncoder):
-    __jit_ignored_attributes__: ClassVar[list[str]] = ["spec", "tables", "misreadings", "_plans", "_variants"]
+    __jit_ignored_attributes__: ClassVar[list[str]] = ["spec", "tables", "spellings", "_plans", "_variants"]
 
     layout: Layout
+    opening: list[int]
+    closing: list[int]
+    own_bos: list[int]
 
     def __init__(self, spec: Spec, tables: Tables) -> None:
         super().__init__(spec.layout(), tables.decoder)
@@ -64,20 +75,28 @@ class TextEncoder(RowEncoder):
         self.pipeline, self.trimmer = tables.pipeline, tables.trimmer
         self.meets_unknown, self.drops_unknown = tables.meets_unknown, spec.vocabulary.on_unknown == "drop"
         self.parses_special = spec.vocabulary.parse_special_tokens
-        self._plans, self.misreadings = dict[Any, Any](), Misreadings(spec, tables)
+        self.spellings = None if spec.options.parse_special_tokens is False else Spellings(spec)
         self.collapses_as_speech = spec.steps.collapses_as_speech
-        self._variants: dict[str, TextEncoder] = {}
+        # The ids of these models do not show white space, so two texts are whole words on each side of their join.
+        self.joins_texts = not isinstance(spec.steps.model, WordLevel | WordPiece | Identifiers)
+        # What the template puts around a text, unless that is only ordinary words.
+        single, special = self.layout.templates.single, set(spec.vocabulary.special_ids.values())
+        self.opening, self.closing = (
+            ids if special & {*ids} else [] for ids in (opening_of(single), closing_of(single))
+        )
+        self.own_bos = self.opening if self.parses_special and self.opening == [self.layout.special.bos] else []
+        self._plans, self._variants = dict[Any, Any](), dict[Any, TextEncoder]()
         load_before_fork(self)
 
     def read(
-        self, texts: list[str], pairs: Optional[list[str]], given: Overrides, device: torch.device, takes_ids: bool
+        self, texts: list[str], pairs: Optional[list[str]], given: Overrides, device: torch.device, for_collator: bool
     ) -> Rows:
-        """Eager, the rows may also be a `Ragged` or lists of words, and with `takes_ids` ids.
+        """In eager mode the rows may be any `Column` of texts or words, and for a collator also one of ids.
 
         A single text that is over `max_length` stays so, but may lose tokens that truncation would drop.
         """
         if not torch.jit.is_scripting():
-            return self._read_any(texts, pairs, given, device, takes_ids)
+            return self._read_columns(as_column(texts), pairs, given, device, for_collator)
         device = work_device(device)
         pair = None if pairs is None else Ragged.from_texts(pairs).to(device)
         return self._read_sound(Ragged.from_texts(texts).to(device), pair, given)
@@ -89,27 +108,40 @@ class TextEncoder(RowEncoder):
             validate_text(text, device), None if pair is None else validate_text(pair, device), given
         )
 
+    def read_joined(self, texts: list[str], pairs: list[str], given: Overrides, device: torch.device) -> Rows:
+        """`read` for a collator, where each pair has the ids of its two texts written as one."""
+        if not self.joins_texts:
+            return self.read(texts, pairs, given, device, True)
+        if not torch.jit.is_scripting():
+            return self._read_joined_columns(as_column(texts), as_column(pairs), given, device)
+        first, second = Ragged.from_texts(texts), Ragged.from_texts(pairs)
+        alignment = self._encode(joined_texts(first, second).to(work_device(device)), True).alignment
+        assert alignment is not None
+        first, second = split_at_join(alignment, first)
+        return plain_rows(first, second, with_overrides(self.layout, given))
+
     def parsing(self, parses: bool | None) -> "TextEncoder":
         """Eager only: the encoder for a call that gives `parse_special_tokens`."""
-        if parses is None or check_flag("parse_special_tokens", parses) == self.parses_special:
+        if parses is None or check_flag("parse_special_tokens", parses) is self.spec.options.parse_special_tokens:
             return self
-        if "parsing" not in self._variants:
-            spec = Spec(self.spec.vocab, replace(self.spec.options, parse_special_tokens=parses))
-            self.tables.with_other_parsing = self.tables.with_other_parsing or Tables(spec)
-            self._variants["parsing"] = TextEncoder(spec, self.tables.with_other_parsing)
-        return self._variants["parsing"]
+        if parses not in self._variants:
+            options, tables = replace(self.spec.options, parse_special_tokens=bool(parses)), self.tables
+            spec = Spec(self.spec.vocab, options, self.spec.vocabulary)
+            if parses != self.parses_special:
+                tables = tables.with_other_parsing = tables.with_other_parsing or Tables(spec)
+            self._variants[parses] = TextEncoder(spec, tables)
+        return self._variants[parses]
 
     def for_chats(self) -> "TextEncoder":
         """Eager only: see `Tables.for_chats`."""
         if "chats" not in self._variants:
-            encoder = self._variants["chats"] = TextEncoder(self.spec, self.tables.for_chats)
-            encoder.misreadings.batches_to_check = 0
+            self._variants["chats"] = TextEncoder(self.spec, self.tables.for_chats)
         return self._variants["chats"]
 
     def may_hold_special(self, texts: list[str], pairs: Optional[list[str]]) -> bool:
         """Whether `read` can find special tokens in these rows: ids may have them, and texts only if asked."""
         if not torch.jit.is_scripting():
-            return self.parses_special or holds_ids(texts) or (pairs is not None and holds_ids(pairs))
+            return self.parses_special or IDS in (as_column(texts).kind, pairs and as_column(pairs).kind)
         return self.parses_special
 
     def decode(self, ids: Ragged, skip_special_tokens: bool, collapse: bool) -> list[str]:
@@ -160,7 +192,7 @@ class TextEncoder(RowEncoder):
         return self.pipeline(text.rows, True)
 
     def plan(self, engine: Any, given: Overrides) -> Plan:
-        key = given, type(given[0]), type(given[2]), type(given[7]), type(given[11]), engine
+        key = engine, given, *map(type, given)
         try:
             return self._plans[key]
         except (KeyError, TypeError):  # an option may be unhashable. Building the plan checks it
@@ -168,19 +200,10 @@ class TextEncoder(RowEncoder):
         return self._keep(key, Plan(engine, self.tables.pipeline, with_overrides(self.layout, given)))
 
     def fused(
-        self, given: Overrides, matrices_of: Callable[..., Matrices | None], *settings: Any
+        self, given: Overrides, matrices_of: Callable[..., Matrices | None], for_collator: bool = False, *settings: Any
     ) -> Callable[..., Any]:
         """The plan for `matrices_of(layout, *settings)` on the CPU. It returns None where `read` is needed."""
-        key = (
-            given,
-            type(given[0]),
-            type(given[2]),
-            type(given[7]),
-            type(given[11]),
-            forced_engine(),
-            matrices_of,
-            settings,
-        )
+        key = forced_engine(), given, given == OWN_OPTIONS or tuple(map(type, given)), matrices_of, settings
         try:
             return self._plans[key]
         except (KeyError, TypeError):
@@ -191,45 +214,62 @@ class TextEncoder(RowEncoder):
         aligns = matrices is not None and matrices.options.return_offsets
         aligner = self.tables.aligner_on(plan.engine, self.tables.pipeline) if aligns else None
         run = plan.fused(aligner, matrices, self.meets_unknown)
-        if self.misreadings.batches_to_check:
-            run = self.misreadings.checking(run, when_done=partial(self._keep, key, run))
+        if self.spellings is not None and (for_collator or self.own_bos or not self.parses_special):
+            run = self.spellings.guarding(run, not (for_collator or self.parses_special))
         return self._keep(key, run)
 
     def ids(self, text: Text) -> Ragged:
         """Eager only: the tokens of a text that `read_text` has made, with nothing added."""
-        if self.misreadings.batches_to_check:
-            self.misreadings.check_text(text.rows)
+        if text.groups is None:
+            self._check_spellings(text.rows, False)
         return self._run(self.plan(choose_engine(text.rows), OWN_OPTIONS), text)
 
     def empty_row(self, given: Overrides, with_second: bool) -> Rows:
         return self.read([""], [""] if with_second else None, given, CPU, False)
 
     def load_kernels(self) -> None:
-        rows = self.empty_row(overrides(add_special_tokens=False, spaces=0, return_offsets=False), False)
+        rows = self.empty_row(Overrides(add_special_tokens=False, spaces=0, return_offsets=False), False)
         if rows.layout.special.pad is not None:
             to_batch(rows)
 
     def _keep(self, key: tuple[Any, ...], plan: Any) -> Any:
-        """A key has the options, and the types of the four counts: 8.0 and True are errors, yet equal 8 and 1."""
+        """A key has the options and their types: 8.0 and True are errors as counts, yet equal 8 and 1."""
         if len(self._plans) >= MOST_PLANS:
             self._plans.clear()
-        if all(isinstance(value, _IMMUTABLE) for value in key[0]):  # a tensor, for one, may be changed in place
+        if all(isinstance(value, _IMMUTABLE) for value in key[1]):  # a tensor, for one, may be changed in place
             self._plans[key] = plan
         return plan
 
-    def _read_any(self, texts: Any, pairs: Any, given: Overrides, device: torch.device, takes_ids: bool) -> Rows:
-        plan = self.plan(choose_engine(texts), given)
-        encode = partial(self._encode_any, plan, device=device, takes_ids=takes_ids)
+    def _read_columns(self, first: Column, pairs: Any, given: Overrides, device: torch.device, takes_ids: bool) -> Rows:
+        second = None if pairs is None else as_column(pairs)
+        if second is not None:
+            first, second = on_one_device(first, second)
+        plan = self.plan(choose_engine(first.rows), given)
         try:
-            if pairs is None and has_long_row(texts, plan.layout.options) and self.tables.stops_at_word_ends:
-                return self._rows(encode_heads(encode, texts, plan.layout.options), None, plan.layout)
-            return self._rows(encode(texts), None if pairs is None else encode(pairs), plan.layout)
+            encoded = self._encode_column(plan, first, device, takes_ids, second is None)
         except TypeError:  # looked for only now, so that other batches pay nothing
-            if not (takes_ids and mixes_text_and_ids(texts)):
+            if not (takes_ids and isinstance(first.rows, list | tuple) and {*map(type, first.rows)} == {str, Tensor}):
                 raise
-        encoded = encode([row if isinstance(row, str) else "" for row in texts]).ids.tolist()
-        ids = [new if isinstance(row, str) else row for row, new in zip(texts, encoded, strict=True)]
-        return self._read_any(ids, pairs, given, device, True)
+            encoded = self._encode_column(plan, self._as_ids(first.rows, plan, device), device, True, False)
+        other = None if second is None else self._encode_column(plan, second, device, takes_ids, False)
+        return self._rows(encoded, other, plan.layout)
+
+    def _as_ids(self, rows: Any, plan: Plan, device: torch.device) -> Column:
+        """Of texts among rows of ids, as a `Mixture` of files and token files gives."""
+        texts = Column([row if isinstance(row, str) else "" for row in rows])
+        encoded = self._encode_column(plan, texts, device, True, False).ids.tolist()
+        return Column([new if isinstance(row, str) else row for row, new in zip(rows, encoded, strict=True)])
+
+    def _read_joined_columns(self, first: Column, second: Column, given: Overrides, device: torch.device) -> Rows:
+        if first.kind != TEXTS or second.kind != TEXTS:
+            return self._read_columns(first, second, given, device, True)
+        first, second = on_one_device(first, second)
+        engine = choose_engine(first.rows)
+        prompts, completions = (self._checked_text(side.rows, device, engine, False).rows for side in (first, second))
+        text = read_text(joined_texts(prompts, completions), device, engine)
+        alignment = self._encode_text(self.plan(engine, _WITH_OFFSETS), text).alignment
+        assert alignment is not None
+        return plain_rows(*split_at_join(alignment, prompts), self.plan(engine, given).layout)
 
     def _read_sound(self, text: Ragged, pair: Optional[Ragged], given: Overrides) -> Rows:
         layout = with_overrides(self.layout, given)
@@ -242,17 +282,51 @@ class TextEncoder(RowEncoder):
         ids = self._without_unknown(ids, text) if self.meets_unknown else ids
         return Encoded(ids, self.align(text) if aligns else None)
 
-    def _encode_any(self, plan: Plan, rows: Any, device: torch.device, takes_ids: bool) -> Encoded:
-        if takes_ids and holds_ids(rows):
+    def _encode_column(
+        self, plan: Plan, column: Column, device: torch.device, for_collator: bool, is_alone: bool
+    ) -> Encoded:
+        rows, options = column.rows, plan.layout.options
+        if for_collator and column.kind in (IDS, SIGNALS):
             ids = read_ids(rows)
             self.decoder.check(ids)
-            _warn_if_wrapped(ids, self.layout)
             return Encoded(plan.engine.adopt(ids), None)
+        if column.kind == WORDS:
+            return self._encode_words(plan, rows, device, not for_collator)
+        text = self._checked_text(rows, device, plan.engine, not for_collator)
+        if is_alone and has_long_row(rows, options) and self.tables.stops_at_word_ends:
+            return encode_heads(lambda heads: self._encode_text(plan, read_text(heads, device)), rows, options)
+        return self._encode_text(plan, text)
+
+    def _checked_text(self, rows: Any, device: torch.device, engine: Any, with_mask: bool) -> Text:
+        text = read_text(rows, device, engine)
+        if not isinstance(rows, Ragged):
+            self._check_spellings(rows, with_mask)
+        elif forced_engine() != "triton":
+            self._check_spellings(text.rows, with_mask)
+        elif rows.values.is_cpu:  # the Triton engine never waits for text that is on the device
+            self._check_spellings(rows, with_mask)
+        return text
+
+    def _check_spellings(self, rows: Any, with_mask: bool) -> None:
+        if self.spellings is not None and not self.parses_special:
+            self.spellings.check(rows, with_mask)
+
+    def _encode_words(self, plan: Plan, rows: Any, device: torch.device, with_mask: bool) -> Encoded:
         text = read_text(rows, device, plan.engine)
-        if text.groups is not None:
-            self.misreadings.check_words(rows)
-        if self.misreadings.batches_to_check:
-            self.misreadings.check_text(text.rows)
+        joined = list(map(" ".join, rows))
+        refuse_texts_as_words(rows, joined, self.spec.vocab)
+        self._check_spellings(joined, with_mask)
+        if not self.tables.needs_space_before_words:
+            return self._encode_text(plan, text)
+        spaced = with_spaces(rows)
+        ids, alignment = self._encode_text(plan, read_text(spaced, device, plan.engine))
+        if alignment is not None:  # spans count in the words as they were given
+            added = torch.tensor([new is not row for new, row in zip(spaced, rows, strict=True)], device=CPU)
+            shifts = added.to(alignment.spans.device).long().repeat_interleave(ids.lengths())
+            alignment = alignment._replace(spans=(alignment.spans - shifts[:, None]).clamp(min=0))
+        return Encoded(ids, alignment)
+
+    def _encode_text(self, plan: Plan, text: Text) -> Encoded:
         if not plan.layout.options.return_offsets:
             return Encoded(self._run(plan, text), None)
         pipeline = self.tables.pipeline if text.groups is None else self.tables.word_pipeline
@@ -291,18 +365,6 @@ class TextEncoder(RowEncoder):
         alignment = first.alignment
         if alignment is not None:
             rows.per_token.extend(offset_keys(alignment, None if second is None else second.alignment))
+        if len(self.own_bos) > 0 and layout.options.add_special_tokens:
+            return without_ends(rows, self.own_bos, self.own_bos[:0], False)
         return rows
-
-
-def _warn_if_wrapped(ids: Ragged, layout: Layout) -> None:
-    """Ids that were saved ahead of training usually have their special tokens, and may get them twice."""
-    opening, closing = opening_of(layout.templates.single), closing_of(layout.templates.single)
-    if not (opening or closing) or not len(ids):
-        return
-    first = ids.values[: ids.offsets[1]].tolist()
-    if first[: len(opening)] == opening and first[len(first) - len(closing) :] == closing:
-        warnings.warn(
-            "These rows of ids have their special tokens already, and a collator adds its own. "
-            "Encode them with add_special_tokens=False.",
-            stacklevel=2,
-        )

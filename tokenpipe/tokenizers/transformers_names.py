@@ -1,12 +1,10 @@
 """The names that transformers gives to a tokenizer's settings and methods, and what each is here."""
 
-import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, Optional, Union
+from typing import Any, NamedTuple
 
 from tokenpipe.core.checks import check_choice, check_integer
 from tokenpipe.formats.configs import ROLE_KEYS
-from tokenpipe.layout.layout import Layout
 
 
 class Alias(NamedTuple):
@@ -43,39 +41,6 @@ def _truncation(tokenizer: Any, side: str) -> str:
     return tokenizer.truncation if side == tokenizer.truncation_side else side
 
 
-def read_padding(padding: Union[str, bool, None]) -> Optional[str]:
-    """A call's `padding` in our words."""
-    if isinstance(padding, bool):
-        return "longest" if padding else "none"
-    if isinstance(padding, str):
-        return "none" if padding == "do_not_pad" else padding
-    return padding
-
-
-def read_truncation(
-    truncation: Union[str, bool, None], max_length: Optional[int], layout: Layout
-) -> tuple[Optional[str], Optional[int]]:
-    """A call's `truncation` in our words, and its `max_length`. With their words, that defaults to the model's."""
-    if isinstance(truncation, bool):
-        name = "longest_first" if truncation else "do_not_truncate"
-    elif isinstance(truncation, str):
-        name = truncation
-    else:
-        return truncation, max_length
-    if name not in ["longest_first", "only_first", "only_second"]:
-        return "none" if name == "do_not_truncate" else name, max_length
-    if max_length is None and layout.options.max_length is None:
-        max_length = layout.model_max_length
-        if max_length is None and name == "longest_first":
-            warnings.warn("Nothing is truncated, since there is no model_max_length. Pass max_length=.", stacklevel=2)
-    return ("left" if layout.from_left else "right") if name == "longest_first" else name, max_length
-
-
-def check_return_tensors(kind: Optional[str]) -> None:
-    if kind is not None and kind != "pt":
-        raise ValueError(f'A batch is of PyTorch tensors, so return_tensors can only be "pt", not "{kind}".')
-
-
 ALIASES = {
     **{f"{key}_id": _id_of(key) for key in ROLE_KEYS},
     "truncation_side": Alias("truncation", _truncation, lambda tok: "left" if tok.truncation == "left" else "right"),
@@ -102,6 +67,7 @@ ADVICE = {
     "added_tokens_decoder": "Use add_tokens().",
     "legacy": "Use normalizer= and pre_tokenizer=.",
     "stride": "Use overlap.",
+    "is_split_into_words": "Leave it out: a row that is a list of strings is read as words.",
     "return_overflowing_tokens": "Use overlap, which may be 0.",
     "return_offsets_mapping": "Use return_offsets.",
     "return_tensors": 'Only a call takes it, and only "pt": a batch is always of PyTorch tensors.',

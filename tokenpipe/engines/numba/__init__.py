@@ -4,10 +4,11 @@ from tokenpipe.engines.numba.array_ragged import adopt
 from tokenpipe.engines.numba.counting import compile_counter
 from tokenpipe.engines.numba.decoding import compile_decoder
 from tokenpipe.engines.numba.fused import fuse
-from tokenpipe.engines.numba.layout import masking, rows, template  # noqa: F401 (they register their kernels)
+from tokenpipe.engines.numba.layout import masking, packing, rows, template  # noqa: F401 (they register their kernels)
 from tokenpipe.engines.numba.layout.alignment import compile_aligner
 from tokenpipe.engines.numba.lists import pack_ids
 from tokenpipe.engines.numba.pipeline import compile_pipeline
+from tokenpipe.engines.numba.spellings import find_spelling
 from tokenpipe.engines.numba.text import pack, validate_text
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "compile_counter",
     "compile_decoder",
     "compile_pipeline",
+    "find_spelling",
     "fuse",
     "pack",
     "pack_ids",

@@ -1,0 +1,1 @@
+"""What a model learns from a batch. One objective a file, each a `Collator` that uses only its contract."""

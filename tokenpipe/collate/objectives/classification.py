@@ -1,0 +1,284 @@
+"""A class for each row or for each of its words, or any number of classes for each row."""
+
+import operator
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence, Set
+from contextlib import suppress
+from itertools import accumulate, islice
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tokenpipe.collate.collator import Collator, refuse_ignore_index
+from tokenpipe.collate.kept import with_kept_tokens
+from tokenpipe.collate.row_labels import LabelField, Supervised, plain, split_cell, split_numbers
+from tokenpipe.core.checks import check_count, check_flag
+from tokenpipe.core.errors import refuse_row, row_error
+from tokenpipe.core.indexing import extend, row_indices
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.inputs.columns import Columns
+from tokenpipe.inputs.words import Words
+from tokenpipe.layout.batch import Rows
+from tokenpipe.tokenizers.base import Tokenizer
+
+# 0 and 1, also as the text of a table.
+_BITS: dict[Hashable, int] = {
+    form: bit
+    for bit in (0, 1)
+    for form in (bit, str(bit), f"{bit}.", f"{bit}.0", str(bool(bit)), str(bool(bit)).lower())
+}
+_WHOLE_NUMBER = re.compile(r"\s*([+-]?\d{1,18})(\.0*)?\s*")
+
+
+class Classification(Supervised):
+    """Collates (text, label), (first, second, label), (words, labels) or cells.
+
+    `classes` are the names in order, their number, or a model's `label2id` or `id2label`.
+    A word's label goes to its first token. In dict rows, `label_field` names the label.
+    With `multi_label`, a label is a list of names or a vector of 0 and 1, and `labels` are float32, rows x classes.
+
+    >>> import tokenpipe as tp
+    >>> collator = Classification(tp.WordTokenizer.fit(["a b"]), ["no", "yes"])
+    >>> collator([("a b", "yes"), ("b", 0)])["labels"].tolist()
+    [1, 0]
+    >>> collator([(["a", "b"], ["no", "yes"]), (["b"], ["yes"])])["labels"].tolist()
+    [[0, 1], [1, -100]]
+    """
+
+    __jit_ignored_attributes__: ClassVar[list[str]] = [
+        *Supervised.__jit_ignored_attributes__,
+        "classes",
+        "_indices",
+        "_by_value",
+        "_by_tidy_name",
+    ]
+    scripts, matrices = True, staticmethod(Collator.matrices)
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        classes: int | Sequence[Hashable] | Mapping[Any, Any],
+        *,
+        label_field: LabelField = "label",
+        multi_label: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(tokenizer, label_field, **options)
+        self.multi_label = check_flag("multi_label", multi_label)
+        if multi_label:
+            refuse_ignore_index("With multi_label=True, Classification", options)
+        elif not isinstance(label_field, str):
+            raise ValueError("Several names in label_field need multi_label=True.")
+        if isinstance(classes, str | Set):
+            raise TypeError("classes is a list of names, in the order of the model's outputs, or their number.")
+        classes = _in_order(classes) if isinstance(classes, Mapping) else classes
+        self.classes = list(classes if hasattr(classes, "__len__") else range(check_count("classes", classes, 1)))  # type: ignore[arg-type]
+        self._indices = {name: index for index, name in enumerate(self.classes)}
+        if not 0 < len(self._indices) == len(self.classes):
+            raise ValueError(f"classes must list each class once, unlike {self.classes!r:.200}.")
+        self._by_name = {str(name): index for name, index in self._indices.items()}
+        if len(self._by_name) < len(self.classes):
+            raise ValueError(
+                f'classes must not hold both a number and its string, as 3 and "3": {self.classes!r:.200}.'
+            )
+        self._by_value, self._by_tidy_name = _by_value(self.classes), _by_tidy_name(self.classes)
+        if not isinstance(label_field, str) and len(label_field) != len(self.classes):
+            raise ValueError(f"label_field names {len(label_field)} fields, but there are {len(self.classes)} classes.")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        tables = {"_by_value": _by_value(state["classes"]), "_by_tidy_name": _by_tidy_name(state["classes"])}
+        super().__setstate__({"multi_label": False} | state | tables)  # which earlier releases lacked
+
+    def forward(
+        self, rows: list[str], pairs: list[str] | None = None, labels: list[str] | None = None
+    ) -> dict[str, Tensor]:
+        """The labels may also come as a list of their own. Rows without any give a batch without."""
+        if not torch.jit.is_scripting():
+            return self._collate_rows(rows, pairs, labels)
+        if labels is None:
+            return self._scripted(rows, pairs, None)
+        if self.multi_label:
+            raise ValueError("Scripted, a collator with multi_label=True takes no labels. Use the eager one.")
+        indices = [self._index(label, row) for row, label in enumerate(labels)]
+        return self._scripted(rows, pairs, torch.tensor(indices, dtype=torch.int64, device="cpu"))
+
+    def examples(self, columns: Columns) -> dict[str, Rows]:
+        labels = self._labels_of(columns)
+        if not self._are_for_words(labels):
+            return super().examples(columns)
+        return {"input_ids": self._with_word_labels(columns, labels or [])}
+
+    def per_row(self, columns: Columns) -> dict[str, Tensor]:
+        labels = self._labels_of(columns)
+        if labels is not None and not self._are_for_words(labels):
+            return {"labels": self._targets(labels)}
+        if labels is not None and not isinstance(columns.texts(self.field)[0].rows[0], list):
+            raise _not_words(0)
+        return {}
+
+    def _are_for_words(self, labels: Any) -> bool:
+        return bool(labels) and type(labels[0]) not in (str, int) and not self.multi_label and np.ndim(labels[0]) > 0
+
+    def _index(self, label: str, row: int) -> int:
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if not isinstance(label, str) or label not in self._by_name:
+                return self._index_of_value(label, row)
+        if label not in self._by_name:
+            names = ", ".join(list(self._by_name.keys())[:20])
+            refuse_row(row, f" has the label '{label}', which is not one of the classes: {names}.")
+        return self._by_name[label]
+
+    def _index_of_value(self, label: Any, row: int) -> int:
+        """A number is a class's name where the names are numbers, and else its index."""
+        label = label.item() if isinstance(label, Tensor | np.generic) and label.ndim == 0 else label
+        if isinstance(label, str) and (name := self._name_of(label)) in self._by_name:
+            return self._by_name[name]
+        # A table gives numbers as text. But where the names spell numbers, such a text is a wrong name.
+        if isinstance(label, str) and not self._by_value and (number := _WHOLE_NUMBER.fullmatch(label)):
+            label = int(number[1])
+        if isinstance(label, Hashable) and label in self._indices:
+            return self._indices[label]
+        is_index = isinstance(label, int) and isinstance(self.classes[0], str) and 0 <= label < len(self.classes)
+        if is_index or (isinstance(label, int) and label == self.ignore_index):
+            self._check_is_no_name(label, row)
+            return operator.index(label)
+        advice = " Indices count from 0." if isinstance(label, int) and label == len(self.classes) else ""
+        names = ", ".join(islice(self._by_name, 20)) if isinstance(label, str) else f"{self.classes!r:.200}"
+        raise row_error(row, f" has the label {label!r:.60}, which is not one of the classes: {names}.{advice}")
+
+    def _is_label(self, text: str) -> bool:
+        parts = split_cell(text) if self.multi_label else [text]
+        number = _WHOLE_NUMBER.fullmatch(text)
+        return bool(number and int(number[1]) < len(self.classes)) or any(
+            self._name_of(each) in self._by_name for each in parts
+        )
+
+    def _check_is_no_name(self, index: int, row: int) -> None:
+        """With the classes "1" to "4", the label 3 may be the name "3" or the index of "4"."""
+        named = self._by_value.get(str(index) if isinstance(index, bool) else index, index)
+        if named != index:
+            raise row_error(
+                row,
+                f" has the label {index!r}, which may be an index or the class {self.classes[named]!r}. "
+                "For names, give labels and classes the same type: both strings, or both numbers. "
+                f"For indices, pass classes={len(self.classes)}.",
+            )
+
+    def _targets(self, labels: Sequence[Any]) -> Tensor:
+        if not self.multi_label:
+            return torch.from_numpy(np.array(self._indices_for(labels), np.int64))
+        targets = np.zeros((len(labels), len(self.classes)), np.float32)
+        for row, label in enumerate(labels):
+            targets[row, self._indices_of(plain(label), row)] = 1
+        return torch.from_numpy(targets)
+
+    def _indices_of(self, label: Any, row: int) -> list[int]:
+        """The classes of a row that may have several."""
+        parts = [self._name_of(part) for part in self._parts(label)]
+        bits = [_BITS.get(part) if isinstance(part, Hashable) else None for part in parts]
+        if len(parts) == len(self.classes) and None not in bits:
+            return [index for index, bit in enumerate(bits) if bit]
+        # A vector of the wrong length must not pass for names. If the names are 0 and 1, both look the same.
+        may_be_vector = parts and None not in bits and (len(set(bits)) < len(bits) or set(self._by_name) <= {"0", "1"})
+        indices = [
+            self._indices.get(part, self._by_name.get(str(part))) if isinstance(part, Hashable) else None
+            for part in parts
+        ]
+        if may_be_vector or None in indices or not isinstance(self.label_field, str):
+            raise row_error(
+                row,
+                f" has the label {label!r:.60}, which is neither a vector of {len(self.classes)} zeros and "
+                f"ones, nor a list of names among {self.classes!r:.200}.",
+            )
+        return [index for index in indices if index is not None]
+
+    def _name_of(self, label: Any) -> Any:
+        """A label may differ from its class's name in the spaces around it, and in its Unicode form."""
+        is_other = isinstance(label, str) and label not in self._by_name
+        return self._by_tidy_name.get(_tidy(label), label) if is_other else label
+
+    def _parts(self, label: Any) -> list[Any]:
+        if not isinstance(label, str):
+            return list(map(plain, label)) if isinstance(label, list | tuple | Set) else [label]
+        if self._name_of(label) in self._by_name:  # a name may hold a comma
+            return [label]
+        parts = split_cell(label)
+        return parts if all(self._name_of(part) in self._by_name for part in parts) else split_numbers(label)
+
+    def _indices_for(self, labels: Sequence[Any], row: int | None = None) -> list[int]:
+        """`row` has all the labels. By default each is in a row of its own."""
+        kinds = {*map(type, labels)}
+        if kinds == {str} and None not in (indices := list(map(self._by_name.get, labels))):
+            return indices  # type: ignore[return-value]
+        if kinds == {int}:  # each is looked at once
+            with suppress(ValueError):
+                return list(map({label: self._index(label, 0) for label in set(labels)}.__getitem__, labels))
+        return [self._index(label, number if row is None else row) for number, label in enumerate(labels)]
+
+    def _with_word_labels(self, columns: Columns, labels: list[Any]) -> Rows:
+        texts, pairs = columns.texts(self.text_field(columns))
+        if pairs is not None or isinstance(texts.rows, Ragged):
+            raise TypeError("A list of labels goes with one list of words.")
+        if len(texts) != len(labels):
+            raise ValueError(f"There are {len(texts)} rows but {len(labels)} labels.")
+        for row, (words, names) in enumerate(zip(texts.rows, labels, strict=True)):
+            if not isinstance(words, list) or not all(isinstance(word, str) for word in words) or np.ndim(names) != 1:
+                raise _not_words(row)
+            if len(words) != len(names):
+                raise row_error(row, f" has {len(words)} words but {len(names)} labels.")
+        indices = [index for row, names in enumerate(labels) for index in self._indices_for(names, row)]
+        rows = self.read(list(map(Words, texts.rows)), None, self.own_overrides(True))  # type: ignore[arg-type]
+        word_ids = next(each.values for each in rows.per_token if each.key == "word_ids")
+        row_starts = word_ids.new_tensor(list(accumulate(map(len, texts.rows), initial=0)))
+        words = word_ids + row_starts[row_indices(rows.first.offsets, len(word_ids))]
+        first_only = words.new_tensor(indices)[words].where(words != extend(words, 1, 0, -1)[:-1], self.ignore_index)
+        rows = with_kept_tokens(rows._replace(per_token=[]), columns, self.keep)
+        return self.labelled(rows, {"labels": Ragged(first_only, rows.first.offsets)})
+
+
+def _not_words(row: int) -> Exception:
+    problem = " must be a list of words with a list of labels, one for each word."
+    return row_error(row, f"{problem} For several labels of one text, pass multi_label=True.", TypeError)
+
+
+def _in_order(classes: Mapping[Any, Any]) -> list[Any]:
+    """The names, from a dict of name -> index or of index -> name. JSON spells the second kind's keys as strings."""
+    found = []
+    for pairs in [classes.items(), zip(classes.values(), classes, strict=True)]:
+        names = {int(at): name for name, at in pairs if isinstance(at, Integral) or str(at).isdecimal()}
+        if sorted(names) == list(range(len(classes))):
+            found.append([names[index] for index in sorted(names)])
+    if len(found) == 2 and {*map(type, classes)} != {*map(type, classes.values())}:  # the strings are the names
+        found = [next((names for names in found if isinstance(names[0], str)), found[0])]
+    if not found or any(list(map(str, names)) != list(map(str, found[0])) for names in found):
+        raise ValueError(
+            "A dict of classes must give each name one of the indices from 0 up, and show which side has the names, "
+            f"unlike {classes!r:.200}. Pass the names as a list, in the order of the model's outputs."
+        )
+    return found[0]
+
+
+def _tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip())
+
+
+def _by_tidy_name(classes: list[Any]) -> dict[str, str]:
+    """Without the names that are alike once they are tidy."""
+    counts = Counter(_tidy(str(name)) for name in classes)
+    return {_tidy(name): name for name in map(str, classes) if counts[_tidy(name)] == 1}
+
+
+def _by_value(classes: list[Any]) -> dict[Any, int]:
+    """The index of each name that spells a whole number, under that number; and of "True" and "False"."""
+    values: dict[Any, int] = {}
+    for index, name in enumerate(classes):
+        if isinstance(name, str) and (number := _WHOLE_NUMBER.fullmatch(name)):
+            values[int(number[1])] = index
+        elif isinstance(name, str) and name.title() in ("True", "False"):
+            values[name.title()] = index
+    return values

@@ -1,0 +1,91 @@
+"""Rows that were tokenized before: their padding, their own labels, and the tokenizer that wrote them."""
+
+from collections.abc import Mapping, Sized
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from tokenpipe.core.marks import origins_of
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.inputs.columns import Columns
+from tokenpipe.inputs.ids import read_values
+from tokenpipe.inputs.kinds import Column
+from tokenpipe.layout.batch import PerToken, Rows, finished
+from tokenpipe.layout.repeats import kept_tokens, without_padding
+from tokenpipe.tokenizers.base import Tokenizer
+from tokenpipe.tokenizers.fingerprint import fingerprint
+
+USUAL_IGNORE_INDEX = -100
+LEARNT_MASKS = ["completion_mask", "assistant_masks"]  # TRL's names
+
+_fingerprints: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()  # by row encoder
+
+
+def check_origins(column: Column, collator: Any, tokenizer: Tokenizer | None = None) -> None:
+    """Refuse rows of token files that another tokenizer wrote, and windows that would be closed as documents."""
+    tokenizer = tokenizer or collator.tokenizer
+    for origin in [] if isinstance(column.rows, Ragged) else origins_of(column.rows):
+        if origin.fingerprint not in _fingerprints_of(tokenizer):
+            raise ValueError(
+                f"These rows are from token files that another tokenizer wrote than this {tokenizer!r:.200}. Their "
+                "vocabularies differ, or options that change ids. Use the one that wrote them, or encode them again."
+            )
+        if origin.is_window and collator.causal and collator.ends(collator.layout())[1]:
+            raise ValueError(
+                f"{type(collator).__name__} would take each window of a TokenDataset(length=) for a whole document, "
+                "so a model would learn a false end of text after each. Leave out length=, or use "
+                "tp.ContiguousBatches(tp.TokenDataset(folder), batch_size, length)."
+            )
+
+
+def _fingerprints_of(tokenizer: Tokenizer) -> set[str]:
+    """Whether special tokens were parsed does not change what an id means."""
+    encoder = tokenizer.row_encoder
+    if encoder not in _fingerprints:
+        _fingerprints[encoder] = {fingerprint(tokenizer, parse_special_tokens=parses) for parses in (False, True)}
+    return _fingerprints[encoder]
+
+
+def without_stored_padding(rows: Rows, columns: Columns, ids: Column) -> Rows:
+    """By their `attention_mask` if they have one. Stored pairs keep their special tokens, and so their types."""
+    if "token_type_ids" in columns:
+        types = read_values(columns["token_type_ids"], rows.first, "token_type_ids").values
+        if types.any() or rows.layout.options.return_token_type_ids:
+            per_token = [*rows.per_token, PerToken("token_type_ids", types, 0)]
+            rows = rows._replace(layout=finished(rows.layout), per_token=per_token)
+    if "attention_mask" in columns:
+        return kept_tokens(rows, stored_mask(rows, columns, "attention_mask"))
+    is_matrix = not isinstance(ids.rows, Ragged) and len({len(row) for row in ids.rows}) == 1
+    return without_padding(rows) if is_matrix and (columns.names or columns.is_matrix) else rows
+
+
+def stored_mask(rows: Rows, columns: Columns, name: str) -> Tensor:
+    return read_values(columns[name], rows.first, name).values != 0
+
+
+def bring_labels(columns: Columns) -> bool:
+    """Whether the rows have ids, and say for each whether it is learnt."""
+    if "input_ids" not in columns.names:
+        return False
+    return any(name in columns for name in LEARNT_MASKS) or ("labels" in columns and _are_rows(columns["labels"]))
+
+
+def stored_labels(rows: Rows, columns: Columns, ignore_index: int, decoder: Any) -> Ragged:
+    labels = rows.first.values
+    if "labels" in columns and _are_rows(columns["labels"]):
+        labels = read_values(columns["labels"], rows.first, "labels").values
+        if labels.is_floating_point():
+            raise TypeError("The labels of tokens must be integers, not floats.")
+    is_learnt = (labels != USUAL_IGNORE_INDEX) & (labels != ignore_index)
+    decoder.check(Ragged(labels * is_learnt, rows.first.offsets))
+    for name in filter(columns.__contains__, LEARNT_MASKS):
+        is_learnt &= stored_mask(rows, columns, name)
+    return Ragged(torch.where(is_learnt, labels, ignore_index), rows.first.offsets)
+
+
+def _are_rows(labels: list[Any]) -> bool:
+    """As opposed to a class for each row."""
+    first = labels[0] if labels else None
+    return isinstance(first, Sized) and not isinstance(first, str | Mapping) and getattr(first, "ndim", 1) == 1
