@@ -77,7 +77,6 @@ def _probe(config: Any, model_class: Any, length: int, causal: bool) -> Attentio
     with _quietly():
         try:
             model = tiny_model(config, model_class, length)
-            _outputs(model, {"input_ids": _documents(model)[0][0][None]})
         except Exception as error:  # a model's own code can raise anything
             raise ValueError(
                 f"A tiny {name} did not run ({error!r:.200}), so we cannot tell which packed batch is right for it. "

@@ -29,6 +29,7 @@ def _built(model_class: Any, config: Any) -> Any:
     model = model_class(config).float().eval()
     for weights in model.parameters():
         weights.add_(torch.randn_like(weights) * (0.1 if weights.dim() < 2 else 0.3 / min(weights.shape[-2:]) ** 0.5))
+    model(input_ids=torch.arange(FIRST_WORD, WORDS)[None])  # raises if the sizes do not fit together
     return model
 
 

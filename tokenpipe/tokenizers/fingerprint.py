@@ -16,7 +16,7 @@ _IRRELEVANT = {field.name for field in fields(Options)} - {
     "pre_tokenizer",
 }
 # These were False by default, and are now unset. Token files from then still fit a tokenizer with default options.
-_EARLIER_DEFAULTS = {"parse_special_tokens": False, "rna": False, "match_case": False}
+_EARLIER_DEFAULTS = {"rna": False, "match_case": False}
 
 
 def fingerprint(tokenizer: Tokenizer, **changes: Any) -> str:

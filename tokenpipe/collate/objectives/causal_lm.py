@@ -77,7 +77,7 @@ class CausalLM(Collator):
     def examples(self, columns: Columns) -> dict[str, Rows]:
         if self.field not in (None, "input_ids") or not bring_labels(columns):
             return super().examples(columns)
-        rows = with_kept_tokens(self.encode(*columns.texts("input_ids"), self.overrides()), columns, self.keep)  # type: ignore[arg-type]
+        rows = with_kept_tokens(self.encode(*columns.texts("input_ids"), self.overrides()), columns, self.keep)
         labels = stored_labels(rows, columns, self.ignore_index, self.tokenizer.row_encoder.decoder)
         rows = self.labelled(rows._replace(layout=finished(rows.layout)), {"labels": labels})
         if "attention_mask" in columns:

@@ -77,7 +77,7 @@ class CTC(Collator):
             return self.objective(self.read_field(columns, firsts, seconds))
         if len(firsts) != len(seconds):
             raise ValueError(f"There are {len(firsts)} rows of audio, but {len(seconds)} transcripts.")
-        examples = self._of_transcripts(self.read(seconds, None, Overrides(truncation="none")))  # type: ignore[arg-type]
+        examples = self._of_transcripts(self.read(seconds, None, Overrides(truncation="none")))
         examples["targets"].per_row.update(self._of_audio(firsts.rows))
         return examples
 

@@ -69,8 +69,8 @@ class Seq2Seq(Collator):
 
     def examples(self, columns: Columns) -> dict[str, Rows]:
         sources, targets = columns.texts(self.text_field(columns), True)
-        check_origins(targets, self, self.target_tokenizer)  # type: ignore[arg-type]
-        return self._with_targets(self.read_field(columns, sources), targets)  # type: ignore[arg-type]
+        check_origins(targets, self, self.target_tokenizer)
+        return self._with_targets(self.read_field(columns, sources), targets)
 
     def _with_targets(self, sources: Rows, texts: list[str]) -> dict[str, Rows]:
         given = Overrides(
