@@ -88,7 +88,7 @@ def test_records_come_before_the_rest_is_read(path):
         (b"@a\nAC\n+\nII\n@b\nACGT\n", "line 5: .* cut short"),
         (b"#\n@a\nAC\n+\nIII\n@b\nA\n+\nI\n", "line 2: .* damaged"),
         (b"@HD\tVN:1.6\n@SQ\tSN:chr1\n", "line 1: .* damaged"),
-        (FASTA.encode("utf-16"), "not UTF-8"),
+        (FASTA.encode("utf-16-le"), "not UTF-8"),
         (gzip.compress(FASTA.encode(), mtime=0)[:-9], "cut short"),
         (gzip.compress(FASTQ.encode() * 5000, mtime=0)[:-9], "cut short after line"),
     ],

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from tokenpipe.core.compression import COMPRESSIONS, open_decompressed
 from tokenpipe.core.temporary import remove_abandoned, temporary_path
 
 StrPath = str | os.PathLike[str]
-COMPRESSIONS = (".gz", ".bgz", ".bz2", ".xz", ".zst")
 UTF8 = "utf-8"
 _HEAD_BYTES = 4096  # in which UTF-16 is looked for
 
@@ -42,14 +42,14 @@ def replacing(path: StrPath, tidy: bool = True) -> Iterator[Path]:
 @contextmanager
 def open_bytes(path: StrPath, unpack: bool = True, encoding: str | None = None) -> Iterator[IO[bytes]]:
     """The bytes of a text file, compressed or not. Some are refused here, as no later step would notice them."""
-    with _open_decompressed(Path(path)) if unpack else open(path, "rb") as file:
+    with open_decompressed(Path(path)) if unpack else open(path, "rb") as file:
         if Path(path).suffix.lower() in COMPRESSIONS and os.path.isfile(path) and not os.path.getsize(path):
             raise ValueError(f"{path} has 0 bytes, which no compressed file has. Fetch or write it again.")
         try:
             head = file.peek(_HEAD_BYTES)[:_HEAD_BYTES]
         except Exception as error:  # every decompressor has error classes of its own
             raise damaged(path, "byte 0", error) from error
-        if not (encoding or "").startswith(("utf-16", "utf-32")) and _looks_like_utf16(head):
+        if not (_declared(file, encoding) or "").startswith(("utf-16", "utf-32")) and _looks_like_utf16(head):
             advice = _encoding_advice(encoding, "utf-16")
             raise ValueError(f"{path} is not {_spelled(encoding)} text: it has NUL bytes, as UTF-16 does. {advice}")
         if encoding not in (None, UTF8) and head.startswith(codecs.BOM_UTF8):
@@ -57,15 +57,19 @@ def open_bytes(path: StrPath, unpack: bool = True, encoding: str | None = None) 
         yield file
 
 
-def _open_decompressed(path: Path) -> Any:
-    try:
-        from xopen import xopen
-    except ImportError:  # a checkout that was never installed, as for tools/gpu_check.py, still reads plain files
-        if path.suffix not in (".json", ".txt"):
-            raise
-        return path.open("rb")
-    # threads=0: decompress in this process rather than through a pipe from another program.
-    return xopen(path, "rb", threads=0)
+def _declared(file: Any, encoding: str | None) -> str | None:
+    """The encoding, unless it is left at UTF-8 and a BOM names another, as in Excel's "Unicode text"."""
+    head = file.peek(4) if encoding in (None, UTF8) else b""
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else encoding
+
+
+def is_utf8(path: StrPath, encoding: str) -> bool:
+    if encoding != UTF8:
+        return False
+    with open_bytes(path, encoding=encoding) as file:
+        return _declared(file, encoding) == UTF8
 
 
 def _looks_like_utf16(head: bytes) -> bool:
@@ -94,7 +98,7 @@ def codec_name(encoding: str) -> str:
 def _open_text(path: StrPath, unpack: bool, encoding: str | None, keep_cr: bool = False) -> Iterator[IO[str]]:
     with (
         open_bytes(path, unpack, encoding) as data,
-        io.TextIOWrapper(data, encoding or UTF8, newline="" if keep_cr else None) as file,
+        io.TextIOWrapper(data, _declared(data, encoding) or UTF8, newline="" if keep_cr else None) as file,
     ):
         yield file
 

@@ -5,6 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from tokenpipe.core.compression import open_decompressed
 from tokenpipe.core.extras import require
 from tokenpipe.core.files import StrPath, replacing
 from tokenpipe.readers.cache import cache_path
@@ -45,7 +46,8 @@ def _lengths(file: Any) -> dict[str, int]:
 
 
 def _open_indexed(path: Path) -> Any:
-    path.open("rb").close()  # so that any OSError below is about the cache
+    with open_decompressed(path):  # it refuses a cut bgzip file. And any OSError below is then about the cache
+        pass
     fai = cache_path("genomes", [path], _CACHE_VERSION).with_suffix(".fai")
     gzi, copy = fai.with_suffix(".gzi"), fai.with_suffix(".fa")
     try:

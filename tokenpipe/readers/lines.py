@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import ClassVar
 
-from tokenpipe.core.files import UTF8, damaged, open_bytes, undecodable
+from tokenpipe.core.files import UTF8, damaged, is_utf8, open_bytes, undecodable
 from tokenpipe.engines.numba.segments import MOST_BYTES
 from tokenpipe.engines.numba.text import split_lines
 from tokenpipe.readers.source import Span, TextSource
@@ -23,13 +23,13 @@ class LineFile(TextSource):
         return (line.removesuffix("\n") for line in self.lines())
 
     def spans(self, size: int) -> list[Span]:
-        if self.encoding != UTF8 or not _is_uncompressed(self.path):
+        if not is_utf8(self.path, self.encoding) or not _is_uncompressed(self.path):
             return super().spans(size)
         points = _split_points(self.path, size, self.splits_after_blank)
         return [Span(self, start, end=end, size=end - start) for start, end in pairwise(points)]
 
     def batches(self, span: Span) -> Iterator[Text]:
-        if self.encoding != UTF8:
+        if not is_utf8(self.path, self.encoding):
             yield from super().batches(span)
             return
         line = 1

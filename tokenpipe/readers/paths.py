@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from tokenpipe.core.files import COMPRESSIONS, StrPath
+from tokenpipe.core.compression import COMPRESSIONS
+from tokenpipe.core.files import StrPath
 
 Paths = StrPath | Iterable[StrPath]
 
