@@ -12,8 +12,8 @@ from reference import BERTS, GPT2, ROBERTA, assert_rows, assert_same, both
 from tokenizers import decoders
 
 import tokenpipe as tp
+from tokenpipe.core.transfer import CPU
 from tokenpipe.layout.options import Overrides
-from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.text_encoder import TextEncoder
 
 ROWS = ["Héllo  wörld, it's 日本語 😀!", "", " a <mask> b [MASK]c<|endoftext|>", "unaffable ☃☃ " + "x" * 120]

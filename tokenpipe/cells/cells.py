@@ -15,7 +15,7 @@ from tokenpipe.core.checks import check_names
 from tokenpipe.formats.description import VERSION, upgraded_gene_options
 from tokenpipe.layout.batch import to_batch
 from tokenpipe.layout.draws import DrawingModule
-from tokenpipe.layout.options import overrides
+from tokenpipe.layout.options import Overrides
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import deliver
 
@@ -116,7 +116,7 @@ class Cells(DrawingModule):
         if not all(part is None or (isinstance(part, Tensor) and part.layout == torch.strided) for part in inputs):
             return compiled.outside_graph(getattr(self, method), *inputs)
         rows = first.size(0) - (method == "forward_csr")
-        return compiled.in_graph(self, self.tokenizer, method, overrides(), rows, *inputs)
+        return compiled.in_graph(self, self.tokenizer, method, tuple(Overrides()), rows, *inputs)
 
 
 def with_options(cells: Cells, **options: Any) -> Cells:

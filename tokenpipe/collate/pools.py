@@ -37,7 +37,7 @@ def packing_of(collator: Collator) -> str:
     return f"{collator.pack} {packed_length(collator.layout())}"
 
 
-def pools(collator: Collator, stream: Iterator[Any], documents: int, tokens: int, seed: int = 0) -> Iterator[Pool]:
+def pools(collator: Collator, stream: Iterator[Any], documents: int, tokens: int, seed: int) -> Iterator[Pool]:
     """`stream` stands at document number `documents`. The objective's random draws follow from `seed`."""
     length, method = packed_length(collator.layout()), collator.pack or ""
     size = length * min(max((1 << 21) // length, 16), 256)  # a pool's last row may be short, so many; but not huge

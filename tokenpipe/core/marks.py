@@ -20,7 +20,6 @@ _MARK = "_tokenpipe_origin"
 class Origin(NamedTuple):
     fingerprint: str  # of the tokenizer that wrote the ids: see tokenizers/fingerprint.py
     is_window: bool = False  # cut from running text, so its ends are not those of a document
-    has_special_tokens: bool = False  # the template's tokens are among the ids. `encode_files` never stores them
 
 
 def marked(ids: Tensor, origin: Origin) -> Tensor:
@@ -36,7 +35,3 @@ def origin_of(row: object) -> Origin | None:
 def origins_of(rows: Iterable[object]) -> list[Origin]:
     """The different origins among a batch's rows: usually one, or none if no row comes from token files."""
     return [Origin(*mark) for mark in {getattr(row, _MARK, None) for row in rows} if mark is not None]
-
-
-def is_window(row: object) -> bool:
-    return (origin := origin_of(row)) is not None and origin.is_window

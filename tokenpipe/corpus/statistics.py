@@ -12,14 +12,14 @@ from tokenpipe.core.ragged import Ragged
 from tokenpipe.corpus.runner import map_shares
 from tokenpipe.engines.choice import choose_engine
 from tokenpipe.engines.plan import compiled
+from tokenpipe.inputs.texts import Text
 from tokenpipe.layout.batch import assemble, plain_rows
 from tokenpipe.layout.layout import with_overrides
-from tokenpipe.layout.options import overrides
+from tokenpipe.layout.options import Overrides
 from tokenpipe.layout.rows import drop_negative
 from tokenpipe.readers.source import OnBatch, Source
 from tokenpipe.readers.splitting import Share, split_by_size
 from tokenpipe.tokenizers import Tokenizer
-from tokenpipe.tokenizers.rows import Text
 
 COMMONEST = 10
 # Finding the text of unknown tokens needs the torch engine, which is slow and uses far more memory than the text.
@@ -58,7 +58,7 @@ class _Collector:
         strict = copy.deepcopy(tokenizer)
         strict.on_unknown = "error"  # its pipeline leaves unknown tokens negative
         self.tokenizer, self.pipeline = tokenizer, strict.row_encoder.pipeline
-        self.layout = with_overrides(tokenizer.row_encoder.layout, overrides(truncation="none"))
+        self.layout = with_overrides(tokenizer.row_encoder.layout, Overrides(truncation="none"))
         self.lengths, self.spellings = Counter[int](), Counter[str]()
         self.tokens = self.unknown = self.spelled_bytes = 0
 

@@ -14,7 +14,7 @@ from tokenpipe.data import frameworks
 from tokenpipe.data.checksums import checksum
 from tokenpipe.data.epochs import BatchSource, Epoch, Place, Settings, table_at
 from tokenpipe.data.sharding import Reader
-from tokenpipe.tokenizers.rows import read_lengths
+from tokenpipe.inputs.ids import read_lengths
 
 _ALL_RANKS = -1
 

@@ -269,7 +269,8 @@ class TextStream(BatchSource, IterableDataset[Any]):
                 yield document, _Position(position.passes, number, 0, 0, head)
             return
         taken = position.rows
-        for pool in pools.pools(packer, documents, position.documents, position.tokens):
+        draws = _random("draws", place["seed"], *reader, position.passes).getrandbits(62)
+        for pool in pools.pools(packer, documents, position.documents, position.tokens, draws):
             order = list(range(len(pool.rows["input_ids"])))
             if self.shuffle_buffer > 0:  # best fit sorts the rows by their longest document
                 _random("rows", place["seed"], *reader, position.passes, pool.documents, pool.tokens).shuffle(order)

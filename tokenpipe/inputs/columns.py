@@ -51,6 +51,7 @@ class Columns:
 
     def field(self, name: str, option: str | None = None) -> list[Any]:
         """`option` is the argument that named the field, for the error if a row lacks it."""
+        name = name if name in self.names else self._spelled(name)
         if self.table is not None:
             return as_list(self._stored(name, option))
         try:
@@ -65,6 +66,7 @@ class Columns:
 
     def optional(self, name: str) -> list[Any]:
         """The field, with None for each row that lacks it."""
+        name = self._spelled(name)
         if self.table is None:
             return [row.get(name) if isinstance(row, Mapping) else None for row in self.rows]
         return self[name] if name in self.names else [None] * len(self)
@@ -127,8 +129,13 @@ class Columns:
         self.labels = [row[-1] for row in self.rows]
         self.rows = as_rows([row[0] if len(row) == 2 else row[:2] for row in self.rows])
 
+    def _spelled(self, name: str) -> str:
+        """As the rows spell it: a table's header may be TEXT,LABEL."""
+        found = matching_names(self.names, name)
+        return found[0] if len(found) == 1 else name
+
     def _text_column(self, name: str) -> Any:
-        return as_rows(self.field(name, "field") if self.table is None else self._stored(name, "field"))
+        return as_rows(self.field(name, "field") if self.table is None else self._stored(self._spelled(name), "field"))
 
     def _stored(self, name: str, option: str | None = None) -> Any:
         if name not in self.names:
@@ -143,6 +150,15 @@ class Columns:
                 "Put it in a list. With datasets.map, pass batched=True."
             )
         return column
+
+
+def matching_names(names: Iterable[Any], field: str | int | None) -> list[Any]:
+    """The names that equal `field`. If there are none, those that differ only in case or in the spaces around them."""
+    if field is None:
+        return []
+    field = str(field)  # records have no columns to count, and on the command line a name may be digits
+    exact = [name for name in names if name == field]
+    return exact or [name for name in names if str(name).strip().casefold() == field.strip().casefold()]
 
 
 def is_table(rows: Any) -> bool:

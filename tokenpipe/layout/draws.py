@@ -10,12 +10,12 @@ from multiprocessing.context import get_spawning_popen
 from typing import Any, Optional
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 
 from tokenpipe.core.checks import check_count
 from tokenpipe.core.indexing import arange_like
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.ranks import data_parallel_ranks
 from tokenpipe.layout.masking import draw, keys_of
 from tokenpipe.tables import lexicon
 
@@ -58,7 +58,8 @@ class DrawingModule(nn.Module):
         return keys if rows.offsets.is_cpu else keys.to(rows.offsets.device, non_blocking=True)
 
     def _process_rank(self) -> int:
-        return dist.get_rank() if dist.is_available() and dist.is_initialized() else self.inherited_rank
+        ranks = data_parallel_ranks()  # the processes of one tensor-parallel group need the same batch
+        return self.inherited_rank if ranks is None else ranks.rank
 
     def __prepare_scriptable__(self) -> "DrawingModule":
         self.inherited_rank = self._process_rank()

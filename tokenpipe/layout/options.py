@@ -52,7 +52,6 @@ else:
     Overrides = NamedTuple("Overrides", list(_KINDS.items()))
     Overrides.__new__.__defaults__ = (None,) * len(_KINDS)
     Overrides._field_defaults = dict.fromkeys(_KINDS)
-overrides = Overrides
 
 
 def with_call_options(function: Function) -> Function:

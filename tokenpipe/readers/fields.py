@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
+from tokenpipe.inputs.columns import matching_names
+
 Field = str | int | None
 Fields = dict[str, str | int]  # each key of a row, and its name or its column's number in the file
 
@@ -27,15 +29,6 @@ def as_fields(fields: str | Iterable[str] | Mapping[str, str | int]) -> Fields:
     if len({isinstance(field, str) for field in found.values()}) > 1:
         raise ValueError("fields mixes names, which need a header, with column numbers, which mean that there is none.")
     return found
-
-
-def matching_names(names: list[str], field: Field) -> list[str]:
-    """The names that equal `field`. If there are none, those that differ only in case or surrounding space."""
-    if field is None:
-        return []
-    field = str(field)  # records have no columns to count, and on the command line a name may be digits
-    exact = [name for name in names if name == field]
-    return exact or [name for name in names if name.strip().casefold() == field.strip().casefold()]
 
 
 def choose_field(names: list[str], field: Field, location: str, advice: str = "", option: str = "field") -> str:

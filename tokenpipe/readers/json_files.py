@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from tokenpipe.core.files import parse_json
+from tokenpipe.core.transfer import CPU
+from tokenpipe.inputs.texts import Text, read_text
 from tokenpipe.readers.fields import Field, Fields, choose_field, format_names
 from tokenpipe.readers.lines import LineFile, read_blocks
 from tokenpipe.readers.source import RowSource, Span
-from tokenpipe.tokenizers.device import CPU
-from tokenpipe.tokenizers.rows import Text, read_text
 
 _Values = Iterator[tuple[Any, str]]  # each value, and where it is
 

@@ -9,8 +9,8 @@ from typing import ClassVar
 from tokenpipe.core.files import UTF8, damaged, is_utf8, open_bytes, undecodable
 from tokenpipe.engines.numba.segments import MOST_BYTES
 from tokenpipe.engines.numba.text import split_lines
+from tokenpipe.inputs.texts import Text
 from tokenpipe.readers.source import Span, TextSource
-from tokenpipe.tokenizers.rows import Text
 
 BLOCK_SIZE = 1 << 19
 

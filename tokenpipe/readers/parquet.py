@@ -6,11 +6,11 @@ from typing import Any
 
 from tokenpipe.core.extras import require
 from tokenpipe.core.files import damaged
+from tokenpipe.core.transfer import CPU
+from tokenpipe.inputs.arrow import holds_strings, rows_of
+from tokenpipe.inputs.texts import Text, read_text
 from tokenpipe.readers.fields import Field, Fields, choose_field
 from tokenpipe.readers.source import RowSource, Span
-from tokenpipe.tokenizers.arrow import holds_strings, rows_of
-from tokenpipe.tokenizers.device import CPU
-from tokenpipe.tokenizers.rows import Text, read_text
 
 BATCH_BYTES = 1 << 20
 MAX_ROWS = 4096  # in a batch: a dictionary-encoded column can be far larger than its stated size

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 
 from tokenpipe.core.files import read_whole
+from tokenpipe.inputs.texts import Text
 from tokenpipe.readers.lines import LineFile, read_blocks
 from tokenpipe.readers.source import Span, TextSource
 from tokenpipe.tokenizers.fitting import read_in_chunks
-from tokenpipe.tokenizers.rows import Text
 
 
 class ParagraphFile(LineFile):

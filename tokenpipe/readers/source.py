@@ -9,10 +9,10 @@ from typing import Any, ClassVar, NamedTuple
 
 from tokenpipe.core.files import UTF8, read_lines
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.inputs.texts import Text
 from tokenpipe.readers.fields import Field, Fields
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.fitting import Count, read_in_chunks
-from tokenpipe.tokenizers.rows import Text
 
 EncodeText = Callable[[Text], Ragged]
 OnBatch = Callable[[int], None]  # called after each batch with its number of documents, to show progress

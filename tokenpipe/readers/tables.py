@@ -8,7 +8,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tokenpipe.readers.fields import Field, Fields, choose_field, format_names, matching_names
+from tokenpipe.inputs.columns import matching_names
+from tokenpipe.readers.fields import Field, Fields, choose_field, format_names
 from tokenpipe.readers.source import RowSource
 
 Row = tuple[int, list[str]]  # the line where it starts, and its cells

@@ -22,11 +22,11 @@ from tokenpipe.chat.turns import Layout, TurnFinder, refuse_lost_parts, turn_gap
 from tokenpipe.core.errors import for_each_row, row_error
 from tokenpipe.core.forks import cached_property
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.transfer import CPU
 from tokenpipe.formats.configs import ROLE_KEYS
 from tokenpipe.layout.batch import Rows
 from tokenpipe.layout.layout import with_overrides
 from tokenpipe.layout.options import OVERRIDABLE, Overrides
-from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.tables import SEPARATOR
 from tokenpipe.tokenizers.text_encoder import TextEncoder
 

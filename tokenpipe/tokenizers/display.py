@@ -6,14 +6,14 @@ from html import escape
 from typing import Any, NamedTuple
 
 from tokenpipe.core.escapes import visible
+from tokenpipe.core.transfer import CPU
 from tokenpipe.inputs.columns import Columns, without_name
 from tokenpipe.inputs.texts import read_text
 from tokenpipe.layout.batch import assemble
 from tokenpipe.layout.layout import template_of
-from tokenpipe.layout.options import overrides
+from tokenpipe.layout.options import Overrides
 from tokenpipe.layout.template import opening_of
 from tokenpipe.tokenizers.chats import ChatEncoder, read_conversations
-from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.text_encoder import TextEncoder
 
 MOST_SHOWN = 1000  # a chromosome would stall the browser
@@ -74,7 +74,7 @@ class TokenDisplay:
 
 
 def display_tokens(encoder: TextEncoder, text: str | list[str]) -> TokenDisplay:
-    uncut = overrides(truncation="none", spaces=0, return_offsets=False)
+    uncut = Overrides(truncation="none", spaces=0, return_offsets=False)
     encoder = encoder.parsing(encoder.parses_special)  # to look at a text is never refused
     ids = assemble(encoder.read(*Columns([text]).texts(), uncut, CPU, False)).values.tolist()
     shown, special = ids[:MOST_SHOWN], set(encoder.spec.vocabulary.special_ids.values())

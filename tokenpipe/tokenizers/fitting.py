@@ -9,17 +9,18 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tokenpipe.core.checks import check_count
+from tokenpipe.core.transfer import CPU
 from tokenpipe.engines.choice import choose_engine
 from tokenpipe.engines.definitions import PieceCounter
 from tokenpipe.formats.roles import ROLES, usual_token
 from tokenpipe.formats.templates import FIRST, SECOND
+from tokenpipe.inputs import arrow
+from tokenpipe.inputs.columns import refuse_columns, without_name
+from tokenpipe.inputs.texts import Text, check_rows, read_text
 from tokenpipe.stages.models.spelling import Spelling, summed
 from tokenpipe.stages.pipeline import Pipeline
-from tokenpipe.tokenizers import arrow
 from tokenpipe.tokenizers.base import Tokenizer
-from tokenpipe.tokenizers.device import CPU
 from tokenpipe.tokenizers.options import Options
-from tokenpipe.tokenizers.rows import Text, check_rows, read_text, refuse_columns, without_name
 from tokenpipe.vocab import Vocab
 
 Family = TypeVar("Family", bound=Tokenizer)

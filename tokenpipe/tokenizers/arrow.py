@@ -1,1 +1,0 @@
-from tokenpipe.inputs.arrow import holds_strings, is_column, rows_of  # noqa: F401
