@@ -6,12 +6,14 @@ from typing import Any
 from tokenpipe.cells import GeneTokenizer
 from tokenpipe.cells.files import read_gene_files
 from tokenpipe.core.files import StrPath
-from tokenpipe.formats.configs import NAMED_KEY, ROLE_KEYS
+from tokenpipe.formats.configs import NAMED_KEY, ROLE_KEYS, name_of
 from tokenpipe.formats.description import Description
 from tokenpipe.formats.errors import refusing
 from tokenpipe.formats.folder import read_source
-from tokenpipe.formats.hub import local_path
-from tokenpipe.formats.hugging_face import OWN_KEY, from_hugging_face
+from tokenpipe.formats.hub import known_folder, local_path
+from tokenpipe.formats.hugging_face import OWN_KEY, from_hugging_face, with_changed_steps
+from tokenpipe.formats.model_files import LANGUAGE_CLASSES, model_options, read_model_config
+from tokenpipe.formats.standard_files import tokenizer_json
 from tokenpipe.tokenizers import (
     BPETokenizer,
     CaptionTokenizer,
@@ -24,7 +26,8 @@ from tokenpipe.tokenizers import (
 )
 from tokenpipe.tokenizers.attributes import refuse_if_ignored
 from tokenpipe.tokenizers.base import Tokenizer
-from tokenpipe.tokenizers.saving import vocab_of
+from tokenpipe.tokenizers.saving import contents_of, vocab_of
+from tokenpipe.tokenizers.spec import Spec
 
 _CLASSES: list[type[Tokenizer]] = [
     WordTokenizer,
@@ -64,7 +67,7 @@ def from_pretrained(
         local_files_only=local_files_only,
         force_download=force_download,
     )
-    return _build(read_source(path, {"GeneTokenizer": read_gene_files}), source, options)
+    return _build(read_source(path, {"GeneTokenizer": read_gene_files}, _tokenizer_json), source, options)
 
 
 def from_transformers(tokenizer: Any, **options: Any) -> Any:
@@ -73,20 +76,30 @@ def from_transformers(tokenizer: Any, **options: Any) -> Any:
     source = type(tokenizer).__name__
     if not hasattr(backend, "to_str"):
         raise TypeError(f"{source} is not backed by `tokenizers`. Pass its vocabulary to one of tokenpipe's classes.")
-    config = {}
-    if backend is not tokenizer:
-        names = [
-            *ROLE_KEYS,
-            "padding_side",
-            "truncation_side",
-            "model_max_length",
-            "model_input_names",
-            "chat_template",
-        ]
-        config = {name: getattr(tokenizer, name) for name in names}
-        config[NAMED_KEY] = tokenizer.special_tokens_map
-        config |= {key: value for key, value in tokenizer.init_kwargs.items() if key == OWN_KEY}
-    return _build(from_hugging_face(json.loads(backend.to_str()), config, source), source, options)
+    data, config = json.loads(backend.to_str()), {} if backend is tokenizer else _config_of(tokenizer)
+    description = from_hugging_face(data, config, source)
+    with refusing(source):
+        if OWN_KEY in config and description.family == config[OWN_KEY]["family"]:
+            description = with_changed_steps(description, _tokenizer_json(description), data)
+        elif backend is not tokenizer:
+            folder = known_folder(str(tokenizer.name_or_path))
+            model, name = read_model_config(folder) if folder else {}, name_of({"tokenizer_class": source})
+            description.options.update(model_options(model, name, description.tokens, description.options))
+            languages = {key: getattr(tokenizer, key, None) for key in ["src_lang", "tgt_lang", "language", "task"]}
+            description.options.update(languages if name in LANGUAGE_CLASSES else {})
+    return _build(description, source, options)
+
+
+def _config_of(tokenizer: Any) -> dict[str, Any]:
+    names = [*ROLE_KEYS, "padding_side", "truncation_side", "model_max_length", "model_input_names", "chat_template"]
+    config = {name: getattr(tokenizer, name) for name in names} | {NAMED_KEY: tokenizer.special_tokens_map}
+    return config | {key: value for key, value in tokenizer.init_kwargs.items() if key == OWN_KEY}
+
+
+def _tokenizer_json(description: Description) -> dict[str, Any]:
+    """As `save_pretrained` writes it."""
+    options = FAMILIES[description.family].options_class.of(description.options)
+    return tokenizer_json(contents_of(description.family, Spec(options.extended(vocab_of(description)), options)))[0]
 
 
 def _build(description: Description, source: object, options: dict[str, Any]) -> Tokenizer:

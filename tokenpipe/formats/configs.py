@@ -3,15 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from tokenpipe.core.files import read_json
 from tokenpipe.formats.chat_templates import read_chat_templates
 from tokenpipe.formats.errors import refusing
+from tokenpipe.formats.model_files import read_model_config, read_object
 from tokenpipe.formats.roles import ROLES
 from tokenpipe.vocab import Vocab
 
 Config = dict[str, Any]
 
 ROLE_KEYS = ["pad_token", "unk_token", "bos_token", "eos_token", "cls_token", "sep_token", "mask_token"]
+MODEL_KEY = "model_config"  # under which `read_config` gives that of the model
 NAMED_KEY = "model_specific_special_tokens"
 _LISTS_OF_SPECIALS = ["additional_special_tokens", "extra_special_tokens"]
 
@@ -59,19 +60,16 @@ _ROLES: dict[str, Any] = {  # in the order of ROLE_KEYS
 
 
 def read_config(folder: Path, with_older_files: bool = True) -> Config:
-    def read(name: str) -> Config:
-        content = read_json(folder / name) if (folder / name).is_file() else {}
-        if not isinstance(content, dict):
-            raise ValueError(f"{folder / name} is damaged: it does not hold a JSON object.")
-        return content
-
-    model, config = read("config.json"), read("tokenizer_config.json")
+    model, config = read_model_config(folder), read_object(folder / "tokenizer_config.json")
     if templates := read_chat_templates(folder):
         config["chat_template"] = templates
     # As in transformers, the two older files count only where the config does not list the added tokens itself.
     if with_older_files and "added_tokens_decoder" not in config:
-        config |= read("special_tokens_map.json") | {"added_tokens": read("added_tokens.json")}
-    config = {key: model[key] for key in ["model_type", "tokenizer_class"] if model.get(key)} | config
+        config |= read_object(folder / "special_tokens_map.json")
+        config["added_tokens"] = read_object(folder / "added_tokens.json")
+    config = (
+        {key: model[key] for key in ["model_type", "tokenizer_class"] if model.get(key)} | config | {MODEL_KEY: model}
+    )
     with refusing(folder):
         return with_usual_roles(config)
 

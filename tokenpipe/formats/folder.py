@@ -10,7 +10,7 @@ from tokenpipe.formats.chat_templates import chat_template_files, chat_template_
 from tokenpipe.formats.configs import read_config
 from tokenpipe.formats.description import Description, from_plain
 from tokenpipe.formats.errors import refusing
-from tokenpipe.formats.hugging_face import check_needs_no_code, read_hugging_face, with_later_changes
+from tokenpipe.formats.hugging_face import Writer, check_needs_no_code, read_hugging_face, with_later_changes
 from tokenpipe.formats.sentencepiece import SUFFIXES, read_sentencepiece
 from tokenpipe.formats.standard_files import plain_text_files
 from tokenpipe.formats.tiktoken import is_tiktoken
@@ -68,10 +68,11 @@ def is_bare_vocabulary(path: Path) -> bool:
     return not (isinstance(content, dict) and isinstance(content.get("model"), dict))
 
 
-def read_source(path: Path, readers: Mapping[str, FolderReader]) -> Description:
+def read_source(path: Path, readers: Mapping[str, FolderReader], write: Writer | None = None) -> Description:
     """From a folder, or a file in one.
 
-    `readers` open the folders without a tokenizer.json whose config names one of these classes.
+    `readers` open the folders without a tokenizer.json whose config names one of these classes. With `write`, steps
+    that transformers has changed in a folder of ours are noticed.
     """
     if path.is_file():
         if path.name == OWN_FILE:
@@ -87,7 +88,7 @@ def read_source(path: Path, readers: Mapping[str, FolderReader]) -> Description:
         description = from_plain(read_json(path / OWN_FILE), path / OWN_FILE)
         try:
             with refusing(path):
-                return with_later_changes(description, path, standard)
+                return with_later_changes(description, path, standard, write)
         except ValueError as error:
             raise ValueError(f"{error} To open only what tokenpipe saved, pass {str(path / OWN_FILE)!r}.") from None
     config = read_config(path)

@@ -9,10 +9,12 @@ from typing import Any
 from tokenpipe.core.files import StrPath
 from tokenpipe.formats.chat_templates import DEFAULT_FILE, NAMED_FOLDER
 from tokenpipe.formats.folder import OWN_FILE, STANDARD_FILE
+from tokenpipe.formats.model_files import MODEL_FILES
 
+_NAME = r"\w[\w.-]*(/\w[\w.-]*)?"
 _VOCABULARIES = [OWN_FILE, STANDARD_FILE, "vocab.txt", "merges.txt"]
 _OTHER_FILES = [
-    *["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "config.json"],
+    *["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", *MODEL_FILES],
     *["vocab.json", "annotation_tokens.txt", DEFAULT_FILE, f"{NAMED_FOLDER}/*.jinja"],
 ]
 _CONFIGS = [OWN_FILE, "tokenizer_config.json", "config.json"]
@@ -33,8 +35,18 @@ def local_path(source: StrPath, subfolder: str, revision: str | None, **settings
     return folder / subfolder
 
 
+def known_folder(name: str) -> Path | None:
+    """Where the files of a model that transformers has opened lie. Nothing is fetched."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if name and Path(name).is_dir():
+        return Path(name)
+    config = try_to_load_from_cache(name, "config.json") if re.fullmatch(_NAME, name) else None
+    return Path(config).parent if isinstance(config, str) else None
+
+
 def _download(name: StrPath, subfolder: str, revision: str | None, settings: dict[str, Any]) -> Path:
-    if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)):
+    if not (isinstance(name, str) and re.fullmatch(_NAME, name)):
         raise FileNotFoundError(errno.ENOENT, "No saved tokenizer", str(name))
     try:
         listing = None if settings["local_files_only"] else _listing(name, revision, settings["token"])

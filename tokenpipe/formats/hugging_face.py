@@ -2,11 +2,13 @@
 
 import json
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from tokenpipe.core.files import read_json
 from tokenpipe.formats.configs import (
+    MODEL_KEY,
     ROLE_KEYS,
     class_of,
     content_of,
@@ -19,12 +21,15 @@ from tokenpipe.formats.configs import (
 )
 from tokenpipe.formats.description import Description, from_plain
 from tokenpipe.formats.errors import refusing
+from tokenpipe.formats.model_files import language_options, model_options
 from tokenpipe.formats.older_files import PLAIN_CLASSES, read_older_files
 from tokenpipe.formats.roles import ROLES, usual_token
-from tokenpipe.formats.steps import DECODER, NORMALIZER, PRE_TOKENIZER, Component
-from tokenpipe.formats.templates import FIRST, SECOND
+from tokenpipe.formats.steps import DECODER, NORMALIZER, PRE_TOKENIZER, Component, flattened
+from tokenpipe.formats.templates import FIRST, SECOND, read_post_processor
 from tokenpipe.formats.tokenizer_json import read_tokenizer_json, tokens_of_model, with_added_tokens
 from tokenpipe.vocab import Vocab
+
+Writer = Callable[[Description], dict[str, Any]]  # gives its tokenizer.json
 
 _RENAMED = {"padding_side": "padding_side", "truncation_side": "truncation"}
 _PAD_LEFT = ["llama", "codellama", "gemma"]
@@ -85,7 +90,9 @@ def from_hugging_face(data: Any, config: dict[str, Any], source: object) -> Desc
         return with_config(_with_missing_specials(description, config), config, only_added=True)
 
 
-def with_later_changes(description: Description, folder: Path, tokenizer_json: Path | None) -> Description:
+def with_later_changes(
+    description: Description, folder: Path, tokenizer_json: Path | None, write: Writer | None
+) -> Description:
     """Our own file's description, with what another library has changed and saved in its folder since."""
     if tokenizer_json:
         data = read_json(tokenizer_json)
@@ -96,7 +103,35 @@ def with_later_changes(description: Description, folder: Path, tokenizer_json: P
         tokens = [*description.tokens, *tokens[known:]]
         description = _with_new_tokens(description._replace(tokens=tokens), added)
     config = read_config(folder, with_older_files=False)
-    return _with_changes(description, config) if "backend" in config else description  # we write no such key
+    if "backend" not in config:  # transformers writes this key, and we do not
+        return description
+    if tokenizer_json and write:
+        description = with_changed_steps(description, write(description), data)
+    return _with_changes(description, config)
+
+
+def with_changed_steps(description: Description, written: dict[str, Any], data: dict[str, Any]) -> Description:
+    """`written` is the tokenizer.json of this description, and `data` is what another library has made of that."""
+    for part in [NORMALIZER, PRE_TOKENIZER, DECODER]:
+        if not _holds(data[part], written[part]):
+            raise ValueError(f"its {part} was changed after tokenpipe wrote it. Open its tokenizer.json by itself.")
+    before, now = (
+        read_post_processor(flattened(each["post_processor"]), description.tokens) for each in [written, data]
+    )
+    if before == now:
+        return description
+    replaced = dict.fromkeys(["add_bos", "add_eos", "src_lang", "language", "task"])
+    replaced |= {"single_template": [], "single_template_types": [], "add_special_tokens": True}
+    return description._replace(options=description.options | replaced | now)
+
+
+def _holds(theirs: Any, ours: Any) -> bool:
+    """Equal, but for the defaults that `tokenizers` fills in."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return all(_holds(theirs[key], ours[key]) for key in ours.keys() & theirs.keys()) and bool(ours.keys() & theirs)
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return len(ours) == len(theirs) and all(map(_holds, theirs, ours))
+    return theirs == ours
 
 
 def _with_changes(description: Description, config: dict[str, Any]) -> Description:
@@ -212,7 +247,11 @@ def with_config(description: Description, config: dict[str, Any], only_added: bo
     if "token_type_ids" not in config.get("model_input_names", ["token_type_ids"]) or name_of(config) == "distilbert":
         more["return_token_type_ids"] = False
     specials = {"specials": list(dict.fromkeys([*options.get("specials", ()), *more["specials"]]))}
-    return Description(family, tokens, None, roles | {"edge_token": None} | more | options | specials)
+    options = roles | {"edge_token": None} | more | options | specials
+    if languages := language_options(config, name_of(config), tokens, options.get("eos_token")):
+        options |= languages | {"single_template": [], "single_template_types": []}
+    options |= model_options(config.get(MODEL_KEY, {}), name_of(config), tokens, options)
+    return Description(family, tokens, None, options)
 
 
 def _template_roles(template: list[str]) -> dict[str, str]:

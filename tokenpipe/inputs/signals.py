@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from tokenpipe.core.errors import row_error
+
 
 def is_signal(row: Any) -> bool:
     """Floats, or a matrix. A flat row of integers is ids."""
@@ -20,7 +22,20 @@ def is_signal(row: Any) -> bool:
     return isinstance(row, list) and len(row) > 0 and (isinstance(row[0], float | np.floating) or is_signal(row[0]))
 
 
-def read_signals(rows: Sequence[Any]) -> list[Tensor]:
+def check_rates(rates: Sequence[Any], wanted: int | None) -> None:
+    """`rates` has each row's, or None. Where the model's is not known, all must be the same."""
+    for number, rate in enumerate(rates):
+        wanted = wanted or rate
+        if rate is not None and rate != wanted:
+            raise row_error(
+                number,
+                f" has the sampling rate {rate}, and {wanted} is needed. Resample the audio, for example with "
+                f'dataset.cast_column("audio", datasets.Audio(sampling_rate={wanted})).',
+            )
+
+
+def read_signals(rows: Sequence[Any], rate: int | None = None) -> list[Tensor]:
+    check_rates([row.get("sampling_rate") if isinstance(row, Mapping) else None for row in rows], rate)
     signals = [_tensor(row, number) for number, row in enumerate(rows)]
     if all(signal.dim() == 2 and len(signal) == 1 for signal in signals):  # mono, as torchaudio loads it
         signals = [signal[0] for signal in signals]

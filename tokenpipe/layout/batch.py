@@ -111,9 +111,9 @@ def sequence_ids(rows: Rows) -> PerToken:
     return PerToken("sequence_ids", values, -1)
 
 
-def position_ids(mask: Tensor) -> Tensor:
-    """Counted from each row's first token, and 0 on padding."""
-    return (mask.long().cumsum(1) - 1) * mask.long()
+def position_ids(mask: Tensor, first: int = 0) -> Tensor:
+    """Counted from each row's first token. Padding gets the position before that, or 0."""
+    return (mask.long().cumsum(1) * mask.long() + (first - 1)).clamp(min=0)
 
 
 def to_batch(rows: Rows) -> dict[str, Tensor]:
@@ -198,7 +198,7 @@ def _complete(batch: dict[str, Tensor], rows: Rows) -> dict[str, Tensor]:
     if layout.options.return_sequence_ids:
         batch["sequence_ids"] = padded_values(rows.first, rows, sequence_ids(rows), mask)
     if layout.options.return_position_ids:
-        batch["position_ids"] = position_ids(mask)
+        batch["position_ids"] = position_ids(mask, layout.first_position)
     batch.update(rows.per_row)
     return batch
 

@@ -40,6 +40,7 @@ class Layout(NamedTuple):
     vocab_size: int
     model_max_length: Optional[int] = None
     from_left: bool = False  # the side that is cut, also where `truncation` names a text instead
+    first_position: int = 0  # RoBERTa counts from its pad id + 1
 
 
 def with_overrides(layout: Layout, given: Overrides) -> Layout:
@@ -62,7 +63,8 @@ def with_overrides(layout: Layout, given: Overrides) -> Layout:
     )
     check_options(options, layout.vocab_size)
     from_left = options.truncation == "left" or (layout.from_left and options.truncation != "right")
-    return Layout(options, layout.templates, layout.special, layout.vocab_size, layout.model_max_length, from_left)
+    _, templates, special, vocab_size, model_max_length, _, first_position = layout
+    return Layout(options, templates, special, vocab_size, model_max_length, from_left, first_position)
 
 
 def read_padding(padding: Optional[str]) -> Optional[str]:

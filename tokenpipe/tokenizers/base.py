@@ -1,7 +1,6 @@
 """What every tokenizer offers. The work is done by its row encoder, and a family only says what its steps are."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any, Optional, Union
 
 import numpy as np
@@ -15,7 +14,7 @@ from tokenpipe.core.files import StrPath
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.transfer import CPU
 from tokenpipe.formats.folder import OWN_FILE, write_folder
-from tokenpipe.formats.standard_files import Contents, as_transformers, standard_files
+from tokenpipe.formats.standard_files import as_transformers, standard_files
 from tokenpipe.inputs.columns import Columns
 from tokenpipe.inputs.ids import read_ids, read_lengths, read_row_of_ids
 from tokenpipe.layout.batch import assemble, batch_matrices, in_windows, to_batch, unpadded_matrix
@@ -25,7 +24,7 @@ from tokenpipe.stages.decoders.stream import DecodeStream
 from tokenpipe.tokenizers.chats import ChatEncoder, read_conversations, template_variables
 from tokenpipe.tokenizers.device import deliver
 from tokenpipe.tokenizers.display import TokenDisplay, display_conversation, display_tokens
-from tokenpipe.tokenizers.saving import SerializableModule, description_of
+from tokenpipe.tokenizers.saving import SerializableModule, contents_of
 from tokenpipe.tokenizers.text_encoder import OWN_OPTIONS, TextEncoder
 from tokenpipe.tokenizers.transformers_names import TransformersMethods
 
@@ -211,19 +210,16 @@ class Tokenizer(TransformersMethods, SerializableModule):
 
     def save_pretrained(self, folder: StrPath) -> None:
         """Write the files for `tp.from_pretrained`, and for `AutoTokenizer`. Other files in the folder stay."""
-        write_folder(standard_files(self._contents()) | {OWN_FILE: self._as_json()}, folder)
+        write_folder(
+            standard_files(contents_of(self.family, self.row_encoder.spec)) | {OWN_FILE: self._as_json()}, folder
+        )
 
     def to_transformers(self) -> Any:
         """The equal tokenizer of transformers (extra `hf`)."""
-        return as_transformers(self._contents())
+        return as_transformers(contents_of(self.family, self.row_encoder.spec))
 
     def current_encoder(self) -> TextEncoder:
         return self.row_encoder
-
-    def _contents(self) -> Contents:
-        spec = self.row_encoder.spec
-        steps = replace(spec.steps, template=spec.template())
-        return Contents(description_of(self.family, spec), steps, spec.vocabulary)
 
     def _encoder_for(self, given: Overrides) -> TextEncoder:
         parses = given.parse_special_tokens

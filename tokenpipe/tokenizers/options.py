@@ -10,6 +10,7 @@ import torch
 
 from tokenpipe.core.checks import check_choice, check_count, check_names
 from tokenpipe.formats.chat_templates import check_chat_templates
+from tokenpipe.formats.model_files import AUDIO_KEYS, LAST_LABEL
 from tokenpipe.formats.steps import PRE_TOKENIZER, read_steps
 from tokenpipe.layout.options import LEAST, CallOptions
 from tokenpipe.stages.pipeline import Steps
@@ -67,6 +68,16 @@ class Options(_CallOptions):
     model_max_length: int | None = None  # the model's limit, which cuts no row by itself
     chat_template: str | dict | None = None  # in Jinja, or several by their names
     named_specials: dict | None = None  # such as {"image_token": "<image>"}
+
+    src_lang: str | None = None  # of mBART and NLLB: the language code in the template
+    tgt_lang: str | None = None  # and that of a target of `Seq2Seq`
+    language: str | None = None  # of Whisper
+    task: str | None = None
+
+    # What the model takes. `from_pretrained` reads these from its files.
+    decoder_start_id: int | None = None
+    first_position: int = 0
+    audio: dict | None = None  # with some of AUDIO_KEYS
 
     def steps(self, spec: Any) -> Steps:
         """`spec` is the `Spec` of these options, which knows the vocabulary and the ids of the roles."""
@@ -138,7 +149,7 @@ class Options(_CallOptions):
         return plain | {"added_tokens": [vars(token).copy() for token in self.added_tokens]}
 
     def __post_init__(self) -> None:
-        for name, least in LEAST.items():
+        for name, least in (LEAST | {"decoder_start_id": LAST_LABEL, "first_position": 0}).items():
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name), least)
         if self.on_unknown is not None:
@@ -150,6 +161,9 @@ class Options(_CallOptions):
                 raise ValueError(
                     f"named_specials maps names that are no options to tokens, unlike {name!r}: {token!r}."
                 )
+        check_names(self.audio or {}, AUDIO_KEYS)
+        for name, value in (self.audio or {}).items():
+            _checked(name, value, AUDIO_KEYS[name])
         check_templates(self)
         check_chat_templates(self.chat_template)
         for name, problem in self.without_effect().items():
@@ -164,7 +178,7 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
         value = float(value)
     if name in ("template", "single_template") and isinstance(value, str):
         value = value.split()
-    if name in ("normalizer", "pre_tokenizer", "decoder", "named_specials", "chat_template"):
+    if name in ("normalizer", "pre_tokenizer", "decoder", "named_specials", "chat_template", "audio"):
         value = copy.deepcopy(list(value) if isinstance(value, tuple) else value)
     if kind is torch.dtype and isinstance(value, str):
         value = vars(torch).get(value, value)

@@ -1,7 +1,7 @@
 """A module that is built from a description, and saves itself as one: folder, checkpoint and pickle."""
 
 import inspect
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tokenpipe.core import forks
 from tokenpipe.core.files import parse_json
 from tokenpipe.formats.description import Description, from_plain, has_its_checksum, to_json
+from tokenpipe.formats.standard_files import Contents
 from tokenpipe.layout.options import CallOptions
 from tokenpipe.layout.template import closing_of, opening_of
 from tokenpipe.tokenizers.attributes import refuse_if_ignored
@@ -42,11 +43,15 @@ class SerializableModule(DeviceModule):
     __jit_ignored_attributes__: ClassVar[list[str]] = [
         *["vocab", "_derived", "_saved"],
         *["specials", "added_tokens", "merges", "scores", "user_symbols", "normalizer", "pre_tokenizer", "decoder"],
-        *["named_specials", "chat_template"],
+        *["named_specials", "chat_template", "audio"],
         *TEMPLATE_OPTIONS,
     ]
     # A scripted module would accept a new value, and go on with the old one.
-    __constants__: ClassVar[list[str]] = [*CallOptions._fields, "add_bos", "add_eos", "parse_special_tokens"]
+    __constants__: ClassVar[list[str]] = [
+        *CallOptions._fields,
+        *["add_bos", "add_eos", "parse_special_tokens"],
+        *["src_lang", "tgt_lang", "language", "task", "decoder_start_id", "first_position"],
+    ]
 
     if TYPE_CHECKING:  # TorchScript reads the annotations that exist at run time, and knows none of these types
         vocab: Vocab
@@ -174,6 +179,10 @@ def _inherited_annotations(cls: type) -> dict[str, Any]:
 
 def description_of(family: str, spec: Spec) -> Description:
     return Description(family, spec.vocabulary.tokens, spec.vocab.get_default_index(), spec.options.to_plain())
+
+
+def contents_of(family: str, spec: Spec) -> Contents:
+    return Contents(description_of(family, spec), replace(spec.steps, template=spec.template()), spec.vocabulary)
 
 
 def vocab_of(description: Description) -> Vocab:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Optional
 
 from tokenpipe.core.ids import UNKNOWN
+from tokenpipe.formats.model_files import LAST_LABEL, WHISPER_START
 from tokenpipe.formats.roles import ROLES, usual_token
 from tokenpipe.formats.steps import DECODER, NORMALIZER, read_steps
 from tokenpipe.layout.layout import Layout, SpecialIds, Templates, need
@@ -13,11 +14,20 @@ from tokenpipe.layout.options import CallOptions, check_options
 from tokenpipe.layout.template import Template, is_text
 from tokenpipe.stages.pipeline import Item, Steps, TemplateProcessing
 from tokenpipe.stages.vocabulary import Vocabulary
+from tokenpipe.tokenizers.languages import language_codes, with_code, with_whisper_prompt
 from tokenpipe.tokenizers.options import GUESS, Options
 from tokenpipe.tokenizers.templates import given_template
 from tokenpipe.vocab import Vocab, freeze
 
 MOST_UNUSED_IDS = 1 << 20  # each costs as much as a token, so a file of a few bytes could ask for gigabytes
+
+
+class Target(NamedTuple):
+    """How a pretrained encoder-decoder takes the labels of a text."""
+
+    template: Template
+    decoder_start: Optional[int]  # None if no model is known
+    lacks_language: bool
 
 
 class Spec:
@@ -54,9 +64,27 @@ class Spec:
         return self.optional(*roles) or [UNKNOWN]
 
     def template(self) -> TemplateProcessing:
-        """The family's, with or without the ends that `add_bos` and `add_eos` say."""
-        template = self.steps.template
-        return replace(template, single=self._with_ends(template.single), pair=self._with_ends(template.pair))
+        """The family's, with the ends and the language that the options say."""
+        template, code = self.steps.template, self.options.src_lang
+        single, pair = (self._finished(items, "src_lang", code) for items in [template.single, template.pair])
+        return replace(template, single=single, pair=pair)
+
+    def target(self) -> Target:
+        options, special = self.options, self.vocabulary.special_ids
+        items = [item for item, _ in self._finished(self.steps.template.single, "tgt_lang", options.tgt_lang)]
+        codes, start = language_codes(self.vocabulary), options.decoder_start_id
+        has_code = options.tgt_lang is not None or not codes.isdisjoint(items)
+        # With `parse_special_tokens`, a text may bring its own code.
+        needs_code = has_code or (bool(codes) and not self.vocabulary.parse_special_tokens)
+        if items[0] == special.get(WHISPER_START):  # which is no label
+            start, items = items[0], items[1:]
+        elif start is None and has_code:
+            start = LAST_LABEL
+        return Target(Template(items, True), start, needs_code and options.tgt_lang is None)
+
+    def _finished(self, items: Sequence[Item], option: str, code: str | None) -> Sequence[Item]:
+        items = with_whisper_prompt(items, self.vocabulary, self.options)
+        return self._with_ends(with_code(items, self.vocabulary, option, code))
 
     def layout(self) -> Layout:
         options = CallOptions(*(getattr(self.options, name) for name in CallOptions._fields))
@@ -74,7 +102,8 @@ class Spec:
         )
         padding = {"pad": self.role_ids["eos"]} if self.role_ids["pad"] is None else {}
         special, from_left = SpecialIds(**self.role_ids | padding), options.truncation == "left"
-        return Layout(options, templates, special, len(self.vocab), self.options.model_max_length, from_left)
+        limit, first_position = self.options.model_max_length, self.options.first_position
+        return Layout(options, templates, special, len(self.vocab), limit, from_left, first_position)
 
     def _customized(self, steps: Steps) -> Steps:
         """The family's steps, with those that the options give in their place."""

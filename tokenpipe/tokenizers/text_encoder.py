@@ -44,7 +44,7 @@ from tokenpipe.stages.models.wordpiece import WordPiece
 from tokenpipe.stages.stage import Tokens
 from tokenpipe.tokenizers.heads import encode_heads, has_long_row
 from tokenpipe.tokenizers.row_encoder import RowEncoder
-from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.tokenizers.spec import Spec, Target
 from tokenpipe.tokenizers.special_tokens import Spellings
 from tokenpipe.tokenizers.tables import Tables
 
@@ -68,6 +68,8 @@ class TextEncoder(RowEncoder):
     opening: list[int]
     closing: list[int]
     own_bos: list[int]
+    silent_ids: list[int]
+    target: Target
 
     def __init__(self, spec: Spec, tables: Tables) -> None:
         super().__init__(spec.layout(), tables.decoder)
@@ -85,6 +87,11 @@ class TextEncoder(RowEncoder):
             ids if special & {*ids} else [] for ids in (opening_of(single), closing_of(single))
         )
         self.own_bos = self.opening if self.parses_special and self.opening == [self.layout.special.bos] else []
+        # What CTC decoding drops. An unknown token stands for something that was said.
+        roles = self.layout.special
+        silent = set() if self.collapses_as_speech else special - ({roles.unk} - {roles.eos})
+        self.silent_ids = sorted(each for each in {roles.blank, roles.pad, *silent} if each is not None)
+        self.target = spec.target()
         self._plans, self._variants = dict[Any, Any](), dict[Any, TextEncoder]()
         load_before_fork(self)
 
@@ -148,12 +155,9 @@ class TextEncoder(RowEncoder):
         if not collapse:
             return self._spell(ids, skip_special_tokens)
         ids = merge_repeats(ids)
-        if not self.collapses_as_speech:
-            return self._spell(ids, True)
-        for silent in [self.layout.special.blank, self.layout.special.pad]:
-            if silent is not None:
-                ids = keep(ids, ids.values != silent)
-        return [text.strip(" ") for text in self._spell(ids, skip_special_tokens)]
+        silent = torch.tensor(self.silent_ids, dtype=torch.int64, device=ids.values.device)
+        texts = self._spell(keep(ids, ~torch.isin(ids.values.long(), silent)), skip_special_tokens)
+        return [text.strip(" ") for text in texts] if self.collapses_as_speech else texts
 
     def _spell(self, ids: Ragged, skips: bool) -> list[str]:
         if not torch.jit.is_scripting():

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from tokenpipe.core.checks import check_choice, check_integer
 from tokenpipe.formats.configs import ROLE_KEYS
+from tokenpipe.inputs.ids import read_ids, read_lengths
+from tokenpipe.layout.rows import interleave, shorten
 
 
 class Alias(NamedTuple):
@@ -88,6 +90,7 @@ _OURS = {
     "tok.model_max_length": "max_len_single_sentence max_len_sentences_pair",
     "tok.specials, and tok.pad_token and the like": "all_special_tokens all_special_ids all_special_tokens_extended",
     "tok.added_tokens": "added_tokens_decoder added_tokens_encoder get_added_vocab",
+    "tok.language and tok.task": "set_prefix_tokens",
     "tok.chat_template": "get_chat_template",
     "tok.apply_chat_template(messages)": "encode_message_with_chat_template sanitize_control_tokens",
     "tok.save_pretrained(folder)": "save_vocabulary save_chat_templates",
@@ -155,9 +158,17 @@ class TransformersMethods:
         sequences: Any,
         skip_special_tokens: bool = False,
         clean_up_tokenization_spaces: bool | None = None,
+        group_tokens: bool = True,
         **options: Any,
     ) -> list[str]:
-        """`decode_batch`. No spaces are cleaned up beyond what the decoder does."""
+        """`decode_batch`. A tokenizer from the folder of a CTC model merges repeats, unless `group_tokens=False`."""
         if clean_up_tokenization_spaces:
             raise ValueError(f"There is no clean_up_tokenization_spaces. {ADVICE['clean_up_tokenization_spaces']}")
+        if self.audio is not None and self.blank_id is not None and "collapse" not in options:
+            options["collapse"] = True
+            if not group_tokens:  # no token is next to its like
+                rows, lengths = read_ids(sequences), options.pop("lengths", None)
+                sequences = interleave(
+                    rows if lengths is None else shorten(rows, read_lengths(lengths)), self.blank_id, 1
+                )
         return self.decode_batch(sequences, skip_special_tokens=skip_special_tokens, **options)

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tokenpipe.collate.audio import audio_batch
 from tokenpipe.collate.collator import Collator, check_tokenizer
 from tokenpipe.core.checks import check_count
-from tokenpipe.core.errors import refuse_row, row_error
+from tokenpipe.core.errors import refuse_row
 from tokenpipe.core.indexing import extend, fails, first_set, marks, offsets_of
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.utf8 import row_of
@@ -27,8 +28,8 @@ from tokenpipe.tokenizers.base import Tokenizer
 class CTC(Collator):
     """Collates (noisy, clean) pairs, (audio, transcript) pairs or transcripts alone, for `F.ctc_loss`.
 
-    Audio is a waveform or a matrix of features, with time first, and is padded with zeros. Audio in a field that
-    `keep` names is padded too, and gets `NAME_lengths`.
+    Audio is a waveform or a matrix of features, with time first. It is padded with zeros, and normalized and masked as
+    the tokenizer's `audio` says. Audio in a field that `keep` names is only padded, and gets `NAME_lengths`.
 
     `spaces` blanks go around each noisy token, so that the clean text has room to be longer: by default as many as
     the tokenizer adds, or else 2. With `{spaces: weight}` each batch draws one, and in `eval()` takes the heaviest.
@@ -78,7 +79,7 @@ class CTC(Collator):
         if len(firsts) != len(seconds):
             raise ValueError(f"There are {len(firsts)} rows of audio, but {len(seconds)} transcripts.")
         examples = self._of_transcripts(self.read(seconds, None, Overrides(truncation="none")))
-        examples["targets"].per_row.update(self._of_audio(firsts.rows))
+        examples["targets"].per_row.update(audio_batch(self, columns, firsts.rows, self.tokenizer.audio or {}))
         return examples
 
     def objective(self, rows: Rows) -> dict[str, Rows]:
@@ -121,22 +122,6 @@ class CTC(Collator):
         targets = self._targets(rows.first, rows.layout)
         return {"labels": targets, "targets": targets}  # for transformers' models, and for F.ctc_loss
 
-    def _of_audio(self, rows: list[Any]) -> dict[str, Tensor]:
-        """Only the collator's own options count here: the tokenizer's are in tokens."""
-        signals, most = read_signals(rows), self.max_length
-        for number, signal in enumerate(signals):
-            if most is not None and len(signal) > most and self.truncation != "none":
-                if self.truncation == "error":
-                    raise row_error(number, f" has {len(signal)} samples or frames, over max_length={most}.")
-                signals[number] = signal[-most:] if self.truncation == "left" else signal[:most]
-        width = max(*map(len, signals), most if most and self.padding == "max_length" else 0)
-        padded, lengths = pad_signals(signals, width + -width % (self.pad_to_multiple_of or 1))
-        return {
-            "input_values" if padded.dim() == 2 else "input_features": padded,
-            "attention_mask": torch.arange(padded.size(1), device="cpu") < lengths[:, None],
-            "input_lengths": lengths,
-        }
-
     def _targets(self, clean: Ragged, layout: Layout) -> Rows:
         kinds, unk = self.tokenizer.row_encoder.token_kinds(clean)[0], layout.special.unk
         special = (kinds[clean.values.long()] == token_kinds.SPECIAL) & (clean.values != (-1 if unk is None else unk))
@@ -150,7 +135,8 @@ class CTC(Collator):
     def _kept(self, name: str, values: list[Any], batch: dict[str, Tensor]) -> dict[str, Any]:
         if "input_ids" in batch or not is_signal(values[0]):
             return super()._kept(name, values, batch)
-        return dict(zip([name, f"{name}_lengths"], pad_signals(read_signals(values)), strict=True))
+        signals = read_signals(values, (self.tokenizer.audio or {}).get("sampling_rate"))
+        return dict(zip([name, f"{name}_lengths"], pad_signals(signals), strict=True))
 
     def _draw_spaces(self) -> int:
         if not self.training or len(self.spaces) == 1:

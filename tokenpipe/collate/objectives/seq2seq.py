@@ -5,24 +5,30 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
+from tokenpipe.collate.audio import audio_batch
 from tokenpipe.collate.collator import Collator, check_tokenizer
 from tokenpipe.collate.next_token import in_template, shifted
 from tokenpipe.collate.stored_ids import check_origins
 from tokenpipe.core.checks import check_count
+from tokenpipe.formats.model_files import decoder_start
 from tokenpipe.inputs.columns import Columns
+from tokenpipe.inputs.kinds import SIGNALS
 from tokenpipe.layout.batch import Rows
-from tokenpipe.layout.layout import Layout, SpecialIds, closing_id, opening_id, own_opening
+from tokenpipe.layout.layout import SpecialIds, closing_id, opening_id, own_opening
 from tokenpipe.layout.options import Overrides
 from tokenpipe.layout.repeats import without_ends
 from tokenpipe.layout.rows import check_pairs
+from tokenpipe.layout.template import Template, around, closing_of, opening_of, wrap
 from tokenpipe.tokenizers.base import Tokenizer
 
 
 class Seq2Seq(Collator):
     """Collates (source, target) pairs. `labels` hold, at each position of the decoder, the token that follows.
 
-    The decoder starts with the target's opening token; or with `decoder_start_id`, and then what its tokenizer opens
-    a row with, as BART does. Targets are cut to `max_target_length` and padded on the right.
+    A pretrained model gets the labels and the decoder's start that transformers gives it. The tokenizer knows them from
+    the model's folder; or pass `model`, a transformers model or its config. Otherwise the decoder starts with the
+    target's opening token, or with `decoder_start_id`. Targets are cut to `max_target_length` and padded on the right.
+    A source may also be audio features, as for Whisper.
 
     >>> import tokenpipe as tp
     >>> batch = Seq2Seq(tp.WordTokenizer.fit(["a b"]), tp.WordTokenizer.fit(["x y"]))([("a b", "y"), ("a", "x y")])
@@ -40,6 +46,7 @@ class Seq2Seq(Collator):
         *,
         max_target_length: int | None = None,
         decoder_start_id: int | None = None,
+        model: Any = None,
         **options: Any,
     ) -> None:
         super().__init__(check_tokenizer(self, source_tok), **options)
@@ -49,15 +56,33 @@ class Seq2Seq(Collator):
         self.decoder_start_id = (
             None if decoder_start_id is None else check_count("decoder_start_id", decoder_start_id, 0)
         )
-        layout = self.target_tokenizer.row_encoder.layout
-        closing_id(layout.special)
-        self._decoder_opening(layout)
-        if decoder_start_id is None:
-            _check_start(layout.special)
+        self.model_start = None if model is None else _start_of(model, decoder_start_id)
+        encoder = self.target_tokenizer.row_encoder
+        self._templates()
+        if decoder_start_id is None and model is None and encoder.target.decoder_start is None:
+            _check_start(encoder.layout.special)
 
-    def _decoder_opening(self, layout: Layout) -> list[int]:
-        start = self.decoder_start_id
-        return [opening_id(layout.special)] if start is None else [start] + own_opening(layout)  # noqa: RUF005
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"model_start": None} | state)  # which earlier releases lacked
+
+    def _templates(self) -> tuple[Template, Template]:
+        """For the decoder's inputs, and for the labels."""
+        encoder, given = self.target_tokenizer.row_encoder, self.decoder_start_id
+        start: Optional[int] = self.model_start
+        layout, target = encoder.layout, encoder.target
+        opening = own_opening(layout)
+        if start is None:
+            start = target.decoder_start
+        if start is None:
+            opening = [opening_id(layout.special)] if given is None else [given] + opening  # noqa: RUF005
+            return shifted(opening, [closing_id(layout.special)])
+        opening, closing = opening_of(target.template), closing_of(target.template)
+        if len(closing) == 0:
+            closing = [closing_id(layout.special)]
+        if given is not None:
+            start = given
+        inputs = [closing[-1] if start < 0 else start] + opening  # noqa: RUF005
+        return around(inputs, closing[:-1], False, True), around(opening, closing, False, True)
 
     def forward(self, rows: list[str], pairs: Optional[list[str]] = None) -> dict[str, Tensor]:
         """The batch of these pairs. A scripted collator takes the sources and the targets as two lists."""
@@ -70,9 +95,25 @@ class Seq2Seq(Collator):
     def examples(self, columns: Columns) -> dict[str, Rows]:
         sources, targets = columns.texts(self.text_field(columns), True)
         check_origins(targets, self, self.target_tokenizer)
-        return self._with_targets(self.read_field(columns, sources), targets)
+        if sources.kind != SIGNALS:
+            return self._with_targets(self.read_field(columns, sources), targets)
+        if len(sources) != len(targets):
+            raise ValueError(f"There are {len(sources)} rows of audio, but {len(targets)} transcripts.")
+        return {"decoder_input_ids": self._decoder_rows(targets)}
+
+    def per_row(self, columns: Columns) -> dict[str, Tensor]:
+        sources = columns.texts(self.text_field(columns), True)[0]
+        if sources.kind != SIGNALS:
+            return {}
+        batch = audio_batch(self, columns, sources.rows, self.tokenizer.audio or {})
+        return {key: value for key, value in batch.items() if key != "input_lengths"}
 
     def _with_targets(self, sources: Rows, texts: list[str]) -> dict[str, Rows]:
+        decoder = self._decoder_rows(texts)
+        check_pairs(sources.first, decoder.first)
+        return {"input_ids": sources, "decoder_input_ids": decoder}
+
+    def _decoder_rows(self, texts: list[str]) -> Rows:
         given = Overrides(
             self.max_target_length,
             self.padding,
@@ -84,16 +125,33 @@ class Seq2Seq(Collator):
             return_position_ids=False,
         )
         encoder = self.target_tokenizer.row_encoder
-        targets = encoder.read(texts, None, given, self.tokenizer.output_device(), True)
-        check_pairs(sources.first, targets.first)
-        opening, closing = self._decoder_opening(targets.layout), [closing_id(targets.layout.special)]
-        if encoder.may_hold_special(texts, None):
-            targets = without_ends(
-                without_ends(targets, encoder.opening, encoder.closing, True), opening[-1:], closing, True
+        if encoder.target.lacks_language:
+            raise ValueError(
+                "This tokenizer has language codes, and the target's language is not set. Set tok.tgt_lang to its "
+                "code, or pass tgt_lang= to from_pretrained."
             )
-        inputs, labels = shifted(opening, closing)
-        decoder = self.labelled(in_template(targets, inputs), {"labels": in_template(targets, labels).first})
-        return {"input_ids": sources, "decoder_input_ids": decoder}
+        targets = encoder.read(texts, None, given, self.tokenizer.output_device(), True)
+        inputs, labels = self._templates()
+        if encoder.may_hold_special(texts, None):
+            targets = without_ends(targets, encoder.opening, encoder.closing, True)
+            targets = without_ends(targets, opening_of(labels), closing_of(labels), True)
+            targets = without_ends(targets, opening_of(inputs)[-1:], closing_of(labels), True)
+        if labels.keeps_added:  # as in transformers, a target that is cut keeps its closing tokens
+            options = targets.layout.options
+            ids, values = wrap(targets.first, None, inputs, options), wrap(targets.first, None, labels, options)
+            return self.labelled(targets, {"labels": values}, ids)
+        return self.labelled(in_template(targets, inputs), {"labels": in_template(targets, labels).first})
+
+
+def _start_of(model: Any, given: int | None) -> int:
+    config = getattr(model, "config", model)
+    if not hasattr(config, "to_dict"):
+        raise TypeError(f"model must be a transformers model or its config, not {type(model).__name__}.")
+    starts = [decoder_start(each.to_dict()) for each in [config, getattr(model, "generation_config", None)] if each]
+    for start in [*starts, given]:
+        if start is not None:
+            return start
+    raise ValueError("This model's config has no decoder_start_token_id. Set it there, or pass decoder_start_id=.")
 
 
 def _check_start(special: SpecialIds) -> None:
@@ -102,5 +160,5 @@ def _check_start(special: SpecialIds) -> None:
         raise ValueError(
             f"The target's tokenizer has no edge, bos or cls token, so the decoder could start with its closing token "
             f"or with pad. Pass decoder_start_id={closing_id(special)} for the first; for a pretrained model, pass "
-            "decoder_start_id=model.config.decoder_start_token_id."
+            "model=model."
         )
