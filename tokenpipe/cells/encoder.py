@@ -111,12 +111,7 @@ class CellEncoder(RowEncoder):
         return rows._replace(first=first, per_row=per_row)
 
     def _rows(
-        self,
-        columns: Ragged,
-        counts: Tensor,
-        annotations: Optional[Tensor],
-        numbers: Optional[list[int]],
-        mode: Mode,
+        self, columns: Ragged, counts: Tensor, annotations: Optional[Tensor], numbers: Optional[list[int]], mode: Mode
     ) -> Rows:
         columns, counts = matrices.validate_cells(columns, counts, self.width, numbers)
         counts = matrices.without_logarithm(columns, counts, self.logged, numbers)

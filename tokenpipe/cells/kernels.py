@@ -11,11 +11,13 @@ from torch import Tensor
 from tokenpipe.cells import ranking
 from tokenpipe.core.dispatch import kernel_of
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.engines.numba.array_ragged import ArrayRagged, arrays
+from tokenpipe.engines.numba.array_ragged import ArrayRagged, Arrays, arrays
 from tokenpipe.engines.numba.intrinsics import copy, fill
 from tokenpipe.engines.numba.jit import inline, kernel
 
 _ID_BITS = 32
+
+Matrix = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # columns, offsets and counts, and each column's id
 
 
 @kernel_of(ranking.rank, ArrayRagged)
@@ -25,28 +27,17 @@ def rank(cells: Ragged, counts: Tensor, ids: Tensor, medians: Tensor, with_count
     ranked, bounds = np.empty(total, np.int32), np.empty(len(offsets), np.int64)
     matrix = columns, offsets, counts.contiguous().numpy(), ids.numpy()
     keys, tally = np.empty((2, len(medians) + 1), np.int64), np.empty(256, np.uint32)
-    _rank(*matrix, medians.numpy(), sums, *keys, tally, ranked, bounds)
+    _rank(matrix, medians.numpy(), sums, tuple(keys), tally, (ranked, bounds))
     ranked_counts = np.empty(bounds[-1] * with_counts, np.float32)
     if with_counts:
-        _collect(*matrix, sums, ranked, bounds, ranked_counts)
+        _collect(matrix, sums, ranked, bounds, ranked_counts)
     return ArrayRagged(ranked, bounds), torch.from_numpy(ranked_counts)
 
 
 @kernel
-def _rank(
-    columns: np.ndarray,
-    offsets: np.ndarray,
-    counts: np.ndarray,
-    ids: np.ndarray,
-    medians: np.ndarray,
-    sums: np.ndarray,
-    keys: np.ndarray,
-    spare: np.ndarray,
-    tally: np.ndarray,
-    ranked: np.ndarray,
-    bounds: np.ndarray,
-) -> None:
+def _rank(matrix: Matrix, medians: np.ndarray, sums: np.ndarray, room: Arrays, tally: np.ndarray, out: Arrays) -> None:
     """`sums` is all zeros, before and after."""
+    (columns, offsets, counts, ids), (keys, spare), (ranked, bounds) = matrix, room, out
     bounds[0] = 0
     for row in range(len(offsets) - 1):
         size = 0
@@ -90,22 +81,14 @@ def _sort_into(ranked: np.ndarray, keys: np.ndarray, spare: np.ndarray, tally: n
 
 
 @kernel
-def _collect(
-    columns: np.ndarray,
-    offsets: np.ndarray,
-    counts: np.ndarray,
-    ids: np.ndarray,
-    sums: np.ndarray,
-    ranked: np.ndarray,
-    bounds: np.ndarray,
-    ranked_counts: np.ndarray,
-) -> None:
+def _collect(matrix: Matrix, sums: np.ndarray, ranked: np.ndarray, bounds: np.ndarray, totals: np.ndarray) -> None:
+    columns, offsets, counts, ids = matrix
     for row in range(len(offsets) - 1):
         for entry in range(offsets[row], offsets[row + 1]):
             if ids[columns[entry]] >= 0:
                 sums[ids[columns[entry]]] += counts[entry]
         for at in range(bounds[row], bounds[row + 1]):
-            ranked_counts[at] = sums[ranked[at]]
+            totals[at] = sums[ranked[at]]
             sums[ranked[at]] = 0
 
 

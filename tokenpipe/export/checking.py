@@ -1,6 +1,7 @@
 """Compare a saved file with the module that it came from."""
 
 from collections.abc import Callable
+from traceback import walk_tb
 from typing import Any, NamedTuple
 
 import torch
@@ -106,8 +107,5 @@ def _has_nan(found: Any) -> bool:
 
 
 def _is_ours(error: BaseException) -> bool:
-    trace = error.__traceback__
-    while trace is not None and trace.tb_next is not None:
-        trace = trace.tb_next
-    raised_in = trace.tb_frame.f_globals["__name__"] if trace else ""
-    return isinstance(error, ValueError) and raised_in.startswith("tokenpipe.")
+    *_, (frame, _) = walk_tb(error.__traceback__)
+    return isinstance(error, ValueError) and frame.f_globals["__name__"].startswith("tokenpipe.")

@@ -10,8 +10,6 @@ from tokenpipe.collate.collator import Collator, exported_texts
 from tokenpipe.export.cell_inputs import Counts
 from tokenpipe.export.inputs import Inputs, Texts
 
-_OTHER_INPUTS = {"cells": Counts}  # by a tokenizer's `input_kind`
-
 
 def inputs_of(module: nn.Module, examples: Any) -> Inputs:
     if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
@@ -20,8 +18,8 @@ def inputs_of(module: nn.Module, examples: Any) -> Inputs:
         )
     tokenizers: list[Any] = [part for part in module.modules() if hasattr(part, "row_encoder")]
     for part in tokenizers:
-        if part.input_kind in _OTHER_INPUTS:
-            return _OTHER_INPUTS[part.input_kind](part, examples)
+        if part.input_kind == "cells":
+            return Counts(part, examples)
     if not tokenizers:
         raise TypeError(f"This {type(module).__name__} holds no tokenpipe tokenizer. Make one its attribute.")
     if isinstance(module, Collator):

@@ -2,16 +2,7 @@
 
 from pathlib import Path
 
-from tokenpipe.formats import bare_files
-from tokenpipe.formats.configs import (
-    ROLE_KEYS,
-    Config,
-    class_of,
-    listed_added,
-    listed_specials,
-    name_of,
-    with_usual_roles,
-)
+from tokenpipe.formats import bare_files, configs
 from tokenpipe.formats.description import Description
 from tokenpipe.formats.sentencepiece import SUFFIXES, read_sentencepiece
 from tokenpipe.formats.standard_classes import STANDARD_CLASSES, bos_and_eos, read_merges, vocabulary_file
@@ -25,19 +16,19 @@ _VOCABULARIES = ["vocab.txt", "vocab.json"]
 PLAIN_CLASSES = ["pretrained", "tokenizersbackend", "gemma", "gemma2", "gemma3", "gemma3_text", "mistral", "mixtral"]
 
 
-def read_older_files(folder: Path, config: Config) -> tuple[Description, Config]:
+def read_older_files(folder: Path, config: configs.Config) -> tuple[Description, configs.Config]:
     """Also returns the config, with what the vocabulary shows."""
     models = _model_files(folder)
-    if class_of(config) is None and models and name_of(config) in [None, *PLAIN_CLASSES]:
+    if configs.class_of(config) is None and models and configs.name_of(config) in [None, *PLAIN_CLASSES]:
         if len(models) > 1:
             raise ValueError(f"it holds several models: {', '.join(path.name for path in models)}. Pass one of them.")
         description = read_sentencepiece(models[0])
-        config = {key: description.options[key] for key in ROLE_KEYS} | config
+        config = {key: description.options[key] for key in configs.ROLE_KEYS} | config
         description = description._replace(options=description.options | bos_and_eos(config))
         return _with_listed_tokens(description, config), config
-    if name_of(config) is None:
+    if configs.name_of(config) is None:
         config = _with_evident_class(folder, config)
-    if (known := class_of(config)) is None:
+    if (known := configs.class_of(config)) is None:
         name = config.get("tokenizer_class") or config["model_type"]
         raise ValueError(
             f"it has no tokenizer.json, and names {name}, whose rules tokenpipe does not know. "
@@ -52,28 +43,28 @@ def _model_files(folder: Path) -> list[Path]:
     )
 
 
-def _with_listed_tokens(description: Description, config: Config) -> Description:
+def _with_listed_tokens(description: Description, config: configs.Config) -> Description:
     """The added tokens of the class, and those of the config, which win."""
     known = set(description.tokens)
     own = [entry for entry in description.options.get("added_tokens", []) if entry["content"] in known or "id" in entry]
-    listed = {entry["content"]: entry for entry in [*own, *listed_added(config)]}
+    listed = {entry["content"]: entry for entry in [*own, *configs.listed_added(config)]}
     if "added_tokens_decoder" not in config:  # then a special token's flags stand where it is named
-        for token in [*map(config.get, ROLE_KEYS), *listed_specials(config)]:
+        for token in [*map(config.get, configs.ROLE_KEYS), *configs.listed_specials(config)]:
             if isinstance(token, dict) and (token["content"] in known or token["content"] in listed):
                 listed[token["content"]] = listed.get(token["content"], {}) | token | {"special": True}
     tokens, entries = with_added_tokens(description.tokens, list(listed.values()))
-    options = {name: value for name, value in description.options.items() if name not in ROLE_KEYS}
+    options = {name: value for name, value in description.options.items() if name not in configs.ROLE_KEYS}
     return description._replace(tokens=tokens, options=options | {"added_tokens": entries})
 
 
-def _with_evident_class(folder: Path, config: Config) -> Config:
+def _with_evident_class(folder: Path, config: configs.Config) -> configs.Config:
     has_merges = (folder / "merges.txt").is_file()
     vocab = Vocab.load(vocabulary_file(folder, ["vocab.json"] if has_merges else _VOCABULARIES))
     tokens = bare_files.ordinary_tokens(vocab)
     if has_merges or all(char in vocab for char in byte_alphabet()):
         if name := _class_of_merges(vocab, read_merges(folder / "merges.txt")):
             config = {"tokenizer_class": name} | config
-            return config if name == "GPT2Tokenizer" else with_usual_roles(config)
+            return config if name == "GPT2Tokenizer" else configs.with_usual_roles(config)
     elif "[UNK]" in vocab and _has_pieces(tokens):
         case = bare_files.case_options(tokens)
         return {"tokenizer_class": "BertTokenizer", "do_lower_case": case.pop("lowercase")} | case | config

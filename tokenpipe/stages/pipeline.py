@@ -98,14 +98,8 @@ def _matcher(vocabulary: Vocabulary, normalizers: list[Stage] | None) -> list[St
     """For the added tokens that are found in the raw text, or else for those that are found after `normalizers`."""
     tokens = [token for token in vocabulary.matched_tokens if token.normalized == (normalizers is not None)]
     texts = _normalize(normalizers or [], [token.content for token in tokens])
-    literals = [
-        Literal(
-            text,
-            vocabulary.vocab[token.content],
-            LSTRIP * token.lstrip | RSTRIP * token.rstrip | SINGLE_WORD * token.single_word,
-        )
-        for token, text in zip(tokens, texts, strict=True)
-    ]
+    flags = [LSTRIP * token.lstrip | RSTRIP * token.rstrip | SINGLE_WORD * token.single_word for token in tokens]
+    literals = list(map(Literal, texts, vocabulary.vocab([token.content for token in tokens]), flags))
     return [AddedTokenMatcher(literals)] if literals else []
 
 

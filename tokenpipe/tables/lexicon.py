@@ -55,9 +55,8 @@ def build_lexicon(ids: Mapping[bytes, int]) -> Lexicon:
             break
 
     depth = max(1, int(depths.max()))
-    order = np.argsort(
-        buckets * len(buckets) + np.arange(len(buckets), dtype=np.int64)
-    )  # as a stable sort would, but sooner
+    places = np.arange(len(buckets), dtype=np.int64)
+    order = np.argsort(buckets * len(buckets) + places)  # as a stable sort would, but sooner
 
     def by_bucket(values: np.ndarray, dtype: type) -> np.ndarray:
         return np.pad(values[order].astype(dtype), (0, depth), constant_values=-1)

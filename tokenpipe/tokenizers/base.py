@@ -49,12 +49,7 @@ class Tokenizer(TransformersMethods, SerializableModule):
     blank_id: Optional[int]
 
     @with_call_options
-    def forward(
-        self,
-        texts: list[str],
-        pairs: Optional[list[str]] = None,
-        **options: Any,
-    ) -> dict[str, Tensor]:
+    def forward(self, texts: list[str], pairs: Optional[list[str]] = None, **options: Any) -> dict[str, Tensor]:
         """A padded batch. Pass the options by name; None means the tokenizer's own setting."""
         given = Overrides(**options)
         if not torch.jit.is_scripting():

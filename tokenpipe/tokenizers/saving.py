@@ -24,14 +24,8 @@ from tokenpipe.tokenizers.text_encoder import TextEncoder
 from tokenpipe.tokenizers.transformers_names import ALIASES, Alias, advice_on_missing
 from tokenpipe.vocab import Vocab, VocabLike, as_vocab
 
-_LONG_OPTIONS = (
-    "merges",
-    "scores",
-    "user_symbols",
-    "added_tokens",
-    "medians",
-    "annotation_tokens",
-)  # `repr` gives only their size
+# `repr` gives only their size.
+_LONG_OPTIONS = "merges", "scores", "user_symbols", "added_tokens", "medians", "annotation_tokens"
 _setting = forks.Lock()  # or of two options that are set at once, one could be lost
 
 

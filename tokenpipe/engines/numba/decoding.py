@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.engines.numba.array_ragged import SLACK, arrays
+from tokenpipe.engines.numba.array_ragged import SLACK, Arrays, arrays
 from tokenpipe.engines.numba.intrinsics import copy, copy16
 from tokenpipe.engines.numba.jit import fixed_kernel, inline
 from tokenpipe.engines.numba.lists import set_string
@@ -19,7 +20,14 @@ from tokenpipe.tables.token_kinds import SPECIAL
 
 CHUNK_TOKENS = 1 << 12
 SCRATCH_BYTES = 1 << 20
-ORDINARY, SKIPPABLE, UNUSED = range(3)
+SKIPPABLE, UNUSED = 1, 2  # the role of any other token is 0
+
+
+class Spellings(NamedTuple):
+    pool: np.ndarray
+    bounds: np.ndarray
+    starts_by_place: np.ndarray
+    roles: np.ndarray
 
 
 def compile_decoder(table: DecodingTable) -> Callable[[Ragged, bool], list[str]] | None:
@@ -29,7 +37,7 @@ def compile_decoder(table: DecodingTable) -> Callable[[Ragged, bool], list[str]]
     program = Program(*[(binding.kernel, binding.tables, STAGE) for binding in bindings])
     pool, bounds, used, kinds, _, starts_by_place = table.arrays
     roles = np.where(used[:-1], (kinds == SPECIAL) * SKIPPABLE, UNUSED).astype(np.uint8)
-    tables = np.pad(pool, (0, SLACK)), bounds.astype(np.int64), starts_by_place.astype(np.int64), roles
+    tables = Spellings(np.pad(pool, (0, SLACK)), bounds.astype(np.int64), starts_by_place.astype(np.int64), roles)
     idle: list[np.ndarray] = []  # a call takes a block out and puts it back, since Python may have no GIL
 
     def decode(ids: Ragged, skip_special_tokens: bool) -> list[str]:
@@ -42,7 +50,7 @@ def compile_decoder(table: DecodingTable) -> Callable[[Ragged, bool], list[str]]
         texts, scratch = [""] * (len(offsets) - 1), own_scratch
         while True:
             try:
-                if not _decode(program.addresses, *tables, values, offsets, skip_special_tokens, scratch, id(texts)):
+                if not _decode(program.addresses, tables, (values, offsets), skip_special_tokens, scratch, id(texts)):
                     table.check(ids)
                 idle.append(own_scratch)
                 return texts
@@ -54,31 +62,21 @@ def compile_decoder(table: DecodingTable) -> Callable[[Ragged, bool], list[str]]
 
 @partial(fixed_kernel, nogil=False)
 def _decode(
-    program: np.ndarray,
-    pool: np.ndarray,
-    bounds: np.ndarray,
-    starts_by_place: np.ndarray,
-    roles: np.ndarray,
-    ids: np.ndarray,
-    offsets: np.ndarray,
-    skips: bool,
-    scratch: np.ndarray,
-    texts: int,
+    program: np.ndarray, tables: Spellings, batch: Arrays, skips: bool, scratch: np.ndarray, texts: int
 ) -> bool:
     """Fill the list `texts`. Says whether each id has a token."""
+    ids, offsets = batch
     row, rows = 0, len(offsets) - 1
     while row < rows:
         end = row + 1
         while end < rows and offsets[end + 1] - offsets[row] + end - row <= CHUNK_TOKENS:
             end += 1
         reset(scratch)
-        spellings, anchors = (
-            take(scratch, offsets[end] - offsets[row], np.uint32),
-            take(scratch, end - row + 1, np.int64),
-        )
-        if not _choose_spellings(starts_by_place, roles, ids, offsets[row : end + 1], skips, spellings, anchors):
+        spellings = take(scratch, offsets[end] - offsets[row], np.uint32)
+        anchors = take(scratch, end - row + 1, np.int64)
+        if not _choose_spellings(tables, (ids, offsets[row : end + 1]), skips, spellings, anchors):
             return False
-        tokens = run_stages(program, _spelled(pool, bounds, spellings[: anchors[-1]], anchors, scratch), scratch)
+        tokens = run_stages(program, _spelled(tables, spellings[: anchors[-1]], anchors, scratch), scratch)
         for number in range(end - row):
             start, stop = tokens.starts[tokens.anchors[number]], tokens.starts[tokens.anchors[number + 1]]
             set_string(texts, row + number, tokens.values[start:stop])
@@ -87,15 +85,8 @@ def _decode(
 
 
 @inline
-def _choose_spellings(
-    starts_by_place: np.ndarray,
-    roles: np.ndarray,
-    ids: np.ndarray,
-    offsets: np.ndarray,
-    skips: bool,
-    spellings: np.ndarray,
-    anchors: np.ndarray,
-) -> bool:
+def _choose_spellings(tables: Spellings, rows: Arrays, skips: bool, spellings: np.ndarray, anchors: np.ndarray) -> bool:
+    (_, _, starts_by_place, roles), (ids, offsets) = tables, rows
     count = anchors[0] = 0
     inside = starts_by_place[3]
     for row in range(len(offsets) - 1):
@@ -114,9 +105,8 @@ def _choose_spellings(
 
 
 @inline
-def _spelled(
-    pool: np.ndarray, bounds: np.ndarray, spellings: np.ndarray, anchors: np.ndarray, scratch: np.ndarray
-) -> Segments:
+def _spelled(tables: Spellings, spellings: np.ndarray, anchors: np.ndarray, scratch: np.ndarray) -> Segments:
+    pool, bounds, _, _ = tables
     starts, size = take(scratch, len(spellings) + 1, np.uint32), 0
     for token in range(len(spellings)):
         starts[token] = size

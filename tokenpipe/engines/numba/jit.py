@@ -44,12 +44,7 @@ def inline(function: Callable[..., Any]) -> Kernel:
     if why_no_kernels():
         return function
     part = numba.njit(
-        function,
-        _nrt=False,
-        error_model="numpy",
-        forceinline=True,
-        no_cpython_wrapper=True,
-        no_cfunc_wrapper=True,
+        function, _nrt=False, error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
     )
     # Numba would compile it again for each constant that it is given. LLVM folds those anyway.
     resolve = part.get_call_template

@@ -29,21 +29,15 @@ def _open_string(_: Any, texts: Any, row: Any, string_type: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         python = context.get_python_api(builder)
         item = call(
-            builder,
-            "PyTuple_GetItem",
-            python.pyobj,
-            builder.inttoptr(arguments[0], python.pyobj),
-            arguments[1],
+            builder, "PyTuple_GetItem", python.pyobj, builder.inttoptr(arguments[0], python.pyobj), arguments[1]
         )
         fields = [I64(0), I64(0), I64(NOT_A_STRING)]
         result = cgutils.alloca_once_value(builder, context.make_tuple(builder, signature.return_type, fields))
         with builder.if_then(builder.icmp_unsigned("==", builder.ptrtoint(python.get_type(item), I64), arguments[2])):
             _, address, length, width, is_ascii, _ = python.string_as_string_size_and_kind(item)
             width = builder.select(cgutils.is_true(builder, is_ascii), I64(ASCII), builder.zext(width, I64))
-            builder.store(
-                context.make_tuple(builder, signature.return_type, [builder.ptrtoint(address, I64), length, width]),
-                result,
-            )
+            fields = [builder.ptrtoint(address, I64), length, width]
+            builder.store(context.make_tuple(builder, signature.return_type, fields), result)
         return builder.load(result)
 
     return types.UniTuple(types.int64, 3)(types.int64, types.int64, types.int64), build

@@ -12,17 +12,9 @@ from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.transfer import upload
 from tokenpipe.core.utf8 import check_utf8
 from tokenpipe.core.validation import check_bytes, validate_offsets
+from tokenpipe.engines.triton import jit
 from tokenpipe.engines.triton.buffered_ragged import BufferedRagged, DeferredCheck, Shape, buffered
-from tokenpipe.engines.triton.jit import (
-    Block,
-    Pointer,
-    any_lane,
-    block_positions,
-    check_device,
-    for_blocks,
-    inline,
-    kernel,
-)
+from tokenpipe.engines.triton.jit import Block, Pointer, any_lane, block_positions, for_blocks, inline, kernel
 from tokenpipe.engines.triton.scan import block_starts
 from tokenpipe.engines.triton.spans import check_capacity
 from tokenpipe.engines.triton.utf8 import byte_at, continues
@@ -32,7 +24,7 @@ from tokenpipe.layout.template import check_lengths, refuse_long_rows
 
 def validate_text(text: Ragged, device: torch.device) -> Ragged:
     """Unless the text is sound, its offsets are clamped to 0: no other kernel ever sees a byte of it."""
-    check_device(device)
+    jit.check_device(device)
     check_bytes(text)
     text.check_form()
     check_capacity(max(len(text.values), len(text.offsets)))

@@ -4,18 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenpipe.core import utf8
-from tokenpipe.core.indexing import (
-    arange_like,
-    expand,
-    extend,
-    keep,
-    marks,
-    offsets_of,
-    positions,
-    row_indices,
-    sum_into,
-)
+from tokenpipe.core import indexing, utf8
+from tokenpipe.core.indexing import arange_like, expand, extend, marks, offsets_of, positions, row_indices, sum_into
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.stages.affixes import spelled_at
 from tokenpipe.stages.decoders.edits import gathered
@@ -104,7 +94,7 @@ class BytesOfAlphabet(Stage):
         tokens = row_indices(text.offsets, lead.size(0))
         spelled = sum_into((opens & (data < 0)).long(), tokens, len(text))[tokens] == 0
         converted = Ragged(torch.where(spelled, data, lead).to(torch.uint8), text.offsets)
-        return rewritten(segments, keep(converted, opens | ~spelled), tokens)
+        return rewritten(segments, indexing.keep(converted, opens | ~spelled), tokens)
 
 
 class Repair(Stage):

@@ -30,19 +30,16 @@ class Join(Decoder):
         return [Edit("", self.joiner, LATER, at="start"), FuseTokens()]
 
 
-@dataclass(frozen=True)
 class Fuse(Decoder):
     def operations(self) -> Operations:
         return [FuseTokens()]
 
 
-@dataclass(frozen=True)
 class ByteLevelDecoder(Decoder):
     def operations(self) -> Operations:
         return [BytesOfAlphabet(), FuseTokens(), Repair()]
 
 
-@dataclass(frozen=True)
 class ByteFallback(Decoder):
     def operations(self) -> Operations:
         return [JoinBytes()]

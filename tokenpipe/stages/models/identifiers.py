@@ -1,7 +1,6 @@
 """The model for a vocabulary of both identifiers, which are found only whole, and word pieces."""
 
 import re
-from dataclasses import dataclass
 
 import torch
 
@@ -16,7 +15,6 @@ from tokenpipe.tables.lexicon import Lexicon
 IDENTIFIER = re.compile("[A-Z0-9]")
 
 
-@dataclass(frozen=True)
 class Identifiers(WordPiece):
     """WordPiece, except that a word with a capital or a digit is never split."""
 

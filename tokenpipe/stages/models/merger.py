@@ -65,13 +65,10 @@ class Merger(Stage):
         left = self._ready(ranks, previous, groups, joins_previous)
         right = following.gather(0, left)
         after = following.gather(0, right)
-        ids = ids.scatter(0, left, results.gather(0, ranks.gather(0, left)).long()).scatter(
-            0, right, torch.full_like(right, merges.DROPPED)
-        )
-        following, previous = (
-            following.scatter(0, left, after),
-            previous.scatter(0, after, torch.where(after == none, none, left)),
-        )
+        ids = ids.scatter(0, left, results.gather(0, ranks.gather(0, left)).long())
+        ids = ids.scatter(0, right, torch.full_like(right, merges.DROPPED))
+        following = following.scatter(0, left, after)
+        previous = previous.scatter(0, after, torch.where(after == none, none, left))
         changed = torch.cat([left, previous.gather(0, left)])
         ranks = ranks.scatter(0, right, torch.full_like(right, merges.NO_MERGE))
         new_ranks = self._ranks(ids.gather(0, changed), ids.gather(0, following.gather(0, changed)))

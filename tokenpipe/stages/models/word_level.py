@@ -1,7 +1,5 @@
 """The model that takes each piece as one token."""
 
-from dataclasses import dataclass
-
 import torch
 
 from tokenpipe.core import ids
@@ -13,7 +11,6 @@ from tokenpipe.stages.vocabulary import Vocabulary
 from tokenpipe.tables.lexicon import Lexicon
 
 
-@dataclass(frozen=True)
 class WordLevel(Model):
     def stage(self, vocabulary: Vocabulary) -> Stage:
         return WordLookup(vocabulary.lexicon, vocabulary.unknown_id)

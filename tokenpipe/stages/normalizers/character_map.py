@@ -35,7 +35,6 @@ class BertNormalizer(Step):
         return [CharacterMap(charmaps.bert(self.clean_text, self.handle_chinese_chars, strip_accents, self.lowercase))]
 
 
-@dataclass(frozen=True)
 class Lowercase(Step):
     """One character at a time, so with no rule for a final sigma."""
 
@@ -43,7 +42,6 @@ class Lowercase(Step):
         return BertNormalizer(clean_text=False, handle_chinese_chars=False, strip_accents=False).stages()
 
 
-@dataclass(frozen=True)
 class StripAccents(Step):
     """Drops combining marks. It does not decompose `é`: NFD before it does."""
 
@@ -51,7 +49,6 @@ class StripAccents(Step):
         return [CharacterMap(charmaps.without_marks())]
 
 
-@dataclass(frozen=True)
 class Nmt(Step):
     def stages(self) -> list[Stage]:
         return [CharacterMap(charmaps.nmt())]

@@ -3,7 +3,6 @@
 Only the characters that may change or move take part, each with the one before it.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -18,25 +17,21 @@ from tokenpipe.stages.stage import Stage, Step
 from tokenpipe.tables import forms
 
 
-@dataclass(frozen=True)
 class NFC(Step):
     def stages(self) -> list[Stage]:
         return [FormNormalizer(forms.build_form(compatible=False, composes=True))]
 
 
-@dataclass(frozen=True)
 class NFD(Step):
     def stages(self) -> list[Stage]:
         return [FormNormalizer(forms.build_form(compatible=False, composes=False))]
 
 
-@dataclass(frozen=True)
 class NFKC(Step):
     def stages(self) -> list[Stage]:
         return [FormNormalizer(forms.build_form(compatible=True, composes=True))]
 
 
-@dataclass(frozen=True)
 class NFKD(Step):
     def stages(self) -> list[Stage]:
         return [FormNormalizer(forms.build_form(compatible=True, composes=False))]

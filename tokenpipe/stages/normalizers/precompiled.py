@@ -7,16 +7,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core import utf8
-from tokenpipe.core.indexing import (
-    arange_like,
-    expand,
-    extend,
-    marks,
-    offsets_of,
-    positions,
-    reachable,
-    row_indices,
-)
+from tokenpipe.core.indexing import arange_like, expand, extend, marks, offsets_of, positions, reachable, row_indices
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.tracing import surely_none
 from tokenpipe.stages.lookup import LongestMatch, chunks_at_each_byte

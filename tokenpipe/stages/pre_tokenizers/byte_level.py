@@ -23,7 +23,6 @@ class ByteLevel(Step):
         return [*[PrefixSpace()] * self.add_prefix_space, *splitter, ByteAlphabet()]
 
 
-@dataclass(frozen=True)
 class ByteLevelNormalizer(Step):
     def stages(self) -> list[Stage]:
         return [ByteAlphabet()]

@@ -25,13 +25,11 @@ class SplitWords(Step):
         return [ClassSplitter(self.classes)]
 
 
-@dataclass(frozen=True)
 class BertPreTokenizer(Step):
     def stages(self) -> list[Stage]:
         return [ClassSplitter(classes.bert())]
 
 
-@dataclass(frozen=True)
 class Whitespace(Step):
     """Runs of word characters, and runs of other characters that are not whitespace."""
 
@@ -39,7 +37,6 @@ class Whitespace(Step):
         return [ClassSplitter(classes.between_spaces(apart_from_words=True))]
 
 
-@dataclass(frozen=True)
 class WhitespaceSplit(Step):
     def stages(self) -> list[Stage]:
         return [ClassSplitter(classes.between_spaces(apart_from_words=False))]

@@ -1,7 +1,5 @@
 """The pre-tokenizer that cuts a text where its script changes."""
 
-from dataclasses import dataclass
-
 import torch
 
 from tokenpipe.core import utf8
@@ -11,7 +9,6 @@ from tokenpipe.stages.stage import Stage, Step
 from tokenpipe.tables import classes
 
 
-@dataclass(frozen=True)
 class UnicodeScripts(Step):
     def stages(self) -> list[Stage]:
         return [ScriptSplitter()]

@@ -12,16 +12,7 @@ from tokenpipe.formats.errors import refusing
 from tokenpipe.formats.hugging_face import prefix_space_changes
 from tokenpipe.formats.standard_classes import read_merges
 from tokenpipe.formats.tiktoken import read_tiktoken
-from tokenpipe.stages.decoders.steps import (
-    ByteFallback,
-    ByteLevelDecoder,
-    Decoder,
-    Fuse,
-    MetaspaceDecoder,
-    ReplaceDecoder,
-    StripDecoder,
-    WordPieceDecoder,
-)
+from tokenpipe.stages.decoders import steps as decoding
 from tokenpipe.stages.models.bpe import BPE
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.pre_tokenizers.byte_level import ByteLevel
@@ -99,17 +90,23 @@ class BPEOptions(Options):
             steps.append(ByteLevel(self.add_prefix_space, use_regex=self.pattern == "gpt2"))
         return steps
 
-    def _own_decoders(self, of_bytes: bool) -> list[Decoder]:
-        decoders: list[Decoder] = [WordPieceDecoder(self.prefix, cleanup=False)] if self.prefix else []
+    def _own_decoders(self, of_bytes: bool) -> list[decoding.Decoder]:
+        decoders: list[decoding.Decoder] = (
+            [decoding.WordPieceDecoder(self.prefix, cleanup=False)] if self.prefix else []
+        )
         if any(isinstance(step, Metaspace) for step in self.given_splitting()):
-            decoders.append(MetaspaceDecoder())
+            decoders.append(decoding.MetaspaceDecoder())
         if self.byte_fallback:
-            decoders.append(ByteFallback())
+            decoders.append(decoding.ByteFallback())
         if of_bytes:
-            decoders.append(ByteLevelDecoder())
+            decoders.append(decoding.ByteLevelDecoder())
         if self.suffix:
-            decoders += [Fuse(), ReplaceDecoder({"String": self.suffix}, " "), StripDecoder(stop=1)]
-        return decoders or [Fuse()]
+            decoders += [
+                decoding.Fuse(),
+                decoding.ReplaceDecoder({"String": self.suffix}, " "),
+                decoding.StripDecoder(stop=1),
+            ]
+        return decoders or [decoding.Fuse()]
 
 
 class BPETokenizer(ExtensibleTokenizer):
@@ -124,14 +121,11 @@ class BPETokenizer(ExtensibleTokenizer):
     options_class = BPEOptions
 
     def __init__(self, vocab: VocabLike, merges: StrPath | Iterable[str | Sequence[str]], **options: Any) -> None:
-        vocab, merges = (
-            as_vocab(vocab),
-            _merges(read_merges(merges) if isinstance(merges, str | os.PathLike) else merges),
-        )
-        evident = merging_options(vocab, merges, options)
-        super().__init__(
-            vocab, merges=merges, **evident | (BPEOptions.completed(evident, options) if evident else options)
-        )
+        vocab = as_vocab(vocab)
+        merges = _merges(read_merges(merges) if isinstance(merges, str | os.PathLike) else merges)
+        if evident := merging_options(vocab, merges, options):
+            options = evident | BPEOptions.completed(evident, options)
+        super().__init__(vocab, merges=merges, **options)
 
     @classmethod
     def from_tiktoken(

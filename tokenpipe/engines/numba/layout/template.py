@@ -45,7 +45,7 @@ def _fill_template(first: Ragged, second: Ragged | None, template: Template, lim
     frame, offsets = frame_of(template, limit, from_left), np.empty(len(a[1]), np.int64)
     most = frame.item(FIRSTS) * a[1].item(-1) + frame.item(SECONDS) * b[1].item(-1) + frame.item(ADDED) * len(offsets)
     values = memory.empty(most, np.promote_types(a[0].dtype, b[0].dtype))
-    _write_rows(*a, *b, frame, values, offsets)
+    _write_rows(a, b, frame, values, offsets)
     return ArrayRagged(values, offsets)
 
 
@@ -129,17 +129,9 @@ def find_longest_row(a_offsets: np.ndarray, b_offsets: np.ndarray, frame: np.nda
 
 
 @inline
-def _write_row(
-    a: np.ndarray,
-    a_offsets: np.ndarray,
-    b: np.ndarray,
-    b_offsets: np.ndarray,
-    row: int,
-    frame: np.ndarray,
-    target: np.ndarray,
-    at_end: bool,
-) -> int:
+def _write_row(first: Arrays, second: Arrays, row: int, frame: np.ndarray, target: np.ndarray, at_end: bool) -> int:
     """Write at the start of `target`, or at its end. Returns the row's length."""
+    (a, a_offsets), (b, b_offsets) = first, second
     a_size, b_size, whole = _kept(a_offsets, b_offsets, row, frame)
     a_start = a_offsets[row + 1] - a_size if frame[FROM_LEFT] else a_offsets[row]
     b_start = b_offsets[row + 1] - b_size if frame[FROM_LEFT] else b_offsets[row]
@@ -161,19 +153,11 @@ def _write_row(
 
 
 @kernel
-def _write_rows(
-    a: np.ndarray,
-    a_offsets: np.ndarray,
-    b: np.ndarray,
-    b_offsets: np.ndarray,
-    frame: np.ndarray,
-    values: np.ndarray,
-    offsets: np.ndarray,
-) -> None:
+def _write_rows(a: Arrays, b: Arrays, frame: np.ndarray, values: np.ndarray, offsets: np.ndarray) -> None:
     offsets[0] = 0
     for row in range(len(offsets) - 1):
         target = values[offsets[row] :]
-        offsets[row + 1] = offsets[row] + _write_row(a, a_offsets, b, b_offsets, row, frame, target, np.bool_(False))
+        offsets[row + 1] = offsets[row] + _write_row(a, b, row, frame, target, np.bool_(False))
 
 
 @kernel
@@ -190,7 +174,7 @@ def write_matrix(
 ) -> None:
     rows, width = matrix.shape
     for row in range(rows):
-        length = _write_row(a, a_offsets, b, b_offsets, row, frame, matrix[row], left)
+        length = _write_row((a, a_offsets), (b, b_offsets), row, frame, matrix[row], left)
         tokens_at, padding_at = (width - length, 0) if left else (0, length)
         fill(matrix[row], padding_at, width - length, value)
         fill(mask[row], tokens_at, length, True)

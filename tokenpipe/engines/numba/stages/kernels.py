@@ -81,9 +81,8 @@ def _prefix(stage: Prefix) -> Binding:
 
 
 def _character_splitter(stage: CharacterSplitter) -> Binding:
-    return Binding(
-        metaspace.split_at_character, (np.array(stage.string, np.int64), int(stage.before), int(stage.after))
-    )
+    tables = np.array(stage.string, np.int64), int(stage.before), int(stage.after)
+    return Binding(metaspace.split_at_character, tables)
 
 
 def _match_replacer(stage: MatchReplacer) -> Binding:
@@ -148,9 +147,8 @@ def _best_path(model: BestPath) -> Binding:
 
 def _character_lookup(model: CharacterLookup) -> Binding:
     # A byte for each id, where that is enough: a long sequence is bound by memory.
-    return Binding(
-        characters.tokenize_characters, model.alphabet, None, np.int8 if model.vocab_size <= 128 else np.int32
-    )
+    dtype = np.int8 if model.vocab_size <= 128 else np.int32
+    return Binding(characters.tokenize_characters, model.alphabet, dtype=dtype)
 
 
 def _kmer_lookup(model: KmerLookup) -> Binding:

@@ -14,11 +14,8 @@ from tokenpipe.tables.literals import SPACE
 @stage_kernel
 def strip(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
     (kinds, left, right), values, most = tables[0], segments.values, len(segments.starts)
-    starts, ends, offsets = (
-        take(scratch, most, np.uint32),
-        take(scratch, most, np.uint32),
-        take(scratch, most, np.int64),
-    )
+    starts, ends = take(scratch, most, np.uint32), take(scratch, most, np.uint32)
+    offsets = take(scratch, most, np.int64)
     count = offsets[0] = 0
     for number in range(len(segments.ends)):
         start, end = span(segments, number)

@@ -10,6 +10,7 @@ from tokenpipe.engines.numba.intrinsics import count_bits, low_bits
 from tokenpipe.engines.numba.jit import stage_kernel
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, split_into, text_size
+from tokenpipe.engines.numba.stages.pre_tokenizers.classes import bounds_in_block
 
 
 @stage_kernel
@@ -24,13 +25,10 @@ def split_at_character(tables: Any, segments: Segments, scratch: np.ndarray) -> 
             found &= equal(load_block(values, base + index), string[index])
         opens = (found * before) | (((found << len(string)) | carried) * after)
         carried = (found >> (BLOCK - len(string))) & low_bits(len(string))
-        first = segment
-        while segment < len(starts) and starts[segment] < base + BLOCK:
-            opens |= 1 << (starts[segment] - base)
-            segment += 1
-        opens &= low_bits(size - base)
-        for number in range(first, segment):
+        edges, next_segment = bounds_in_block(starts, segment, base)
+        opens = (opens | edges) & low_bits(size - base)
+        for number in range(segment, next_segment):
             offsets[number] = count + count_bits(opens & low_bits(starts[number] - base))
         store_positions(bounds, count, base, opens)
-        count += count_bits(opens)
+        count, segment = count + count_bits(opens), next_segment
     return split_into(segments, bounds, bounds[1:], offsets)
