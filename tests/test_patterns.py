@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 
 import pytest
 import tiktoken
@@ -14,7 +15,6 @@ from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 import tokenpipe as tp
 from tokenpipe.tables import unicode
 from tokenpipe.tables.patterns import EXPRESSIONS
-from tokenpipe.tables.regex.parser import escape
 from tokenpipe.tables.regex.tiktoken_syntax import from_tiktoken_syntax
 
 EXAMPLES = int(os.environ.get("EXAMPLES", 40))
@@ -279,7 +279,7 @@ def test_settings_that_are_refused(step):
 
 def test_escape():
     text = "".join(map(chr, range(128))) + "é\x85"
-    for pattern in [escape(text), f"(?x){escape(text)}", f"[{escape(text)}]{{130}}"]:
+    for pattern in [re.escape(text), f"(?x){re.escape(text)}", f"[{re.escape(text)}]{{130}}"]:
         assert tp.WordTokenizer(["<unk>", text], pattern=pattern).encode(text * 2) == [1, 1]
 
 

@@ -11,7 +11,7 @@ from tokenpipe.formats.description import Description
 from tokenpipe.formats.errors import refusing
 from tokenpipe.formats.folder import read_source
 from tokenpipe.formats.hub import known_folder, local_path
-from tokenpipe.formats.hugging_face import OWN_KEY, from_hugging_face, with_changed_steps
+from tokenpipe.formats.hugging_face import OWN_KEY, from_hugging_face
 from tokenpipe.formats.model_files import LANGUAGE_CLASSES, model_options, read_model_config
 from tokenpipe.formats.standard_files import tokenizer_json
 from tokenpipe.tokenizers import (
@@ -76,17 +76,14 @@ def from_transformers(tokenizer: Any, **options: Any) -> Any:
     source = type(tokenizer).__name__
     if not hasattr(backend, "to_str"):
         raise TypeError(f"{source} is not backed by `tokenizers`. Pass its vocabulary to one of tokenpipe's classes.")
-    data, config = json.loads(backend.to_str()), {} if backend is tokenizer else _config_of(tokenizer)
-    description = from_hugging_face(data, config, source)
-    with refusing(source):
-        if OWN_KEY in config and description.family == config[OWN_KEY]["family"]:
-            description = with_changed_steps(description, _tokenizer_json(description), data)
-        elif backend is not tokenizer:
-            folder = known_folder(str(tokenizer.name_or_path))
-            model, name = read_model_config(folder) if folder else {}, name_of({"tokenizer_class": source})
-            description.options.update(model_options(model, name, description.tokens, description.options))
-            languages = {key: getattr(tokenizer, key, None) for key in ["src_lang", "tgt_lang", "language", "task"]}
-            description.options.update(languages if name in LANGUAGE_CLASSES else {})
+    config = {} if backend is tokenizer else _config_of(tokenizer)
+    description = from_hugging_face(json.loads(backend.to_str()), config, source)
+    if config and OWN_KEY not in config:  # its steps are as its class built them, so the class adds only these options
+        folder, name = known_folder(str(tokenizer.name_or_path)), name_of({"tokenizer_class": source})
+        _, tokens, _, found = description
+        found |= model_options(read_model_config(folder) if folder else {}, name, tokens, found)
+        if name in LANGUAGE_CLASSES:
+            found |= {key: getattr(tokenizer, key, None) for key in ["src_lang", "tgt_lang", "language", "task"]}
     return _build(description, source, options)
 
 

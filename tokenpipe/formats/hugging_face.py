@@ -84,7 +84,9 @@ def from_hugging_face(data: Any, config: dict[str, Any], source: object) -> Desc
                 )
             raise ValueError("it is not a tokenizer.json. If it is another of a tokenizer's files, pass their folder.")
         if OWN_KEY in config and fingerprint(data) == config[OWN_KEY]["components"]:  # else its steps were changed
-            return _with_changes(_own_family(data, config[OWN_KEY], source), config)
+            description, found = _own_family(data, config[OWN_KEY], source), data["post_processor"]
+            written = config[OWN_KEY].get("post_processor", found)  # earlier releases did not keep it
+            return _with_changes(_with_changed_template(description, written, found), config)
         description = read_tokenizer_json(data | {"added_tokens": _added_tokens(data, config)})
         config = _file_settings(data, description) | config
         return with_config(_with_missing_specials(description, config), config, only_added=True)
@@ -94,6 +96,7 @@ def with_later_changes(
     description: Description, folder: Path, tokenizer_json: Path | None, write: Writer | None
 ) -> Description:
     """Our own file's description, with what another library has changed and saved in its folder since."""
+    saved = description
     if tokenizer_json:
         data = read_json(tokenizer_json)
         tokens, added = with_added_tokens(tokens_of_model(data["model"]), data["added_tokens"])
@@ -106,18 +109,17 @@ def with_later_changes(
     if "backend" not in config:  # transformers writes this key, and we do not
         return description
     if tokenizer_json and write:
-        description = with_changed_steps(description, write(description), data)
+        written = write(saved)
+        for part in [NORMALIZER, PRE_TOKENIZER, DECODER]:
+            if not _holds(data[part], written[part]):
+                raise ValueError(f"its {part} was changed. To open it with that change, pass {str(tokenizer_json)!r}.")
+        description = _with_changed_template(description, written["post_processor"], data["post_processor"])
     return _with_changes(description, config)
 
 
-def with_changed_steps(description: Description, written: dict[str, Any], data: dict[str, Any]) -> Description:
-    """`written` is the tokenizer.json of this description, and `data` is what another library has made of that."""
-    for part in [NORMALIZER, PRE_TOKENIZER, DECODER]:
-        if not _holds(data[part], written[part]):
-            raise ValueError(f"its {part} was changed after tokenpipe wrote it. Open its tokenizer.json by itself.")
-    before, now = (
-        read_post_processor(flattened(each["post_processor"]), description.tokens) for each in [written, data]
-    )
+def _with_changed_template(description: Description, written: Component, found: Component | None) -> Description:
+    """`written` is the post-processor of this description, and `found` is what another library has made of it."""
+    before, now = (read_post_processor(flattened(each), description.tokens) for each in [written, found])
     if before == now:
         return description
     replaced = dict.fromkeys(["add_bos", "add_eos", "src_lang", "language", "task"])

@@ -118,10 +118,6 @@ def _merging(folder: Path, options: Options) -> Description:
     return Description("bpe", tokens, None, usual | options)
 
 
-def _gpt2(folder: Path, config: Config) -> Description:
-    return _merging(folder, {"on_unknown": "drop"} | bos_and_eos(config))
-
-
 def _gpt_neox(folder: Path, config: Config) -> Description:
     return _merging(folder, {"on_unknown": "drop", "normalizer": [{"type": "NFC"}]} | bos_and_eos(config))
 
@@ -290,7 +286,7 @@ STANDARD_CLASSES: dict[str, Callable[[Path, Config], Description]] = {
     "clip": lambda folder, config: _merging(folder, clip_options(config)),
     "debertav2": _deberta_v2,
     "esm": _esm,
-    "gpt2": _gpt2,
+    "gpt2": lambda folder, config: _merging(folder, {"on_unknown": "drop"} | bos_and_eos(config)),
     "gptneox": _gpt_neox,
     "llama": _llama,
     "openaigpt": lambda folder, config: _merging(folder, openai_gpt_options(config)),

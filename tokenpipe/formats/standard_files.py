@@ -158,6 +158,10 @@ def _config(contents: Contents, data: dict[str, Any]) -> dict[str, Any]:
     if data["model"]["type"].lower() != family and not (family == "word" and options["pre_tokenizer"] is not None):
         config[OWN_KEY] = {
             **{"format": FORMAT, "version": VERSION, "family": family, "options": options},
-            **{"default_index": default_index, "components": fingerprint(data)},
+            **{
+                "default_index": default_index,
+                "components": fingerprint(data),
+                "post_processor": data["post_processor"],
+            },
         }
     return config

@@ -30,10 +30,8 @@ def build_kinds(pool: np.ndarray, offsets: np.ndarray, special: np.ndarray) -> n
 
 def _numbers(pool: np.ndarray, starts: np.ndarray, size: int) -> np.ndarray:
     """The bytes from each start, as one big-endian number."""
-    return (
-        pool[starts[:, None] + np.arange(size, dtype=np.int64)].astype(np.int64)
-        @ 256 ** np.arange(size, dtype=np.int64)[::-1]
-    )
+    places = np.arange(size, dtype=np.int64)
+    return pool[starts[:, None] + places].astype(np.int64) @ 256 ** places[::-1]
 
 
 @cache

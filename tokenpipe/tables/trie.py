@@ -37,11 +37,8 @@ def build_trie(ids: Mapping[str, int], scores: np.ndarray) -> Trie:
     parents, codes, hashes, ends = _nodes(list(ids))
     bits = (3 * len(codes) // 2 + 1).bit_length()
     homes = hashes >> (63 - bits)
-    order, steps, slots = (
-        np.argsort(homes, kind="stable"),
-        np.arange(len(codes), dtype=np.int64),
-        np.full(len(codes) + 1, ROOT, np.int64),
-    )
+    order, steps = np.argsort(homes, kind="stable"), np.arange(len(codes), dtype=np.int64)
+    slots = np.full(len(codes) + 1, ROOT, np.int64)
     slots[order] = np.maximum.accumulate(homes[order] - steps) + steps
     size = max(1 << bits, int(slots[:-1].max(initial=0)) + 2)
     if size >= ROOT:
@@ -59,11 +56,8 @@ def build_trie(ids: Mapping[str, int], scores: np.ndarray) -> Trie:
 def _nodes(strings: list[str]) -> tuple[np.ndarray, ...]:
     """Each node's parent (-1 for the root), character and hash; and the node where each string ends."""
     characters, offsets = code_points(strings)
-    nodes, hashes, going = (
-        np.full(len(strings), -1, np.int64),
-        np.zeros(len(strings), np.int64),
-        np.arange(len(strings), dtype=np.int64),
-    )
+    nodes, hashes = np.full(len(strings), -1, np.int64), np.zeros(len(strings), np.int64)
+    going = np.arange(len(strings), dtype=np.int64)
     levels, total = [np.empty((3, 0), np.int64)], 0
     while len(going):
         at = offsets[going] + len(levels) - 1

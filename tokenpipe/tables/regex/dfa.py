@@ -113,11 +113,8 @@ class _Builder:
                     states.append(state)
             following.append(row)
             chosen.append(np.array(choices, np.int32))
-        return (
-            np.array(following, np.int64),
-            np.array([side for _, side in states], np.int64),
-            np.array(chosen, np.int64).transpose(2, 1, 0),
-        )
+        sides = np.array([side for _, side in states], np.int64)
+        return np.array(following, np.int64), sides, np.array(chosen, np.int64).transpose(2, 1, 0)
 
     def _look_right(self, packed: int, side: frozenset[int]) -> tuple[int, list[int]]:
         """The scores of the readers one character further left; and for each place its reader, ACCEPT or FAIL."""
@@ -149,11 +146,8 @@ class _Builder:
         place_after[self.readers] = [place_numbers[state] for state in self.resumes]
         in_match = np.array(self.places, np.int64) < self.nfa.first_of_context
         in_match[0] = False
-        here, sides = (
-            np.arange(len(self.places), dtype=np.int64)[:, None, None],
-            np.arange(len(self.sides), dtype=np.int64)[:, None],
-        )
-
+        here = np.arange(len(self.places), dtype=np.int64)[:, None, None]
+        sides = np.arange(len(self.sides), dtype=np.int64)[:, None]
         goes_on = (chosen > ACCEPT) & (here > 0)
         place = place_after[np.where(goes_on, chosen, chosen[0])]
         opens = in_match[place] & ~(goes_on & in_match[here])

@@ -52,11 +52,6 @@ class _AnyCase(Node):
     char: str
 
 
-def escape(text: str) -> str:
-    """A pattern that matches the text. Oniguruma reads Python's escapes of punctuation as Python does."""
-    return re.escape(text)
-
-
 def parse(pattern: str) -> Parsed:
     parser = _Parser(pattern)
     options = parser.options("")

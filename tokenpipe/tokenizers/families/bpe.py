@@ -91,9 +91,9 @@ class BPEOptions(Options):
         return steps
 
     def _own_decoders(self, of_bytes: bool) -> list[decoding.Decoder]:
-        decoders: list[decoding.Decoder] = (
-            [decoding.WordPieceDecoder(self.prefix, cleanup=False)] if self.prefix else []
-        )
+        decoders: list[decoding.Decoder] = []
+        if self.prefix:
+            decoders.append(decoding.WordPieceDecoder(self.prefix, cleanup=False))
         if any(isinstance(step, Metaspace) for step in self.given_splitting()):
             decoders.append(decoding.MetaspaceDecoder())
         if self.byte_fallback:
@@ -101,11 +101,8 @@ class BPEOptions(Options):
         if of_bytes:
             decoders.append(decoding.ByteLevelDecoder())
         if self.suffix:
-            decoders += [
-                decoding.Fuse(),
-                decoding.ReplaceDecoder({"String": self.suffix}, " "),
-                decoding.StripDecoder(stop=1),
-            ]
+            spaces = decoding.ReplaceDecoder({"String": self.suffix}, " ")
+            decoders += [decoding.Fuse(), spaces, decoding.StripDecoder(stop=1)]
         return decoders or [decoding.Fuse()]
 
 
