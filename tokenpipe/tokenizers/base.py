@@ -258,7 +258,7 @@ class Tokenizer(TransformersMethods, SerializableModule):
 
 def _refuse_one_string(texts: list[str]) -> None:
     """TorchScript makes a list of characters of a bare string. Only a space among them tells that from a batch."""
-    if " " in texts[1:-1] and all([len(text) <= 4 and (len(text) == 1 or ord(text[0]) > 127) for text in texts]):  # noqa: C419
+    if " " in texts[1:-1] and all([0 < len(text) <= 4 and (len(text) == 1 or ord(text[0]) > 127) for text in texts]):  # noqa: C419
         raise TypeError("Each row is one character. A scripted tokenizer takes a list, so for one text pass [text].")
 
 
