@@ -60,14 +60,28 @@ def race_collators() -> None:
             "transformers": partial(with_transformers, name, collator is tp.MaskedLM),
         }
         table.row(f"{collator.__name__}, {name}, batch 256", race(makers, *corpus, 256, compared=unmasked))
-    print()
-    for collator, name in [(tp.MaskedLM, BERT), (tp.CausalLM, GPT2)]:
-        makers = {
-            "plain": partial(tp.from_pretrained, name),
-            "collated": lambda collator=collator, name=name: collator(tp.from_pretrained(name)),
-        }
-        speeds = race(makers, *corpus, 256, compared=lambda batch: {"rows": torch.tensor(len(batch["input_ids"]))})
-        print(f"{collator.__name__} takes {ratio(*speeds.values()):.2f} times as long as its tokenizer alone.")
+
+
+def race_overheads() -> None:
+    """Small batches, where the Python around the kernels counts most."""
+    corpus, plain = corpora.wikitext(), partial(tp.from_pretrained, BERT)
+
+    def records(texts: list[str]) -> list[dict[str, str]]:
+        return [{"text": text, "label": "ab"[len(text) % 2]} for text in texts]
+
+    makers = {
+        "the tokenizer on strings": plain,
+        "Collate on dicts": lambda: tp.Collate(plain()),
+        "Classification on dicts": lambda: tp.Classification(plain(), ["a", "b"]),
+        "MaskedLM on strings": lambda: tp.MaskedLM(plain()),
+        "CausalLM on strings": lambda: tp.CausalLM(plain()),
+        "CausalLM on dicts": lambda: tp.CausalLM(plain()),
+    }
+    inputs = {name: records for name in makers if name.endswith("dicts")}
+    speeds = race(makers, *corpus, 32, inputs, compared=lambda batch: {"lengths": batch["attention_mask"].sum(1)})
+    print("\n| batch 32 | share of the tokenizer's speed |\n| --- | ---: |")
+    for name, own in list(speeds.items())[1:]:
+        print(f"| {name} | {ratio(own, speeds['the tokenizer on strings']):.2f} |")
 
 
 def report_packing() -> None:
@@ -95,5 +109,6 @@ def report_stream() -> None:
 def main() -> None:
     with cores(1):
         race_collators()
+        race_overheads()
         report_packing()
         report_stream()

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Optional, TypeVar
+from typing import Any, ClassVar, Optional, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from tokenpipe.collate.stored_ids import check_origins, without_stored_padding
 from tokenpipe.core.checks import check_choice, check_names
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.transfer import CPU
+from tokenpipe.engines.choice import forced_engine
 from tokenpipe.inputs.columns import Columns, Field
 from tokenpipe.inputs.ids import read_ids, read_values
 from tokenpipe.inputs.kinds import IDS
@@ -47,7 +48,8 @@ class Collator(DrawingModule):
     scripts = True
     input_kind = "text"
     __constants__: ClassVar[list[str]] = ["causal", "makes_windows"]
-    __jit_ignored_attributes__: ClassVar[list[str]] = ["field", "keep"]
+    __jit_ignored_attributes__: ClassVar[list[str]] = ["field", "keep", "_shortcut"]
+    _shortcut = cast(Any, (None, None, None))  # the row encoder and the engine of the last call, and their fused plan
 
     def __init__(
         self,
@@ -104,7 +106,7 @@ class Collator(DrawingModule):
 
     def text_field(self, columns: Columns) -> Field:
         """Which of these columns `examples` reads. None means the only one, or else "text", or else "input_ids"."""
-        if "text" not in columns.names and GENE_IDS in columns.names:
+        if GENE_IDS in columns.names and "text" not in columns.names:
             raise TypeError(
                 "These rows are cells. In the place of the tokenizer, pass tok.for_genes(dataset.gene_ids)."
             )
@@ -204,7 +206,9 @@ class Collator(DrawingModule):
         return self.delivered(self.finish(self.laid_out(self.objective(self.read(rows, pairs)))))
 
     def collate(self, columns: Columns) -> dict[str, Tensor]:
-        batch = self._in_one_step(columns) or self.laid_out(self.examples(columns))
+        if (batch := self._in_one_step(columns)) is not None:  # so it is padded, and on the right device
+            return self.finish(self._with_row_values(batch, columns, len(columns)))
+        batch = self.laid_out(self.examples(columns))
         return self.delivered(self.finish(self._with_row_values(batch, columns, len(columns))))
 
     def documents(self, examples: dict[str, Rows]) -> Rows:
@@ -250,12 +254,17 @@ class Collator(DrawingModule):
             cls.scripts = False
 
     def _in_one_step(self, columns: Columns) -> dict[str, Tensor] | None:
-        if self.matrices is None or self.pack is not None or "token" in self.keep.values():
+        tokenizer: Any = self._modules["tokenizer"]  # which is quicker than the attribute
+        encoder, engine, plan = self._shortcut
+        if encoder is not tokenizer.row_encoder or engine != forced_engine():
+            encoder, plan = tokenizer.row_encoder, None
+            if self.matrices is not None and self.pack is None and "token" not in self.keep.values():
+                plan = encoder.fused(self.overrides(), self.matrices, True, self.ignore_index)
+            self._shortcut = encoder, forced_engine(), plan
+        if plan is None or tokenizer.output_device() is not CPU:
             return None
-        texts, tokenizer = columns.plain_texts(self.text_field(columns)), self.tokenizer
-        if texts is None or tokenizer.output_device() is not CPU:
-            return None
-        return tokenizer.row_encoder.fused(self.overrides(), self.matrices, True, self.ignore_index)(texts)
+        texts = columns.plain_texts(self.text_field(columns))
+        return None if texts is None else plan(texts)
 
     def _with_row_values(self, batch: dict[str, Any], columns: Columns, count: int) -> dict[str, Tensor]:
         values: dict[str, Any] = self.per_row(columns)
@@ -334,6 +343,13 @@ class Collator(DrawingModule):
     def train(self: Self, mode: bool = True) -> Self:
         self.training = mode  # and not the tokenizer's, which others may share
         return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        vars(self).pop("_shortcut", None)
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_shortcut"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(_upgraded(state))

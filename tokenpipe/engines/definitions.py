@@ -18,7 +18,7 @@ def no_shortcut(*_: object) -> None:
     return None
 
 
-fuse = pack_ids = compile_aligner = compile_counter = compile_decoder = no_shortcut
+fuse = hide_in_batch = pack_ids = compile_aligner = compile_counter = compile_decoder = no_shortcut
 
 
 def find_spelling(rows: Sized, start: int, *_: object) -> int:

@@ -1,8 +1,9 @@
 """Plans: what a call looks up and runs. A plan is made once, from parts that never change."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
 
 from tokenpipe.core.ragged import Ragged
@@ -11,6 +12,14 @@ from tokenpipe.layout.alignment import Alignment
 from tokenpipe.layout.batch import Matrices
 from tokenpipe.layout.layout import Layout
 from tokenpipe.stages.pipeline import Pipeline
+
+
+class Declined(NamedTuple):
+    """The batches that a fused plan leaves to the steps."""
+
+    unknown: bool  # those with a token that the vocabulary lacks
+    spellings: np.ndarray | None = None  # those with a row that this filter of `tables.spellings` does not pass
+    mask: bool = False  # whether the filter looks for the mask token too
 
 
 class FusedPlan(Protocol):
@@ -40,6 +49,7 @@ class Engine(Protocol):
 
     # Shortcuts. Each may return None, which leaves the work to the definitions.
     fuse: Callable[..., FusedPlan | None]
+    hide_in_batch: Callable[..., Any]  # only for what `fuse` has made
     pack_ids: Callable[[Any], Ragged | None]
     compile_aligner: Callable[..., Callable[[Ragged], Alignment | None] | None]
     compile_counter: Callable[[Pipeline], Any]
@@ -53,8 +63,8 @@ class Plan:
         self.engine, self.layout = engine, layout
         self.encode = compiled(engine, pipeline)
 
-    def fused(self, aligner: Any, matrices: Matrices | None, meets_unknown: bool) -> FusedPlan:
-        return (matrices and self.engine.fuse(self.encode, aligner, matrices, meets_unknown)) or no_shortcut
+    def fused(self, aligner: Any, matrices: Matrices | None, declined: Declined) -> FusedPlan:
+        return (matrices and self.engine.fuse(self.encode, aligner, matrices, declined)) or no_shortcut
 
 
 def compiled(engine: Engine, pipeline: Pipeline) -> Callable[[Ragged], Ragged]:

@@ -9,7 +9,7 @@ from tokenpipe.core.dispatch import has_kernels
 from tokenpipe.core.indexing import arange_like, fails, row_count
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout.layout import Layout, need, template_of, with_overrides
-from tokenpipe.layout.options import CallOptions, Overrides, has_windows, row_limit
+from tokenpipe.layout.options import CallOptions, Overrides, has_windows, override, row_limit
 from tokenpipe.layout.padding import pad, pad_like, wrap_and_pad
 from tokenpipe.layout.rows import filled, holds_more, interleave, rows_like
 from tokenpipe.layout.template import Template, adding, is_text, wrap
@@ -158,7 +158,11 @@ def finished(layout: Layout) -> Layout:
         return_token_type_ids=False,
         return_sequence_ids=False,
     )
-    return with_overrides(layout, nothing_more)
+    own = layout.options
+    options = override(own, nothing_more, own.max_length, own.padding, own.truncation, own.overlap)
+    return Layout(
+        options, layout.templates, layout.special, layout.vocab_size, layout.model_max_length, layout.from_left
+    )
 
 
 def assemble_values(rows: Rows, per_token: PerToken, template: Template) -> Tensor:

@@ -54,8 +54,11 @@ class DrawingModule(nn.Module):
         if not torch.jit.is_scripting():  # noqa: SIM102
             if _key_seed.get() is not None:
                 return _seeded_keys(rows)
-        keys = keys_for_rank(torch.randint(1 << 62, [len(rows)], device="cpu"), self.drawing_rank())
+        keys = self.draw_keys(len(rows))
         return keys if rows.offsets.is_cpu else keys.to(rows.offsets.device, non_blocking=True)
+
+    def draw_keys(self, count: int) -> Tensor:
+        return keys_for_rank(torch.randint(1 << 62, [count], device="cpu"), self.drawing_rank())
 
     def _process_rank(self) -> int:
         ranks = data_parallel_ranks()  # the processes of one tensor-parallel group need the same batch

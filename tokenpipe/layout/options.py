@@ -4,6 +4,7 @@ To add one, give `CallOptions` a field. If it is a count, also give it a line in
 """
 
 import inspect
+import re
 import textwrap
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Optional, TypeVar, Union
@@ -64,7 +65,9 @@ def with_call_options(function: Function) -> Function:
     source = textwrap.dedent(inspect.getsource(function))
     source = source[source.index("def ") :]
     source = source.replace("**options: Any", ", ".join(f"{name}: {kind} = None" for name, kind in kinds.items()))
-    return define(function.__name__, source.replace("**options", ", ".join(values)), function.__globals__)
+    return define(
+        function.__name__, re.sub(r"\*\*options|\*options\.values\(\)", ", ".join(values), source), function.__globals__
+    )
 
 
 def as_word(value: Union[str, bool, None], if_true: str, if_false: str) -> Optional[str]:

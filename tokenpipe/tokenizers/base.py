@@ -29,6 +29,7 @@ from tokenpipe.tokenizers.text_encoder import OWN_OPTIONS, TextEncoder
 from tokenpipe.tokenizers.transformers_names import TransformersMethods
 
 _BATCH_OPTIONS = frozenset(name for name in OVERRIDABLE if name.startswith(("pad", "return_"))) - {"return_tensors"}
+_PARSES = OVERRIDABLE.index("parse_special_tokens")
 _NOT_FOR_LISTS = _BATCH_OPTIONS | {"dtype"}
 
 
@@ -51,16 +52,18 @@ class Tokenizer(TransformersMethods, SerializableModule):
     @with_call_options
     def forward(self, texts: list[str], pairs: Optional[list[str]] = None, **options: Any) -> dict[str, Tensor]:
         """A padded batch. Pass the options by name; None means the tokenizer's own setting."""
-        given = Overrides(**options)
         if not torch.jit.is_scripting():
             if is_dynamo_compiling():
-                return self._compiled(texts, pairs, given)
-            encoder, device = self._encoder_for(given), self.output_device()
-            if pairs is None and type(texts) is list and device is CPU:
-                batch = encoder.fused(given, batch_matrices)(texts)
+                return self._compiled(texts, pairs, Overrides(**options))
+            values, device = (*options.values(),), self.output_device()  # a plain tuple is quicker to make
+            encoder = self.row_encoder if values[_PARSES] is None else self.row_encoder.parsing(values[_PARSES])
+            if pairs is None and type(texts) in (list, tuple) and device is CPU:
+                batch = encoder.fused(values, batch_matrices)(texts)
                 if batch is not None:
                     return batch
-            return deliver(to_batch(encoder.read(*Columns(texts, pairs).texts(), given, device, False)), device)
+            rows = encoder.read(*Columns(texts, pairs).texts(), Overrides(*values), device, False)
+            return deliver(to_batch(rows), device)
+        given = Overrides(**options)
         self._check_parsing(given)
         _refuse_one_string(texts)
         device = self.output_device()

@@ -6,7 +6,7 @@ unknown tokens do not count, since corpora hold those as words.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -45,19 +45,6 @@ class Spellings:
         self._opening = _any_of(self.tokens)
         self._closing = _any_of([token[::-1] for token in self.tokens])
         self._masked = rf"(?<!\w){_any_of([self.mask])}" if self.mask[:1].isalnum() else _any_of([self.mask])
-
-    def guarding(self, fused: Callable[..., Any], with_mask: bool) -> Callable[..., Any]:
-        """A fused plan that leaves a batch to the steps if a row may spell such a token."""
-        find, table = choose_engine().find_spelling, self.table
-        with_mask = with_mask and bool(self.mask)
-        if not self.tokens:
-            return fused
-
-        def run(texts: list[str], *arguments: Any) -> Any:
-            rows = tuple(texts)
-            return fused(rows, *arguments) if find(rows, 0, table, with_mask) < 0 else None
-
-        return run
 
     def check(self, rows: Any, with_mask: bool) -> None:
         """`rows` are strings, or a Ragged that an engine has read."""

@@ -17,7 +17,7 @@ from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.transfer import CPU, work_device
 from tokenpipe.core.validation import validate_text
 from tokenpipe.engines.choice import choose_engine, forced_engine, load_before_fork
-from tokenpipe.engines.plan import Plan, compiled
+from tokenpipe.engines.plan import Declined, Plan, compiled
 from tokenpipe.inputs.ids import read_ids
 from tokenpipe.inputs.kinds import IDS, SIGNALS, TEXTS, WORDS, Column, as_column
 from tokenpipe.inputs.texts import Text, on_one_device, one_row, read_text
@@ -196,7 +196,11 @@ class TextEncoder(RowEncoder):
         return self._keep(key, Plan(engine, self.tables.pipeline, with_overrides(self.layout, given)))
 
     def fused(
-        self, given: Overrides, matrices_of: Callable[..., Matrices | None], for_collator: bool = False, *settings: Any
+        self,
+        given: tuple[Any, ...],
+        matrices_of: Callable[..., Matrices | None],
+        for_collator: bool = False,
+        *settings: Any,
     ) -> Callable[..., Any]:
         """The plan for `matrices_of(layout, *settings)` on the CPU. It returns None where `read` is needed."""
         key = forced_engine(), given, given == OWN_OPTIONS or tuple(map(type, given)), matrices_of, settings
@@ -204,15 +208,16 @@ class TextEncoder(RowEncoder):
             return self._plans[key]
         except (KeyError, TypeError):
             pass
-        plan = self.plan(choose_engine(), given)
+        plan = self.plan(choose_engine(), Overrides(*given))
         needs_steps = (self.meets_unknown and self.drops_unknown) or has_windows(plan.layout.options)
         matrices = None if needs_steps else matrices_of(plan.layout, *settings)
         aligns = matrices is not None and matrices.options.return_offsets
         aligner = self.tables.aligner_on(plan.engine, self.tables.pipeline) if aligns else None
-        run = plan.fused(aligner, matrices, self.meets_unknown)
+        declined = Declined(self.meets_unknown)
         if self.spellings is not None and (for_collator or self.own_bos or not self.parses_special):
-            run = self.spellings.guarding(run, not (for_collator or self.parses_special))
-        return self._keep(key, run)
+            with_mask = bool(self.spellings.mask) and not (for_collator or self.parses_special)
+            declined = Declined(self.meets_unknown, self.spellings.table, with_mask)
+        return self._keep(key, plan.fused(aligner, matrices, declined))
 
     def ids(self, text: Text) -> Ragged:
         """Eager only: the tokens of a text that `read_text` has made, with nothing added."""

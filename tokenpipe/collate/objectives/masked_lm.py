@@ -10,8 +10,10 @@ from tokenpipe.collate.collator import Collator
 from tokenpipe.core.checks import check_choice, check_count
 from tokenpipe.core.indexing import offsets_of, positions, row_indices
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.layout.batch import PerToken, Rows, assembled
-from tokenpipe.layout.layout import SpecialIds, need
+from tokenpipe.engines.choice import choose_engine
+from tokenpipe.inputs.columns import Columns
+from tokenpipe.layout.batch import Matrices, PerToken, Rows, assembled, batch_matrices
+from tokenpipe.layout.layout import Layout, SpecialIds, need
 from tokenpipe.layout.masking import Masking, hide
 from tokenpipe.tables import token_kinds
 
@@ -77,6 +79,19 @@ class MaskedLM(Collator):
             labels = hidden.values
         per_token.append(PerToken("labels", labels, self.ignore_index))
         return {"input_ids": Rows(ids, None, layout, per_token, per_row, None)}
+
+    @staticmethod
+    def matrices(layout: Layout, ignore_index: int) -> Matrices | None:
+        return batch_matrices(layout)
+
+    def _in_one_step(self, columns: Columns) -> dict[str, Tensor] | None:
+        """Such a batch is masked where it stands."""
+        if (batch := super()._in_one_step(columns)) is not None:
+            encoder, ids = self.tokenizer.row_encoder, batch["input_ids"]
+            masking = self._masking(self._mask_id(encoder.layout.special), self.ignore_index)
+            keys = self.draw_keys(ids.size(0)) if self.training else None
+            batch["labels"] = choose_engine().hide_in_batch(batch, keys, *encoder.decoder.token_kinds(ids), masking)
+        return batch
 
     def _mask_id(self, special: SpecialIds) -> int:
         return need(special.mask, "mask", "MaskedLM") if self.mask_share > 0 and self.mask == "genes" else 0

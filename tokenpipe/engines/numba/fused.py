@@ -15,34 +15,36 @@ from numba.extending import intrinsic
 from tokenpipe.engines.numba import memory
 from tokenpipe.engines.numba.array_ragged import NUMPY_TYPES, SLACK
 from tokenpipe.engines.numba.chunks import Encoded, run_program
-from tokenpipe.engines.numba.intrinsics import I64
+from tokenpipe.engines.numba.intrinsics import I64, view
 from tokenpipe.engines.numba.jit import entry_for, fixed_kernel, stage_kernel
 from tokenpipe.engines.numba.layout.alignment import Aligner
 from tokenpipe.engines.numba.layout.rows import any_negative
 from tokenpipe.engines.numba.layout.template import PAIR, find_longest_row, frame_of, write_matrix
 from tokenpipe.engines.numba.pipeline import NO_ALIGNER, CompiledPipeline, Workspace
 from tokenpipe.engines.numba.program import LONGS, Program, address_of, call_at, try_at
+from tokenpipe.engines.numba.spellings import find_in_bytes
 from tokenpipe.engines.numba.strings import STR, open_rows, write_utf8
-from tokenpipe.engines.plan import FusedPlan
+from tokenpipe.engines.plan import Declined, FusedPlan
 from tokenpipe.layout.batch import Matrices
 from tokenpipe.layout.options import long_row_size, row_limit
 from tokenpipe.layout.padding import padded_width
 from tokenpipe.layout.template import added_count
+from tokenpipe.tables.spellings import SIZE
 
 MOST_BYTES, MOST_ROWS = 1 << 18, 1 << 10
 FEW_BYTES = 1 << 13  # which take less time than the steps one by one
 FEW_CELLS = memory.SMALLEST // PAIR.itemsize
 DECLINED = -1
-ENCODE_STRINGS = *[numba.int64] * 4, LONGS, numba.boolean
+ENCODE_STRINGS = *[numba.int64] * 3, LONGS
 MASK = np.dtype(np.bool_)
 
 
-def fuse(encode: Any, aligner: Aligner | None, matrices: Matrices, meets_unknown: bool) -> FusedPlan | None:
+def fuse(encode: Any, aligner: Aligner | None, matrices: Matrices, declined: Declined) -> FusedPlan | None:
     options = matrices.options
     has_room = all(added_count(matrix.template) <= row_limit(options) for matrix in matrices.each)
     if not (isinstance(encode, CompiledPipeline) and has_room) or (options.return_offsets and aligner is None):
         return None
-    return Fusion(encode, aligner.program if aligner else NO_ALIGNER, matrices, meets_unknown).run
+    return Fusion(encode, aligner.program if aligner else NO_ALIGNER, matrices, declined).run
 
 
 class Buffers:
@@ -63,10 +65,9 @@ class Buffers:
 
 
 class Fusion:
-    def __init__(self, pipeline: CompiledPipeline, aligner: Program, matrices: Matrices, meets_unknown: bool) -> None:
+    def __init__(self, pipeline: CompiledPipeline, aligner: Program, matrices: Matrices, declined: Declined) -> None:
         options = self.options = matrices.options
-        self.pipeline, self.aligner, self.meets_unknown = pipeline, aligner, meets_unknown
-        self.long_row = min(long_row_size(options), MOST_BYTES)  # the steps tokenize only the heads of such rows
+        self.pipeline, self.aligner, self.declined = pipeline, aligner, declined  # which keeps its table alive
         limit, refuses = row_limit(options), options.truncation == "error"
         self.most, self.most_cells = limit if refuses else 1 << 62, options.max_batch_tokens
         self.left = options.padding_side == "left"
@@ -79,7 +80,9 @@ class Fusion:
             examples = np.empty((0, 0), kind), np.empty((0, 0), np.bool_)
             write = entry_for(write_matrix, *rows, *rows, frame, fill, self.left, *examples)
             self.outputs.append((key, source, write, frame, fill, kind))
-        self.frame = self.outputs[0][3]
+        long_row = min(long_row_size(options), MOST_BYTES)  # the steps tokenize only the heads of such rows
+        spellings = 0 if declined.spellings is None else declined.spellings.ctypes.data
+        self.settings = np.array([long_row, declined.unknown, spellings, declined.mask, *self.outputs[0][3]], np.int64)
 
     def run(self, texts: list[str], convert: Any = torch.from_numpy) -> dict[str, Any] | None:
         rows = tuple(texts)  # which no other thread can change
@@ -90,9 +93,7 @@ class Fusion:
             buffers = workspace.fused.get(self.aligner)
             if buffers is None:
                 buffers = workspace.fused[self.aligner] = Buffers(workspace, self.aligner)
-            longest = _call(
-                buffers.kernel, buffers.tables, id(rows), count, self.long_row, self.frame, self.meets_unknown
-            )
+            longest = _call(buffers.kernel, buffers.tables, id(rows), count, self.settings)
             width = padded_width(longest, self.options) if self.widens else longest
             cells = (count or 1) * width
             if not DECLINED < longest <= self.most or cells > self.most_cells:
@@ -113,16 +114,21 @@ class Fusion:
 
 
 @partial(fixed_kernel, nogil=False)
-def _call(
-    address: int, tables: int, texts: int, count: int, long_row: int, frame: np.ndarray, meets_unknown: bool
-) -> int:
+def _call(address: int, tables: int, texts: int, count: int, settings: np.ndarray) -> int:
     """Each array that Python passes takes time, so the buffers go by one address."""
-    return call_at(address, count, (tables, texts, count, long_row, frame, meets_unknown))
+    return call_at(address, count, (tables, texts, count, settings))
 
 
 @stage_kernel
-def _encode_strings(tables: Any, texts: int, count: int, long_row: int, frame: np.ndarray, meets_unknown: bool) -> int:
+def _encode_strings(tables: Any, texts: int, count: int, settings: np.ndarray) -> int:
     """Returns the length of the longest row, or DECLINED."""
+    long_row, meets_unknown, spellings, with_mask, frame = (
+        settings[0],
+        settings[1],
+        settings[2],
+        settings[3],
+        settings[4:],
+    )
     writer, runner, string_type, strings, (program, aligner, needs_origins, text, row, scratch, encoded) = tables[0]
     strings, values, offsets = strings[:count], text[0], text[1][: count + 1]
     if not open_rows(texts, string_type, strings, offsets):
@@ -130,6 +136,8 @@ def _encode_strings(tables: Any, texts: int, count: int, long_row: int, frame: n
     if offsets[count] > min(MOST_BYTES, count * long_row + FEW_BYTES):
         return DECLINED
     if not call_at(writer, np.bool_(False), (strings, values, offsets)):
+        return DECLINED
+    if spellings and find_in_bytes(values, offsets, 0, view(spellings, SIZE, np.int32), with_mask != 0) >= 0:
         return DECLINED
     encoded = Encoded(encoded.ids, encoded.offsets[: count + 1], encoded.spans, encoded.words)
     thread = _release_gil()

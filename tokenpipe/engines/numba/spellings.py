@@ -43,6 +43,11 @@ def _find_in_strings(texts: int, string_type: int, start: int, count: int, table
 
 @fixed_kernel
 def _find_in_bytes(values: np.ndarray, offsets: np.ndarray, start: int, table: np.ndarray, with_mask: bool) -> int:
+    return find_in_bytes(values, offsets, start, table, with_mask)
+
+
+@inline
+def find_in_bytes(values: np.ndarray, offsets: np.ndarray, start: int, table: np.ndarray, with_mask: bool) -> int:
     for row in range(start, len(offsets) - 1):
         if _may_spell(values[offsets[row] : offsets[row + 1]], table, MASK_IN_BYTES if with_mask else 0):
             return row

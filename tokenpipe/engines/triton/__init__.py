@@ -8,4 +8,4 @@ from tokenpipe.engines.triton.pipeline import compile_pipeline, pack
 
 __all__ = ["adopt", "compile_pipeline", "find_spelling", "pack", "validate_text"]
 
-fuse = pack_ids = compile_aligner = compile_counter = compile_decoder = no_shortcut
+fuse = hide_in_batch = pack_ids = compile_aligner = compile_counter = compile_decoder = no_shortcut

@@ -1,13 +1,17 @@
 """The kernel of `layout.masking`."""
 
+from typing import Any
+
 import numpy as np
+import torch
 from torch import Tensor
 
 from tokenpipe.core.dispatch import kernel_of
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.engines.numba import memory
 from tokenpipe.engines.numba.array_ragged import ArrayRagged, arrays
-from tokenpipe.engines.numba.intrinsics import copy, fill
-from tokenpipe.engines.numba.jit import inline, kernel
+from tokenpipe.engines.numba.intrinsics import fill
+from tokenpipe.engines.numba.jit import fixed_kernel, inline, kernel
 from tokenpipe.layout.masking import Masking, hide
 from tokenpipe.tables.lexicon import mix
 from tokenpipe.tables.token_kinds import JOINS_NEXT, JOINS_PREVIOUS, SPECIAL
@@ -22,11 +26,49 @@ def _hide_tokens(
 ) -> tuple[Ragged, Ragged]:
     values, offsets = arrays(rows)
     size = offsets.item(-1)
-    inputs, labels, units = np.empty(size, np.int32), np.empty(size, np.int64), np.empty(size + 1, np.int64)
-    row_keys = np.empty(len(offsets) - 1, np.int64) if keys is None else keys.cpu().numpy()
-    tables = kinds.cpu().numpy(), ordinary.cpu().numpy()
-    _hide(values, offsets, row_keys, keys is None, *tables, *how, units, inputs, labels)
+    inputs, labels = values[:size].astype(np.int32), np.empty(size, np.int64)
+    _run(inputs, offsets[:-1], offsets[1:], keys, kinds, ordinary, how, labels)
     return ArrayRagged(inputs, offsets), ArrayRagged(labels, offsets)
+
+
+def hide_in_batch(
+    batch: dict[str, Tensor], keys: Tensor | None, kinds: Tensor, ordinary: Tensor, how: Masking
+) -> Tensor:
+    """`hide` in place, for a batch that a fused plan made. Returns the labels."""
+    ids, mask = batch["input_ids"].numpy(), batch["attention_mask"].numpy()
+    labels, bounds = memory.matrix(ids.shape, np.int64), np.empty((2, len(ids)), np.int64)
+    _find_rows(mask, bounds, labels, how.ignore_index)
+    _run(ids.ravel(), bounds[0], bounds[1], keys, kinds, ordinary, how, labels.ravel())
+    return torch.from_numpy(labels)
+
+
+def _run(
+    ids: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    keys: Any,
+    kinds: Tensor,
+    ordinary: Tensor,
+    how: Masking,
+    labels: np.ndarray,
+) -> None:
+    row_keys = starts if keys is None else keys.cpu().numpy()
+    units = np.empty(len(ids) + 1, np.int64)
+    _hide(ids, starts, ends, row_keys, keys is None, kinds.cpu().numpy(), ordinary.cpu().numpy(), *how, units, labels)
+
+
+@fixed_kernel
+def _find_rows(mask: np.ndarray, bounds: np.ndarray, labels: np.ndarray, ignore_index: int) -> None:
+    """Where each row's tokens start and end in the flat matrix. Its padding gets no label."""
+    width = mask.shape[1]
+    for row in range(len(mask)):
+        length = 0
+        for column in range(width):
+            length += mask[row, np.uint64(column)]
+        pads_first = length > 0 and not mask[row, 0]
+        bounds[0, row] = row * width + (width - length) * pads_first
+        bounds[1, row] = bounds[0, row] + length
+        fill(labels[row], 0 if pads_first else length, width - length, ignore_index)
 
 
 @inline
@@ -37,7 +79,8 @@ def _draw(key: int, position: int, purpose: int) -> int:
 @kernel
 def _hide(
     values: np.ndarray,
-    offsets: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
     keys: np.ndarray,
     keyed_by_ids: bool,
     kinds: np.ndarray,
@@ -50,12 +93,10 @@ def _hide(
     mask_id: int,
     ignore_index: int,
     units: np.ndarray,
-    inputs: np.ndarray,
     labels: np.ndarray,
 ) -> None:
-    copy(inputs, 0, values, 0, len(inputs))
-    for row in range(len(offsets) - 1):
-        start, end = offsets[row], offsets[row + 1]
+    for row in range(len(starts)):
+        start, end = starts[row], ends[row]
         ids, draws, key = values[start:end], labels[start:end], keys[row]
         if keyed_by_ids:
             key = 0
@@ -77,7 +118,7 @@ def _hide(
             rank, fate = entry & 0xFFFFFFFF, _draw(key, entry >> 32, 2)
             labels[start + rank] = ids[rank]
             if fate < changed:
-                inputs[start + rank] = mask_id if fate < masked else ordinary[_draw(key, rank, 3) % len(ordinary)]
+                ids[rank] = mask_id if fate < masked else ordinary[_draw(key, rank, 3) % len(ordinary)]
 
 
 @inline
