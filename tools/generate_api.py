@@ -21,7 +21,9 @@ from tokenpipe.stages.decoders.stream import DecodeStream
 PAGE = Path(__file__).resolve().parent.parent / "docs/api.md"
 RETURNED = {"Cells": Cells, "DecodeStream": DecodeStream}  # users call these, but never name them
 # Other folders call these, but users need not.
-INTERNAL = {"check_form", "current_encoder", "drawing_rank", "output_device", "random_keys", "set_rank"}
+INTERNAL = {"check_form", "current_encoder", "output_device"}
+INTERNAL |= {"collate", "delivered", "documents", "draw_keys", "drawing_rank", "drawn_keys", "label_names", "laid_out"}
+INTERNAL |= {"own_overrides", "set_rank"}
 WIDTH = 110
 HEAD = """# API reference
 
@@ -80,11 +82,13 @@ def members(cls: type, told_elsewhere: set[type]) -> dict[str, Any]:
     for base in reversed(cls.__mro__):
         if base.__module__.startswith("tokenpipe.") and base not in told_elsewhere:
             found |= vars(base)
+    overridden = set(dir(tp.Collator)) if issubclass(cls, tp.Collator) and cls is not tp.Collator else set()
     hooks = set(vars(nn.Module)) - {"forward"} if issubclass(cls, nn.Module) else set()  # PyTorch documents these
     return {
         name: member
         for name, member in found.items()
         if not (name.startswith("_") or name in hooks | INTERNAL)
+        and (name == "forward" or name not in overridden)
         and (inspect.isroutine(member) or isinstance(member, property))
     }
 
