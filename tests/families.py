@@ -63,6 +63,17 @@ class Case:
     sample: list = field(default_factory=lambda: [*CORPUS, "", " ", "the <PAD> [MASK] zebra"])
     has_triton_kernels: bool = True  # without them, that engine runs the definitions
 
+    def __post_init__(self):
+        make = self.make
+
+        def keeping_text(**options):
+            """As the oracles and the scripted tokenizer do."""
+            tok = make(**options)
+            tok.parse_special_tokens = bool(tok.parse_special_tokens)
+            return tok
+
+        self.make = keeping_text
+
     @cached_property
     def tok(self):
         return self.make()

@@ -226,7 +226,11 @@ def test_vocab_and_merges_files(tmp_path):
     saved_on_windows = tmp_path / "merges.txt"
     saved_on_windows.write_bytes(b"\xef\xbb\xbf" + Path(merges).read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
     for path in [merges, saved_on_windows]:
-        assert_same(tp.BPETokenizer(vocab, path), both(GPT2)[1], ["Hello, ## wörld's 1234 <|endoftext|>"])
+        assert_same(
+            tp.BPETokenizer(vocab, path, parse_special_tokens=False),
+            both(GPT2)[1],
+            ["Hello, ## wörld's 1234 <|endoftext|>"],
+        )
     with pytest.raises(ValueError, match="Merge 2, 'a zzzq'"):
         tp.BPETokenizer(vocab, ["a b", "a zzzq"])
 

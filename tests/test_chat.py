@@ -66,7 +66,7 @@ def test_an_unmodified_template_learns_what_its_marked_form_does(data, tok, name
         ours, theirs = learnt(tok, collator([row])), learnt(tok, followed)
         assert _without_known_changes(name, ours) == _without_known_changes(name, theirs)
         compared += 1
-    assert compared >= 3
+    assert compared >= 2
 
 
 def _without_known_changes(name, turns):

@@ -256,13 +256,12 @@ def test_a_compiled_model_whose_outputs_are_not_all_tensors(suffix, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", full_except([".pt2", ".onnx"], ".pt2"))
-def test_a_tokenizer_that_still_checks_its_first_batches(suffix, tmp_path):
-    """With a chat template, it looks for that template's markers in the text."""
+def test_a_tokenizer_with_a_chat_template(suffix, tmp_path):
     tok, path = tp.CharTokenizer.fit(LINES, specials=["<end>"]), tmp_path / f"tok{suffix}"
     tok.chat_template = "{% for message in messages %}{{ message.content }}<end>{% endfor %}"
     ROUTES[suffix](tok, path)
     torch.testing.assert_close(loaded(path)(*tensors(LINES)), list(tok(LINES).values()))
-    with pytest.warns(UserWarning, match="a marker of the chat template"):
+    with pytest.raises(ValueError, match="ends with the special token"):
         tok(["a dog<end>"])
 
 

@@ -18,7 +18,7 @@ from scipy import sparse
 from tiers import full_except
 
 import tokenpipe as tp
-from tokenpipe.layout.batch import assemble, assemble_values
+from tokenpipe.layout.batch import assemble, assembled
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse .* tensor support")
 
@@ -256,7 +256,7 @@ def test_the_rows_before_padding(engine):
     encoder = TOK.for_genes(GENES[:3], **options).row_encoder
     rows = encoder.read([[1, 2, 3], [0, 0, 0]], {"sex": ["male", "female"]}, False)
     assert assemble(rows).tolist() == [[2, MALE, 6, 5, 3], [2, FEMALE, 3]]
-    assert assemble_values(rows, *rows.per_token).tolist() == [0, 0, 1, -1, 0, 0, 0, 0]
+    assert assembled(rows).per_token[0].values.tolist() == [0, 0, 1, -1, 0, 0, 0, 0]
 
 
 def test_a_label_spelled_like_a_gene_does_not_drop_its_column():

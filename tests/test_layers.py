@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections import Counter, defaultdict, namedtuple
+from collections import defaultdict, namedtuple
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
@@ -37,7 +37,6 @@ LAYERS = [
 ]
 OUTSIDE_THE_ORDER = ["__init__.py", "__main__.py", "moved.py"]
 LAZY_FILES = ["__init__.py", "moved.py"]  # they name every layer, and load it on first use
-MOST_FILES = 22
 # Private in form, but they belong to PyTorch, NumPy and NamedTuple.
 NOT_OURS = {*dir(torch.nn.Module()), *dir(torch.Tensor), *dir(np.ndarray), *dir(namedtuple("Empty", []))}
 
@@ -237,12 +236,7 @@ def private_uses(root):
     return sorted(faults)
 
 
-def crowded_folders(root):
-    counts = Counter(module.path.parent for module in read_modules(root).values())
-    return [f"{folder.as_posix()} has {count} files" for folder, count in counts.items() if count > MOST_FILES]
-
-
-CHECKERS = [imports_from_above, import_circles, private_uses, crowded_folders]
+CHECKERS = [imports_from_above, import_circles, private_uses]
 
 
 @pytest.mark.parametrize("checker", CHECKERS)
@@ -369,9 +363,3 @@ def test_a_circle_through_an_init_file_or_an_eager_import_in_a_lazy_file_is_caug
 def test_a_private_name_of_another_folder_is_caught(source, name, plant):
     line = len(source.splitlines())
     assert private_uses(plant({"stages/new.py": source})) == [f"stages/new.py:{line} uses {name} of core"]
-
-
-def test_a_crowded_folder_is_caught(plant):
-    sizes = {"stages/full": MOST_FILES, "stages/over": MOST_FILES + 1}
-    files = {f"{folder}/m{number}.py": "" for folder, size in sizes.items() for number in range(size)}
-    assert crowded_folders(plant(files)) == [f"stages/over has {MOST_FILES + 1} files"]

@@ -48,7 +48,7 @@ def test_words_with_bos_and_eos(tmp_path):
     assert tok.vocab.lookup_tokens(tok.encode("a b")) == ["<s>", "a", "b", "</s>"]
     assert tok.vocab.lookup_tokens(tok.encode("a", "b")) == ["<s>", "a", "</s>", "b", "</s>"]
     assert tok("a", "b", return_token_type_ids=True)["token_type_ids"].tolist() == [[0, 0, 0, 1, 1]]
-    assert tok.encode("<s>", add_special_tokens=False) == [tok.unk_id]
+    assert tok.encode("<s>", add_special_tokens=False, parse_special_tokens=False) == [tok.unk_id]
     assert tok.decode(tok.encode("a b", max_length=3), skip_special_tokens=True) == "a"
     assert_survives(tok, ["a b", ""], tmp_path)
 

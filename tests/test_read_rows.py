@@ -235,7 +235,7 @@ def test_conversations_are_dealt_once_in_every_epoch(write):
     ]
     whole = tp.read_rows(write("all.jsonl", "\n".join(lines)))
     thirds = [tp.read_rows(write(f"{start}.jsonl", "\n".join(lines[start::3]))) for start in range(3)]
-    collator = tp.Chat(tok, pack="best_fit", max_length=16)
+    collator = tp.Chat(tok, pack="best_fit", max_length=16, return_attention_mask=True)
     for source, workers in (whole, 2), (thirds, 0):
         streams = [tp.TextStream(source, collator, 2, rank=rank, world_size=2, uneven_ranks=True) for rank in range(2)]
         loaders = [DataLoader(pickle.loads(pickle.dumps(stream)), None, num_workers=workers) for stream in streams]

@@ -34,7 +34,7 @@ def test_a_folder_a_checkpoint_and_a_pickle(release, family):
     opened = tp.from_pretrained(release / family)
     restored = type(opened)(vocab=["a", "AAAAAA"], **{"merges": []} if family == "bpe" else {})
     restored.load_state_dict(torch.load(release / f"{family}.state.pt", weights_only=True))
-    standard = tp.from_pretrained(release / family / "tokenizer.json")
+    standard = tp.from_pretrained(release / family / "tokenizer.json", parse_special_tokens=opened.parse_special_tokens)
     for tok in [opened, restored, unpickled(release / f"{family}.pkl")]:
         assert calls.tokenizer_results(tok) == expected(release, family)
     for text in calls.TEXTS:

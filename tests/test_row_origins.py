@@ -23,7 +23,7 @@ def folder(tmp_path):
 @pytest.mark.parametrize("length", [None, 2])
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_collator_sees_the_origin_of_its_rows(folder, length, workers):
-    dataset, origin = tp.TokenDataset(folder, length=length), Origin(fingerprint(TOK), length is not None, False)
+    dataset, origin = tp.TokenDataset(folder, length=length), Origin(fingerprint(TOK), length is not None)
     assert list(DataLoader(dataset, 2, num_workers=workers, collate_fn=origins_of)) == [[origin]]
     for source in dataset, tp.Mixture([dataset]):
         stream = tp.TextStream(source, origins_of, 2, shuffle_buffer=4)

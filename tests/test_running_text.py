@@ -2,14 +2,12 @@
 
 import json
 import pickle
-import warnings
 from collections import Counter
 from itertools import islice
 from pathlib import Path
 
 import pytest
 import torch
-from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tokenpipe as tp
@@ -116,15 +114,11 @@ def test_bad_documents_are_named(folder):
 
 @pytest.mark.parametrize("kind", [tp.EdgePairs, tp.CausalLM])
 @pytest.mark.parametrize("pack", [None, "concat"])
-def test_windows_taken_for_documents_warn_once(folder, kind, pack):
-    masks = {"return_attention_mask": True} if kind is tp.CausalLM else {}
-    collator = kind(TOK, pack=pack, max_length=16, **masks)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        list(tp.TextStream(tp.TokenDataset(folder), collator, 4))
-        assert not caught
-        list(DataLoader(tp.TokenDataset(folder, length=8), 4, collate_fn=collator))
-    assert ["ContiguousBatches" in str(each.message) for each in caught] == [True]
+def test_windows_are_never_taken_for_documents(folder, kind, pack):
+    collator = kind(TOK, pack=pack, max_length=16, return_attention_mask=True)
+    assert list(tp.TextStream(tp.TokenDataset(folder), collator, 4))
+    with pytest.raises(ValueError, match="ContiguousBatches"):
+        list(tp.TextStream(tp.TokenDataset(folder, length=8), collator, 4))
 
 
 def mixed(sources, weights=None, when_exhausted="repeat", **options):

@@ -55,7 +55,9 @@ def random_texts(count=150):
 
 def both(data, folder):
     (folder / "some.model").write_bytes(data)
-    return tp.from_pretrained(folder / "some.model"), SentencePieceProcessor(model_proto=data)
+    return tp.from_pretrained(folder / "some.model", parse_special_tokens=False), SentencePieceProcessor(
+        model_proto=data
+    )
 
 
 def of_case(case, folder):
@@ -198,4 +200,4 @@ def test_real_models(data, name):
     path = hf_hub_download(name, "spiece.model") if "/" in name else next(real_folder(data, name).glob("*.model"))
     rows = (data / "text/udhr.tsv").read_text(encoding="utf-8").splitlines()[::40]
     rows += [*random_texts(), "def f():\n" + " " * 37 + "return [REF]1[/REF]"]
-    assert_same(tp.from_pretrained(path), SentencePieceProcessor(str(path)), rows)
+    assert_same(tp.from_pretrained(path, parse_special_tokens=False), SentencePieceProcessor(str(path)), rows)

@@ -44,7 +44,9 @@ def test_ids_and_decoding(pattern, tmp_path):
     rows += ["".join(random.choices("ab", k=30)) for _ in range(50)]
     for engine in ["numba", "torch"]:
         with tp.engine(engine):
-            assert_rows(rows, tok.encode_batch(rows).tolist(), reference.encode_ordinary_batch(rows))
+            assert_rows(
+                rows, tok.encode_batch(rows, parse_special_tokens=False).tolist(), reference.encode_ordinary_batch(rows)
+            )
     tok.parse_special_tokens = True
     ids = reference.encode_batch(rows, allowed_special="all")
     assert (tok.encode_batch(rows).tolist(), tok.decode_batch(ids)) == (ids, reference.decode_batch(ids))
@@ -84,4 +86,6 @@ def test_llama_3(data):
     reference = tiktoken.Encoding("llama", pat_str=EXPRESSIONS["cl100k"], mergeable_ranks=ranks, special_tokens={})
     rows = (data / "text/udhr.tsv").read_text(encoding="utf-8").splitlines()
     tok = tp.BPETokenizer.from_tiktoken(path, pattern=EXPRESSIONS["cl100k"])
-    assert_rows(rows, tok.encode_batch(rows).tolist(), reference.encode_ordinary_batch(rows))
+    assert_rows(
+        rows, tok.encode_batch(rows, parse_special_tokens=False).tolist(), reference.encode_ordinary_batch(rows)
+    )

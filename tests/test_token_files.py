@@ -150,7 +150,10 @@ def test_windows_run_across_documents_and_shards(folder, length):
 def test_collators_make_the_batches_of_the_texts(folder, monkeypatch):
     monkeypatch.setattr("tokenpipe.data.tokens.MOST_OPEN_SHARDS", 2)
     dataset = pickle.loads(pickle.dumps(tp.TokenDataset(folder, tokenizer=WORDS)))
-    for collator, workers in [(tp.EdgePairs(WORDS), 1), (tp.CausalLM(WORDS, pack="concat", max_length=16), 0)]:
+    for collator, workers in [
+        (tp.EdgePairs(WORDS), 1),
+        (tp.CausalLM(WORDS, pack="concat", max_length=16, return_attention_mask=True), 0),
+    ]:
         ours = list(DataLoader(dataset, 64, collate_fn=collator, num_workers=workers))
         torch.testing.assert_close(ours, list(DataLoader(TEXTS, 64, collate_fn=collator)))
     assert dataset.lengths().tolist() == list(map(len, whole_ids(WORDS)))

@@ -101,7 +101,7 @@ def test_a_repeated_token_has_its_last_id(tmp_path):
 
 def test_special_tokens_and_those_without_a_score_are_not_found(engine):
     vocab = [("<unk>", 0), ("</s>", 0), ("ab", math.nan), *((letter, -5) for letter in "▁ab</s>")]
-    tok = tp.UnigramTokenizer(vocab)
+    tok = tp.UnigramTokenizer(vocab, parse_special_tokens=False)
     assert tok.tokenize("ab</s>") == [*"▁ab</s>"]
     assert tok.to_transformers().tokenize("ab") == [*"▁ab"]
 

@@ -207,9 +207,9 @@ class Collator(DrawingModule):
 
     def collate(self, columns: Columns) -> dict[str, Tensor]:
         if (batch := self._in_one_step(columns)) is not None:  # so it is padded, and on the right device
-            return self.finish(self._with_row_values(batch, columns, len(columns)))
+            return self.finish(self._with_row_values(batch, columns))
         batch = self.laid_out(self.examples(columns))
-        return self.delivered(self.finish(self._with_row_values(batch, columns, len(columns))))
+        return self.delivered(self.finish(self._with_row_values(batch, columns)))
 
     def documents(self, examples: dict[str, Rows]) -> Rows:
         """The examples as the packer takes them: cut or in windows, and with their special tokens."""
@@ -266,7 +266,7 @@ class Collator(DrawingModule):
         texts = columns.plain_texts(self.text_field(columns))
         return None if texts is None else plan(texts)
 
-    def _with_row_values(self, batch: dict[str, Any], columns: Columns, count: int) -> dict[str, Tensor]:
+    def _with_row_values(self, batch: dict[str, Any], columns: Columns, count: int | None = None) -> dict[str, Tensor]:
         values: dict[str, Any] = self.per_row(columns)
         for name, kind in self.keep.items():
             if kind == "token":
@@ -278,7 +278,7 @@ class Collator(DrawingModule):
                 values |= self._kept(name, columns.field(name, "keep"), batch)
                 if kind is None:
                     refuse_token_values(name, values[name], batch, columns, self)
-        rows = batch.get("row_index")
+        rows, count = batch.get("row_index"), len(columns) if values and count is None else count
         for key, each in values.items():
             if self.pack is not None:
                 raise ValueError(f"A packed row holds many documents, so it has no one value for {key}.")

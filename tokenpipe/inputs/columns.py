@@ -29,6 +29,8 @@ class Columns:
         self.names: Any = ()  # of the fields. Of dict rows, those of the first
         if type(rows) is list and rows and type(rows[0]) in (str, dict):  # most batches, quickly
             self.rows, self.names = rows, rows[0] if type(rows[0]) is dict else ()
+            if rows[0] == {}:
+                raise row_error(0, f" has no field. {_choices([], None)}")
         elif is_table(rows):
             self.rows, self.table = (), rows[:] if _is_dataset(rows) else rows
             self.names = _names_of(self.table)

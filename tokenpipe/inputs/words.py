@@ -27,7 +27,7 @@ def refuse_texts_as_words(rows: Sequence[list[str]], joined: Sequence[str], voca
         if isinstance(row, Words) or (is_plain and "。" not in text):
             continue
         texts = [item for item in row if _is_text(item) and item not in vocab and item.lower() not in vocab]
-        is_most = 2 * len(texts) + are_pairs > len(row) and (len(row) > 1 or " " in text)
+        is_most = len(row) > 1 and 2 * len(texts) + are_pairs > len(row)
         if is_most or any(len(item.split()) > 2 for item in texts):
             raise row_error(
                 number,

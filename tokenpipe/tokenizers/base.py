@@ -261,7 +261,12 @@ class Tokenizer(TransformersMethods, SerializableModule):
 
 def _refuse_one_string(texts: list[str]) -> None:
     """TorchScript makes a list of characters of a bare string. Only a space among them tells that from a batch."""
-    if " " in texts[1:-1] and all([0 < len(text) <= 4 and (len(text) == 1 or ord(text[0]) > 127) for text in texts]):  # noqa: C419
+    if " " not in texts[1:-1] or texts[0] == " " or texts[-1] == " ":
+        return
+    characters = [
+        sum([int(ord(byte) & 0xC0 != 0x80) for byte in list(text)]) if len(text) <= 4 else 0 for text in texts
+    ]
+    if characters.count(1) == len(texts):
         raise TypeError("Each row is one character. A scripted tokenizer takes a list, so for one text pass [text].")
 
 

@@ -9,6 +9,7 @@ from tokenpipe.core.escapes import visible
 from tokenpipe.core.transfer import CPU
 from tokenpipe.inputs.columns import Columns, without_name
 from tokenpipe.inputs.texts import read_text
+from tokenpipe.inputs.words import Words
 from tokenpipe.layout.batch import assemble
 from tokenpipe.layout.layout import template_of
 from tokenpipe.layout.options import Overrides
@@ -76,7 +77,9 @@ class TokenDisplay:
 def display_tokens(encoder: TextEncoder, text: str | list[str]) -> TokenDisplay:
     uncut = Overrides(truncation="none", spaces=0, return_offsets=False)
     encoder = encoder.parsing(encoder.parses_special)  # to look at a text is never refused
-    ids = assemble(encoder.read(*Columns([text]).texts(), uncut, CPU, False)).values.tolist()
+    ids = assemble(
+        encoder.read(*Columns([Words(text) if type(text) is list else text]).texts(), uncut, CPU, False)
+    ).values.tolist()
     shown, special = ids[:MOST_SHOWN], set(encoder.spec.vocabulary.special_ids.values())
     unknown = _unknown_texts(encoder, without_name(text)) if encoder.layout.special.unk in shown else {}
     tokens = [

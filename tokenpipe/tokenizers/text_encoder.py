@@ -140,7 +140,8 @@ class TextEncoder(RowEncoder):
     def may_hold_special(self, texts: list[str], pairs: Optional[list[str]]) -> bool:
         """Whether `read` can find special tokens in these rows: ids may have them, and texts only if asked."""
         if not torch.jit.is_scripting():
-            return self.parses_special or IDS in (as_column(texts).kind, pairs and as_column(pairs).kind)
+            kinds = [as_column(side).kind for side in (texts, pairs) if side is not None]
+            return self.parses_special or IDS in kinds
         return self.parses_special
 
     def decode(self, ids: Ragged, skip_special_tokens: bool, collapse: bool) -> list[str]:
@@ -302,10 +303,8 @@ class TextEncoder(RowEncoder):
         text = read_text(rows, device, engine)
         if not isinstance(rows, Ragged):
             self._check_spellings(rows, with_mask)
-        elif forced_engine() != "triton":
+        elif forced_engine() != "triton":  # which never waits for the device to look at bytes
             self._check_spellings(text.rows, with_mask)
-        elif rows.values.is_cpu:  # the Triton engine never waits for text that is on the device
-            self._check_spellings(rows, with_mask)
         return text
 
     def _check_spellings(self, rows: Any, with_mask: bool) -> None:
