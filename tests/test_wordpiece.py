@@ -74,7 +74,7 @@ def test_any_text(name, parse, rows):
 
 @given(st.lists(st.lists(TEXT, min_size=1, max_size=3), min_size=1, max_size=3))
 def test_words_that_came_split(rows):
-    assert_same(*both(BERTS[0]), rows)
+    assert_same(*both(BERTS[0]), list(map(tp.Words, rows)))
 
 
 @given(st.lists(st.tuples(TEXT, TEXT), min_size=1, max_size=4), st.integers(5, 20), st.sampled_from(["left", "right"]))
