@@ -88,8 +88,10 @@ class Collator(DrawingModule):
         self.padding, self.padding_side, self.dtype = read_padding(given.padding), given.padding_side, given.dtype
         self._check_options()  # a wrong one fails here, not in a worker
         length = packed_length(self.layout()) if pack else None
+        attention = attention_for(model, return_attention_mask, mask_dtype, length, self.causal)
+        attention = attention._replace(first_position=self.layout().first_position) if model is None else attention
         # As a plain tuple, so that a pickle names no class of ours.
-        self.attention: Any = tuple(attention_for(model, return_attention_mask, mask_dtype, length, self.causal))
+        self.attention: Any = tuple(attention)
 
     # What an objective may override.
 

@@ -19,9 +19,11 @@ def padded(key: str, rows: Rows, ignore_index: int, causal: bool) -> dict[str, T
         return batch
     batch = to_batch(rows)
     if causal and "labels" in batch:
-        if options.padding_side == "left":
-            batch["position_ids"] = position_ids(batch["attention_mask"])
-        if "position_ids" in batch:  # a first token would be predicted from padding, or from another document
+        # A first token would be predicted from padding, or from another document.
+        if options.padding_side == "left" or options.return_position_ids:
+            batch["position_ids"] = position_ids(batch["attention_mask"], rows.layout.first_position)
+            batch["labels"].masked_fill_(position_ids(batch["attention_mask"]) == 0, ignore_index)
+        elif "position_ids" in batch:  # it is packed
             batch["labels"].masked_fill_(batch["position_ids"] == 0, ignore_index)
     if key == "input_ids":
         return batch
