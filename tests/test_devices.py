@@ -102,7 +102,7 @@ def test_a_forked_worker_does_not_inherit_the_triton_engine():
 
 @pytest.mark.skipif(torch.__version__ < "2.8", reason="needs the tag")
 def test_the_compiled_operator_stays_out_of_cuda_graphs():
-    from tokenpipe.tokenizers import compiled  # noqa: F401 (it registers the operator)
+    from tokenpipe.tokenizers.adapters import compiled  # noqa: F401 (it registers the operator)
 
     assert torch.Tag.cudagraph_unsafe in torch.ops.tokenpipe.batch.default.tags
 

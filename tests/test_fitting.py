@@ -17,7 +17,7 @@ import tokenpipe as tp
 from tokenpipe.cli import main
 from tokenpipe.cli.language_model import python_reference
 from tokenpipe.engines.numba import counting
-from tokenpipe.tokenizers import fitting
+from tokenpipe.tokenizers.trainers import fitting
 
 SUBWORDS = [tp.BPETokenizer, tp.WordPieceTokenizer, tp.UnigramTokenizer]
 BPE_SETTINGS = {

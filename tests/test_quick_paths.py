@@ -14,7 +14,7 @@ from tokenizers import decoders
 import tokenpipe as tp
 from tokenpipe.core.transfer import CPU
 from tokenpipe.layout.options import Overrides
-from tokenpipe.tokenizers.text_encoder import TextEncoder
+from tokenpipe.tokenizers.encoders.text_encoder import TextEncoder
 
 ROWS = ["Héllo  wörld, it's 日本語 😀!", "", " a <mask> b [MASK]c<|endoftext|>", "unaffable ☃☃ " + "x" * 120]
 

@@ -110,7 +110,7 @@ class Cells(DrawingModule):
         self.current_encoder()
 
     def _compiled(self, method: str, first: Any, *others: Any) -> dict[str, Tensor]:
-        from tokenpipe.tokenizers import compiled
+        from tokenpipe.tokenizers.adapters import compiled
 
         inputs = first, *others
         if not all(part is None or (isinstance(part, Tensor) and part.layout == torch.strided) for part in inputs):

@@ -17,10 +17,10 @@ from tokenpipe.engines.choice import choose_engine, load_before_fork
 from tokenpipe.layout.batch import PerToken, Rows, plain_rows, to_batch
 from tokenpipe.layout.layout import Layout, lacks, template_of
 from tokenpipe.layout.options import CallOptions, Overrides, check_options, refuse_windows, row_limit
-from tokenpipe.layout.rows import rows_like
+from tokenpipe.layout.ragged_ops import rows_like
 from tokenpipe.layout.template import added_count, around, closing_of, opening_of, wrap
-from tokenpipe.tokenizers.row_encoder import RowEncoder
-from tokenpipe.tokenizers.text_encoder import TextEncoder
+from tokenpipe.tokenizers.encoders.row_encoder import RowEncoder
+from tokenpipe.tokenizers.encoders.text_encoder import TextEncoder
 
 
 class CellEncoder(RowEncoder):

@@ -9,9 +9,9 @@ from tokenpipe.cells.cells import Cells
 from tokenpipe.cells.files import read_gene_folder
 from tokenpipe.cells.options import GeneOptions
 from tokenpipe.core.checks import check_choice, check_count
-from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.saving import vocab_of
+from tokenpipe.tokenizers.trainers import fitting
 from tokenpipe.vocab import VocabLike
 
 

@@ -11,7 +11,7 @@ from tokenpipe.cells.sampling import Mode, uniform
 from tokenpipe.core.dispatch import has_kernels
 from tokenpipe.core.indexing import arange_like, extend, fails, marks, offsets_of, positions, row_indices, sum_into
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.layout.rows import rows_like
+from tokenpipe.layout.ragged_ops import rows_like
 from tokenpipe.stages.stage import Stage
 
 

@@ -337,7 +337,7 @@ class Collator(DrawingModule):
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            from tokenpipe.tokenizers.compiled import outside_graph
+            from tokenpipe.tokenizers.adapters.compiled import outside_graph
 
             return outside_graph(super().__call__, *arguments, **options)
         return super().__call__(*arguments, **options)

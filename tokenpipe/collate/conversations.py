@@ -8,7 +8,7 @@ from tokenpipe.collate.next_token import check_learnt
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.choice import choose_engine
 from tokenpipe.layout.batch import Rows, plain_rows
-from tokenpipe.tokenizers.chats import ChatEncoder
+from tokenpipe.tokenizers.encoders.chats import ChatEncoder
 
 
 class ReadsConversations:

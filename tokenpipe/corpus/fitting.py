@@ -15,7 +15,7 @@ from tokenpipe.readers.paths import Paths
 from tokenpipe.readers.source import OnBatch, ReadOptions
 from tokenpipe.readers.splitting import Share, split_by_size
 from tokenpipe.tokenizers import Tokenizer
-from tokenpipe.tokenizers.fitting import Count, Countable, Family
+from tokenpipe.tokenizers.trainers.fitting import Count, Countable, Family
 
 
 def fit_files(

@@ -16,7 +16,7 @@ from tokenpipe.inputs.texts import Text
 from tokenpipe.layout.batch import assemble, plain_rows
 from tokenpipe.layout.layout import with_overrides
 from tokenpipe.layout.options import Overrides
-from tokenpipe.layout.rows import drop_negative
+from tokenpipe.layout.ragged_ops import drop_negative
 from tokenpipe.readers.source import OnBatch, Source
 from tokenpipe.readers.splitting import Share, split_by_size
 from tokenpipe.tokenizers import Tokenizer

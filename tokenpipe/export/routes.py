@@ -23,7 +23,7 @@ from tokenpipe.export.inputs import Inputs
 from tokenpipe.export.lengths import advice_on, unenforced_limits
 from tokenpipe.export.signatures import inputs_of
 from tokenpipe.export.tracing import save, trace
-from tokenpipe.tokenizers.special_tokens import serving
+from tokenpipe.tokenizers.encoders.special_tokens import serving
 
 # Writes the file, and returns a function that runs it on the module's own arguments.
 Writer = Callable[[nn.Module, Inputs, Trial, Path], Callable[..., Any]]

@@ -9,7 +9,7 @@ from tokenpipe.core import utf8
 from tokenpipe.core.indexing import first_set, offsets_of, row_indices
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout.batch import PerToken
-from tokenpipe.layout.rows import regroup
+from tokenpipe.layout.ragged_ops import regroup
 from tokenpipe.stages.segments import position_of
 from tokenpipe.stages.stage import Tokens
 

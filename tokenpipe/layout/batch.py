@@ -11,7 +11,7 @@ from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout.layout import Layout, need, template_of, with_overrides
 from tokenpipe.layout.options import CallOptions, Overrides, has_windows, override, row_limit
 from tokenpipe.layout.padding import pad, pad_like, wrap_and_pad
-from tokenpipe.layout.rows import filled, holds_more, interleave, rows_like
+from tokenpipe.layout.ragged_ops import filled, holds_more, interleave, rows_like
 from tokenpipe.layout.template import Template, adding, is_text, wrap
 from tokenpipe.layout.windows import find_windows
 

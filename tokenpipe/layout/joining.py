@@ -10,7 +10,7 @@ from tokenpipe.core.indexing import arange_like, keep, offsets_of, row_indices
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout.alignment import Alignment
 from tokenpipe.layout.batch import Rows
-from tokenpipe.layout.rows import check_pairs, rows_like
+from tokenpipe.layout.ragged_ops import check_pairs, rows_like
 from tokenpipe.layout.template import around, fill_template
 
 

@@ -25,7 +25,7 @@ from tokenpipe.core.tracing import is_traced
 from tokenpipe.layout.batch import PerToken, Rows, plain_rows
 from tokenpipe.layout.layout import Layout, with_overrides
 from tokenpipe.layout.options import Overrides
-from tokenpipe.layout.rows import rows_like
+from tokenpipe.layout.ragged_ops import rows_like
 
 
 class Packing(NamedTuple):

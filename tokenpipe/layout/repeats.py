@@ -7,7 +7,7 @@ from tokenpipe.core.indexing import arange_like, expand, extend, keep, offsets_o
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.tracing import surely_none
 from tokenpipe.layout.batch import PerToken, Rows
-from tokenpipe.layout.rows import rows_like
+from tokenpipe.layout.ragged_ops import rows_like
 
 
 def without_ends(rows: Rows, opening: list[int], closing: list[int], of_each_text: bool) -> Rows:

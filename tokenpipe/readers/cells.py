@@ -18,7 +18,7 @@ from tokenpipe.readers.matrices.base import CellMatrix, cell_row, check_named
 from tokenpipe.readers.matrices.opening import open_path
 from tokenpipe.readers.source import EncodeText, OnBatch, Source, Span
 from tokenpipe.tokenizers import Tokenizer
-from tokenpipe.tokenizers.fitting import Count
+from tokenpipe.tokenizers.trainers.fitting import Count
 
 CELLS_PER_BATCH = 256
 

@@ -7,7 +7,7 @@ from tokenpipe.core.files import read_whole
 from tokenpipe.inputs.texts import Text
 from tokenpipe.readers.lines import LineFile, read_blocks
 from tokenpipe.readers.source import Span, TextSource
-from tokenpipe.tokenizers.fitting import read_in_chunks
+from tokenpipe.tokenizers.trainers.fitting import read_in_chunks
 
 
 class ParagraphFile(LineFile):

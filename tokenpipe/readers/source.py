@@ -12,7 +12,7 @@ from tokenpipe.core.ragged import Ragged
 from tokenpipe.inputs.texts import Text
 from tokenpipe.readers.fields import Field, Fields
 from tokenpipe.tokenizers import Tokenizer
-from tokenpipe.tokenizers.fitting import Count, read_in_chunks
+from tokenpipe.tokenizers.trainers.fitting import Count, read_in_chunks
 
 EncodeText = Callable[[Text], Ragged]
 OnBatch = Callable[[int], None]  # called after each batch with its number of documents, to show progress

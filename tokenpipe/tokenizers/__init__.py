@@ -1,6 +1,6 @@
 """The base class, and one family a file."""
 
-from tokenpipe.tokenizers import datapipes  # noqa: F401 (registers itself)
+from tokenpipe.tokenizers.adapters import datapipes  # noqa: F401 (registers itself)
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.families.bpe import BPETokenizer
 from tokenpipe.tokenizers.families.caption import CaptionTokenizer

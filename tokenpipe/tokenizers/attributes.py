@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import fields
 from difflib import get_close_matches
 
+from tokenpipe.tokenizers.adapters.transformers_names import ALIASES, advice_on
 from tokenpipe.tokenizers.options import Options
-from tokenpipe.tokenizers.transformers_names import ALIASES, advice_on
 
 _ARGUMENTS = {
     "device": "Call tok.to(device).",

@@ -19,14 +19,14 @@ from tokenpipe.inputs.columns import Columns
 from tokenpipe.inputs.ids import read_ids, read_lengths, read_row_of_ids
 from tokenpipe.layout.batch import assemble, batch_matrices, in_windows, to_batch, unpadded_matrix
 from tokenpipe.layout.options import OVERRIDABLE, CallOptions, Overrides, as_word, with_call_options  # noqa: F401
-from tokenpipe.layout.rows import copied, shorten
+from tokenpipe.layout.ragged_ops import copied, shorten
 from tokenpipe.stages.decoders.stream import DecodeStream
-from tokenpipe.tokenizers.chats import ChatEncoder, read_conversations, template_variables
+from tokenpipe.tokenizers.adapters.transformers_names import TransformersMethods
 from tokenpipe.tokenizers.device import deliver
 from tokenpipe.tokenizers.display import TokenDisplay, display_conversation, display_tokens
+from tokenpipe.tokenizers.encoders.chats import ChatEncoder, read_conversations, template_variables
+from tokenpipe.tokenizers.encoders.text_encoder import OWN_OPTIONS, TextEncoder
 from tokenpipe.tokenizers.saving import SerializableModule, contents_of
-from tokenpipe.tokenizers.text_encoder import OWN_OPTIONS, TextEncoder
-from tokenpipe.tokenizers.transformers_names import TransformersMethods
 
 _BATCH_OPTIONS = frozenset(name for name in OVERRIDABLE if name.startswith(("pad", "return_"))) - {"return_tensors"}
 _PARSES = OVERRIDABLE.index("parse_special_tokens")
@@ -251,7 +251,7 @@ class Tokenizer(TransformersMethods, SerializableModule):
             raise ValueError("A scripted tokenizer has one pipeline. Set parse_special_tokens before you script it.")
 
     def _compiled(self, texts: Any, pairs: Any, given: Overrides) -> dict[str, Tensor]:
-        from tokenpipe.tokenizers import compiled
+        from tokenpipe.tokenizers.adapters import compiled
 
         if not (isinstance(texts, Ragged) and (pairs is None or isinstance(pairs, Ragged))):
             return compiled.outside_graph(Tokenizer.forward, self, texts, pairs, *given)

@@ -14,8 +14,8 @@ from tokenpipe.layout.batch import assemble
 from tokenpipe.layout.layout import template_of
 from tokenpipe.layout.options import Overrides
 from tokenpipe.layout.template import opening_of
-from tokenpipe.tokenizers.chats import ChatEncoder, read_conversations
-from tokenpipe.tokenizers.text_encoder import TextEncoder
+from tokenpipe.tokenizers.encoders.chats import ChatEncoder, read_conversations
+from tokenpipe.tokenizers.encoders.text_encoder import TextEncoder
 
 MOST_SHOWN = 1000  # a chromosome would stall the browser
 MOST_SHOWN_OF_A_CHAT = 20_000  # what is learnt comes last

@@ -16,8 +16,8 @@ from tokenpipe.layout.options import LEAST, CallOptions
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.stage import Step
 from tokenpipe.stages.vocabulary import AddedToken
+from tokenpipe.tokenizers.adapters.transformers_names import advice_on
 from tokenpipe.tokenizers.templates import TEMPLATE_OPTIONS, check_templates
-from tokenpipe.tokenizers.transformers_names import advice_on
 from tokenpipe.vocab import Vocab
 
 GUESS: Any = ...  # for a role: look for it in the vocabulary, by its usual spellings
@@ -41,7 +41,7 @@ class Options(_CallOptions):
     add_bos: bool | None = None  # by default, as the template has it
     add_eos: bool | None = None
     on_unknown: str | None = None
-    parse_special_tokens: bool | None = None  # by default they stay text, but see `special_tokens.py`
+    parse_special_tokens: bool | None = None  # by default they stay text, but see `encoders/special_tokens.py`
 
     pad_token: str | None = GUESS
     unk_token: str | None = GUESS

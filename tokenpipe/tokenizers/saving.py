@@ -14,14 +14,14 @@ from tokenpipe.formats.description import Description, from_plain, has_its_check
 from tokenpipe.formats.standard_files import Contents
 from tokenpipe.layout.options import CallOptions
 from tokenpipe.layout.template import closing_of, opening_of
+from tokenpipe.tokenizers.adapters.transformers_names import ALIASES, Alias, advice_on_missing
 from tokenpipe.tokenizers.attributes import refuse_if_ignored
 from tokenpipe.tokenizers.device import DeviceModule
+from tokenpipe.tokenizers.encoders.tables import Tables
+from tokenpipe.tokenizers.encoders.text_encoder import TextEncoder
 from tokenpipe.tokenizers.options import GUESS, Options
 from tokenpipe.tokenizers.spec import Spec
-from tokenpipe.tokenizers.tables import Tables
 from tokenpipe.tokenizers.templates import TEMPLATE_OPTIONS
-from tokenpipe.tokenizers.text_encoder import TextEncoder
-from tokenpipe.tokenizers.transformers_names import ALIASES, Alias, advice_on_missing
 from tokenpipe.vocab import Vocab, VocabLike, as_vocab
 
 # `repr` gives only their size.

@@ -14,8 +14,8 @@ from tokenpipe.inputs.columns import Columns, Field
 from tokenpipe.layout.batch import Matrices, Matrix, Rows, finished, input_ids
 from tokenpipe.layout.layout import Layout, closing_id, own_opening
 from tokenpipe.layout.options import Overrides
+from tokenpipe.layout.ragged_ops import rows_like
 from tokenpipe.layout.repeats import kept_tokens
-from tokenpipe.layout.rows import rows_like
 from tokenpipe.layout.template import around
 from tokenpipe.tokenizers.base import Tokenizer
 

@@ -16,8 +16,8 @@ from tokenpipe.inputs.kinds import SIGNALS
 from tokenpipe.layout.batch import Rows
 from tokenpipe.layout.layout import SpecialIds, closing_id, opening_id, own_opening
 from tokenpipe.layout.options import Overrides
+from tokenpipe.layout.ragged_ops import check_pairs
 from tokenpipe.layout.repeats import without_ends
-from tokenpipe.layout.rows import check_pairs
 from tokenpipe.layout.template import Template, around, closing_of, opening_of, wrap
 from tokenpipe.tokenizers.base import Tokenizer
 

@@ -17,7 +17,7 @@ from tokenpipe.core.utf8 import row_of
 from tokenpipe.layout.batch import Rows, finished, plain_rows
 from tokenpipe.layout.layout import closing_id, template_of, with_overrides
 from tokenpipe.layout.options import Overrides
-from tokenpipe.layout.rows import copied, drop_negative
+from tokenpipe.layout.ragged_ops import copied, drop_negative
 from tokenpipe.layout.spans import corrupt
 from tokenpipe.layout.template import adding, around, wrap
 from tokenpipe.tokenizers.base import Tokenizer

@@ -18,7 +18,7 @@ from tokenpipe.engines.numba.chunks import Encoded, run_program
 from tokenpipe.engines.numba.intrinsics import I64, view
 from tokenpipe.engines.numba.jit import entry_for, fixed_kernel, stage_kernel
 from tokenpipe.engines.numba.layout.alignment import Aligner
-from tokenpipe.engines.numba.layout.rows import any_negative
+from tokenpipe.engines.numba.layout.ragged_ops import any_negative
 from tokenpipe.engines.numba.layout.template import PAIR, find_longest_row, frame_of, write_matrix
 from tokenpipe.engines.numba.pipeline import NO_ALIGNER, CompiledPipeline, Workspace
 from tokenpipe.engines.numba.program import LONGS, Program, address_of, call_at, try_at

@@ -18,7 +18,7 @@ from tokenpipe.engines.triton.jit import Block, Pointer, any_lane, block_positio
 from tokenpipe.engines.triton.scan import block_starts
 from tokenpipe.engines.triton.spans import check_capacity
 from tokenpipe.engines.triton.utf8 import byte_at, continues
-from tokenpipe.layout.rows import refuse_negative
+from tokenpipe.layout.ragged_ops import refuse_negative
 from tokenpipe.layout.template import check_lengths, refuse_long_rows
 
 

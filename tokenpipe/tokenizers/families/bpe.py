@@ -22,11 +22,11 @@ from tokenpipe.stages.pre_tokenizers.split import Split
 from tokenpipe.stages.stage import Step
 from tokenpipe.tables.merges import byte_alphabet
 from tokenpipe.tables.patterns import EXPRESSIONS
-from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.families.extensible import ExtensibleTokenizer
 from tokenpipe.tokenizers.families.subword import count_words, first_tokens
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.tokenizers.trainers import fitting
 from tokenpipe.tokenizers.trainers.bpe import alphabet, learn_merges
 from tokenpipe.vocab import VocabLike, as_vocab
 

@@ -9,10 +9,10 @@ from tokenpipe.stages.normalizers.character_map import PythonLowercase
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.pre_tokenizers.classes import SplitWords
 from tokenpipe.stages.vocabulary import AddedToken
-from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.tokenizers.trainers import fitting
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from tokenpipe.stages.decoders.steps import Fuse, ReplaceDecoder
 from tokenpipe.stages.models.characters import Characters
 from tokenpipe.stages.normalizers.character_map import PythonLowercase
 from tokenpipe.stages.pipeline import Steps
-from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.options import GUESS, Options
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.templates import wrapping
+from tokenpipe.tokenizers.trainers import fitting
 from tokenpipe.vocab import Vocab, VocabLike, as_vocab
 
 BLANK = "▁"

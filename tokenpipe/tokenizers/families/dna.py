@@ -7,12 +7,12 @@ from typing import Any
 from tokenpipe.formats.roles import usual_token
 from tokenpipe.stages.decoders.steps import Fuse
 from tokenpipe.stages.pipeline import Steps
-from tokenpipe.tokenizers import fitting
+from tokenpipe.tokenizers.encoders.text_encoder import TextEncoder
 from tokenpipe.tokenizers.families.letters import ONLY_AMINO_ACIDS, LetterOptions, letter_ids, letter_model
 from tokenpipe.tokenizers.families.strands import NucleotideTokenizer, other_strand
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.templates import wrapping
-from tokenpipe.tokenizers.text_encoder import TextEncoder
+from tokenpipe.tokenizers.trainers import fitting
 from tokenpipe.vocab import VocabLike, as_vocab
 
 RESERVED = "[RESERVED]"

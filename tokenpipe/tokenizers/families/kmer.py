@@ -12,13 +12,13 @@ from tokenpipe.stages.models.kmers import KmerLookup, Kmers
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.strands import OtherKmerStrand
 from tokenpipe.tables.alphabets import BASES, RNA_BASES, every_kmer
-from tokenpipe.tokenizers import fitting
+from tokenpipe.tokenizers.encoders.text_encoder import TextEncoder
 from tokenpipe.tokenizers.families.letters import LetterOptions, letter_ids, letter_model, synonyms, t_or_u
 from tokenpipe.tokenizers.families.strands import NucleotideTokenizer, other_strand
 from tokenpipe.tokenizers.options import GUESS
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.templates import wrapping
-from tokenpipe.tokenizers.text_encoder import TextEncoder
+from tokenpipe.tokenizers.trainers import fitting
 from tokenpipe.vocab import VocabLike, as_vocab
 
 LARGEST_K = 11

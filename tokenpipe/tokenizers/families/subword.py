@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from tokenpipe.core.checks import check_count
 from tokenpipe.tables.letters import BYTE_TOKENS
-from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.base import Tokenizer
+from tokenpipe.tokenizers.trainers import fitting
 
 
 def count_words(untrained: Tokenizer, texts: Iterable[str], vocab_size: int, min_freq: int) -> dict[str, int]:

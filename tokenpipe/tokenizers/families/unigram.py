@@ -9,11 +9,11 @@ from tokenpipe.stages.decoders.steps import ByteFallback, Decoder, MetaspaceDeco
 from tokenpipe.stages.models.unigram import Unigram
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.pre_tokenizers.metaspace import Metaspace
-from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.families.extensible import ExtensibleTokenizer
 from tokenpipe.tokenizers.families.subword import count_words, first_tokens
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.tokenizers.trainers import fitting
 from tokenpipe.vocab import VocabLike
 
 LARGEST_SCORE = 1e30  # so that no sum overflows, which would leave a piece without a best path

@@ -15,10 +15,10 @@ from tokenpipe.stages.pre_tokenizers.split import Split
 from tokenpipe.stages.stage import Step
 from tokenpipe.stages.vocabulary import AddedToken
 from tokenpipe.tables.regex.dfa import matches_empty
-from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.families.extensible import ExtensibleTokenizer
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
+from tokenpipe.tokenizers.trainers import fitting
 from tokenpipe.vocab import VocabLike
 
 LINE_BREAK = "<br />"  # to basic_english, a space

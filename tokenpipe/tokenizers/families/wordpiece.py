@@ -12,12 +12,12 @@ from tokenpipe.stages.models.wordpiece import WordPiece
 from tokenpipe.stages.normalizers.character_map import BertNormalizer
 from tokenpipe.stages.pipeline import Steps
 from tokenpipe.stages.pre_tokenizers.classes import BertPreTokenizer
-from tokenpipe.tokenizers import fitting
 from tokenpipe.tokenizers.families.extensible import ExtensibleTokenizer
 from tokenpipe.tokenizers.families.subword import count_words, first_tokens
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
 from tokenpipe.tokenizers.templates import wrapping
+from tokenpipe.tokenizers.trainers import fitting
 from tokenpipe.tokenizers.trainers.bpe import alphabet, learn_merges
 from tokenpipe.vocab import VocabLike, as_vocab
 

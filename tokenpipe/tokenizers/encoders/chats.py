@@ -27,8 +27,8 @@ from tokenpipe.formats.configs import ROLE_KEYS
 from tokenpipe.layout.batch import Rows
 from tokenpipe.layout.layout import with_overrides
 from tokenpipe.layout.options import OVERRIDABLE, Overrides
-from tokenpipe.tokenizers.tables import SEPARATOR
-from tokenpipe.tokenizers.text_encoder import TextEncoder
+from tokenpipe.tokenizers.encoders.tables import SEPARATOR
+from tokenpipe.tokenizers.encoders.text_encoder import TextEncoder
 
 _WHOLE_WITH_OFFSETS = Overrides(truncation="none", padding="longest", add_special_tokens=False, return_offsets=True)
 _NOT_VARIABLES = {  # the value that is so anyway, and what to do for another

@@ -34,11 +34,11 @@ from tokenpipe.stages.models.identifiers import Identifiers
 from tokenpipe.stages.models.word_level import WordLevel
 from tokenpipe.stages.models.wordpiece import WordPiece
 from tokenpipe.stages.stage import Tokens
-from tokenpipe.tokenizers.heads import encode_heads, has_long_row
-from tokenpipe.tokenizers.row_encoder import RowEncoder
+from tokenpipe.tokenizers.encoders.heads import encode_heads, has_long_row
+from tokenpipe.tokenizers.encoders.row_encoder import RowEncoder
+from tokenpipe.tokenizers.encoders.special_tokens import Spellings
+from tokenpipe.tokenizers.encoders.tables import Tables
 from tokenpipe.tokenizers.spec import Spec, Target
-from tokenpipe.tokenizers.special_tokens import Spellings
-from tokenpipe.tokenizers.tables import Tables
 
 MOST_PLANS = 256
 OWN_OPTIONS = Overrides()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from tokenpipe.core.checks import check_choice, check_integer
 from tokenpipe.formats.configs import ROLE_KEYS
 from tokenpipe.inputs.ids import read_ids, read_lengths
-from tokenpipe.layout.rows import interleave, shorten
+from tokenpipe.layout.ragged_ops import interleave, shorten
 
 
 class Alias(NamedTuple):

@@ -1,4 +1,4 @@
-"""The kernels of `layout.rows`."""
+"""The kernels of `layout.ragged_ops`."""
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.numba import memory
 from tokenpipe.engines.numba.array_ragged import NUMPY_TYPES, ArrayRagged, adopt
 from tokenpipe.engines.numba.jit import inline, kernel
-from tokenpipe.layout.rows import copied, holds_negative, interleave, rows_like
+from tokenpipe.layout.ragged_ops import copied, holds_negative, interleave, rows_like
 
 
 @kernel_of(rows_like, ArrayRagged)

@@ -1,0 +1,1 @@
+"""What fits a tokenizer to other libraries: the names of transformers, datapipes and `torch.compile`."""

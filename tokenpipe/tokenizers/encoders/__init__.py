@@ -1,0 +1,1 @@
+"""From texts and conversations to `Rows`: the row encoders, and the tables that they run on."""
