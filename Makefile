@@ -21,8 +21,8 @@ test: .venv/.dev
 # The rest: sweeps, most exports, notebooks, Ray, the wheel and the C++ build.
 # Ray gets a new process: from one that has run the other tests, its cluster may fail to start.
 test-full: .venv/.dev
-	$(call pytest,$(BIN),-m full --ignore tests/test_ray.py)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest tests/test_ray.py $(ARGS) || test $$? = 5  # 5: ARGS chose none
+	$(call pytest,$(BIN),-m full --ignore tests/corpus/test_ray.py)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest tests/corpus/test_ray.py $(ARGS) || test $$? = 5  # 5: ARGS chose none
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ from time import monotonic
 ROOT = Path(__file__).resolve().parent.parent
 # Only these files, since others import packages that a GPU machine may lack.
 NAMES = ["cuda", "triton", "conformance", "device_loader", "genes_expression", "where_it_runs"]
-FILES = [f"tests/test_{name}.py" for name in NAMES]
+FILES = [str(path) for name in NAMES for path in ROOT.glob(f"tests/*/test_{name}.py")]
 TESTS = ["-m", "pytest", "-q", "--tb=short", "-k", "(triton or cuda or slow_model) and not sm_90", *FILES]
 BENCHMARK = ["-m", "benchmarks.gpu"]
 HAS_CUDA = ["-c", "import sys, torch; sys.exit(not torch.cuda.is_available())"]

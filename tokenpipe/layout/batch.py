@@ -8,7 +8,7 @@ from torch import Tensor
 from tokenpipe.core.dispatch import has_kernels
 from tokenpipe.core.indexing import arange_like, fails, row_count
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.layout.layout import Layout, need, template_of, with_overrides
+from tokenpipe.layout.layout import Layout, need, template_of, with_options, with_overrides
 from tokenpipe.layout.options import CallOptions, Overrides, has_windows, override, row_limit
 from tokenpipe.layout.padding import pad, pad_like, wrap_and_pad
 from tokenpipe.layout.ragged_ops import filled, holds_more, interleave, rows_like
@@ -160,9 +160,7 @@ def finished(layout: Layout) -> Layout:
     )
     own = layout.options
     options = override(own, nothing_more, own.max_length, own.padding, own.truncation, own.overlap)
-    return Layout(
-        options, layout.templates, layout.special, layout.vocab_size, layout.model_max_length, layout.from_left
-    )
+    return with_options(layout, options, layout.from_left)
 
 
 def assemble_values(rows: Rows, per_token: PerToken, template: Template) -> Tensor:

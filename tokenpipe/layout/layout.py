@@ -63,6 +63,10 @@ def with_overrides(layout: Layout, given: Overrides) -> Layout:
     )
     check_options(options, layout.vocab_size)
     from_left = options.truncation == "left" or (layout.from_left and options.truncation != "right")
+    return with_options(layout, options, from_left)
+
+
+def with_options(layout: Layout, options: CallOptions, from_left: bool) -> Layout:
     _, templates, special, vocab_size, model_max_length, _, first_position = layout
     return Layout(options, templates, special, vocab_size, model_max_length, from_left, first_position)
 

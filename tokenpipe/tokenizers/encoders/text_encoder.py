@@ -22,7 +22,7 @@ from tokenpipe.inputs.ids import read_ids
 from tokenpipe.inputs.kinds import IDS, SIGNALS, TEXTS, WORDS, Column, as_column
 from tokenpipe.inputs.texts import Text, on_one_device, one_row, read_text
 from tokenpipe.inputs.words import refuse_texts_as_words, with_spaces
-from tokenpipe.layout import rows as row_ops
+from tokenpipe.layout import ragged_ops
 from tokenpipe.layout.alignment import Alignment, Spans, align, character_spans, describe_unknown, of_words, offset_keys
 from tokenpipe.layout.batch import Matrices, Rows, plain_rows, to_batch
 from tokenpipe.layout.joining import joined_texts, split_at_join
@@ -147,7 +147,7 @@ class TextEncoder(RowEncoder):
     def decode(self, ids: Ragged, skip_special_tokens: bool, collapse: bool) -> list[str]:
         if not collapse:
             return self._spell(ids, skip_special_tokens)
-        ids = row_ops.merge_repeats(ids)
+        ids = ragged_ops.merge_repeats(ids)
         silent = torch.tensor(self.silent_ids, dtype=torch.int64, device=ids.values.device)
         texts = self._spell(keep(ids, ~torch.isin(ids.values.long(), silent)), skip_special_tokens)
         return [text.strip(" ") for text in texts] if self.collapses_as_speech else texts
@@ -169,7 +169,7 @@ class TextEncoder(RowEncoder):
             if eos is None:
                 eos = need(special.sep if special.edge is None else special.edge, "eos", "stop_at_eos")
             opens_too = special.eos is None and special.edge is not None
-            ids = row_ops.cut_at(ids, eos, int(opens_too or eos in opening_of(self.layout.templates.single)))
+            ids = ragged_ops.cut_at(ids, eos, int(opens_too or eos in opening_of(self.layout.templates.single)))
         return self.decoder.without_invalid(ids) if skip_invalid_ids else ids
 
     def align(self, text: Text) -> Alignment:
@@ -341,19 +341,19 @@ class TextEncoder(RowEncoder):
         if text.groups is None:
             ids = plan.encode(text.rows)
         else:
-            ids = row_ops.regroup(compiled(plan.engine, self.tables.word_pipeline)(text.rows), text.groups)
+            ids = ragged_ops.regroup(compiled(plan.engine, self.tables.word_pipeline)(text.rows), text.groups)
         return self._without_unknown(ids, text) if self.meets_unknown else ids
 
     def _without_unknown(self, ids: Ragged, text: Text) -> Ragged:
         if self.drops_unknown:
-            return row_ops.drop_negative(ids)
+            return ragged_ops.drop_negative(ids)
         if not torch.jit.is_scripting():
-            return row_ops.refuse_negative(ids, partial(self._refuse_unknown, ids, text))
+            return ragged_ops.refuse_negative(ids, partial(self._refuse_unknown, ids, text))
         self._refuse_unknown(ids, text)
         return ids
 
     def _refuse_unknown(self, ids: Ragged, text: Text) -> None:
-        if row_ops.holds_negative(ids):
+        if ragged_ops.holds_negative(ids):
             row = utf8.row_of(first_set(ids.values < 0), ids.offsets)
             alone = one_row(text, row)  # finding the token takes the definition, and far more memory
             refuse_row(row, describe_unknown(self.tokens(alone), alone.rows))
@@ -361,7 +361,7 @@ class TextEncoder(RowEncoder):
     def _rows(self, first: Encoded, second: Optional[Encoded], layout: Layout) -> Rows:
         rows = plain_rows(first.ids, None if second is None else second.ids, layout)
         if second is not None:
-            row_ops.check_pairs(first.ids, second.ids)
+            ragged_ops.check_pairs(first.ids, second.ids)
         alignment = first.alignment
         if alignment is not None:
             rows.per_token.extend(offset_keys(alignment, None if second is None else second.alignment))

@@ -14,8 +14,7 @@ from tokenpipe.engines.triton.buffered_ragged import BufferedRagged, Shape, buff
 from tokenpipe.engines.triton.jit import Block, Pointer, for_blocks, inline, kernel
 from tokenpipe.engines.triton.scan import compact
 from tokenpipe.engines.triton.spans import spans_of
-from tokenpipe.layout import padding
-from tokenpipe.layout import rows as row_operations
+from tokenpipe.layout import padding, ragged_ops
 from tokenpipe.layout.options import CallOptions
 from tokenpipe.layout.template import Template, closing_of, fill_template, is_text, opening_of
 
@@ -155,14 +154,14 @@ def _pad(
     tl.store(mask + cell, real, live)
 
 
-@kernel_of(row_operations.holds_more, BufferedRagged)
+@kernel_of(ragged_ops.holds_more, BufferedRagged)
 def holds_more(first: Ragged, second: Ragged | None, most: int) -> bool:
     """Waits only if the buffers are large enough for that."""
     both = [buffered(rows) for rows in (first, second) if rows is not None]
     return sum(rows.most for rows in both) > most and sum(len(rows.values) for rows in both) > most
 
 
-@kernel_of(row_operations.interleave, BufferedRagged)
+@kernel_of(ragged_ops.interleave, BufferedRagged)
 def interleave(rows: Ragged, value: int, count: int) -> Ragged:
     rows = buffered(rows)
 
@@ -194,7 +193,7 @@ def _interleave(
     tl.store(values + at, tl.where(real, found, value), live)
 
 
-@kernel_of(row_operations.drop_negative, BufferedRagged)
+@kernel_of(ragged_ops.drop_negative, BufferedRagged)
 def drop_negative(rows: Ragged) -> Ragged:
     rows = buffered(rows)
     values, offsets = compact(spans_of(rows.buffer, rows.offsets), rows.offsets, _is_id)
@@ -206,18 +205,18 @@ def _is_id(values: Block) -> Block:
     return values >= 0
 
 
-@kernel_of(row_operations.filled, BufferedRagged)
+@kernel_of(ragged_ops.filled, BufferedRagged)
 def filled(rows: Ragged, value: int) -> Ragged:
     rows = buffered(rows)
     return BufferedRagged(torch.full_like(rows.buffer, value, dtype=torch.int32), rows.shape)
 
 
-@kernel_of(row_operations.regroup, BufferedRagged)
+@kernel_of(ragged_ops.regroup, BufferedRagged)
 def regroup(rows: Ragged, groups: Tensor) -> Ragged:
     rows = buffered(rows)
     return BufferedRagged(rows.buffer, rows.shape.followed_by(rows.offsets[groups], len(rows.buffer)))
 
 
-@kernel_of(row_operations.rows_like, BufferedRagged)
+@kernel_of(ragged_ops.rows_like, BufferedRagged)
 def rows_like(_: Ragged, values: Tensor, offsets: Tensor) -> Ragged:
     return buffered(Ragged(values, offsets))

@@ -4,10 +4,10 @@ import json
 import pickle
 from collections import Counter
 from itertools import islice
-from pathlib import Path
 
 import pytest
 import torch
+from locations import TESTS
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tokenpipe as tp
@@ -56,7 +56,7 @@ def test_token_files_are_separated_by_their_closing_id(folder):
 
 
 def test_token_files_without_a_closing_id_need_a_separator():
-    documents = tp.TokenDataset(Path(__file__).parent / "released" / "a9b3428-data" / "tokens")
+    documents = tp.TokenDataset(TESTS / "released" / "a9b3428-data" / "tokens")
     with pytest.raises(ValueError, match=r"an earlier tokenpipe.*separator=tok.eos_id"):
         tp.ContiguousBatches(documents, 1, 4)
 
@@ -89,7 +89,7 @@ def test_workers_and_restarts_change_no_batch(folder, workers, persistent):
 
 
 def test_a_saved_state_still_resumes():
-    saved = json.loads(Path(__file__).with_name("contiguous_state.json").read_text())
+    saved = json.loads((TESTS / "contiguous_state.json").read_text())
     epoch = iter(tp.ContiguousBatches(FIXED, 2, 3, 0, True, seed=5))
     epoch.load_state_dict(saved["state"])
     assert plain(epoch) == saved["rest"]

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ import random_pipelines
 import torch
 import transformers
 from families import CASES
+from locations import ROOT
 from tiers import full_except
 from torch import nn
 
@@ -410,7 +410,7 @@ def test_a_pretrained_sentiment_model_gives_its_pipelines_predictions(tmp_path, 
 @pytest.mark.full
 @pytest.mark.skipif(shutil.which("c++") is None, reason="needs a C++ compiler")
 def test_the_cpp_example_as_the_docs_build_it(tmp_path):
-    docs = Path(__file__).parent.parent / "docs"
+    docs = ROOT / "docs"
     (commands,) = re.findall(r"```sh\n(.*?)```", (docs / "export.md").read_text(encoding="utf-8"), re.DOTALL)
     shutil.copy(docs / "serve.cpp", tmp_path)
     tok = tp.WordTokenizer.fit(["the café is open"])

@@ -8,13 +8,13 @@ import warnings
 from contextlib import contextmanager
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import pytest
 import tokenizers
 import torch
 from engines import DEVICE, INTERPRETED, assert_equal, moved, needs_interpreter, needs_triton, on_triton
 from families import BYTE_TOKENS, CASES, CORPUS, MERGES, TRITON_CASES, WORDPIECES
+from locations import ROOT, TESTS
 from tiers import full_except
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader
@@ -40,8 +40,7 @@ def assert_as_defined(tok, rows):
 @pytest.mark.full
 @needs_triton
 def test_every_kernel_compiles_for_sm_90(python, tmp_path):
-    tests = Path(__file__).parent
-    path = f"{tests}:{tests.parent}"
+    path = f"{TESTS}:{TESTS.parent}"
     python("import compile_kernels", TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path), PYTHONPATH=path)
 
 
@@ -291,7 +290,7 @@ def test_the_gpu_benchmark_runs_at_a_tiny_scale(capsys):
 
 
 def test_the_gpu_check_does_not_pass_without_a_gpu(tmp_path):
-    command = [sys.executable, Path(__file__).parent.parent / "tools/gpu_check.py", tmp_path]
+    command = [sys.executable, ROOT / "tools/gpu_check.py", tmp_path]
     done = subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, text=True)
     assert done.returncode == 1
     assert "nothing was checked" in done.stderr

@@ -2,13 +2,13 @@
 
 import json
 import pickle
-from pathlib import Path
 
 import pytest
 import torch
+from locations import TESTS
 from released_collators import results_of
 
-FOLDER = Path(__file__).parent / "released/a9b3428-collators"
+FOLDER = TESTS / "released/a9b3428-collators"
 EXPECTED = json.loads((FOLDER / "results.json").read_bytes())
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 import released_loaders as saved
 import torch
+from locations import TESTS
 
-FOLDER = Path(__file__).parent / "released" / "a9b3428-data"
+FOLDER = TESTS / "released" / "a9b3428-data"
 LOADERS = ["stream", "stream_of_steps", "packed_stream", "mixed_stream", "stream_of_tokens"]
 LOADERS += ["sampler", "ordered_sampler", "contiguous", "contiguous_rows"]
 DATASETS = ["texts", "paragraphs", "rows", "sequences", "documents", "token_windows", "genome", "sites", "cells"]

@@ -6,13 +6,13 @@ import socket
 import subprocess
 import sys
 import warnings
-from pathlib import Path
 
 import datasets
 import pytest
 import stack_runs
 import torch
 import transformers
+from locations import TESTS
 from models import LINES, WORDS, language_model
 from torch.utils.data import DataLoader
 from torch.utils.data.datapipes.iter import IterableWrapper
@@ -28,7 +28,7 @@ def run_on_two_ranks(program, folder):
         port = server.getsockname()[1]
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     done = subprocess.run(
-        [*command, f"--master-port={port}", Path(__file__).with_name(program)],
+        [*command, f"--master-port={port}", (TESTS / program)],
         cwd=folder,
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
         capture_output=True,

@@ -1,10 +1,10 @@
 import contextlib
 import json
-from pathlib import Path
 
 import pytest
 import torch
 from limits import full_disk
+from locations import TESTS
 
 import tokenpipe as tp
 
@@ -107,7 +107,7 @@ def test_the_checksum_allows_another_layout_and_can_be_removed(tmp_path):
 
 @pytest.mark.parametrize("release", ["7765a67", "bfe852c"])
 def test_a_tokenizer_of_an_earlier_release_keeps_its_defaults(release):
-    folder = Path(__file__).parent / "released" / release
+    folder = TESTS / "released" / release
     dna, kmers, genes = (tp.from_pretrained(folder / name) for name in ["dna", "kmer", "gene"])
     assert (dna.tokenize("U"), kmers.tokenize("AU")) == (["[UNK]"], ["[UNK]"])
     cells = genes.for_genes(["TP53", "ACTB"], annotations={"sex": None}, expression="bins")

@@ -16,6 +16,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 from corpus_files import TEXTS, documents, whole_ids, write_cells, write_texts
+from locations import ROOT
 from tiers import full_except
 
 import tokenpipe as tp
@@ -60,7 +61,7 @@ def test_help_has_examples_and_does_not_import_torch(python):
 
 
 def test_the_commands_in_the_docs():
-    page = (Path(__file__).parent.parent / "docs/command-line.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/command-line.md").read_text(encoding="utf-8")
     Path("corpus.txt").write_text("the cat sat\nthe dog sat down\na cat\n")
     sessions = re.findall(r"^\$ tokenpipe (.*)\n((?:(?!\$ |```).*\n)*)", page, re.MULTILINE)
     assert len(sessions) > 4

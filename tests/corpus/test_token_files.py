@@ -12,7 +12,6 @@ import signal
 import subprocess
 import sys
 import zlib
-from pathlib import Path
 from random import Random
 from unittest.mock import Mock
 
@@ -26,6 +25,7 @@ from families import CASES
 from hypothesis import given
 from hypothesis import strategies as st
 from limits import limited
+from locations import TESTS
 from tiers import full_except
 from torch.utils.data import DataLoader
 
@@ -365,9 +365,8 @@ def test_verify_names_the_file_of_any_flipped_bit(folder):
 
 
 def test_saved_files_with_checksums():
-    tests = Path(__file__).parent
-    tok = tp.from_pretrained(tests / "released/7765a67/word")
-    dataset = tp.TokenDataset(tests / "checksummed.tokens", tokenizer=tok)
+    tok = tp.from_pretrained(TESTS / "released/7765a67/word")
+    dataset = tp.TokenDataset(TESTS / "checksummed.tokens", tokenizer=tok)
     dataset.verify()
     assert [tok.decode(ids) for ids in dataset] == ["the cat sat", "", "the dog"]
 
@@ -380,7 +379,7 @@ def test_a_job_without_checksums_is_still_the_same_job(folder, text_file):
 
 def test_files_without_checksums_do_not_pass_as_verified():
     with pytest.raises(ValueError, match="has no checksums"):
-        tp.TokenDataset(Path(__file__).parent / "released/7765a67/word.tokens").verify()
+        tp.TokenDataset(TESTS / "released/7765a67/word.tokens").verify()
 
 
 def test_fitting_genes_notices_scaled_values_and_numbers_for_ids(data):

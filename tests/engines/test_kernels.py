@@ -4,12 +4,12 @@ import platform
 import random
 import tracemalloc
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from engines import on_triton_too
+from locations import TESTS
 
 import tokenpipe as tp
 from tokenpipe.engines import stamps
@@ -29,8 +29,7 @@ def test_code_for_other_processors(python, features):
             rows = [*case.sample, "a.," * 100]
             assert case.tok.encode_batch(rows).tolist() == list(map(case.row, rows))
     """
-    tests = Path(__file__).parent
-    python(program, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=features, PYTHONPATH=f"{tests}:{tests.parent}")
+    python(program, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=features, PYTHONPATH=f"{TESTS}:{TESTS.parent}")
 
 
 def test_bounds_are_checked_in_this_suite():
