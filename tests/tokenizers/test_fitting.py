@@ -43,16 +43,16 @@ def test_counts_that_outgrow_the_table(engine, monkeypatch):
     assert fitting.count_characters(tp.CharTokenizer.fit([]), rows, 1) == Counter("".join(rows))
 
 
-@pytest.mark.parametrize("min_freq", [1, 20])
+@pytest.mark.parametrize(("min_freq", "size"), [(1, 3000), (20, 900)])
 @pytest.mark.parametrize("name", BPE_SETTINGS)
-def test_merges_are_those_of_tokenizers(name, min_freq):
+def test_merges_are_those_of_tokenizers(name, min_freq, size):
     options, splitting, settings = BPE_SETTINGS[name]
     rows = [*prose(), "aaaaaaa aaaa abababa", "日本語 日本"]
-    tok, reference = tp.BPETokenizer.fit(rows, 900, min_freq, **options), tokenizers.Tokenizer(models.BPE())
+    tok, reference = tp.BPETokenizer.fit(rows, size, min_freq, **options), tokenizers.Tokenizer(models.BPE())
     reference.pre_tokenizer = splitting
     specials = ["<|endoftext|>", *["<unk>"] * (name != "bytes")]
     trainer = trainers.BpeTrainer(
-        vocab_size=900, min_frequency=min_freq, special_tokens=specials, show_progress=False, **settings
+        vocab_size=size, min_frequency=min_freq, special_tokens=specials, show_progress=False, **settings
     )
     reference.train_from_iterator(rows, trainer)
     assert tok.vocab.get_stoi() == reference.get_vocab()

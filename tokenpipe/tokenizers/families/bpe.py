@@ -1,5 +1,6 @@
 """BPE over bytes, as in GPT-2 and most language models since, or over characters, as in Llama 2 and Gemma."""
 
+import codecs
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -157,11 +158,18 @@ class BPETokenizer(ExtensibleTokenizer):
         model = cast(BPE, steps.model)
         words = count_words(untrained, texts, vocab_size, min_freq)
         if model.reads_bytes:
-            words = {word.encode().decode("latin-1").translate(byte_alphabet()): count for word, count in words.items()}
+            words = dict(zip(_in_byte_alphabet(words), words.values(), strict=False))
         affixes = model.continuing_subword_prefix, model.end_of_word_suffix
         first = first_tokens(untrained, alphabet(words, byte_alphabet() * of_bytes, *affixes), vocab_size)
         tokens, merges = learn_merges(words, first, vocab_size, min_freq, *affixes)
-        return fitting.trained(untrained, tokens, merges=merges)
+        has_spaces = " " in "".join(first)  # then a merge cannot be written as one line
+        return fitting.trained(untrained, tokens, merges=merges if has_spaces else list(map(" ".join, merges)))
+
+
+def _in_byte_alphabet(words: Iterable[str]) -> list[str]:
+    """All at once, with the byte 0xFF between them, which UTF-8 never has."""
+    data = "\udcff".join(words).encode(errors="surrogateescape")
+    return codecs.charmap_decode(data, "strict", byte_alphabet())[0].split(byte_alphabet()[0xFF])
 
 
 def _merges(merges: Iterable[Any]) -> tuple[Any, ...]:

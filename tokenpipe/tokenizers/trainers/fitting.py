@@ -143,9 +143,13 @@ def chunks(texts: Iterable[Any]) -> Iterator[list[Any]]:
         raise TypeError("fit takes an iterable of texts. Pass [text] for one, or tp.read_texts(path) for a file.")
     refuse_columns(texts)
     chunk, size = [], 0
-    for text in (cell.as_py() for cell in texts) if arrow.is_column(texts) else map(without_name, texts):
+    for text in (cell.as_py() for cell in texts) if arrow.is_column(texts) else texts:
+        if type(text) is str:
+            size += 1 + len(text)
+        else:
+            text = without_name(text)
+            size += 1 + (len(text) if isinstance(text, (str, list)) else 0)
         chunk.append(text)
-        size += 1 + (len(text) if isinstance(text, (str, list)) else 0)
         if size >= CHUNK_SIZE:
             yield chunk
             chunk, size = [], 0

@@ -35,7 +35,7 @@ def learn_scores(counts: Mapping[str, int], room: int, min_freq: int, taken: Ite
     """Each character and up to `room` longer tokens that are not `taken`, by falling logarithm of probability."""
     if not counts:
         return {}
-    words = lay_out(cut(counts, LONGEST_PART))
+    words = lay_out(dict(sorted(cut(counts, LONGEST_PART).items())))  # the sums of floats depend on the order
     places, lengths, occurrences, found = strings = _repeated_strings(words, max(min_freq, 2))
     longer = _seeds(words, strings, taken)
     letters, gaps, room = np.flatnonzero(lengths == 1), np.flatnonzero(words.codes == GAP), max(room, 0)

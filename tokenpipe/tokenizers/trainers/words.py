@@ -17,14 +17,13 @@ class Words(NamedTuple):
 
 
 def lay_out(counts: Mapping[str, int]) -> Words:
-    words = sorted(counts)
-    sizes = np.array([0, *map(len, words)], np.int64) + 1
+    sizes = np.array([0, *map(len, counts)], np.int64) + 1
     if sizes.sum() > MOST_CHARACTERS:
         raise ValueError(f"The distinct words have over {MOST_CHARACTERS:,} characters. Fit on a part of the text.")
-    text = " ".join(["", *words, ""])
+    text = " ".join(["", *counts, ""])
     codes = np.frombuffer(text.encode("utf-32-le"), "<u4").astype(np.int32)
     codes[sizes.cumsum() - 1] = GAP
-    return Words(text, codes, np.repeat(np.array([0, *map(counts.__getitem__, words)], np.int64), sizes))
+    return Words(text, codes, np.repeat(np.array([0, *counts.values()], np.int64), sizes))
 
 
 def cut(counts: Mapping[str, int], length: int) -> Counter[str]:
