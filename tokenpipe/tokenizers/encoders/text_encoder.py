@@ -140,7 +140,7 @@ class TextEncoder(RowEncoder):
     def may_hold_special(self, texts: list[str], pairs: Optional[list[str]]) -> bool:
         """Whether `read` can find special tokens in these rows: ids may have them, and texts only if asked."""
         if not torch.jit.is_scripting():
-            kinds = [as_column(side).kind for side in (texts, pairs) if side is not None]
+            kinds = as_column(texts).kind, None if pairs is None else as_column(pairs).kind
             return self.parses_special or IDS in kinds
         return self.parses_special
 
