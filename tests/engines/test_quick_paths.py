@@ -32,7 +32,7 @@ def test_offsets_come_from_the_kernels(name, monkeypatch, three_threads):
     monkeypatch.delattr(TextEncoder, "align")
     tok, reference = both(name, parse=True)
     assert_same(tok, reference, ROWS)
-    assert_same(tok, reference, [["Héllo", "unaffable"], ["日本語 x"]])
+    assert_same(tok, reference, [["Héllo", " unaffable"], [" 日本語 x"]])
     few, many = tok(ROWS, return_offsets=True), tok(ROWS * 4000, return_offsets=True)
     for key, tensor in few.items():
         assert torch.equal(many[key], torch.cat([tensor] * 4000))
