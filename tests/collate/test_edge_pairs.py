@@ -33,7 +33,7 @@ def test_a_cut_row_has_not_ended(engine):
 
 @on_triton_too
 @given(
-    st.lists(st.lists(st.integers(0, 5), max_size=8), min_size=1, max_size=4),
+    st.lists(st.lists(st.integers(1, 5), max_size=8), min_size=1, max_size=4),
     st.integers(1, 9),
     st.sampled_from(["left", "right"]),
     st.sampled_from(["left", "right"]),

@@ -110,3 +110,46 @@ def test_token_files_of_another_tokenizer_and_their_windows_are_refused(tmp_path
         with pytest.raises(ValueError, match="false end of text"):
             objective(tok)(windows)
     assert tp.MaskedLM(tok)(windows)["input_ids"].shape == (len(windows), 3)
+    with pytest.raises(ValueError, match="another tokenizer"):
+        tp.CausalLM(other)([{"input_ids": row, "labels": row} for row in documents])
+    assert tp.CausalLM(tok)([{"input_ids": row, "labels": row} for row in windows])["labels"].size(1) == 3
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_padding_without_a_mask_is_not_learnt_in_any_container(side):
+    tok = tp.from_pretrained(BERTS[0], padding_side=side)
+    ids = tok(TEXTS)["input_ids"]
+    wider = tok(TEXTS[:1], padding="max_length", max_length=10)["input_ids"].tolist()
+    for objective in OBJECTIVES:
+        for rows in [list(ids), ids.tolist(), wider + ids[1:].tolist()]:
+            assert_same(objective(tok)(rows), objective(tok)(TEXTS))
+        assert_same(objective(tok)([ids[1]]), objective(tok)(TEXTS[1:2]))
+    for objective in [tp.Collate, tp.Seq2Seq, tp.CausalLM]:
+        assert_same(objective(tok)(ids, ids.flip(0)), objective(tok)(TEXTS, TEXTS[::-1]))
+
+
+def test_without_a_template_only_rows_of_one_length_are_taken_as_padded():
+    tok = tp.WordTokenizer.fit(["a b c"])
+    assert tp.Collate(tok)([[3, 4, 0], [0, 5]])["attention_mask"].sum(1).tolist() == [3, 2]
+    assert tp.Collate(tok)([[3, 4, 0], [0, 4, 5]])["attention_mask"].sum(1).tolist() == [2, 3]
+    gpt2 = tp.from_pretrained(GPT2)
+    assert_same(tp.CausalLM(gpt2)(list(gpt2(TEXTS)["input_ids"])), tp.CausalLM(gpt2)(TEXTS))
+
+
+def test_stored_targets_lose_the_padding_of_labels():
+    tok = tp.from_pretrained("google-t5/t5-small")
+    stored, targets = tok(TEXTS), tok(TEXTS[::-1])
+    collator, wanted = tp.Seq2Seq(tok, field=("input_ids", "labels")), tp.Seq2Seq(tok)(TEXTS, TEXTS[::-1])
+    for labels in [targets["input_ids"], wanted["labels"]]:
+        assert_same(collator(stored | {"labels": labels}), wanted)
+    with pytest.raises(ValueError, match="the id -100"):
+        collator([{"input_ids": [5, 1], "labels": [-100, 5, 1]}])
+
+
+def test_a_collator_that_would_ignore_a_completion_mask_refuses_it():
+    tok, mask = tp.WordTokenizer.fit(["a b c"]), {"completion_mask": [0, 1]}
+    for collator, row in [(tp.EdgePairs(tok), {"input_ids": [3, 4]}), (tp.CausalLM(tok, field="ids"), {"ids": [3, 4]})]:
+        with pytest.raises(ValueError, match="would learn all their tokens"):
+            collator([row | mask])
+    kept = tp.EdgePairs(tok, keep={"completion_mask": "token"})([{"input_ids": [3, 4]} | mask])
+    assert kept["completion_mask"].tolist() == [[0, 0, 1]]

@@ -13,7 +13,7 @@ from tokenpipe.collate.attention import Attention, with_attention
 from tokenpipe.collate.kept import kept_fields, kept_values, refuse_token_values, with_kept_tokens
 from tokenpipe.collate.model_probe import attention_for
 from tokenpipe.collate.padding import padded, scored_once
-from tokenpipe.collate.stored_ids import check_origins, without_stored_padding
+from tokenpipe.collate.stored_ids import check_origins, refuse_learnt_masks, without_stored_padding
 from tokenpipe.core.checks import check_choice, check_names
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.transfer import CPU
@@ -167,8 +167,10 @@ class Collator(DrawingModule):
             rows = with_kept_tokens(rows._replace(layout=self.layout()), columns, self.keep)
         else:
             rows = self.encode(texts, pairs, self.overrides())
-        if texts.kind == IDS and pairs is None:
-            rows = without_stored_padding(rows, columns, texts)
+        if texts.kind == IDS or (pairs is not None and pairs.kind == IDS):
+            if self.causal:
+                refuse_learnt_masks(columns, self)
+            rows = without_stored_padding(rows, columns, texts, pairs)
         return self._without_repeats(rows, texts, pairs)
 
     def labelled(
@@ -347,6 +349,8 @@ class Collator(DrawingModule):
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "pack" and (vars(self).get(name, value) is None) != (value is None):
+            raise AttributeError("pack decides which mask a batch needs, so make a new collator to change it.")
         vars(self).pop("_shortcut", None)
         super().__setattr__(name, value)
 

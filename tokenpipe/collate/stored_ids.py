@@ -7,13 +7,15 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from tokenpipe.core.marks import origins_of
+from tokenpipe.core.indexing import keep, offsets_of
+from tokenpipe.core.marks import origin_of, origins_of
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.inputs.columns import Columns
-from tokenpipe.inputs.ids import read_values
-from tokenpipe.inputs.kinds import Column
+from tokenpipe.inputs.ids import read_ids, read_values
+from tokenpipe.inputs.kinds import IDS, Column
 from tokenpipe.layout.batch import PerToken, Rows, finished
-from tokenpipe.layout.repeats import kept_tokens, without_padding
+from tokenpipe.layout.layout import Layout
+from tokenpipe.layout.repeats import is_not_padding, kept_tokens
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.fingerprint import fingerprint
 
@@ -23,7 +25,7 @@ LEARNT_MASKS = ["completion_mask", "assistant_masks"]  # TRL's names
 _fingerprints: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()  # by row encoder
 
 
-def check_origins(column: Column, collator: Any, tokenizer: Tokenizer | None = None) -> None:
+def check_origins(column: Column, collator: Any, tokenizer: Tokenizer | None = None, closes: bool = True) -> None:
     """Refuse rows of token files that another tokenizer wrote, and windows that would be closed as documents."""
     tokenizer = tokenizer or collator.tokenizer
     for origin in [] if isinstance(column.rows, Ragged) else origins_of(column.rows):
@@ -32,7 +34,7 @@ def check_origins(column: Column, collator: Any, tokenizer: Tokenizer | None = N
                 f"These rows are from token files that another tokenizer wrote than this {tokenizer!r:.200}. Their "
                 "vocabularies differ, or options that change ids. Use the one that wrote them, or encode them again."
             )
-        if origin.is_window and collator.causal and collator.ends(collator.layout())[1]:
+        if closes and origin.is_window and collator.causal and collator.ends(collator.layout())[1]:
             raise ValueError(
                 f"{type(collator).__name__} would take each window of a TokenDataset(length=) for a whole document, "
                 "so a model would learn a false end of text after each. Leave out length=, or use "
@@ -48,17 +50,47 @@ def _fingerprints_of(tokenizer: Tokenizer) -> set[str]:
     return _fingerprints[encoder]
 
 
-def without_stored_padding(rows: Rows, columns: Columns, ids: Column) -> Rows:
+def without_stored_padding(rows: Rows, columns: Columns, first: Column, second: Column | None) -> Rows:
     """By their `attention_mask` if they have one. Stored pairs keep their special tokens, and so their types."""
-    if "token_type_ids" in columns:
+    if second is None and "token_type_ids" in columns:
         types = read_values(columns["token_type_ids"], rows.first, "token_type_ids").values
         if types.any() or rows.layout.options.return_token_type_ids:
             per_token = [*rows.per_token, PerToken("token_type_ids", types, 0)]
             rows = rows._replace(layout=finished(rows.layout), per_token=per_token)
-    if "attention_mask" in columns:
+    if second is None and "attention_mask" in columns:
         return kept_tokens(rows, stored_mask(rows, columns, "attention_mask"))
-    is_matrix = not isinstance(ids.rows, Ragged) and len({len(row) for row in ids.rows}) == 1
-    return without_padding(rows) if is_matrix and (columns.names or columns.is_matrix) else rows
+    sides = [(rows.first, first)] + ([] if second is None or rows.second is None else [(rows.second, second)])
+    mask = torch.cat([_is_real(ids, column, columns, rows.layout) for ids, column in sides])
+    return rows if mask.all() else kept_tokens(rows, mask)
+
+
+def stored_targets(targets: Column, columns: Columns, layout: Layout, ignore_index: int) -> Column:
+    """Targets that are ids, without their padding, which may also be that of labels."""
+    ids = read_ids(targets.rows)
+    before = offsets_of((ids.values != USUAL_IGNORE_INDEX) & (ids.values != ignore_index))
+    ids = keep(ids, before[:-1] < before[ids.offsets[1:]].repeat_interleave(ids.lengths()))
+    return Column(keep(ids, _is_real(ids, targets, columns, layout)))
+
+
+def _is_real(ids: Ragged, column: Column, columns: Columns, layout: Layout) -> Tensor:
+    """A Ragged and the rows of token files are never padded."""
+    if column.kind != IDS or isinstance(column.rows, Ragged) or origin_of(column.rows[0]):
+        return torch.ones_like(ids.values, dtype=torch.bool)
+    if len(set(map(len, column.rows))) > 1:
+        return is_not_padding(ids, layout, [])
+    if columns.names or columns.is_matrix:
+        return is_not_padding(ids, layout, ["left", "right"])
+    return is_not_padding(ids, layout, [layout.options.padding_side] if len(column) > 1 else [])
+
+
+def refuse_learnt_masks(columns: Columns, collator: Any) -> None:
+    """For a causal collator that is about to learn every id."""
+    for name in filter(columns.__contains__, LEARNT_MASKS):
+        if name not in collator.keep:
+            raise ValueError(
+                f"These rows have a {name}, but this {type(collator).__name__} would learn all their tokens. Use "
+                'tp.CausalLM with the ids in the field "input_ids", or remove that mask from the rows.'
+            )
 
 
 def stored_mask(rows: Rows, columns: Columns, name: str) -> Tensor:

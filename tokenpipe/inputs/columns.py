@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tokenpipe.core.errors import row_error
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.records import SequenceRecord
@@ -36,6 +38,8 @@ class Columns:
             self.names = _names_of(self.table)
         else:
             self.rows, self.is_matrix = as_rows(rows), getattr(rows, "ndim", None) == 2
+            if self.is_matrix and isinstance(rows, np.ndarray) and rows.dtype.kind in "OU":  # as from table.values
+                self.rows = rows.tolist()
             if not isinstance(self.rows, Ragged) and self.rows and isinstance(self.rows[0], Mapping):
                 self.names = self.rows[0]
 
@@ -96,7 +100,7 @@ class Columns:
         field, seconds = self.text_field(field), self.pairs
         if not self.names:
             firsts = self.rows
-        elif isinstance(field, str):
+        elif isinstance(field, str | int):  # pandas numbers the columns that have no names
             firsts = self._text_column(field)
         elif field is not None and len(field) == 2 and seconds is None:
             firsts, seconds = map(self._text_column, field)
@@ -136,7 +140,7 @@ class Columns:
         found = matching_names(self.names, name)
         return found[0] if len(found) == 1 else name
 
-    def _text_column(self, name: str) -> Any:
+    def _text_column(self, name: Any) -> Any:
         return as_rows(self.field(name, "field") if self.table is None else self._stored(self._spelled(name), "field"))
 
     def _stored(self, name: str, option: str | None = None) -> Any:

@@ -7,7 +7,9 @@ from tokenpipe.core.indexing import arange_like, expand, extend, keep, offsets_o
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.tracing import surely_none
 from tokenpipe.layout.batch import PerToken, Rows
+from tokenpipe.layout.layout import Layout
 from tokenpipe.layout.ragged_ops import rows_like
+from tokenpipe.layout.template import closing_of, opening_of
 
 
 def without_ends(rows: Rows, opening: list[int], closing: list[int], of_each_text: bool) -> Rows:
@@ -24,21 +26,30 @@ def without_ends(rows: Rows, opening: list[int], closing: list[int], of_each_tex
     return kept_tokens(rows, torch.cat([_between(rows.first, heads, tails), _between(second, more_heads, more_tails)]))
 
 
-def without_padding(rows: Rows) -> Rows:
-    """Eager only, for single rows of ids. Where eos is also the pad token, one that ends a text stays."""
-    ids, special = rows.first, rows.layout.special
-    if special.pad is None or rows.second is not None or len(ids.values) == 0:
-        return rows
-    ends = torch.cat([ids.offsets[:-1], ids.offsets[1:] - 1]).clamp(0, len(ids.values) - 1)
-    if not (ids.values[ends] == special.pad).any():
-        return rows
-    numbers, before = expand(ids.lengths())[0], offsets_of(ids.values != special.pad)
+def is_not_padding(ids: Ragged, layout: Layout, padded_sides: list[str]) -> Tensor:
+    """Eager only: False for the pad tokens at these ends of the rows. Where eos is also the pad token, one stays.
+
+    At another end they may be meant, as Qwen's ends documents. There they go only if the row has its template's token.
+    """
+    values, special, pad = ids.values, layout.special, layout.special.pad
+    if pad is None or not (values == pad).any():
+        return torch.ones_like(values, dtype=torch.bool)
+    numbers, before = expand(ids.lengths())[0], offsets_of(values != pad)
     has_begun, has_ended = before[1:] > before[ids.offsets][numbers], before[:-1] == before[ids.offsets][numbers + 1]
-    if special.pad in (special.eos, special.sep, special.edge):
-        has_ended &= extend(ids.values, 1, 0, special.pad)[:-1] == special.pad
-    if special.pad in (special.bos, special.cls, special.edge):
-        has_begun |= extend(ids.values, 0, 1, special.pad)[1:] != special.pad
-    return kept_tokens(rows, has_begun & ~has_ended)
+
+    def row_has(tokens: list[int]) -> Tensor:
+        return (offsets_of(torch.isin(values, values.new_tensor(tokens)))[ids.offsets].diff() > 0)[numbers]
+
+    is_blank = ~has_begun & has_ended
+    if pad in (special.eos, special.sep, special.edge):
+        has_ended &= extend(values, 1, 0, pad)[:-1] == pad
+    elif "right" not in padded_sides:
+        has_ended &= row_has(closing_of(layout.templates.single))
+    if pad in (special.bos, special.cls, special.edge):
+        has_begun |= extend(values, 0, 1, pad)[1:] != pad
+    if "left" not in padded_sides:
+        has_begun |= ~row_has(opening_of(layout.templates.single))
+    return (has_begun & ~has_ended) | (is_blank & (not padded_sides))
 
 
 def kept_tokens(rows: Rows, mask: Tensor) -> Rows:

@@ -7,10 +7,10 @@ import torch
 from tokenpipe.collate.collator import Collator
 from tokenpipe.collate.kept import with_kept_tokens
 from tokenpipe.collate.next_token import check_learnt, in_template
-from tokenpipe.collate.stored_ids import bring_labels, stored_labels, stored_mask
+from tokenpipe.collate.stored_ids import bring_labels, check_origins, stored_labels, stored_mask
 from tokenpipe.core.indexing import offsets_of
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.inputs.columns import Columns, Field
+from tokenpipe.inputs.columns import Columns, Field, matching_names
 from tokenpipe.layout.batch import Matrices, Matrix, Rows, finished, input_ids
 from tokenpipe.layout.layout import Layout, closing_id, own_opening
 from tokenpipe.layout.options import Overrides
@@ -18,6 +18,8 @@ from tokenpipe.layout.ragged_ops import rows_like
 from tokenpipe.layout.repeats import kept_tokens
 from tokenpipe.layout.template import around
 from tokenpipe.tokenizers.base import Tokenizer
+
+_PAIR = "prompt", "completion"
 
 
 class CausalLM(Collator):
@@ -70,14 +72,16 @@ class CausalLM(Collator):
         if self.field is None and columns.names:
             if bring_labels(columns):
                 return "input_ids"
-            if "text" not in columns.names and "prompt" in columns.names and "completion" in columns.names:
-                return "prompt", "completion"
+            if "text" not in columns.names and all(matching_names(columns.names, name) for name in _PAIR):
+                return _PAIR
         return super().text_field(columns)
 
     def examples(self, columns: Columns) -> dict[str, Rows]:
         if self.field not in (None, "input_ids") or not bring_labels(columns):
             return super().examples(columns)
-        rows = with_kept_tokens(self.encode(*columns.texts("input_ids"), self.overrides()), columns, self.keep)
+        ids, pairs = columns.texts("input_ids")
+        check_origins(ids, self, closes=False)
+        rows = with_kept_tokens(self.encode(ids, pairs, self.overrides()), columns, self.keep)
         labels = stored_labels(rows, columns, self.ignore_index, self.tokenizer.row_encoder.decoder)
         rows = self.labelled(rows._replace(layout=finished(rows.layout)), {"labels": labels})
         if "attention_mask" in columns:

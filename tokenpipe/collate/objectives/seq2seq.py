@@ -8,11 +8,11 @@ from torch import Tensor
 from tokenpipe.collate.audio import audio_batch
 from tokenpipe.collate.collator import Collator, check_tokenizer
 from tokenpipe.collate.next_token import in_template, shifted
-from tokenpipe.collate.stored_ids import check_origins
+from tokenpipe.collate.stored_ids import check_origins, stored_targets
 from tokenpipe.core.checks import check_count
 from tokenpipe.formats.model_files import decoder_start
 from tokenpipe.inputs.columns import Columns
-from tokenpipe.inputs.kinds import SIGNALS
+from tokenpipe.inputs.kinds import IDS, SIGNALS
 from tokenpipe.layout.batch import Rows
 from tokenpipe.layout.layout import SpecialIds, closing_id, opening_id, own_opening
 from tokenpipe.layout.options import Overrides
@@ -95,6 +95,8 @@ class Seq2Seq(Collator):
     def examples(self, columns: Columns) -> dict[str, Rows]:
         sources, targets = columns.texts(self.text_field(columns), True)
         check_origins(targets, self, self.target_tokenizer)
+        if targets.kind == IDS:
+            targets = stored_targets(targets, columns, self.target_tokenizer.row_encoder.layout, self.ignore_index)
         if sources.kind != SIGNALS:
             return self._with_targets(self.read_field(columns, sources), targets)
         if len(sources) != len(targets):
