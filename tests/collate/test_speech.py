@@ -101,3 +101,22 @@ def test_bad_audio_is_named():
         tp.CTC(TOK)([(torch.ones(4, 5), "A"), (torch.ones(4, 6), "A")])
     with pytest.raises(ValueError, match="over max_length"):
         tp.CTC(TOK, max_length=3)([(torch.ones(4), "A")])
+
+
+@pytest.mark.parametrize(
+    ("clip", "problem"), [(torch.zeros(2, 9), "one channel"), (np.zeros((9, 2)), "one channel"), ([5, 7], "floats")]
+)
+def test_a_model_of_waveforms_refuses_stereo_and_integers(clip, problem):
+    with pytest.raises((TypeError, ValueError), match=problem):
+        tp.CTC(tp.from_pretrained("facebook/wav2vec2-base-960h"))([(clip, "a")])
+
+
+@pytest.mark.parametrize("options", [{"max_length": 8}, {"max_length": 96, "padding": "max_length"}])
+def test_lengths_in_tokens_leave_the_features_of_whisper_alone(options):
+    extractor = transformers.AutoFeatureExtractor.from_pretrained("openai/whisper-tiny")
+    features = extractor(np.ones(800), sampling_rate=16000, return_tensors="pt")["input_features"]
+    collator = tp.Seq2Seq(tp.from_pretrained("openai/whisper-tiny"), truncation="right", **options)
+    for row in [features, features[0]]:
+        batch = collator([(row, "a " * 100)])
+        assert torch.equal(batch["input_features"], features)
+        assert batch["labels"].size(1) == options["max_length"]

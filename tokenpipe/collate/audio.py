@@ -16,9 +16,18 @@ def audio_batch(collator: Collator, columns: Columns, rows: list[Any], audio: di
     if "sampling_rate" in columns.names:
         check_rates(columns.field("sampling_rate", "field"), audio.get("sampling_rate"))
     signals, most = read_signals(rows, audio.get("sampling_rate")), collator.max_length
-    is_waveform = signals[0].dim() == 1
-    if is_waveform and audio.get("feature_size", 1) > 1:
+    is_waveform, size = signals[0].dim() == 1, audio.get("feature_size")
+    if is_waveform and size is not None and size > 1:
         raise ValueError("This model takes features, not waveforms. Pass each row through its feature extractor first.")
+    if not is_waveform and size == 1:
+        raise ValueError(
+            f"This model takes waveforms of one channel, but row 0 has the shape {tuple(signals[0].shape)}. Take the "
+            "mean of the channels."
+        )
+    if not is_waveform and signals[0].size(-1) != size and all(each.size(-2) == size for each in signals):
+        # Whisper's features have time last, and are all as long as the model needs. Its extractor gives a batch of one.
+        features = torch.cat([each.reshape(-1, *each.shape[-2:]) for each in signals])
+        return {"input_features": features, "input_lengths": torch.full([len(signals)], features.size(2), device="cpu")}
     for number, signal in enumerate(signals):
         if most is not None and len(signal) > most and collator.truncation != "none":
             if collator.truncation in ("error", None):

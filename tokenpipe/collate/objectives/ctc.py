@@ -15,7 +15,7 @@ from tokenpipe.core.indexing import extend, fails, first_set, marks, offsets_of
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.utf8 import row_of
 from tokenpipe.inputs.columns import Columns
-from tokenpipe.inputs.kinds import SIGNALS
+from tokenpipe.inputs.kinds import IDS, SIGNALS, TEXTS
 from tokenpipe.inputs.signals import is_signal, pad_signals, read_signals
 from tokenpipe.layout.batch import Rows, assemble, finished, plain_rows
 from tokenpipe.layout.draws import uniform_for_rank
@@ -74,6 +74,8 @@ class CTC(Collator):
 
     def examples(self, columns: Columns) -> dict[str, Rows]:
         firsts, seconds = columns.texts(self.text_field(columns))
+        if seconds is not None and (firsts.kind, seconds.kind) == (IDS, TEXTS) and self.tokenizer.audio:
+            raise TypeError("A waveform must be floats, not integers. For 16-bit audio, pass samples / 32768.")
         if seconds is None or firsts.kind != SIGNALS:
             return self.objective(self.read_field(columns, firsts, seconds))
         if len(firsts) != len(seconds):
