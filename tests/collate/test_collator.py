@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from decimal import Decimal
 
 import datasets
 import numpy as np
@@ -164,3 +165,34 @@ def test_a_kept_timestamp_has_its_digits():
     batch = tp.Collate(TOK, keep=list(values))([{"text": "a", **values}])
     assert all(batch[name].tolist() == [values[name]] for name in ["time", "nanoseconds", "span"])
     assert batch["weight"].dtype == torch.float32
+
+
+def test_kept_lists_of_whole_numbers_and_floats_have_their_digits_and_decimals_stay_a_list():
+    collator = tp.Collate(tp.WordTokenizer.fit(["a"]), keep="time")
+    for times in [[[1_700_000_001], [1.5]], [Decimal("1.5"), Decimal(2)]]:
+        kept = collator({"text": ["a", "a"], "time": times})["time"]
+        assert (kept if isinstance(kept, list) else kept.tolist()) == times
+
+
+def test_rows_as_tables_and_json_give_them():
+    tok = tp.WordTokenizer.fit(["user assistant a b c"], template="$A $B", specials=["<end>"])
+    tok.chat_template = "{% for m in messages %}{{ m.role }} {{ m.content }}<end>{% endfor %}"
+    messages = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    answered = {"question": "a", "context": "b c", "answers": [{"text": "c", "answer_start": 2}]}
+    for collator, given, plain in [
+        (tok, pd.DataFrame(["a b", "c"]), ["a b", "c"]),
+        (tp.CausalLM(tok), [{"Prompt": "a", "Completion": "b"}], [("a", "b")]),
+        (tp.Chat(tok), [{"Messages": messages}], [messages]),
+        (tp.MultipleChoice(tok), [["a", ["b", "c"], 1.0]], [("a", ["b", "c"], 1)]),
+        (tp.QuestionAnswering(tok), pa.Table.from_pylist([answered]).to_pandas(), [answered]),
+        (tp.QuestionAnswering(tok), [{name.upper(): value for name, value in answered.items()}], [answered]),
+    ]:
+        torch.testing.assert_close(collator(given), collator(plain))
+    with pytest.raises(TypeError, match=r"use tp\.Chat"):
+        tp.CausalLM(tok)([{"messages": messages}])
+
+
+def test_packing_cannot_be_switched_on_without_its_mask():
+    collator = tp.CausalLM(tp.WordTokenizer.fit(["a"]), max_length=8)
+    with pytest.raises(AttributeError, match="make a new collator"):
+        collator.pack = "concat"

@@ -183,3 +183,25 @@ def test_cells_need_the_module_for_their_genes():
     dataset = tp.CellDataset(anndata.AnnData(np.ones((1, 2)), obs={"label": ["T"]}), obs="label")
     with pytest.raises(TypeError, match="for_genes"):
         tp.Classification(tp.GeneTokenizer.fit(dataset.gene_ids), ["T"])([dataset[0]])
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["Nice", "pos"], [], ["Bad", "neg"]],
+        [["pos", "Nice"], ["neg", "Bad"]],
+        [["7", "Ann", "Nice", "pos"], ["8", "Bo", "Bad", "neg"]],
+        np.array([["Nice", "pos"]]),
+        pd.DataFrame({"text": ["Nice"], "label": [1]}).to_numpy(),
+    ],
+    ids=["blank line", "label first", "four columns", "strings", "objects"],
+)
+def test_a_label_never_leaks_from_a_table_of_another_form(tok, rows):
+    with pytest.raises(ValueError, match=r"tuple\(row\)"):
+        tp.Classification(tok, ["neg", "pos"])(rows)
+    assert "labels" not in tp.Classification(tok, ["neg", "pos"])([["pos", "a"], ["a", "b"]])
+
+
+def test_a_space_between_thousands_is_not_one_between_numbers(tok):
+    with pytest.raises(ValueError, match="space inside a number"):
+        tp.Regression(tok)([("a", "1\u202f250")])

@@ -62,6 +62,7 @@ def test_fit_collators_and_streams_take_records(reads):
     [
         ["what is it", "it is a cat"],
         ["cats", "a cat"],
+        ["Answer: ", "yes"],
         ["这是什么", "这是一只很可爱的小猫咪呀"],
         ["a cat", "the dog", "birds"],
         ["Paris", "New York City", "Rome"],

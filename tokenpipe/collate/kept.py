@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -60,6 +59,8 @@ def kept_values(name: str, values: list[Any]) -> Any:
                 f"The field {name!r} has the shape {tuple(tensors[0].shape)} in row 0, but {tuple(tensors[-1].shape)} "
                 f'in row {number}. If it holds a value for each token, pass keep={{{name!r}: "token"}}.'
             )
+    if len({each.dtype for each in tensors}) > 1 and {*map(type, values)} <= {list, tuple, int, float, bool}:
+        return _tensor(values)  # to stack them would round whole numbers to float32
     return torch.stack(tensors)
 
 
@@ -100,7 +101,7 @@ def _is_numeric(value: Any) -> bool:
         return len(value) > 0 and _is_numeric(value[0])
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "biuf"
-    return isinstance(value, Number | Tensor)
+    return isinstance(value, int | float | complex | Tensor)
 
 
 def _tensor(value: Any) -> Tensor:

@@ -1,6 +1,6 @@
 """Rows of ids in any form, as a `Ragged` of int64."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -47,7 +47,8 @@ def _id_array(row: Any, place: str) -> np.ndarray:
             return array.astype(np.int64, copy=False)
     except (TypeError, ValueError, RuntimeError):
         pass
-    raise TypeError(f"{place} is not a flat list of integers: {row!r:.60}")
+    is_chat = isinstance(row, list | np.ndarray) and getattr(row, "ndim", 1) == 1 and isinstance(row[0], Mapping)
+    raise TypeError(f"{place} is not a flat list of integers: {row!r:.60}" + ". For messages, use tp.Chat." * is_chat)
 
 
 def offsets_of_rows(rows: Sequence[Any]) -> Tensor:

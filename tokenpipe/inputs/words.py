@@ -24,9 +24,11 @@ def refuse_texts_as_words(rows: Sequence[list[str]], joined: Sequence[str], voca
     are_pairs = all(len(row) == 2 for row in rows)
     for number, (row, text) in enumerate(zip(rows, joined, strict=True)):
         is_plain = text.count(" ") < len(row) and len(text.encode()) <= LONGEST_WORD // 2 * len(row)
-        if isinstance(row, Words) or (is_plain and "。" not in text):
+        is_prompt = are_pairs and row[0][-1:].isspace() and not row[0].isspace()  # such as "Answer: "
+        if isinstance(row, Words) or (is_plain and not is_prompt and "。" not in text):
             continue
-        texts = [item for item in row if _is_text(item) and item not in vocab and item.lower() not in vocab]
+        texts = [item for item in row if _is_text(item) or (is_prompt and item is row[0])]
+        texts = [item for item in texts if item not in vocab and item.lower() not in vocab]
         is_most = len(row) > 1 and 2 * len(texts) + are_pairs > len(row)
         if is_most or any(len(item.split()) > 2 for item in texts):
             raise row_error(
@@ -52,18 +54,20 @@ def _is_spaced(word: str) -> bool:
 
 
 def refuse_labels_as_words(rows: Any, is_label: Callable[[str], bool]) -> None:
-    """`csv.reader` gives lists such as ["Nice", "pos"], whose label would leak into the text."""
-    if not isinstance(rows, list | tuple) or any(type(row) is not list or len(row) != len(rows[0]) for row in rows):
+    """`csv.reader` gives lists such as ["Nice", "pos"], whose label would leak into the text. A blank line is []."""
+    if not isinstance(rows, list | tuple) or any(type(row) is not list for row in rows):
         return
-    for number, row in enumerate(rows):
-        if (
-            len(row) in (2, 3)
-            and not isinstance(row[0], Integral)
-            and (not isinstance(row[-1], str) or is_label(row[-1]))
-        ):
+    filled = {number: row for number, row in enumerate(rows) if row}
+    widths = set(map(len, filled.values()))
+    if len(widths) != 1 or widths == {1} or all(isinstance(item, Integral) for row in rows for item in row):
+        return
+    is_short = widths <= {2, 3}
+    for place in (-1, 0) if is_short or len(filled) > 1 else ():
+        found = [number for number, row in filled.items() if not isinstance(row[place], str) or is_label(row[place])]
+        if found and ((is_short and place == -1) or len(found) == len(filled)):
             raise row_error(
-                number,
-                f" is a list, and a list is read as the words of one text. But {row[-1]!r:.50} looks like its label. "
-                "A text with its label is a tuple: pass [tuple(row) for row in rows]. If these are words, pass "
-                "tp.Words(row).",
+                found[0],
+                f" is a list, and a list is read as the words of one text. But {rows[found[0]][place]!r:.50} looks "
+                "like its label. A text with its label is a tuple, (text, label): if the rows are in that order, pass "
+                "[tuple(row) for row in rows]. If these are words, pass tp.Words(row).",
             )

@@ -10,7 +10,7 @@ from tokenpipe.collate.conversations import ReadsConversations
 from tokenpipe.collate.kept import with_kept_tokens
 from tokenpipe.core.checks import check_choice
 from tokenpipe.core.errors import for_each_row
-from tokenpipe.inputs.columns import Columns
+from tokenpipe.inputs.columns import Columns, matching_names
 from tokenpipe.layout.batch import Rows
 from tokenpipe.tokenizers.base import Tokenizer
 
@@ -62,12 +62,12 @@ class Chat(ReadsConversations, Collator):
     def _conversation(self, row: Any, tools: Any) -> Conversation:
         """A list of messages may stand among dicts, as in a `Mixture`."""
         if type(row) is not list and isinstance(row, Mapping):
-            if (field := self.field or "messages") not in row:
+            if not (found := matching_names(row, field := str(self.field or "messages"))):
                 raise ValueError(
                     f"it has no field {field!r}, only {list(row)}. Name the messages with field=. "
                     "With transformers' Trainer, set remove_unused_columns=False"
                 )
-            row = row[field]
+            row = row[found[0]]
         return read_conversation(row, read_tools(tools))
 
     def _first_learnt(self, conversation: Conversation) -> int:

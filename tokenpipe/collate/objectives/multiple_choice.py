@@ -39,7 +39,8 @@ class MultipleChoice(Collator):
         self.label_field = label_field
 
     def examples(self, columns: Columns) -> dict[str, Rows]:
-        if not columns.names and columns.pairs is None and all(len(row) == 3 for row in columns.rows):
+        if not columns.names and columns.pairs is None and all(_is_labelled(row) for row in columns.rows):
+            columns.rows = list(map(tuple, columns.rows))  # JSON has only lists
             columns.take_labels()
         questions, choices = (side.tolist() for side in columns.texts(self.field, True) if side is not None)
         answers, count = flattened(choices, "choices")
@@ -56,8 +57,12 @@ class MultipleChoice(Collator):
         return {key: value if key in per_row else value.unflatten(0, shape) for key, value in batch.items()}
 
 
+def _is_labelled(row: Any) -> bool:
+    return isinstance(row, tuple | list) and len(row) == 3
+
+
 def _index(label: Any, count: int, row: int) -> int:
-    text = str(label.item() if isinstance(label, Tensor) else label).strip()
+    text = str(label.item() if isinstance(label, Tensor) else label).strip().removesuffix(".0")
     if not text.isdecimal() or int(text) >= count:
         raise row_error(
             row, f" has the label {label!r:.60}, which is not the index of a choice, from 0 to {count - 1}."

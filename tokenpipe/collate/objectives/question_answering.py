@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,7 +11,7 @@ from tokenpipe.collate.collator import Collator, check_tokenizer
 from tokenpipe.core.checks import check_flag, check_integer
 from tokenpipe.core.errors import for_each_row, row_error
 from tokenpipe.core.indexing import first_set, max_into, min_into, row_indices
-from tokenpipe.inputs.columns import Columns
+from tokenpipe.inputs.columns import Columns, matching_names
 from tokenpipe.layout.batch import PerToken, Rows, sequence_ids
 from tokenpipe.layout.options import Overrides
 from tokenpipe.tokenizers.base import Tokenizer
@@ -68,7 +69,7 @@ class QuestionAnswering(Collator):
         rows = self.read_field(columns, questions, contexts)
         if len(rows.per_token) == 0 or rows.per_token[0].key != "offset_mapping":
             raise TypeError("The question and the context must be strings, not ids.")
-        if self.label_field in columns:
+        if self.label_field in columns or matching_names(columns.names, self.label_field):
             spans = for_each_row(_answer_span, columns.field(self.label_field, "label_field"), contexts.tolist())
             rows.per_token.append(_marks(rows, spans))
         return self.objective(rows)
@@ -95,8 +96,8 @@ def _answer_span(answers: Any, context: Any) -> tuple[int, int]:
             texts, starts = [texts], [starts]
         if len(texts) != len(starts):
             raise ValueError(f"its answers have {len(texts)} of text but {len(starts)} of answer_start")
-    elif isinstance(answers, list | tuple) and all(isinstance(each, Mapping) for each in answers):
-        return _answer_span(answers[0], context) if answers else NO_ANSWER
+    elif isinstance(answers, list | tuple | np.ndarray) and all(isinstance(each, Mapping) for each in answers):
+        return _answer_span(answers[0], context) if len(answers) else NO_ANSWER
     else:
         raise TypeError(f'its answers must be as {{"text": [...], "answer_start": [...]}}, not {answers!r:.60}')
     if len(texts) == 0:

@@ -16,6 +16,7 @@ from tokenpipe.tokenizers.base import Tokenizer
 
 # One number with a decimal comma, or with commas between its thousands.
 _HAS_COMMAS = re.compile(r"[+-]?(\d+,\d+([eE][+-]?\d+)?|\d{1,3}(,\d{2,3})*,\d{3}(\.\d+)?|\d{1,3}(\.\d{3})+,\d+)")
+_SPACED_THOUSANDS = re.compile(r"\d[\u00a0\u2009\u202f]\d{3}")  # as spreadsheets write them in French
 _LARGEST = torch.finfo(torch.float32).max
 
 
@@ -63,6 +64,8 @@ class Regression(Supervised):
 
 def _numbers(label: Any, row: int) -> float | list[float]:
     if isinstance(label, str) and (parts := split_numbers(label)) != [label.strip()]:
+        if _SPACED_THOUSANDS.search(label):
+            raise row_error(row, f" has the label {label!r:.60}, with a space inside a number. Take the space out.")
         if label.strip()[:1] not in "[(" and any(map(_HAS_COMMAS.fullmatch, re.split(r"[;|\s]+", label))):
             raise row_error(
                 row,
