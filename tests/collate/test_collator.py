@@ -196,3 +196,8 @@ def test_packing_cannot_be_switched_on_without_its_mask():
     collator = tp.CausalLM(tp.WordTokenizer.fit(["a"]), max_length=8)
     with pytest.raises(AttributeError, match="make a new collator"):
         collator.pack = "concat"
+
+
+def test_each_text_of_a_row_is_padded_to_its_own_length():
+    batch = tp.Contrastive(TOK, max_lengths={"query": 3, "positive": 5}, padding="max_length")([("a", "b")])
+    assert (batch["query_input_ids"].size(1), batch["positive_input_ids"].size(1)) == (3, 5)

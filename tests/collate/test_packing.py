@@ -251,3 +251,14 @@ def test_a_packed_stream_of_masked_windows_loses_nothing_and_resumes_with_the_sa
     resumed = iter(stream)
     resumed.load_state_dict(state)
     torch.testing.assert_close(list(resumed), rest)
+
+
+def test_packing_never_repeats_the_tokens_of_a_long_pair():
+    tok = tp.WordTokenizer.fit(["a b c"], specials=["<mask>"], template="$A $B")
+    options = {"pack": "best_fit", "max_length": 4, "return_attention_mask": True}
+    collator, texts = tp.MaskedLM(tok, **options), ["a b", "a b c"]
+    assert collator(texts[:1], texts[:1])["attention_mask"].sum() == 4
+    for each in [collator, torch.jit.script(collator)]:
+        with pytest.raises((ValueError, torch.jit.Error), match="Row 1 is a pair of more than"):
+            each(texts, texts)
+    assert tp.MaskedLM(tok, truncation="right", **options)(texts, texts)["attention_mask"].sum() == 8

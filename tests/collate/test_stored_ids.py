@@ -153,3 +153,11 @@ def test_a_collator_that_would_ignore_a_completion_mask_refuses_it():
             collator([row | mask])
     kept = tp.EdgePairs(tok, keep={"completion_mask": "token"})([{"input_ids": [3, 4]} | mask])
     assert kept["completion_mask"].tolist() == [[0, 0, 1]]
+
+
+def test_a_stored_row_is_never_cut_through_its_special_tokens():
+    tok = tp.from_pretrained(BERTS[0], return_token_type_ids=True)
+    collator = tp.Collate(tok, max_length=6)
+    assert_same(collator(tok(TEXTS)), collator(TEXTS))
+    with pytest.raises(ValueError, match="Row 1 is a stored pair"):
+        collator(tok(["a", "a b"], ["a", "a b"]))

@@ -25,7 +25,7 @@ from tokenpipe.layout.batch import Matrices, PerToken, Rows, assembled, batch_ma
 from tokenpipe.layout.draws import DrawingModule
 from tokenpipe.layout.layout import Layout, read_padding, read_truncation, with_overrides
 from tokenpipe.layout.options import CallOptions, Overrides, refuse_windows
-from tokenpipe.layout.packing import pack, packed_length
+from tokenpipe.layout.packing import check_pairs_fit, pack, packed_length
 from tokenpipe.layout.repeats import without_ends
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import deliver
@@ -150,7 +150,7 @@ class Collator(DrawingModule):
 
     def read(self, texts: list[str], pairs: Optional[list[str]] = None, given: Optional[Overrides] = None) -> Rows:
         """The ids of these texts, with no special token added. `given` replaces the collator's `overrides`."""
-        return self._without_repeats(
+        return self._for_objective(
             self.encode(texts, pairs, self.overrides() if given is None else given), texts, pairs
         )
 
@@ -171,7 +171,7 @@ class Collator(DrawingModule):
             if self.causal:
                 refuse_learnt_masks(columns, self)
             rows = without_stored_padding(rows, columns, texts, pairs)
-        return self._without_repeats(rows, texts, pairs)
+        return self._for_objective(rows, texts, pairs)
 
     def labelled(
         self, rows: Rows, values: dict[str, Ragged], ids: Optional[Ragged] = None, whole: bool = False
@@ -294,14 +294,17 @@ class Collator(DrawingModule):
     def _kept(self, name: str, values: list[Any], batch: dict[str, Tensor]) -> dict[str, Any]:
         return {name: kept_values(name, values)}
 
-    def _without_repeats(self, rows: Rows, texts: list[str], pairs: Optional[list[str]]) -> Rows:
+    def _for_objective(self, rows: Rows, texts: list[str], pairs: Optional[list[str]]) -> Rows:
+        """Without the special tokens that are going to be added."""
         encoder = self.tokenizer.row_encoder
-        if not encoder.may_hold_special(texts, pairs):
-            return rows
-        if rows.layout.options.add_special_tokens:
-            rows = without_ends(rows, encoder.opening, encoder.closing, True)
-        opening, closing = self.ends(rows.layout)
-        return without_ends(rows, opening, closing, False)
+        if encoder.may_hold_special(texts, pairs):
+            if rows.layout.options.add_special_tokens:
+                rows = without_ends(rows, encoder.opening, encoder.closing, True)
+            opening, closing = self.ends(rows.layout)
+            rows = without_ends(rows, opening, closing, False)
+        if self.pack is not None and self.truncation is None and self.overlap is None and not self.causal:
+            check_pairs_fit(rows)
+        return rows
 
     def _checked_ids(self, rows: Any) -> Ragged:
         ids = read_ids(rows)

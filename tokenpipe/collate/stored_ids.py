@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from tokenpipe.core.indexing import keep, offsets_of
+from tokenpipe.core.errors import row_error
+from tokenpipe.core.indexing import first_set, keep, offsets_of
 from tokenpipe.core.marks import origin_of, origins_of
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.inputs.columns import Columns
@@ -15,6 +16,7 @@ from tokenpipe.inputs.ids import read_ids, read_values
 from tokenpipe.inputs.kinds import IDS, Column
 from tokenpipe.layout.batch import PerToken, Rows, finished
 from tokenpipe.layout.layout import Layout
+from tokenpipe.layout.options import row_limit
 from tokenpipe.layout.repeats import is_not_padding, kept_tokens
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.fingerprint import fingerprint
@@ -52,16 +54,25 @@ def _fingerprints_of(tokenizer: Tokenizer) -> set[str]:
 
 def without_stored_padding(rows: Rows, columns: Columns, first: Column, second: Column | None) -> Rows:
     """By their `attention_mask` if they have one. Stored pairs keep their special tokens, and so their types."""
+    types = None
     if second is None and "token_type_ids" in columns:
         types = read_values(columns["token_type_ids"], rows.first, "token_type_ids").values
-        if types.any() or rows.layout.options.return_token_type_ids:
-            per_token = [*rows.per_token, PerToken("token_type_ids", types, 0)]
-            rows = rows._replace(layout=finished(rows.layout), per_token=per_token)
     if second is None and "attention_mask" in columns:
-        return kept_tokens(rows, stored_mask(rows, columns, "attention_mask"))
-    sides = [(rows.first, first)] + ([] if second is None or rows.second is None else [(rows.second, second)])
-    mask = torch.cat([_is_real(ids, column, columns, rows.layout) for ids, column in sides])
-    return rows if mask.all() else kept_tokens(rows, mask)
+        mask = stored_mask(rows, columns, "attention_mask")
+    else:
+        sides = [(rows.first, first)] + ([] if second is None or rows.second is None else [(rows.second, second)])
+        mask = torch.cat([_is_real(ids, column, columns, rows.layout) for ids, column in sides])
+    if types is None or not types.any():
+        return rows if mask.all() else kept_tokens(rows, mask)
+    per_token = [*rows.per_token, PerToken("token_type_ids", types, 0)]
+    rows = kept_tokens(rows._replace(layout=finished(rows.layout), per_token=per_token), mask)
+    if (is_long := rows.first.lengths() > row_limit(rows.layout.options)).any():
+        raise row_error(
+            first_set(is_long),
+            " is a stored pair that is longer than max_length, and to cut it would drop its special tokens. Pass its "
+            "two texts, or tokenize them again with this max_length.",
+        )
+    return rows
 
 
 def stored_targets(targets: Column, columns: Columns, layout: Layout, ignore_index: int) -> Column:

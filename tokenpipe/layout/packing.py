@@ -23,9 +23,10 @@ from tokenpipe.core.indexing import (
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.tracing import is_traced
 from tokenpipe.layout.batch import PerToken, Rows, plain_rows
-from tokenpipe.layout.layout import Layout, with_overrides
+from tokenpipe.layout.layout import Layout, template_of, with_overrides
 from tokenpipe.layout.options import Overrides
 from tokenpipe.layout.ragged_ops import rows_like
+from tokenpipe.layout.template import added_count
 
 
 class Packing(NamedTuple):
@@ -70,6 +71,19 @@ def check_whole(documents: Rows) -> None:
                 row,
                 f" has {int(lengths[row])} tokens, more than max_length={length}, and to split it would part an answer "
                 'from its prompt. Raise max_length, or let the collator cut it with truncation="right" or "left".',
+            )
+
+
+def check_pairs_fit(rows: Rows) -> None:
+    """The windows of a pair join each part of one text with each part of the other, so they would repeat tokens."""
+    second, length = rows.second, packed_length(rows.layout)
+    if second is not None:
+        is_long = rows.first.lengths() + second.lengths() + added_count(template_of(rows.layout, True)) > length
+        if fails(is_long, f"A pair has more than max_length={length} tokens."):
+            refuse_row(
+                first_set(is_long),
+                f" is a pair of more than max_length={length} tokens, and a pair is never split between packed rows. "
+                'Raise max_length, or let the collator cut it with truncation="right" or "left".',
             )
 
 

@@ -38,6 +38,8 @@ class Contrastive(Collator):
         refuse_ignore_index("Contrastive", options)
         if isinstance(fields, str) or "field" in options:
             raise TypeError('Contrastive takes a list of fields, such as fields=["query", "positive"].')
+        if max_lengths and set(fields) <= set(max_lengths):
+            options.setdefault("max_length", max(max_lengths.values()))  # which padding="max_length" asks for
         super().__init__(check_tokenizer(self, tokenizer), **options)
         self.fields, self.prefixes = list(fields), dict(prefixes or {})
         self.max_lengths = {name: check_count("max_lengths", most, 1) for name, most in (max_lengths or {}).items()}

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenpipe.collate.collator import Collator, check_tokenizer
+from tokenpipe.collate.collator import Collator, check_tokenizer, refuse_ignore_index
 from tokenpipe.core.checks import check_flag, check_integer
 from tokenpipe.core.errors import for_each_row, row_error
 from tokenpipe.core.indexing import first_set, max_into, min_into, row_indices
@@ -51,6 +51,7 @@ class QuestionAnswering(Collator):
         return_offsets: bool = False,
         **options: Any,
     ) -> None:
+        refuse_ignore_index("QuestionAnswering", options)
         if not isinstance(field, tuple | list) or len(field) != 2:
             raise TypeError(f"field= names the question and the context, not {field!r:.60}.")
         if options.get("truncation") in (None, True):

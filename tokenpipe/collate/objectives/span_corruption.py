@@ -56,7 +56,7 @@ class SpanCorruption(Collator):
             raise ValueError(f"mean_span must be a number of tokens, at least 1, not {mean_span!r}.")
         self.noise_density: float = float(noise_density)
         self.mean_span: float = float(mean_span)
-        self.sentinel_ids: list[int] = _sentinel_ids(self.tokenizer, sentinels)
+        self.sentinel_ids = _sentinel_ids(self.tokenizer, sentinels)
         closing_id(self.layout().special)
 
     def objective(self, rows: Rows) -> dict[str, Rows]:
