@@ -95,6 +95,9 @@ def test_an_objective_of_ones_own_pads_packs_and_pickles(options):
 
 
 def test_an_objective_of_ones_own_is_checked_and_never_bypassed():
+    with pytest.raises(TypeError, match="needs_pairs = True"):
+        FillInTheMiddle(TOK)([("a", "b")])
+
     class Wrong(tp.CausalLM):
         def objective(self, rows):
             return {"input_ids": self.labelled(rows, {"labels": [[1], [1]]}, self.ids)}

@@ -129,7 +129,11 @@ def test_the_collator_keeps_no_weights_and_draws_no_random_number():
     assert list(next(iter(tp.TextStream(LINES, collator, 2)))) == ["input_ids", "labels", "position_ids", "use_cache"]
 
 
-def test_what_is_no_model_is_refused():
+def test_what_is_no_model_or_has_no_effect_is_refused():
+    with pytest.raises(ValueError, match="needs pack="):
+        tp.CausalLM(TOK, model=config_of("llama"))
+    with pytest.raises(ValueError, match="Leave out padding"):
+        tp.EdgePairs(TOK, pack="concat", max_length=8, padding="longest")
     with pytest.raises(TypeError, match="a model of transformers or its config"):
         tp.CausalLM(TOK, pack="concat", max_length=8, model=torch.nn.Linear(1, 1))
     with pytest.raises(ValueError, match="either it or return_attention_mask"):

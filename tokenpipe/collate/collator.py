@@ -44,10 +44,10 @@ class Collator(DrawingModule):
     causal = False  # whether each token is learnt from those before it, so that a document's first is never learnt
     packs = True  # whether `pack` means something
     makes_windows = True  # whether `overlap` does
-    needs_pairs = False
-    scripts = True
+    needs_pairs = False  # whether each row must be a pair
+    scripts = True  # whether TorchScript can read the rows
     input_kind = "text"
-    __constants__: ClassVar[list[str]] = ["causal", "makes_windows"]
+    __constants__: ClassVar[list[str]] = ["causal", "makes_windows", "needs_pairs"]
     __jit_ignored_attributes__: ClassVar[list[str]] = ["field", "keep", "_shortcut"]
     _shortcut = cast(Any, (None, None, None))  # the row encoder and the engine of the last call, and their fused plan
 
@@ -182,6 +182,8 @@ class Collator(DrawingModule):
         In eager mode, each `Ragged` may also be a list of lists.
         """
         if ids is not None:
+            if rows.second is not None and not self.needs_pairs:
+                raise TypeError("This objective takes one text a row. If it reads rows.second, set needs_pairs = True.")
             if not torch.jit.is_scripting():  # noqa: SIM102
                 if not isinstance(ids, Ragged):
                     ids = self._checked_ids(ids)
@@ -319,8 +321,8 @@ class Collator(DrawingModule):
             packed_length(with_overrides(self._own_layout(), Overrides(self.max_length)))
             if set(self.keep.values()) - {"token"}:
                 raise ValueError("A packed row holds many documents, so keep= has no one row to take a field from.")
-            if self.padding_side == "left":
-                raise ValueError('Packed rows are padded on the right. Leave out padding_side="left".')
+            if self.padding_side == "left" or self.padding == "longest":
+                raise ValueError("Packed rows are filled up to max_length, on the right. Leave out padding options.")
         options = self.layout().options
         if options.padding == "none":
             raise ValueError('A collator always pads. Pass padding="longest" or "max_length".')

@@ -38,14 +38,14 @@ def attention_for(model: Any, form: bool | str | None, dtype: Any, length: int |
             "The documents in a packed row must not attend to each other, and models differ in how they are told. "
             f"For a transformers model, pass model=model, or its config. {_BY_HAND}"
         )
-    if dtype is not None and form != "additive" and (model is None or length is None):
+    if dtype is not None and form != "additive" and model is None:
         raise ValueError('mask_dtype= needs return_attention_mask="additive", or pack= and model=.')
     if model is None:
         mask = form if isinstance(form, str) else "padding" if form in (None, True) else "none"
         return Attention(mask, dtype or torch.float32)
-    config, model_class = _config_and_class(model, causal)
     if length is None:
-        return Attention()
+        raise ValueError("model= chooses the form of a packed batch, so it needs pack=. For padded rows, leave it out.")
+    config, model_class = _config_and_class(model, causal)
     if form is not None:
         raise ValueError("model= chooses the mask of a packed batch. Pass either it or return_attention_mask=.")
     own_dtype = getattr(model, "dtype", None) or getattr(config, "dtype", None)
