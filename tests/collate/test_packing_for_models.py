@@ -115,9 +115,10 @@ def test_flash_attention_gets_the_lengths_that_transformers_would_give_it(kind):
 def test_a_pretrained_model_in_trainer(name, tmp_path):
     tok, model = tp.from_pretrained(name), transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     arguments = transformers.TrainingArguments(tmp_path, report_to=[], use_cpu=True, remove_unused_columns=False)
-    collators = tp.CausalLM(tok, pack="best_fit", max_length=16, model=model), tp.CausalLM(tok)
-    packed, padded = (transformers.Trainer(model, arguments, each).evaluate(LINES)["eval_loss"] for each in collators)
-    assert packed == pytest.approx(padded, rel=1e-4)
+    collator = tp.CausalLM(tok, pack="best_fit", max_length=16, model=model)
+    packed = transformers.Trainer(model, arguments, collator).evaluate(LINES)["eval_loss"]
+    # The model's own loss: for GPT-2, Trainer would count each padded row's first label, which nothing predicts.
+    assert packed == pytest.approx(model(**tp.CausalLM(tok)(LINES)).loss.item(), rel=1e-4)
 
 
 def test_the_collator_keeps_no_weights_and_draws_no_random_number():

@@ -21,6 +21,17 @@ def test_replacing_swaps_the_file_only_at_the_end(tmp_path):
     assert os.listdir(tmp_path) == ["a.txt"]
 
 
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="Windows has no such pipes")
+def test_only_a_file_is_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "folder").mkdir()
+    for name in ["pipe", "folder"]:
+        with pytest.raises(OSError, match="Give the path of a file"):
+            tp.export.torchscript(tp.DNATokenizer(), tmp_path / name)
+    assert (tmp_path / "pipe").is_fifo()
+    assert sorted(os.listdir(tmp_path)) == ["folder", "pipe"]
+
+
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     def write_half():
         with replacing(path) as temporary:

@@ -27,6 +27,8 @@ def replacing(path: StrPath, tidy: bool = True) -> Iterator[Path]:
     path = Path(path)
     if not path.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, "No such folder", str(path.parent))
+    if path.exists() and not path.is_file():  # the rename would put a file in the place of a device or a pipe
+        raise OSError(f"{path} is a folder, a device or a pipe. Give the path of a file.")
     if tidy:
         remove_abandoned(path.parent)
     temporary = temporary_path(path)
