@@ -231,7 +231,7 @@ def test_last_and_all(tok):
         ([TWO_TURNS[1:3], TWO_TURNS], {"max_length": 30}, "Row 1 has nothing to learn within max_length=30"),
         ([[*TWO_TURNS, user("q" * 40)]], {"max_length": 30, "truncation": "left"}, 'cut with truncation="right"'),
         ([TWO_TURNS], {"max_length": 50, "truncation": "error"}, "more than max_length=50"),
-        ([{"conversations": TWO_TURNS}], {}, "no field 'messages'.*field="),
+        ([{"talk": TWO_TURNS}], {}, "no field 'messages'.*field="),
         (TWO_TURNS, {}, "Put a conversation in a list of rows"),
     ],
 )

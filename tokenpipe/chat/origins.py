@@ -50,6 +50,20 @@ class TracedMarkup(_Traced, Markup):  # type: ignore[misc]
         return traced(str.__str__(self), shadow_of(self))
 
 
+class _TracedNumber:
+    """Printed, it is data. So the template's text around it is the same for any number."""
+
+    _origin: int
+
+
+class TracedInt(_TracedNumber, int):
+    pass
+
+
+class TracedFloat(_TracedNumber, float):
+    pass
+
+
 class Runs(NamedTuple):
     """A run is characters of one origin, side by side."""
 
@@ -67,6 +81,12 @@ def traced(text: str, shadow: str) -> str:
 def from_data(text: str, origin: int) -> str:
     result = TracedText(str.__str__(text))
     result._shadow = chr(FIRST_ORIGIN + origin) * len(text)
+    return result
+
+
+def number_from_data(number: float, origin: int) -> float:
+    result = TracedInt(number) if isinstance(number, int) else TracedFloat(number)
+    result._origin = origin
     return result
 
 
@@ -158,6 +178,8 @@ def derived(result: str, source: Any) -> str:
 def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
+    elif isinstance(value, _TracedNumber):
+        yield from_data("0", value._origin)
     elif isinstance(value, Iterable) and not isinstance(value, Iterator | range | bytes):
         for item in value.items() if isinstance(value, dict) else value:
             yield from _strings(item)

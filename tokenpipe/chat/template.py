@@ -1,5 +1,6 @@
 """A chat template with its variables, ready to render conversations."""
 
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from itertools import accumulate
@@ -8,12 +9,14 @@ from typing import Any, NamedTuple
 from jinja2 import Template, TemplateError
 
 from tokenpipe.chat.messages import REASONING, Conversation, traced_data
-from tokenpipe.chat.origins import joined_shadow
+from tokenpipe.chat.origins import joined_shadow, summed
 from tokenpipe.chat.sandbox import GENERATED, sandbox
+from tokenpipe.chat.values import plain
 
 Span = tuple[int, int]  # in characters
 
 _TAG = "tokenpipecontinuesfromhere "
+_TRACED_CLASS = re.compile(r"(?:tokenpipe[\w.]*\.)?Traced(Text|Int|Float)")
 _FAILURES = (TemplateError, TypeError, ValueError, AttributeError, LookupError, ArithmeticError, RecursionError)
 
 
@@ -29,7 +32,10 @@ class ChatTemplate:
     def __init__(self, source: str, tokens: Mapping[str, Any], variables: Mapping[str, Any]) -> None:
         self.source, self.eos = source, variables.get("eos_token", tokens.get("eos_token"))
         self._template, self._reads = _compiled(source)
-        given = {name: value if type(value) is str else traced_data(value) for name, value in variables.items()}
+        given = {
+            name: value if type(value) in (str, int, float) else traced_data(plain(value, keeps_nulls=True))
+            for name, value in variables.items()
+        }
         self._variables = {**sandbox().globals, "documents": None, **tokens, **given}
 
     def render(self, conversation: Conversation, add_generation_prompt: bool = False) -> Rendered:
@@ -37,15 +43,10 @@ class ChatTemplate:
         if tools and "tools" not in self._reads:
             raise ValueError("the chat template does not use tools. Pass a chat_template= that does, or leave them out")
         try:
-            try:
-                return self._render(messages, tools, add_generation_prompt)
-            except _FAILURES:
-                if all("content" in message for message in messages):
-                    raise
-                # DeepSeek's templates know a tool call by its content being None.
-                return self._render([{"content": None} | each for each in messages], tools, add_generation_prompt)
+            return self._render(messages, tools, add_generation_prompt)
         except _FAILURES as error:
-            raise ValueError(f"the chat template cannot render it: {error}") from error
+            problem = _TRACED_CLASS.sub(lambda found: found[1].lower().replace("text", "str"), str(error))
+            raise ValueError(f"the chat template cannot render it: {problem}") from error
 
     def _render(self, messages: list[Any], tools: Any, add_generation_prompt: bool) -> Rendered:
         blocks: list[str] = []
@@ -84,11 +85,11 @@ def variables_of(source: str) -> set[str]:
 
 def _tagged(value: Any) -> Any:
     if isinstance(value, str):
-        return value + _TAG
+        return summed(value, _TAG)
     texts = [at for at, part in enumerate(value) if "text" in part] if isinstance(value, list | tuple) else []
     if not texts:
         raise ValueError("its last message has no text to continue")
-    return [part | {"text": part["text"] + _TAG} if at == texts[-1] else part for at, part in enumerate(value)]
+    return [part | {"text": summed(part["text"], _TAG)} if at == texts[-1] else part for at, part in enumerate(value)]
 
 
 @lru_cache(64)

@@ -7,19 +7,20 @@ and what was learnt of it is kept: most conversations are rendered once.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import count, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from tokenpipe.chat.messages import CONTENT, TOOL_CALLS, Conversation, Message, message_of, origin_of, read_message
+from tokenpipe.chat.messages import CONTENT, TOOL_CALLS, Conversation, Message, message_of, origin_of, traced_message
 from tokenpipe.chat.origins import MARKER, runs_of
 from tokenpipe.chat.template import ChatTemplate, Rendered, Span
+from tokenpipe.chat.tidy import is_answer
 from tokenpipe.core.forks import cached_property
 from tokenpipe.core.notices import warn
 
-ASSISTANT_ROLES = ("assistant", "model", "chatbot")
 MOST_KEPT = 4096
 _ROLE = itemgetter("role")
 
@@ -70,14 +71,15 @@ class TurnFinder:
         self._next_marker = re.compile(rf"\s*(?:{markers})")
         self._known: dict[Any, Bounds] = {}
 
-    def spans(self, conversation: Conversation, rendered: Rendered, first_message: int) -> list[Span]:
-        """Of the assistant's messages from `first_message` on, in the order of the text."""
+    def spans(self, conversation: Conversation, rendered: Rendered, first: int, context: Collection[int]) -> list[Span]:
+        """Of the assistant's messages from the `first` on that are not only `context`, in the order of the text."""
         messages, layout = conversation.messages, Layout(rendered)
         refuse_lost_parts(conversation, layout)
-        if rendered.generated is not None:
-            start = layout.place(first_message).starts[0] if first_message else 0
-            return [span for span in rendered.generated if span[0] >= start]
-        numbers = (n for n in range(first_message, len(messages)) if _is_answer(messages[n]))
+        if (blocks := rendered.generated) is not None:
+            start = layout.place(first).starts[0] if first else 0
+            blocks = _without_context(blocks, messages, layout, context) if context else blocks
+            return [span for span in blocks if span[0] >= start]
+        numbers = (n for n in range(first, len(messages)) if is_answer(messages[n]) and n not in context)
         spans = [span for number in numbers for span in self._turn(conversation, layout, number)]
         if any(earlier[1] > later[0] for earlier, later in pairwise(spans)):
             raise _unsure("the turns overlap, or are not in their order")
@@ -128,7 +130,7 @@ class TurnFinder:
             exchange = Conversation([_made_up("user", 0, in_parts), _made_up("assistant", 1, in_parts)], tools)
             closing = Layout(self._template.render(exchange)).place(1).gaps[-1]
         is_last, longer = number == len(messages) - 1, None
-        if is_last or _is_answer(messages[number + 1]):
+        if is_last or is_answer(messages[number + 1]):
             longer = self._try(Conversation([*messages[: number + 1], _made_up("user", number + 1, in_parts)], tools))
         before_user = _closing(longer, number, place) if longer else closing
         if is_last:  # what ends the whole text is no part of the turn
@@ -156,7 +158,7 @@ class TurnFinder:
         """The prompt, and how much of the first gap it covers."""
         number, gap = len(before.messages), place.gaps[0]
         prompted, bare = self._try(before, add_generation_prompt=True), self._try(before)
-        is_unasked = not prompted or (number > 0 and _is_answer(before.messages[-1]))
+        is_unasked = not prompted or (number > 0 and is_answer(before.messages[-1]))
         if is_unasked and (usual := self._usual_prompt(gap)):
             prompt, header_start = usual
         elif prompted and bare and prompted.text != bare.text and prompted.place(number).previous == place.previous:
@@ -236,13 +238,30 @@ def turn_gaps(template: ChatTemplate) -> Sequence[str]:
     return []
 
 
-def _is_answer(message: Message) -> bool:
-    return message["role"].lower() in ASSISTANT_ROLES
+def _without_context(
+    blocks: list[Span], messages: list[Message], layout: Layout, context: Collection[int]
+) -> list[Span]:
+    """A {% generation %} block belongs to the message whose data it holds, or else to the answer beside it."""
+    answers = [number for number, message in enumerate(messages) if is_answer(message)]
+    kept = []
+    for at, (start, end) in enumerate(blocks):
+        low, high = bisect_left(layout.starts, start), bisect_left(layout.starts, end)
+        owners = set(layout.owners[low:high]) - {-1}
+        owners = owners.intersection(answers) or owners
+        if not owners and len(blocks) == len(answers):
+            owners = {answers[at]}
+        elif not owners:
+            before, after = layout.owners[low - 1] if low else -1, [*layout.owners, len(messages)][low]
+            owners = {number for number in answers if before <= number <= after}
+        if len(verdicts := {owner in context for owner in owners}) > 1:
+            raise _unsure(f"one block may belong to any of the messages {sorted(owners)}, and only some are learnt")
+        kept += [(start, end)] * (True not in verdicts)
+    return kept
 
 
 def _made_up(role: str, number: int, in_parts: bool = False) -> Message:
     """The templates of models that see images may take only a list of parts."""
-    return read_message({"role": role, "content": [{"type": "text", "text": "x"}] if in_parts else "x"}, number)
+    return traced_message({"role": role, "content": [{"type": "text", "text": "x"}] if in_parts else "x"}, number)
 
 
 def _closing(layout: Layout, number: int, actual: Place) -> str:
@@ -263,7 +282,7 @@ def refuse_lost_parts(conversation: Conversation, layout: Layout) -> None:
             raise _lost(f"message {number}, which has the role {message['role']!r}")
     last = conversation.messages[-1]  # to drop the reasoning of earlier turns is usual
     reasoning = last.get("reasoning_content") or "</think>" * ("</think>" in str(last.get("content")))
-    if reasoning and last["role"] in ASSISTANT_ROLES and str(reasoning).strip() not in layout.text:
+    if reasoning and is_answer(last) and str(reasoning).strip() not in layout.text:
         raise _lost("all reasoning")
 
 

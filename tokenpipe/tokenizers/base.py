@@ -1,6 +1,7 @@
 """What every tokenizer offers. The work is done by its row encoder, and a family only says what its steps are."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from functools import partial
 from typing import Any, Optional, Union
 
 import numpy as np
@@ -8,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from tokenpipe.chat.messages import is_conversation
+from tokenpipe.chat.shapes import is_conversation, is_row
 from tokenpipe.core.checks import check_flag, check_names
+from tokenpipe.core.errors import for_each_row
 from tokenpipe.core.files import StrPath
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.transfer import CPU
@@ -18,13 +20,14 @@ from tokenpipe.formats.standard_files import as_transformers, standard_files
 from tokenpipe.inputs.columns import Columns
 from tokenpipe.inputs.ids import read_ids, read_lengths, read_row_of_ids
 from tokenpipe.layout.batch import assemble, batch_matrices, in_windows, to_batch, unpadded_matrix
+from tokenpipe.layout.layout import with_overrides
 from tokenpipe.layout.options import OVERRIDABLE, CallOptions, Overrides, as_word, with_call_options  # noqa: F401
 from tokenpipe.layout.ragged_ops import copied, shorten
 from tokenpipe.stages.decoders.stream import DecodeStream
 from tokenpipe.tokenizers.adapters.transformers_names import TransformersMethods
 from tokenpipe.tokenizers.device import deliver
 from tokenpipe.tokenizers.display import TokenDisplay, display_conversation, display_tokens
-from tokenpipe.tokenizers.encoders.chats import ChatEncoder, read_conversations, template_variables
+from tokenpipe.tokenizers.encoders.chats import ChatEncoder, read_dialogues, template_variables
 from tokenpipe.tokenizers.encoders.text_encoder import OWN_OPTIONS, TextEncoder
 from tokenpipe.tokenizers.saving import SerializableModule, contents_of
 
@@ -137,8 +140,12 @@ class Tokenizer(TransformersMethods, SerializableModule):
         options = {name: variables.pop(name) for name in OVERRIDABLE if name in variables}
         given = Overrides(**options)
         chats = ChatEncoder(self.row_encoder, chat_template, template_variables(variables), given.parse_special_tokens)
-        conversations, is_one = read_conversations(messages, tools)
-        rendered = chats.render(conversations, add_generation_prompt, continue_final_message)
+        dialogues, is_one = read_dialogues(messages, tools)
+        render = partial(chats.render, add_generation_prompt=add_generation_prompt, continues=continue_final_message)
+        if tokenize:
+            limits, ends = with_overrides(self.row_encoder.layout, given).options, [len(d.messages) for d in dialogues]
+            dialogues = list(chats.latest_turns([dialogues], ends, limits, render)[0])
+        rendered = for_each_row(render, dialogues)
         if not tokenize:
             _refuse_unused("tokenize=False gives text", given, frozenset(CallOptions._fields))
             return rendered[0].text if is_one else [each.text for each in rendered]
@@ -150,7 +157,7 @@ class Tokenizer(TransformersMethods, SerializableModule):
 
         Of a conversation, what `Chat` learns is marked.
         """
-        if is_conversation(text) or (isinstance(text, Mapping) and "messages" in text):
+        if is_conversation(text) or is_row(text):
             return display_conversation(self.row_encoder, text)
         return display_tokens(self.row_encoder, text)
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any, NamedTuple
 
+from tokenpipe.chat.shapes import Dialogue, read_dialogue, read_preference
+from tokenpipe.core.errors import for_each_row
 from tokenpipe.core.escapes import visible
 from tokenpipe.core.transfer import CPU
 from tokenpipe.inputs.columns import Columns, without_name
@@ -14,7 +16,7 @@ from tokenpipe.layout.batch import assemble
 from tokenpipe.layout.layout import template_of
 from tokenpipe.layout.options import Overrides
 from tokenpipe.layout.template import opening_of
-from tokenpipe.tokenizers.encoders.chats import ChatEncoder, read_conversations
+from tokenpipe.tokenizers.encoders.chats import ChatEncoder
 from tokenpipe.tokenizers.encoders.text_encoder import TextEncoder
 
 MOST_SHOWN = 1000  # a chromosome would stall the browser
@@ -90,9 +92,12 @@ def display_tokens(encoder: TextEncoder, text: str | list[str]) -> TokenDisplay:
 
 
 def display_conversation(encoder: TextEncoder, row: Any) -> TokenDisplay:
-    """`row` is as `Chat` takes it."""
-    messages, tools = (row["messages"], row.get("tools")) if isinstance(row, Mapping) else (row, None)
-    ids, is_learnt = ChatEncoder(encoder, None, {}).labelled(read_conversations([messages], tools)[0], [0])
+    """`row` is as `Chat` takes it. Of one for `Preference`, the rejected side follows the chosen one."""
+    is_pair = isinstance(row, Mapping) and "chosen" in row and "rejected" in row
+    (dialogues,) = for_each_row(lambda row: read_preference(row) if is_pair else [read_dialogue(row)], [row])
+    if not isinstance(dialogues[0], Dialogue):
+        raise TypeError('This row has only strings, and no messages. Show one text, as in tok.show(row["chosen"]).')
+    ids, is_learnt = ChatEncoder(encoder, None, {}).labelled(dialogues)
     special, shown = set(encoder.spec.vocabulary.special_ids.values()), ids.values[:MOST_SHOWN_OF_A_CHAT].tolist()
     tokens = [
         ShownToken(encoder.spec.vocab.lookup_token(token_id), token_id, token_id in special, "", learnt)

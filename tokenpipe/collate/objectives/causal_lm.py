@@ -1,13 +1,16 @@
 """Next-token prediction for transformers' models, which shift the labels themselves."""
 
+from functools import partial
 from typing import Any, Optional
 
 import torch
 
+from tokenpipe.chat.shapes import refuse_steering
 from tokenpipe.collate.collator import Collator
 from tokenpipe.collate.kept import with_kept_tokens
 from tokenpipe.collate.next_token import check_learnt, in_template
 from tokenpipe.collate.stored_ids import bring_labels, check_origins, stored_labels, stored_mask
+from tokenpipe.core.errors import for_each_row
 from tokenpipe.core.indexing import offsets_of
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.inputs.columns import Columns, Field, matching_names
@@ -73,6 +76,9 @@ class CausalLM(Collator):
             if bring_labels(columns):
                 return "input_ids"
             if "text" not in columns.names and all(matching_names(columns.names, name) for name in _PAIR):
+                for name in columns.names:
+                    if name not in (*_PAIR, *self.keep):
+                        for_each_row(partial(refuse_steering, name), columns.optional(name))
                 return _PAIR
         return super().text_field(columns)
 

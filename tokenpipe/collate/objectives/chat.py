@@ -1,24 +1,26 @@
 """Next-token prediction on conversations."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tokenpipe.chat.messages import Conversation, read_conversation, read_tools
-from tokenpipe.chat.turns import ASSISTANT_ROLES
+import torch
+
+from tokenpipe.chat.shapes import Dialogue, read_dialogue
 from tokenpipe.collate.collator import Collator, check_tokenizer
-from tokenpipe.collate.conversations import ReadsConversations
+from tokenpipe.collate.conversations import ReadsConversations, learnt_answers, records, renumbered
 from tokenpipe.collate.kept import with_kept_tokens
 from tokenpipe.core.checks import check_choice
 from tokenpipe.core.errors import for_each_row
-from tokenpipe.inputs.columns import Columns, matching_names
+from tokenpipe.inputs.columns import Columns
 from tokenpipe.layout.batch import Rows
 from tokenpipe.tokenizers.base import Tokenizer
 
 
 class Chat(ReadsConversations, Collator):
-    """Rows are lists of messages, or dicts with `messages` and `tools`. `labels` are the `input_ids`, unshifted.
+    """Rows are lists of messages, or dicts: with `messages`, with `prompt` and `completion`, ShareGPT's or Alpaca's.
 
-    What is learnt is what a model generates in each assistant's turn, or in the "last" one; or else "all" tokens.
+    `labels` are the `input_ids`, unshifted. What is learnt is what a model generates in each assistant's turn, or in
+    the "last" one; or else "all" tokens. "each" makes a row that ends at each turn, so that all reasoning is learnt.
     With `pack`, pass `model`. A conversation is never split between rows.
 
     >>> import tokenpipe as tp
@@ -42,37 +44,40 @@ class Chat(ReadsConversations, Collator):
         model: Any = None,
         **options: Any,
     ) -> None:
-        check_choice("train_on", train_on, ["assistant", "last", "all"])
+        check_choice("train_on", train_on, ["assistant", "last", "each", "all"])
         super().__init__(check_tokenizer(self, tokenizer), chat_template, variables, pack=pack, model=model, **options)
         if not isinstance(self.field, str | None):
             raise TypeError(f"field= names the one field that holds the messages, not {self.field!r:.60}.")
+        if train_on == "each" and "token" in self.keep.values():
+            raise ValueError('train_on="each" makes several rows of one, so keep= cannot take a value for each token.')
         self.train_on = train_on
         self._chat_encoder()  # a missing template fails here, not in a worker
 
     def examples(self, columns: Columns) -> dict[str, Rows]:
         if columns.pairs is not None:
             raise TypeError("Chat takes one list of conversations.")
-        if "role" in columns.names:
+        if "role" in columns.names or ("from" in columns.names and "value" in columns.names):
             raise ValueError("These rows are messages. Put a conversation in a list of rows: collator([messages]).")
-        rows = columns.field(str(self.field or "messages"), "field") if columns.table is not None else columns.rows
-        conversations = for_each_row(self._conversation, rows, columns.optional("tools"))
-        firsts = None if self.train_on == "all" else for_each_row(self._first_learnt, conversations)
-        return {"input_ids": with_kept_tokens(self._read_conversations(conversations, firsts), columns, self.keep)}
+        dialogues = for_each_row(self._dialogue, records(columns))
+        if self.train_on != "each":
+            (rows,) = self._read_dialogues([dialogues], self.train_on == "all")
+            return {"input_ids": with_kept_tokens(rows, columns, self.keep)}
+        turns = [(row, each, at) for row, each in enumerate(dialogues) for at in each.answers()]
+        sources = torch.tensor([row for row, _, _ in turns], dtype=torch.int64, device="cpu")
+        ended = [each._replace(messages=each.messages[: at + 1], first=at) for _, each, at in turns]
+        with renumbered(sources):
+            (rows,) = self._read_dialogues([ended])
+        return {"input_ids": rows._replace(per_row={"row_index": sources})}
 
-    def _conversation(self, row: Any, tools: Any) -> Conversation:
-        """A list of messages may stand among dicts, as in a `Mixture`."""
-        if type(row) is not list and isinstance(row, Mapping):
-            if not (found := matching_names(row, field := str(self.field or "messages"))):
-                raise ValueError(
-                    f"it has no field {field!r}, only {list(row)}. Name the messages with field=. "
-                    "With transformers' Trainer, set remove_unused_columns=False"
-                )
-            row = row[found[0]]
-        return read_conversation(row, read_tools(tools))
+    def lengths(self, rows: Iterable[Any]) -> list[int]:
+        """The tokens of each row of a data set, for a `TokenBudgetSampler`. An error names its index, or its line."""
+        if self.train_on == "each":
+            raise ValueError('train_on="each" makes several rows of one, which has no one length. Use pack= instead.')
+        return super().lengths(rows)
 
-    def _first_learnt(self, conversation: Conversation) -> int:
-        roles = [message["role"] for message in conversation.messages]
-        answers = [number for number, role in enumerate(roles) if role.lower() in ASSISTANT_ROLES]
-        if not answers:
-            raise ValueError(f'it has nothing to learn, since no message has the role "assistant": {roles!r:.80}')
-        return answers[-1] if self.train_on == "last" else 0
+    def _dialogue(self, row: Any) -> Dialogue:
+        dialogue = read_dialogue(row, None if self.field is None else str(self.field), self.keep)
+        if self.train_on == "all":
+            return dialogue._replace(first=0)
+        answers = learnt_answers(dialogue)
+        return dialogue._replace(first=answers[-1]) if self.train_on == "last" else dialogue

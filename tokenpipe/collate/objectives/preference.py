@@ -1,35 +1,35 @@
 """Pairs of a better and a worse completion, for DPO and its kin."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import json
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from tokenpipe.chat.messages import is_conversation, read_conversation, read_tools
+from tokenpipe.chat.shapes import Dialogue, needs_template, read_preference
+from tokenpipe.chat.values import plain
 from tokenpipe.collate.collator import check_tokenizer
-from tokenpipe.collate.conversations import ReadsConversations
+from tokenpipe.collate.conversations import ReadsConversations, learnt_answers, records
 from tokenpipe.collate.objectives.causal_lm import CausalLM
-from tokenpipe.core.errors import for_each_row
+from tokenpipe.core.errors import for_each_row, row_error
+from tokenpipe.core.extras import require
 from tokenpipe.inputs.columns import Columns
-from tokenpipe.layout.batch import Rows
+from tokenpipe.layout.batch import Rows, assembled
 from tokenpipe.layout.joining import concatenated
 from tokenpipe.tokenizers.base import Tokenizer
 
-
-class Dialogues(NamedTuple):
-    """Each is a whole conversation, whose completion starts at message number `prompt_size`."""
-
-    chosen: list[Any]
-    rejected: list[Any]
-    prompt_size: int
+_FROM_TRL = "chosen_ids"  # DPOTrainer adds this column to every data set
+_WHOLE_ROW = "tokenpipe_row"
 
 
 class Preference(ReadsConversations, CausalLM):
-    """Rows are dicts of `prompt`, `chosen` and `rejected`, as strings or as messages.
+    """Rows are dicts of `prompt`, `chosen` and `rejected`, as strings or as messages; or ShareGPT's or Alpaca's.
 
     The batch has all chosen rows, and then all rejected ones. `labels` are on the completions, unshifted.
     A field that is kept comes twice, so that it lines up with the batch.
+    In TRL's `DPOTrainer`, the batch has a `completion_mask` in the place of `labels`.
 
     >>> import tokenpipe as tp
     >>> batch = Preference(tp.WordTokenizer.fit(["a b c"]))([{"prompt": "a", "chosen": "b c", "rejected": "c"}])
@@ -52,44 +52,52 @@ class Preference(ReadsConversations, CausalLM):
         super().__init__(check_tokenizer(self, tokenizer), chat_template, variables, **options)
 
     def examples(self, columns: Columns) -> dict[str, Rows]:
-        sides, prompts = [columns["chosen"], columns["rejected"]], columns.optional("prompt")
-        if all(isinstance(each, str) for each in [*sides[0], *sides[1]]) and not any(map(is_conversation, prompts)):
-            parts = [self.objective(self.read(columns["prompt"], side))["input_ids"] for side in sides]
+        columns["chosen"], columns["rejected"]  # each row must have them
+        pairs = for_each_row(self._pair, records(columns))
+        sides = [[pair[side] for pair in pairs] for side in (0, 1)]
+        are_dialogues = [isinstance(each, Dialogue) for each in sides[0]]
+        if not any(are_dialogues):
+            texts = [([prompt for prompt, _ in side], [completion for _, completion in side]) for side in sides]
+            parts = [self.objective(self.read(*side))["input_ids"] for side in texts]
+            for part in parts if self.layout().options.truncation == "error" else []:
+                assembled(part)  # while the number of a row that is too long is known
+        elif all(are_dialogues):
+            parts = self._read_dialogues(sides)
         else:
-            tools = for_each_row(read_tools, columns.optional("tools"))
-            dialogues = for_each_row(_dialogues, prompts, *sides)
-            sizes = [each.prompt_size for each in dialogues]
-            both = [for_each_row(read_conversation, [each[side] for each in dialogues], tools) for side in (0, 1)]
-            parts = [self._read_conversations(conversations, sizes) for conversations in both]
+            problem = ": it has only strings, but another row has messages. Give all rows one form."
+            raise row_error(are_dialogues.index(False), problem, TypeError)
         sources = torch.arange(len(columns), device="cpu").repeat(2)
         return {"input_ids": concatenated(parts)._replace(per_row={"row_index": sources})}
 
-    def finish(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        del batch["row_index"]
+    def collate(self, columns: Columns) -> dict[str, Tensor]:
+        batch = super().collate(columns)
+        if _FROM_TRL in columns:  # it passes labels of its own to the model
+            batch["completion_mask"] = (batch.pop("labels") != self.ignore_index).long()
+            for name in filter(columns.__contains__, ["ref_chosen_logps", "ref_rejected_logps"]):
+                batch[name] = torch.tensor(columns[name], device=batch["input_ids"].device)
         return batch
 
+    def to_datasets(self, rows: Iterable[Any]) -> Any:
+        """Rows of any shape as a `datasets.Dataset` for TRL's `DPOTrainer`. All are checked first.
 
-def _dialogues(prompt: Any, chosen: Any, rejected: Any) -> Dialogues:
-    """Many datasets repeat the prompt at the start of both completions, or have it only there."""
-    if isinstance(prompt, str) and isinstance(chosen, str) and isinstance(rejected, str):
-        raise TypeError("it has only strings, but another row has messages. Give all rows one form")
-    sides = [_messages(side, "assistant") for side in (chosen, rejected)]
-    shared = 0
-    while shared < min(map(len, sides)) - 1 and sides[0][shared] == sides[1][shared]:
-        shared += 1
-    opening = [] if prompt is None else _messages(prompt, "user")
-    if opening and not isinstance(prompt, str) and all(side[: len(opening)] == opening for side in sides):
-        return Dialogues(sides[0], sides[1], len(opening))
-    if shared and (not opening or (isinstance(prompt, str) and sides[0][0].get("role") != "assistant")):
-        return Dialogues(sides[0], sides[1], shared)
-    if not opening:
-        raise ValueError('it has no "prompt", and "chosen" and "rejected" do not start with the same messages')
-    return Dialogues(opening + sides[0], opening + sides[1], len(opening))
+        That trainer rewrites the columns that it knows, so those hold placeholders, and the row is kept as JSON.
+        """
+        rows = list(rows) if iter(rows) is rows else rows
+        placeholders = ["."] * len(self.lengths(rows))
+        texts = [json.dumps(row, default=partial(plain, keeps_nulls=True)) for row in rows]
+        columns = dict.fromkeys(["prompt", "chosen", "rejected"], placeholders) | {_WHOLE_ROW: texts}
+        return require("datasets", "hf").Dataset.from_dict(columns)
 
-
-def _messages(value: Any, role: str) -> list[Any]:
-    if isinstance(value, str):
-        return [{"role": role, "content": value}]
-    if not isinstance(value, Mapping) and not is_conversation(value):
-        raise TypeError(f"expected a string or a list of messages, not {value!r:.60}")
-    return [value] if isinstance(value, Mapping) else list(value)
+    def _pair(self, row: Any) -> tuple[Any, Any]:
+        if _WHOLE_ROW in row:
+            row = json.loads(row[_WHOLE_ROW])
+        elif _FROM_TRL in row and isinstance(row["chosen"], str) and isinstance(row.get("prompt"), str):
+            if needs_template(row):
+                raise ValueError("DPOTrainer has misread its shape. Give it train_dataset=collator.to_datasets(rows)")
+            eos = self.tokenizer.eos_token or ""  # it has added that as text
+            row = {**row, **{side: row[side].removesuffix(eos) for side in ("chosen", "rejected")}}
+        pair = read_preference(row, self.keep)
+        for side in pair:
+            if isinstance(side, Dialogue):
+                learnt_answers(side)
+        return pair

@@ -6,7 +6,9 @@ separator out once it has looked for added tokens.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import unicodedata
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -15,9 +17,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenpipe.chat.messages import Conversation, is_conversation, read_conversation, read_tools
-from tokenpipe.chat.origins import DATA, MARKER
+from tokenpipe.chat.forms import forms_of
+from tokenpipe.chat.messages import Conversation
+from tokenpipe.chat.origins import DATA, MARKER, from_data
+from tokenpipe.chat.shapes import Dialogue, is_conversation, is_row, read_dialogue
 from tokenpipe.chat.template import ChatTemplate, Rendered, Span, left_open, variables_of
+from tokenpipe.chat.tidy import is_answer, tidy_tools
 from tokenpipe.chat.turns import Layout, TurnFinder, refuse_lost_parts, turn_gaps
 from tokenpipe.core.errors import for_each_row, row_error
 from tokenpipe.core.forks import cached_property
@@ -26,11 +31,12 @@ from tokenpipe.core.transfer import CPU
 from tokenpipe.formats.configs import ROLE_KEYS
 from tokenpipe.layout.batch import Rows
 from tokenpipe.layout.layout import with_overrides
-from tokenpipe.layout.options import OVERRIDABLE, Overrides
+from tokenpipe.layout.options import OVERRIDABLE, CallOptions, Overrides
 from tokenpipe.tokenizers.encoders.tables import SEPARATOR
 from tokenpipe.tokenizers.encoders.text_encoder import TextEncoder
 
 _WHOLE_WITH_OFFSETS = Overrides(truncation="none", padding="longest", add_special_tokens=False, return_offsets=True)
+_MOST_TEMPLATES = 256  # rows may have variables of their own
 _NOT_VARIABLES = {  # the value that is so anyway, and what to do for another
     "return_dict": (True, 'Take batch["input_ids"].'),
     "return_assistant_tokens_mask": (False, "Use tp.Chat(tok), whose labels mark the assistant's tokens."),
@@ -53,46 +59,105 @@ class ChatEncoder:
         self._parses = encoder.parses_special if parses is None else parses
         self._sources = _sources(encoder.spec.options.chat_template, template)
         _check_variables(variables, self._sources.values())
-        self._templates: dict[str, ChatTemplate] = {}
+        self._templates: dict[tuple[str, str], ChatTemplate] = {}
         self._finders: dict[ChatTemplate, TurnFinder] = {}
 
     def render(
-        self, conversations: Sequence[Conversation], add_generation_prompt: bool = False, continues: bool | str = False
-    ) -> list[Rendered]:
-        def render(conversation: Conversation) -> Rendered:
-            template = self._template_for(conversation)
-            return (
-                left_open(template, conversation, continues)
-                if continues
-                else template.render(conversation, add_generation_prompt)
-            )
+        self, dialogue: Dialogue, add_generation_prompt: bool = False, continues: bool | str = False
+    ) -> Rendered:
+        template, conversation = self._prepared(dialogue)
+        if continues:
+            return left_open(template, conversation, continues)
+        return template.render(conversation, add_generation_prompt)
 
-        return for_each_row(render, conversations)
+    def latest_turns(
+        self,
+        sides: Sequence[Sequence[Dialogue]],
+        ends: Sequence[int],
+        options: CallOptions,
+        render: Callable[[Dialogue], Rendered],
+    ) -> Sequence[Sequence[Dialogue]]:
+        """For `truncation="left"`. All sides of a row lose the same turns, which lie before its message in `ends`."""
+        limit = options.max_length
+        if options.truncation != "left" or limit is None or options.overlap is not None:
+            return sides
+
+        def lengths(dialogues: Iterable[Dialogue]) -> list[int]:
+            return self._read(for_each_row(render, dialogues)).first.lengths().tolist()
+
+        def fitted(row: Sequence[Dialogue], sizes: Sequence[int], end: int) -> Sequence[Dialogue]:
+            def size_from(start: int) -> int:
+                return max(self._read([render(each.from_turn(start)) for each in row]).first.lengths().tolist())
+
+            if max(sizes) <= limit:
+                return row
+            starts = row[0].turn_starts(end)
+            at = bisect_left(starts, True, key=lambda start: size_from(start) <= limit)
+            if at == len(starts):
+                raise ValueError(
+                    f"its last turn has {size_from(starts[-1]) if starts else max(sizes)} tokens with the system "
+                    f'message, more than max_length={limit}. Raise max_length, or cut with truncation="right"'
+                )
+            return [each.from_turn(starts[at]) for each in row]
+
+        rows = for_each_row(fitted, zip(*sides, strict=True), zip(*map(lengths, sides), strict=True), ends)
+        return list(zip(*rows, strict=True)) or sides
 
     def rows(self, rendered: Sequence[Rendered], given: Overrides) -> Rows:
         layout, rows = with_overrides(self.encoder.layout, given), self._read(rendered)
         return rows._replace(layout=layout, per_token=rows.per_token if layout.options.return_offsets else [])
 
-    def labelled(self, conversations: Sequence[Conversation], first_messages: Sequence[int] | None) -> Labelled:
-        """Of each, the assistant's messages are learnt from its first message on; or without those, all is."""
-        rendered = self.render(conversations)
+    def labelled(self, dialogues: Sequence[Dialogue], learns_all: bool = False) -> Labelled:
+        """The answers are learnt, or with `learns_all` every token outside the messages that are only context."""
+
+        def spans(dialogue: Dialogue) -> tuple[Rendered, list[Span]]:
+            template, conversation = self._prepared(dialogue)
+            rendered = template.render(conversation)
+            context = {number for number, message in enumerate(dialogue.messages) if "weight" in message}
+            if learns_all:
+                return rendered, self._context_spans(template, conversation, rendered, context)
+            return rendered, self._finder(template).spans(conversation, rendered, dialogue.first, context)
+
+        found = for_each_row(spans, dialogues)
+        rendered = [each[0] for each in found]
         rows = self._read(rendered)
         ids = Ragged(rows.first.values.cpu().long(), rows.first.offsets.cpu())
-        if first_messages is None:
-            for_each_row(refuse_lost_parts, conversations, map(Layout, rendered))
-            return Labelled(ids, torch.ones_like(ids.values, dtype=torch.bool))
-        turns = for_each_row(self._turns, conversations, rendered, first_messages)
-        return Labelled(ids, torch.from_numpy(self._overlaps(ids, _spans(rows), rendered, turns)))
+        is_inside = self._overlaps(ids, _spans(rows), rendered, [each[1] for each in found])
+        return Labelled(ids, torch.from_numpy(is_inside != learns_all))
 
-    def _template_for(self, conversation: Conversation) -> ChatTemplate:
-        name = "tool_use" if conversation.tools is not None and "tool_use" in self._sources else "default"
-        if name not in self._templates:
-            if name not in self._sources:
-                raise ValueError(
-                    f"there is no default chat template. Choose from {list(self._sources)} with chat_template="
-                )
-            self._templates[name] = ChatTemplate(self._sources[name], self._tokens, self._variables)
-        return self._templates[name]
+    def _context_spans(
+        self, template: ChatTemplate, conversation: Conversation, rendered: Rendered, context: set[int]
+    ) -> list[Span]:
+        layout, messages = Layout(rendered), conversation.messages
+        refuse_lost_parts(conversation, layout)
+        spans = [(layout.starts[at], layout.ends[at]) for at, owner in enumerate(layout.owners) if owner in context]
+        if any(is_answer(messages[number]) for number in context):
+            spans += self._finder(template).spans(conversation, rendered, 0, set(range(len(messages))) - context)
+        return spans
+
+    def _prepared(self, dialogue: Dialogue) -> tuple[ChatTemplate, Conversation]:
+        name = "tool_use" if dialogue.tools is not None and "tool_use" in self._sources else "default"
+        if name not in self._sources:
+            raise ValueError(
+                f"there is no default chat template. Choose from {list(self._sources)} with chat_template="
+            )
+        source, key = self._sources[name], (name, repr(dialogue.variables))
+        if key not in self._templates:
+            if len(self._templates) >= _MOST_TEMPLATES:
+                self._templates, self._finders = {}, {}
+            variables = {**self._variables, **self._row_variables(dialogue.variables)}
+            self._templates[key] = ChatTemplate(source, self._tokens, variables)
+        forms = forms_of(source, tuple(self._tokens.items()))
+        return self._templates[key], forms.conversation(dialogue.messages, dialogue.tools)
+
+    def _row_variables(self, given: dict[str, Any]) -> dict[str, Any]:
+        """They are data, so their strings write no marker."""
+        for name in given.keys() & {"messages", "add_generation_prompt", *ROLE_KEYS, *self._tokens}:
+            raise ValueError(f"its chat_template_kwargs cannot set {name!r}. Remove that key")
+        _check_variables(
+            {name: value for name, value in given.items() if value not in ("", [])}, self._sources.values()
+        )
+        return {name: from_data(value, 0) if isinstance(value, str) else value for name, value in given.items()}
 
     @cached_property
     def _tokens(self) -> dict[str, str]:
@@ -100,11 +165,10 @@ class ChatEncoder:
         tokens = {key: getattr(options, key) for key in ROLE_KEYS} | (options.named_specials or {})
         return {name: token for name, token in tokens.items() if token is not None}
 
-    def _turns(self, conversation: Conversation, rendered: Rendered, first_message: int) -> list[Span]:
-        template = self._template_for(conversation)
+    def _finder(self, template: ChatTemplate) -> TurnFinder:
         if template not in self._finders:
             self._finders[template] = TurnFinder(template, list(self.encoder.spec.vocabulary.special_ids))
-        return self._finders[template].spans(conversation, rendered, first_message)
+        return self._finders[template]
 
     def _read(self, rendered: Sequence[Rendered]) -> Rows:
         texts, shadows = [each.text for each in rendered], [each.shadow for each in rendered]
@@ -125,10 +189,15 @@ class ChatEncoder:
         found = self._is_marker[ids].nonzero()[0]
         breaks: dict[int, list[int]] = {}
         numbers = offsets.searchsorted(found, "right") - 1
-        for row, (start, end) in zip(numbers.tolist(), _spans(rows)[found].tolist(), strict=True):
+        unknown, unknown_id = self.encoder.tables.vocabulary.unknown_token or "", self.encoder.layout.special.unk
+        for row, token_id, (start, end) in zip(
+            numbers.tolist(), ids[found].tolist(), _spans(rows)[found].tolist(), strict=True
+        ):
             spelling = texts[row][start:end]
             if spelling == shadows[row][start:end]:
                 continue
+            if token_id == unknown_id and (len(unknown) < 2 or _folded(spelling) != _folded(unknown)):
+                continue  # it stands for text that the vocabulary lacks
             if not spelling.isspace():  # a token may take the spaces beside it
                 start, end = end - len(spelling.lstrip()), start + len(spelling.rstrip())
             if data := DATA.search(shadows[row], start, end):
@@ -149,7 +218,7 @@ class ChatEncoder:
                 # After its header, the start of a turn may have tags that an assistant writes too, such as <think>.
                 markers |= added & {*re.findall(MARKER, "".join(gaps[:1]))[:1], *re.findall(MARKER, "".join(gaps[1:]))}
             is_marker = np.zeros(len(vocabulary.tokens), bool)
-            is_marker[[vocabulary.vocab[token] for token in markers if token != vocabulary.unknown_token]] = True
+            is_marker[[vocabulary.vocab[token] for token in markers]] = True
             tables.chat_markers = sources, is_marker
         return tables.chat_markers[1]
 
@@ -173,14 +242,15 @@ class ChatEncoder:
         return is_learnt
 
 
-def read_conversations(given: Any, tools: Any) -> tuple[list[Conversation], bool]:
-    """From one conversation or a list of them, and whether it was one."""
-    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+def read_dialogues(given: Any, tools: Any) -> tuple[list[Dialogue], bool]:
+    """From one conversation or row, or a list of them, and whether it was one. A row's own tools come first."""
+    if not is_row(given) and (isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable)):
         raise TypeError(f"Expected a list of messages, or a list of such lists, not {given!r:.60}.")
-    given = list(given)
-    is_one = is_conversation(given) or not given
-    tools = for_each_row(read_tools, [tools])[0]
-    return for_each_row(lambda messages: read_conversation(messages, tools), [given] if is_one else given), is_one
+    given = given if is_row(given) else list(given)
+    is_one = is_row(given) or not given or (is_conversation(given) and not is_row(given[0]))
+    tools = for_each_row(tidy_tools, [tools])[0]
+    dialogues = for_each_row(read_dialogue, [given] if is_one else given)
+    return [each._replace(tools=each.tools or tools) for each in dialogues], is_one
 
 
 def template_variables(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -210,6 +280,10 @@ def _check_variables(given: Mapping[str, Any], sources: Iterable[str]) -> None:
             raise TypeError(
                 f"The chat template has no variable {name!r}, so it would have no effect.{hint or ' Leave it out.'}"
             )
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().casefold()
 
 
 def _spans(rows: Rows) -> np.ndarray:
