@@ -269,6 +269,12 @@ def test_all_leaves_out_what_is_only_context(tok):
     assert "".join(learnt(tok, batch)) == tok.decode(batch["input_ids"][0]).replace("q1", "").replace(f"a1{END}", "")
 
 
+def test_a_prompt_whose_last_turn_is_too_long_keeps_its_markers(tok):
+    expected = tok.apply_chat_template([TALK[0], user("def")], True)
+    cut = {"max_length": expected["input_ids"].shape[1], "truncation": "left"}
+    assert listed(tok.apply_chat_template([*TALK, user("abcdef")], True, **cut)) == listed(expected)
+
+
 def test_both_sides_of_a_pair_lose_the_same_turns(tok):
     row = {"prompt": TALK[:4], "chosen": "a", "rejected": "b" * 20}
     expected = tp.Preference(tok)([row | {"prompt": [TALK[0], TALK[3]]}])

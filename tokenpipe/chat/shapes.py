@@ -42,6 +42,16 @@ class Dialogue(NamedTuple):
         messages = self.messages[:size] + self.messages[start:]
         return self._replace(messages=messages, first=max(self.first - (start - size), 0))
 
+    def question_size(self) -> int:
+        """The characters of the first message after the system's."""
+        content = self.messages[self._system_size()]["content"]
+        return len(content) if isinstance(content, str) else 0
+
+    def from_character(self, start: int) -> "Dialogue":
+        at, messages = self._system_size(), self.messages.copy()
+        messages[at] = messages[at] | {"content": messages[at]["content"][start:]}
+        return self._replace(messages=messages)
+
     def _system_size(self) -> int:
         return next((at for at, each in enumerate(self.messages) if each["role"].lower() not in _SYSTEM_ROLES), 0)
 

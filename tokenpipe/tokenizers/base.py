@@ -144,7 +144,7 @@ class Tokenizer(TransformersMethods, SerializableModule):
         render = partial(chats.render, add_generation_prompt=add_generation_prompt, continues=continue_final_message)
         if tokenize:
             limits, ends = with_overrides(self.row_encoder.layout, given).options, [len(d.messages) for d in dialogues]
-            dialogues = list(chats.latest_turns([dialogues], ends, limits, render)[0])
+            dialogues = list(chats.latest_turns([dialogues], ends, limits, render, cuts_question=True)[0])
         rendered = for_each_row(render, dialogues)
         if not tokenize:
             _refuse_unused("tokenize=False gives text", given, frozenset(CallOptions._fields))

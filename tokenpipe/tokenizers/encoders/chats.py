@@ -76,8 +76,12 @@ class ChatEncoder:
         ends: Sequence[int],
         options: CallOptions,
         render: Callable[[Dialogue], Rendered],
+        cuts_question: bool = False,
     ) -> Sequence[Sequence[Dialogue]]:
-        """For `truncation="left"`. All sides of a row lose the same turns, which lie before its message in `ends`."""
+        """For `truncation="left"`. All sides of a row lose the same turns, which lie before its message in `ends`.
+
+        If the last turn alone is too long, it is refused, or with `cuts_question` its first message loses its start.
+        """
         limit = options.max_length
         if options.truncation != "left" or limit is None or options.overlap is not None:
             return sides
@@ -85,22 +89,26 @@ class ChatEncoder:
         def lengths(dialogues: Iterable[Dialogue]) -> list[int]:
             return self._read(for_each_row(render, dialogues)).first.lengths().tolist()
 
-        def fitted(row: Sequence[Dialogue], sizes: Sequence[int], end: int) -> Sequence[Dialogue]:
-            def size_from(start: int) -> int:
-                return max(self._read([render(each.from_turn(start)) for each in row]).first.lengths().tolist())
+        def fitted(row: Sequence[Dialogue], size: int, end: int) -> Sequence[Dialogue]:
+            def first_fit(cut: Callable[[Dialogue, int], Dialogue], places: Sequence[int]) -> list[Dialogue] | None:
+                at = bisect_left(places, True, key=lambda at: max(lengths(cut(each, at) for each in row)) <= limit)
+                return [cut(each, places[at]) for each in row] if at < len(places) else None
 
-            if max(sizes) <= limit:
+            if size <= limit:
                 return row
             starts = row[0].turn_starts(end)
-            at = bisect_left(starts, True, key=lambda start: size_from(start) <= limit)
-            if at == len(starts):
-                raise ValueError(
-                    f"its last turn has {size_from(starts[-1]) if starts else max(sizes)} tokens with the system "
-                    f'message, more than max_length={limit}. Raise max_length, or cut with truncation="right"'
-                )
-            return [each.from_turn(starts[at]) for each in row]
+            if found := first_fit(Dialogue.from_turn, starts):
+                return found
+            row = [each.from_turn(starts[-1]) for each in row] if starts else row
+            if cuts_question and (found := first_fit(Dialogue.from_character, range(1, row[0].question_size()))):
+                return found
+            raise ValueError(
+                f"its last turn has {max(lengths(row))} tokens with the system message, more than max_length={limit}. "
+                'Raise max_length, or cut with truncation="right"'
+            )
 
-        rows = for_each_row(fitted, zip(*sides, strict=True), zip(*map(lengths, sides), strict=True), ends)
+        sizes = map(max, zip(*map(lengths, sides), strict=True))
+        rows = for_each_row(fitted, zip(*sides, strict=True), sizes, ends)
         return list(zip(*rows, strict=True)) or sides
 
     def rows(self, rendered: Sequence[Rendered], given: Overrides) -> Rows:
