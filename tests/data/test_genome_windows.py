@@ -4,6 +4,7 @@ import lzma
 import os
 import pickle
 import random
+import textwrap
 import tracemalloc
 
 import pysam
@@ -378,6 +379,20 @@ def test_real_genomes_read_as_in_htslib(data, fasta, name, pack):
     assert list(GenomeWindows(pack(fasta), 1000, 777, max_n=0.1)) == [
         window for window in every if window.upper().count("N") <= 100
     ]
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("width", [1, 7, 60])
+def test_long_windows_up_to_the_last_base(tmp_path, line_end, width):
+    draw = random.Random(width)
+    sequences = ["".join(draw.choices("ACGTn", k=size)) for size in [4200, 4211]]
+    lines = [line for n, bases in enumerate(sequences) for line in [f">{n}", *textwrap.wrap(bases, width)]]
+    (path := tmp_path / "long.fa").write_bytes(line_end.join(lines).encode())
+    windows = GenomeWindows(path, 4000, 1)
+    assert list(windows) == [bases[at : at + 4000] for bases in sequences for at in range(len(bases) - 3999)]
+    os.truncate(path, path.stat().st_size - 100)
+    with pytest.raises(ValueError, match="has changed"):
+        windows[-1]
 
 
 def test_a_real_file_of_many_sequences(data):

@@ -26,7 +26,7 @@ def rank(cells: Ragged, counts: Tensor, ids: Tensor, medians: Tensor, with_count
     total, sums = offsets.item(-1), np.zeros(len(medians), np.float64)
     ranked, bounds = np.empty(total, np.int32), np.empty(len(offsets), np.int64)
     matrix = columns, offsets, counts.contiguous().numpy(), ids.numpy()
-    keys, tally = np.empty((2, len(medians) + 1), np.int64), np.empty(256, np.uint32)
+    keys, tally = np.empty((2, len(medians) + 1), np.int64), np.empty((3, 1 << 11), np.uint32)
     _rank(matrix, medians.numpy(), sums, tuple(keys), tally, (ranked, bounds))
     ranked_counts = np.empty(bounds[-1] * with_counts, np.float32)
     if with_counts:
@@ -58,26 +58,42 @@ def _rank(matrix: Matrix, medians: np.ndarray, sums: np.ndarray, room: Arrays, t
 
 
 @inline
-def _sort_into(ranked: np.ndarray, keys: np.ndarray, spare: np.ndarray, tally: np.ndarray) -> None:
-    """A byte at a time, but for those that all keys share, and the ids if they are in order already."""
-    varying, ids_rise = 0, True
+def _sort_into(ranked: np.ndarray, keys: np.ndarray, spare: np.ndarray, tallies: np.ndarray) -> None:
+    """By the ids unless they are in order already, and then by the scores."""
+    ids_rise = True
     for at in range(1, len(keys)):
-        varying |= keys[at] ^ keys[at - 1]
-        ids_rise &= bool(np.int32(keys[at]) > np.int32(keys[at - 1]))
-    for shift in range(_ID_BITS * ids_rise, 64, 8):
-        if (varying >> shift) & 255:
-            fill(tally, 0, len(tally), 0)
-            for at in range(len(keys)):
-                tally[(keys[at] >> shift) & 255] += 1
-            before = 0
-            for byte in range(len(tally)):
-                tally[byte], before = before, before + tally[byte]
-            for at in range(len(keys)):
-                byte = (keys[at] >> shift) & 255
-                spare[tally[byte]] = keys[at]
-                tally[byte] += 1
-            keys, spare = spare, keys
+        ids_rise &= bool(np.int32(keys[np.uint64(at)]) > np.int32(keys[np.uint64(at - 1)]))
+    for half in range(ids_rise, 2):
+        _sort_by_half(keys, spare, half * _ID_BITS, tallies)
+        keys, spare = spare, keys
     copy(ranked, 0, keys, 0, len(keys))  # the low halves
+
+
+@inline
+def _sort_by_half(keys: np.ndarray, ordered: np.ndarray, shift: int, tallies: np.ndarray) -> None:
+    """A stable sort by the 32 bits at `shift`, in three digits that are as narrow as their range allows."""
+    size, lowest, highest = np.uint64(len(keys)), np.int32(2**31 - 1), np.int32(-(2**31))
+    for at in range(size):
+        lowest, highest = min(lowest, np.int32(keys[at] >> shift)), max(highest, np.int32(keys[at] >> shift))
+    width = 0
+    while (np.int64(highest) - lowest) >> (3 * width) > 0:
+        width += 1
+    mask, base = (1 << width) - 1, np.int64(lowest) << shift
+    for digit in range(3):
+        fill(tallies[digit], 0, mask + 1, 0)
+    for at in range(size):
+        above = (keys[at] - base) >> shift & 0xFFFFFFFF
+        for digit in range(3):
+            tallies[digit, np.uint64(above >> digit * width & mask)] += 1
+    for digit in range(3):
+        tally, before = tallies[digit], np.uint32(0)
+        for value in range(np.uint64(mask + 1)):
+            tally[value], before = before, np.uint32(before + tally[value])
+        for at in range(size):
+            value = np.uint64(((keys[at] - base) >> shift & 0xFFFFFFFF) >> digit * width & mask)
+            ordered[tally[value]] = keys[at]
+            tally[value] += 1
+        keys, ordered = ordered, keys
 
 
 @kernel

@@ -5,6 +5,7 @@ run by binary search: memory grows with the regions and the gaps in them, not wi
 """
 
 import operator
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -85,7 +86,7 @@ class GenomeWindows(Dataset[Any]):
         self._fields = [region.fields for region in regions] if self.columns else []
 
     def __len__(self) -> int:
-        return int(self._offsets[-1])
+        return self._offsets.item(-1)
 
     def __getitem__(self, index: int) -> str | dict[str, Any]:
         name, start, end, strand, fields = self._window(index)
@@ -125,22 +126,23 @@ class GenomeWindows(Dataset[Any]):
 
     def _bases(self, name: str, start: int, end: int) -> str:
         """With N past either end of the sequence."""
+        if 0 <= start < end <= self._genome.lengths[name]:
+            return self._genome.fetch(name, start, end)
         first, last = max(start, 0), min(end, self._genome.lengths[name])
         return (
             "N" * (first - start) + (self._genome.fetch(name, first, last) if first < last else "") + "N" * (end - last)
         )
 
-    def _window(self, index: int) -> Region:
-        index = operator.index(index)
-        if not -len(self) <= index < len(self):
+    def _window(self, index: int) -> tuple[str, int, int, str, tuple[Any, ...]]:
+        """A `Region`'s fields. Making one, or any NumPy scalar, takes as long as reading a short window."""
+        index, offsets = operator.index(index), self._offsets.data
+        if not -offsets[-1] <= index < offsets[-1]:
             raise IndexError(f"There is no window {index}: there are {len(self)}.")
-        index %= len(self)
-        run = self._offsets.searchsorted(index, side="right") - 1
-        sequence, start, _, length, region, strand = self._runs[run].item()
-        start += (index - int(self._offsets[run])) * (self.stride or 0)
-        return Region(
-            self._names[sequence], start, start + length, strand, self._fields[region] if self.columns else ()
-        )
+        index %= offsets[-1]
+        run = bisect_right(offsets, index) - 1
+        sequence, start, _, length, region, strand = self._runs.item(run)
+        start += (index - offsets[run]) * (self.stride or 0)
+        return self._names[sequence], start, start + length, strand, self._fields[region] if self.columns else ()
 
     def _regions(self, bed: StrPath | None, drop_short: bool) -> list[Region]:
         """The BED's regions, or else the whole sequences, that have room for a window. An anchor resizes them."""

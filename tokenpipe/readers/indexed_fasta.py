@@ -1,9 +1,12 @@
-"""A FASTA file, read by position through pyfaidx."""
+"""A FASTA file, read by position. pyfaidx makes the index, and reads bgzip."""
 
+import io
 import os
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tokenpipe.core.compression import open_decompressed
 from tokenpipe.core.extras import require
@@ -13,36 +16,52 @@ from tokenpipe.readers.sequences import NOT_A_RESIDUE, records_of
 
 _CACHE_VERSION = "2"  # the copies of the first took line numbers for bases
 _CHECK_BASES = 1 << 20  # how many bases are read at a time to check a new index
+_MANY_LINES = 64  # from here on, NumPy cuts the line ends off sooner than bytes.replace finds them
 
 
 class IndexedFasta:
     """A FASTA file, read by position. Each process that uses it opens the file for itself."""
 
+    _is_plain = False  # until it is open
+
     def __init__(self, path: StrPath, lengths: dict[str, int] | None = None) -> None:
         """Given the `lengths` that its sequences must have, the file is opened only on first use."""
         self.path = Path(path).absolute()
-        self._file: Any
-        self._file, self._pid = (_open_indexed(self.path), os.getpid()) if lengths is None else (None, 0)
-        self.lengths = lengths or _lengths(self._file)
+        self.lengths, self._pid = lengths or {}, 0
+        if lengths is None:
+            self._open()
 
     def fetch(self, name: str, start: int, end: int) -> str:
         """The bases from `start` up to `end`, counting from 0."""
-        if self._pid != os.getpid():  # a forked handle shares its position with the parent's
-            file = _open_indexed(self.path)
-            if _lengths(file) != self.lengths:
-                raise self._changed_error()
-            self._file, self._pid = file, os.getpid()
-        bases = self._file.from_file(name, start + 1, end)
+        if not self._is_plain and self._pid != os.getpid():  # a forked handle shares its position with the parent's
+            self._open()
+        bases = self._read(name, start, end) if self._is_plain else self._file.from_file(name, start + 1, end)
         if len(bases) != end - start:
             raise self._changed_error()
         return bases
 
+    def _open(self) -> None:
+        file = _open_indexed(self.path)
+        lengths = {name: entry.rlen for name, entry in file.index.items()}
+        if self.lengths and lengths != self.lengths:
+            raise self._changed_error()
+        self._is_plain = isinstance(file.file, io.BufferedReader) and hasattr(os, "pread")  # Windows has none
+        self._file, self.lengths, self._pid = file, lengths, os.getpid()
+
+    def _read(self, name: str, start: int, end: int) -> str:
+        """In one system call. A map of the file would be a little quicker, and kill the process if it is cut."""
+        entry = self._file.index[name]
+        bases, width = entry.lenc, entry.lenb  # of a line, without and with its end
+        first, skipped, descriptor = start // bases, start % bases, self._file.file.fileno()
+        lines, at = (end - 1) // bases - first + 1, entry.offset + first * width
+        if lines >= _MANY_LINES and len(data := os.pread(descriptor, lines * width, at)) == lines * width:
+            joined = np.ndarray(lines, f"V{bases}", data, 0, width).copy().view(np.uint8)
+            return str(joined[skipped : skipped + end - start].data, "utf-8")
+        data = os.pread(descriptor, end - start + (lines - 1) * (width - bases), at + skipped)
+        return data.replace(b"\n", b"").replace(b"\r", b"").decode()
+
     def _changed_error(self) -> ValueError:
         return ValueError(f"{self.path} has changed since it was opened. Make the dataset again.")
-
-
-def _lengths(file: Any) -> dict[str, int]:
-    return {name: entry.rlen for name, entry in file.index.items()}
 
 
 def _open_indexed(path: Path) -> Any:
