@@ -209,7 +209,7 @@ def test_options_add_no_wait_at_a_fixed_width_and_one_at_most_otherwise():
         (partial(tp.Classification, classes=2), 2, True),
         (tp.CausalLM, 2, False),
         (partial(tp.EdgePairs, pack="concat"), 1, False),
-        (partial(tp.CausalLM, pack="best_fit"), 1, False),
+        (partial(tp.CausalLM, pack="best_fit", return_attention_mask="additive"), 1, False),
         (partial(tp.CTC, spaces=1), 2, False),
     ],
 )
@@ -217,12 +217,21 @@ def test_collators_give_what_they_give_on_the_cpu(make, texts, waitless):
     tok, rows = tp.CharTokenizer.fit(CORPUS), [tp.Ragged.from_texts(["the cat", "", "é?"])] * texts
     on_device = [text.to(DEVICE) for text in rows]
     for padding, training, most_waits in [("max_length", True, 0), ("longest", False, 2)]:
-        collator = make(tok, max_length=20, padding=padding).train(training)
+        options = {} if "pack" in getattr(make, "keywords", ()) else {"padding": padding}
+        collator = make(tok, max_length=20, **options).train(training)
         torch.manual_seed(0)
         expected = collator(*rows)
         torch.manual_seed(0)
         assert_equal(on_triton(collator, *on_device), expected)
         assert not waitless or waits(moved(collator), *on_device) <= most_waits
+
+
+@needs_triton
+def test_a_token_that_the_text_has_is_not_added_again_and_takes_no_wait():
+    tok = tp.DNATokenizer(parse_special_tokens=True)
+    text = tp.Ragged.from_texts(["[CLS]AC", "", "G", "[CLS]", "T[CLS]", "[CLS][CLS]A"])
+    assert_equal(on_triton(tok, text.to(DEVICE), **FIXED), tok(text, **FIXED))
+    assert waits(moved(tok), text.to(DEVICE), **FIXED) == 0
 
 
 @needs_triton

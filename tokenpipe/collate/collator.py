@@ -26,6 +26,7 @@ from tokenpipe.layout.draws import DrawingModule
 from tokenpipe.layout.layout import Layout, read_padding, read_truncation, with_overrides
 from tokenpipe.layout.options import CallOptions, Overrides, refuse_windows
 from tokenpipe.layout.packing import check_pairs_fit, pack, packed_length
+from tokenpipe.layout.ragged_ops import storage
 from tokenpipe.layout.repeats import without_ends
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.device import deliver
@@ -192,10 +193,11 @@ class Collator(DrawingModule):
         for key, each in values.items():
             if not torch.jit.is_scripting():
                 each = read_values(each, rows.first, key)
-            if each.values.is_floating_point():
-                per_token.append(PerToken(key, each.values, 0))
+            flat = storage(each) if self.pack is None and not whole else each.values  # those may be joined
+            if flat.is_floating_point():
+                per_token.append(PerToken(key, flat, 0))
             else:
-                per_token.append(PerToken(key, each.values.long(), self.ignore_index))
+                per_token.append(PerToken(key, flat.long(), self.ignore_index))
         is_whole = rows.first.lengths() >= 0 if whole else rows.whole
         return Rows(rows.first, rows.second, rows.layout, per_token, rows.per_row, is_whole)
 

@@ -17,7 +17,10 @@ from tokenpipe.layout.windows import find_windows
 
 
 class PerToken(NamedTuple):
-    """A value for each token of `Rows.first`, followed by one for each of `Rows.second`."""
+    """A value for each token of `Rows.first`, followed by one for each of `Rows.second`.
+
+    On the way to a padded batch, they may be followed by unused `storage`.
+    """
 
     key: str
     values: Tensor

@@ -19,6 +19,12 @@ def rows_like(model: Ragged, values: Tensor, offsets: Tensor) -> Ragged:
 
 
 @has_kernels
+def storage(rows: Ragged) -> Tensor:
+    """The values, and after them any unused room that an engine would have to wait for its device to measure."""
+    return rows.values
+
+
+@has_kernels
 def copied(rows: Ragged, dtype: torch.dtype) -> Ragged:
     """Plain rows for a user to keep, with no spare memory behind them."""
     return Ragged(rows.values.to(dtype, copy=True), rows.offsets)

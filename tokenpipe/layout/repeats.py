@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from tokenpipe.core.dispatch import has_kernels
 from tokenpipe.core.indexing import arange_like, expand, extend, keep, offsets_of, positions, row_indices
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.tracing import surely_none
@@ -17,13 +18,23 @@ def without_ends(rows: Rows, opening: list[int], closing: list[int], of_each_tex
     second, nothing = rows.second, opening[:0]
     if len(opening) + len(closing) == 0:
         return rows
-    heads, tails = _repeated(rows.first, opening, closing if second is None or of_each_text else nothing)
-    if second is None:
-        return rows if surely_none(positions(heads + tails)) else kept_tokens(rows, _between(rows.first, heads, tails))
-    more_heads, more_tails = _repeated(second, opening if of_each_text else nothing, closing)
-    if surely_none(positions(heads + tails + more_heads + more_tails)):
-        return rows
-    return kept_tokens(rows, torch.cat([_between(rows.first, heads, tails), _between(second, more_heads, more_tails)]))
+    first_closing, second_opening = closing, opening
+    if second is not None and not of_each_text:
+        first_closing, second_opening = nothing, nothing
+    if len(rows.per_token) == 0:
+        second = None if second is None else trimmed(second, second_opening, closing)
+        first = trimmed(rows.first, opening, first_closing)
+        return Rows(first, second, rows.layout, rows.per_token, rows.per_row, rows.whole)
+    masks = [_between(rows.first, repeated(rows.first, opening, first_closing))]
+    if second is not None:
+        masks.append(_between(second, repeated(second, second_opening, closing)))
+    return kept_tokens(rows, torch.cat(masks))
+
+
+@has_kernels
+def trimmed(ids: Ragged, opening: list[int], closing: list[int]) -> Ragged:
+    ends = repeated(ids, opening, closing)
+    return ids if surely_none(positions(ends[0] + ends[1])) else _kept(ids, _between(ids, ends))
 
 
 def is_not_padding(ids: Ragged, layout: Layout, padded_sides: list[str]) -> Tensor:
@@ -66,7 +77,7 @@ def _kept(ids: Ragged, mask: Tensor) -> Ragged:
     return rows_like(ids, kept.values, kept.offsets)
 
 
-def _repeated(ids: Ragged, opening: list[int], closing: list[int]) -> tuple[Tensor, Tensor]:
+def repeated(ids: Ragged, opening: list[int], closing: list[int]) -> tuple[Tensor, Tensor]:
     """How many ids to drop at the start of each row, and at its end."""
     values, lengths = extend(ids.values, 0, len(opening) + len(closing)), ids.lengths()
     opens = lengths >= len(opening)
@@ -79,7 +90,8 @@ def _repeated(ids: Ragged, opening: list[int], closing: list[int]) -> tuple[Tens
     return heads, closes.long() * len(closing)
 
 
-def _between(ids: Ragged, heads: Tensor, tails: Tensor) -> Tensor:
+def _between(ids: Ragged, ends: tuple[Tensor, Tensor]) -> Tensor:
+    heads, tails = ends
     numbers = row_indices(ids.offsets, ids.values.size(0))
     places = arange_like(ids.values)
     return (places >= (ids.offsets[:-1] + heads)[numbers]) & (places < (ids.offsets[1:] - tails)[numbers])

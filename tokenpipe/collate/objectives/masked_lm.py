@@ -72,13 +72,11 @@ class MaskedLM(Collator):
                 raise ValueError(_lacks_expression())
             values = per_token[0].values
             shown, chosen = self._hide_values(ids, values, kinds)
-            per_token, labels = [PerToken("expression", shown, 0)], values.masked_fill(~chosen, self.ignore_index)
-        else:
-            masking = self._masking(self._mask_id(layout.special), self.ignore_index)
-            ids, hidden = hide(ids, self.drawn_keys(ids), kinds, ordinary, masking)
-            labels = hidden.values
-        per_token.append(PerToken("labels", labels, self.ignore_index))
-        return {"input_ids": Rows(ids, None, layout, per_token, per_row, None)}
+            labels = PerToken("labels", values.masked_fill(~chosen, self.ignore_index), self.ignore_index)
+            return {"input_ids": Rows(ids, None, layout, [PerToken("expression", shown, 0), labels], per_row, None)}
+        masking = self._masking(self._mask_id(layout.special), self.ignore_index)
+        ids, hidden = hide(ids, self.drawn_keys(ids), kinds, ordinary, masking)
+        return {"input_ids": self.labelled(Rows(ids, None, layout, per_token, per_row, None), {"labels": hidden})}
 
     @staticmethod
     def matrices(layout: Layout, ignore_index: int) -> Matrices | None:

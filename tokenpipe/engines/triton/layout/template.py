@@ -8,15 +8,17 @@ from torch import Tensor
 
 from tokenpipe.core.dispatch import kernel_of
 from tokenpipe.core.ids import FIRST, SECOND
-from tokenpipe.core.indexing import arange_like, offsets_of
+from tokenpipe.core.indexing import arange_like, extend, offsets_of
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.triton.buffered_ragged import BufferedRagged, Shape, buffered
 from tokenpipe.engines.triton.jit import Block, Pointer, for_blocks, inline, kernel
 from tokenpipe.engines.triton.scan import compact
 from tokenpipe.engines.triton.spans import spans_of
-from tokenpipe.layout import padding, ragged_ops
+from tokenpipe.layout import padding, ragged_ops, repeats
+from tokenpipe.layout.batch import PerToken, Rows, padded_values
+from tokenpipe.layout.layout import template_of
 from tokenpipe.layout.options import CallOptions
-from tokenpipe.layout.template import Template, closing_of, fill_template, is_text, opening_of
+from tokenpipe.layout.template import Template, adding, closing_of, fill_template, is_text, opening_of
 
 
 @kernel_of(fill_template, BufferedRagged)
@@ -154,6 +156,22 @@ def _pad(
     tl.store(mask + cell, real, live)
 
 
+@kernel_of(padded_values, BufferedRagged)
+def _padded_values(first: BufferedRagged, rows: Rows, per_token: PerToken, mask: Tensor) -> Tensor:
+    _, values, value = per_token
+    options, is_flat = rows.layout.options, values.dtype == torch.int64 and values.dim() == 1
+    if options.spaces or rows.second is not None or not is_flat or values.device != mask.device:
+        return padded_values.__wrapped__(first, rows, per_token, mask)  # type: ignore[attr-defined]
+    template = adding(template_of(rows.layout, False), value)
+    beside = BufferedRagged(values.contiguous(), first.shape)
+    return padding.wrap_and_pad(beside, None, template, options, value, torch.int64)[0]
+
+
+@kernel_of(ragged_ops.storage, BufferedRagged)
+def storage(rows: BufferedRagged) -> Tensor:
+    return rows.buffer
+
+
 @kernel_of(ragged_ops.holds_more, BufferedRagged)
 def holds_more(first: Ragged, second: Ragged | None, most: int) -> bool:
     """Waits only if the buffers are large enough for that."""
@@ -203,6 +221,16 @@ def drop_negative(rows: Ragged) -> Ragged:
 @inline
 def _is_id(values: Block) -> Block:
     return values >= 0
+
+
+@kernel_of(repeats.trimmed, BufferedRagged)
+def trimmed(rows: Ragged, opening: list[int], closing: list[int]) -> Ragged:
+    rows = buffered(rows)
+    heads, tails = repeats.repeated(Ragged(rows.buffer, rows.offsets), opening, closing)
+    offsets, at = offsets_of(rows.lengths() - heads - tails), arange_like(rows.buffer)
+    shifts = extend(rows.offsets[:-1] + heads - offsets[:-1], 0, 1)  # the last is for the unused end of the buffer
+    values = rows.buffer[at + shifts[torch.searchsorted(offsets[1:], at, right=True)]]
+    return BufferedRagged(values, rows.shape.followed_by(offsets, rows.shape.bound))
 
 
 @kernel_of(ragged_ops.filled, BufferedRagged)
