@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from tokenpipe.cli.cache import cache
 from tokenpipe.cli.compile import compile_kernels
 from tokenpipe.cli.decode import decode
 from tokenpipe.cli.demo import demo
@@ -79,7 +80,7 @@ def _one_line(message: object) -> str:
 
 @click.group(
     cls=Commands,
-    commands=[fit, show, decode, stats, encode, verify, export, compile_kernels, demo],
+    commands=[fit, show, decode, stats, encode, verify, cache, export, compile_kernels, demo],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     epilog=examples(
         "fit corpus.txt --kind word --out tok",

@@ -5,13 +5,15 @@ import errno
 import io
 import json
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from tokenpipe.core.compression import COMPRESSIONS, open_decompressed
-from tokenpipe.core.temporary import remove_abandoned, temporary_path
+from tokenpipe.core.storage.compression import COMPRESSIONS, open_decompressed
+from tokenpipe.core.storage.temporary import remove_abandoned, temporary_path
+from tokenpipe.core.storage.urls import Url, as_path, is_url
 
 StrPath = str | os.PathLike[str]
 UTF8 = "utf-8"
@@ -24,7 +26,12 @@ def replacing(path: StrPath, tidy: bool = True) -> Iterator[Path]:
 
     With `tidy`, the temporary files that killed processes left in the folder are removed first.
     """
-    path = Path(path)
+    path = as_path(path)
+    if isinstance(path, Url):
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, path.name)
+            path.upload(Path(folder, path.name))
+        return
     if not path.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, "No such folder", str(path.parent))
     if path.exists() and not path.is_file():  # the rename would put a file in the place of a device or a pipe
@@ -44,8 +51,9 @@ def replacing(path: StrPath, tidy: bool = True) -> Iterator[Path]:
 @contextmanager
 def open_bytes(path: StrPath, unpack: bool = True, encoding: str | None = None) -> Iterator[IO[bytes]]:
     """The bytes of a text file, compressed or not. Some are refused here, as no later step would notice them."""
-    with open_decompressed(Path(path)) if unpack else open(path, "rb") as file:
-        if Path(path).suffix.lower() in COMPRESSIONS and os.path.isfile(path) and not os.path.getsize(path):
+    path = as_path(path)
+    with open_decompressed(path) if unpack else path.open("rb") as file:
+        if path.suffix.lower() in COMPRESSIONS and path.is_file() and not path.stat().st_size:
             raise ValueError(f"{path} has 0 bytes, which no compressed file has. Fetch or write it again.")
         try:
             head = file.peek(_HEAD_BYTES)[:_HEAD_BYTES]
@@ -141,7 +149,9 @@ def _encoding_advice(encoding: str | None, example: str) -> str:
     return f'Name its encoding, as in encoding="{example}".' if encoding else "Save the file as UTF-8."
 
 
-def damaged(path: StrPath, last_good: str, error: Exception) -> ValueError:
+def damaged(path: StrPath, last_good: str, error: Exception) -> Exception:
+    if is_url(path) and isinstance(error, ConnectionError):
+        return error
     return ValueError(f"{path} is damaged or cut short after {last_good} ({error}). Fetch or write it again.")
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tokenpipe.core import notices
 from tokenpipe.core.files import UTF8, StrPath, read_json
-from tokenpipe.core.temporary import temporary_files, temporary_path
+from tokenpipe.core.storage.temporary import temporary_files, temporary_path
 from tokenpipe.corpus.runner import map_shares
 from tokenpipe.data import TokenDataset
 from tokenpipe.formats import token_files
@@ -73,7 +73,11 @@ def encode_files(
                 missing = _start_or_resume(folder, job, shares)
                 written = map_shares(missing, partial(_write_shard, tokenizer, folder, job["dtype"]), ray, progress)
                 _write_manifest(
-                    folder, job | {"closing_id": _closing_id(tokenizer)}, sources, len(shares), dict(written)
+                    folder,
+                    job | {"closing_id": token_files.closing_id_of(tokenizer)},
+                    sources,
+                    len(shares),
+                    dict(written),
                 )
     manifest = token_files.read_manifest(folder)
     # With a manifest, no job writes here again. So the lock's file can go, even if another job has it open.
@@ -82,11 +86,6 @@ def encode_files(
             path.unlink()
     _check_same_job(folder, manifest, job)
     return TokenDataset(folder)
-
-
-def _closing_id(tokenizer: Tokenizer) -> int | None:
-    """The id with which a language model's collator would end each document."""
-    return next((id for id in [tokenizer.edge_id, tokenizer.eos_id, tokenizer.sep_id] if id is not None), None)
 
 
 def _locked(folder: Path) -> AbstractContextManager[Any]:

@@ -5,6 +5,7 @@ from tokenpipe.data.contiguous import ContiguousBatches
 from tokenpipe.data.device_loader import DeviceLoader
 from tokenpipe.data.genome import GenomeWindows
 from tokenpipe.data.mixture import Mixture
+from tokenpipe.data.packed.dataset import PackedDataset
 from tokenpipe.data.sampler import TokenBudgetSampler
 from tokenpipe.data.stream import TextStream
 from tokenpipe.data.tokens import TokenDataset
@@ -15,6 +16,7 @@ __all__ = [
     "DeviceLoader",
     "GenomeWindows",
     "Mixture",
+    "PackedDataset",
     "TextStream",
     "TokenBudgetSampler",
     "TokenDataset",

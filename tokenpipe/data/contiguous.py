@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from random import Random
 from typing import Any, Literal
 
 import numpy as np
@@ -12,14 +11,18 @@ from torch.utils.data import IterableDataset
 
 from tokenpipe.core.checks import check_count, check_flag
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.validation import validate_offsets
 from tokenpipe.data import frameworks
+from tokenpipe.data.checksums import checksum
 from tokenpipe.data.epochs import BatchSource, Place, Settings, table_at
+from tokenpipe.data.order import permuted
 from tokenpipe.data.running_text import RunningText
 from tokenpipe.data.sharding import Reader
 from tokenpipe.data.tokens import TokenDataset
+from tokenpipe.engines.numba import memory
 from tokenpipe.moved import moved_name
 
-_ROUNDS = 6
+_SAMPLED_VALUES = 1 << 14
 __getattr__ = partial(moved_name, __name__)  # for the pickles of earlier releases
 
 
@@ -51,7 +54,7 @@ class ContiguousBatches(BatchSource, IterableDataset[dict[str, Tensor]]):
     ) -> None:
         self.batch_size, self.length = check_count("batch_size", batch_size, 1), check_count("length", length, 1)
         self.shuffle, self.seed = check_flag("shuffle", shuffle), check_count("seed", seed, 0)
-        self._text = RunningText(documents, separator)
+        self._text = _running_text(documents, separator)
         super().__init__(rank, world_size)
         len(self)  # too few ids fail here, not in a worker
 
@@ -74,10 +77,10 @@ class ContiguousBatches(BatchSource, IterableDataset[dict[str, Tensor]]):
             "worker": reader.worker,
             "batch_size": self.batch_size,
             "length": self.length,
-            "separator": self._text.separator,
+            "separator": next(iter(self._text.closing.tolist()), None),
             "shuffle": self.shuffle,
             "seed": self.seed,
-            "checksum": self._text.checksum(),
+            "checksum": _checksum(self._text),
         }
 
     def _steps(self, reader: Reader, place: Place) -> Iterator[tuple[int, Place]]:
@@ -95,31 +98,78 @@ class ContiguousBatches(BatchSource, IterableDataset[dict[str, Tensor]]):
         return (len(self._text) - 1) // step_size
 
     def _batch(self, reader: Reader, place: Place, parts: int) -> dict[str, Tensor]:
-        rows = np.arange(self.batch_size, dtype=np.int64) + reader.rank * self.batch_size
-        windows = rows * self._step_count(reader.world_size) + parts
+        count, length, steps = self.batch_size, self.length, self._step_count(reader.world_size)
+        windows = np.arange(reader.rank * count * steps + parts, (reader.rank + 1) * count * steps, steps)
         if self.shuffle:
-            random = Random(repr((self.seed, place["epoch"])))
-            windows = _permuted(windows, (len(self._text) - 1) // self.length, random)
-        starts = (windows * self.length).tolist()
-        ids = np.stack([self._text.read(start, start + self.length + 1) for start in starts])
-        return {"input_ids": torch.from_numpy(ids[:, :-1].copy()), "targets": torch.from_numpy(ids[:, 1:].copy())}
+            windows = permuted(windows, (len(self._text) - 1) // length, self.seed, place["epoch"])
+        spans, ids = np.empty((2 * count, 3), np.int64), memory.empty(2 * count * length, np.int64)
+        spans[:count, 0], spans[:, 1], spans[:, 2] = windows * length, length, np.arange(0, len(ids), length)
+        spans[count:, 0] = spans[:count, 0] + 1
+        self._text.copy(spans, ids)
+        inputs, targets = ids.reshape(2, count, length)
+        return {"input_ids": torch.from_numpy(inputs), "targets": torch.from_numpy(targets)}
 
 
-def _permuted(numbers: np.ndarray, count: int, random: Random) -> np.ndarray:
-    """Their images under a random permutation of `range(count)`, which takes no memory. Saved states rely on it.
+def _running_text(documents: Any, separator: int | Literal["auto"] | None) -> RunningText:
+    if separator == "auto":
+        separator = _closing_id(documents) if isinstance(documents, TokenDataset) else None
+    separator = None if separator is None else check_count("separator", separator, 0)
+    if isinstance(documents, TokenDataset):
+        _check_dataset(documents, separator)
+        separator = None if _holds_separators(documents) else separator
+    elif isinstance(documents, Ragged):
+        documents = _checked_rows(documents, separator)
+    else:
+        raise TypeError(
+            f"documents must be a TokenDataset or a Ragged of ids, not {type(documents).__name__}. "
+            "From texts, use tok.encode_batch(texts, add_special_tokens=False)."
+        )
+    return RunningText(documents, (), [] if separator is None else [separator])
 
-    A Feistel network permutes all numbers of so many bits, and is applied again to those that land beyond `count`.
-    """
-    bits = max((count.bit_length() + 1) // 2, 4)
-    half, mask = np.uint64(bits), np.uint64((1 << bits) - 1)
-    keys = [np.uint64(random.getrandbits(64)) for _ in range(_ROUNDS)]
-    numbers, pending = numbers.astype(np.uint64), np.ones(len(numbers), bool)
-    while pending.any():
-        left, right = numbers[pending] >> half, numbers[pending] & mask
-        for key in keys:
-            mixed = (right + key) * np.uint64(0xBF58476D1CE4E5B9)
-            mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0x94D049BB133111EB)
-            left, right = right, left ^ (mixed >> np.uint64(64 - bits))
-        numbers[pending] = left << half | right
-        pending = numbers >= count
-    return numbers.astype(np.int64)
+
+def _checksum(text: RunningText) -> int:
+    documents: Any = text.documents
+    if isinstance(documents, TokenDataset):
+        return documents._checksum()
+    arrays = documents.values, documents.offsets
+    return checksum([len(text), *(array[:: len(array) // _SAMPLED_VALUES + 1] for array in arrays)])
+
+
+def _holds_separators(dataset: TokenDataset) -> bool:
+    return dataset._is_bare() or dataset._manifest.get("ends_with") is not None
+
+
+def _closing_id(dataset: TokenDataset) -> int | None:
+    closing = dataset._manifest.get("closing_id")
+    if _holds_separators(dataset):
+        return None
+    if closing is None and dataset._documents[-1] > 1 and dataset._length is None:
+        cause = "their tokenizer has none" if "closing_id" in dataset._manifest else "an earlier tokenpipe wrote them"
+        raise ValueError(
+            f"The token files in {dataset._folder} record no closing id, since {cause}. Pass the id that ends a "
+            "document, as in separator=tok.eos_id. To put nothing between the documents, pass separator=None."
+        )
+    return closing
+
+
+def _check_dataset(dataset: TokenDataset, separator: int | None) -> None:
+    if dataset._length is not None:
+        raise ValueError("ContiguousBatches cuts its own windows. Open the TokenDataset without length=.")
+    if separator is not None and separator >= (size := dataset._manifest["vocab_size"]):
+        raise ValueError(f"separator={separator} is not an id of the vocabulary, whose size is {size}.")
+    if _holds_separators(dataset) and separator not in (None, dataset._manifest["ends_with"]):
+        raise ValueError(f"{dataset._folder} holds the ids that part its documents already. Leave separator out.")
+
+
+def _checked_rows(rows: Ragged, separator: int | None) -> Ragged:
+    rows = validate_offsets(Ragged(rows.values.detach().cpu().contiguous(), rows.offsets.cpu()))
+    values, offsets = rows.values.numpy(), rows.offsets.numpy()
+    if values.dtype.kind not in "iu":
+        raise TypeError(f"The values of the Ragged must be integer ids, not {rows.values.dtype}.")
+    ends = offsets[1:][np.diff(offsets) > 0]
+    if separator is not None and len(ends) and (values[ends - 1] == separator).all():
+        raise ValueError(
+            f"Every document ends with the id {separator} already, and separator= would add it again. "
+            "Leave that out, or encode the texts with add_special_tokens=False."
+        )
+    return rows

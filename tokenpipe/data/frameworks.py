@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from torch.utils.data import default_collate
+
 from tokenpipe.core.lightning import has_begun_training, running_trainer
 
 _ACCELERATE_RECIPE = """In place of accelerator.prepare(loader), use:
@@ -55,6 +57,20 @@ def check_prepared_stream(loader: Any, name: str, is_sharded: bool, gives_batche
     is_for_rows = getattr(collator, "__module__", "").startswith(("torch.", "transformers.", "tokenpipe."))
     if is_for_rows or loader.batch_size > 1:
         raise ValueError(f"A {name} gives finished batches, which this loader would batch again. {_ACCELERATE_RECIPE}")
+
+
+def keep_rows_unpadded(dataset: Any) -> None:
+    """Given a tokenizer, Trainer pads rows. That adds a mask of ones, under which packed documents see each other."""
+    wrapper = getattr(prepared_loader(dataset), "collate_fn", None)
+    collator = getattr(wrapper, "data_collator", wrapper)  # Trainer makes a wrapper for each loader
+    kind = type(collator)
+    if kind.__name__ == "DataCollatorWithPadding" and wrapper is not collator:
+        wrapper.data_collator = default_collate  # type: ignore[union-attr]
+    elif kind.__module__.startswith(("transformers.", "trl.", "tokenpipe.")) and kind.__name__ != "DefaultDataCollator":
+        raise ValueError(
+            f"The rows of a PackedDataset are finished, and a {kind.__name__} would change their masks or labels. "
+            "Pass data_collator=transformers.default_data_collator."
+        )
 
 
 def lightning_loader(source: Any) -> Any:

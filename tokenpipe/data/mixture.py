@@ -3,12 +3,11 @@
 import heapq
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import count
-from numbers import Real
-from pathlib import Path
+from numbers import Integral, Real
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor
 
@@ -20,12 +19,15 @@ from tokenpipe.readers.fields import Field
 from tokenpipe.readers.kinds import accepted_options
 from tokenpipe.readers.paths import list_paths
 
+T = TypeVar("T")
 _END = object()
 
 
 class Mixture:
-    """A source for `TextStream`. Each of the `sources` gives documents in proportion to its weight, from the start.
+    """Several `sources` of a `PackedDataset` or a `TextStream`, interleaved by weight from the start.
 
+    When rows are packed, weights are shares of tokens. Otherwise, or with `by="rows"`, they are shares of the sources'
+    own rows. To change them during a run, pass a dict from the packed row at which they start: `{0: ..., 9000: ...}`.
     A source that runs out starts again, and a pass ends when each has been read in full. With
     `when_exhausted="drop"`, the others go on without it, so each document comes once.
 
@@ -35,36 +37,72 @@ class Mixture:
     """
 
     def __init__(
-        self, sources: Iterable[Any], weights: Iterable[float] | None = None, *, when_exhausted: str = "repeat"
+        self,
+        sources: Iterable[Any],
+        weights: Iterable[float] | Mapping[int, Iterable[float]] | None = None,
+        *,
+        by: str | None = None,
+        when_exhausted: str = "repeat",
     ) -> None:
         if isinstance(sources, str | bytes | os.PathLike | Mapping) or not isinstance(sources, Iterable):
             raise TypeError(f"A Mixture takes a list of sources, not {sources!r:.60}.")
         self.sources = list(sources)
         if not self.sources:
             raise ValueError("A Mixture needs at least one source.")
-        self.weights = _checked_weights([1] * len(self.sources) if weights is None else weights, len(self.sources))
+        stages: Any = {0: [1] * len(self.sources) if weights is None else weights}
+        if isinstance(weights, Mapping) and all(isinstance(row, Integral) for row in weights):
+            stages = weights
+        self.changes = {int(row): _checked_weights(stages[row], len(self.sources)) for row in sorted(stages)}
+        if next(iter(self.changes), None) != 0:
+            raise ValueError(
+                f"The first weights must be those of row 0, as in {{0: [...], 9000: [...]}}: {weights!r:.60}"
+            )
+        self.weights = self.changes.pop(0)
+        check_choice("by", "tokens" if by is None else by, ["tokens", "rows"])
         check_choice("when_exhausted", when_exhausted, ["repeat", "drop"])
-        self.when_exhausted = when_exhausted
+        if self.changes and when_exhausted == "drop":
+            raise ValueError('Weights that change need sources that start again. Leave out when_exhausted="drop".')
+        self.by, self.when_exhausted = by, when_exhausted
 
-    def _stream_source(self, field: Field, **how: str | None) -> StreamSource:
-        """For `open_source`."""
-        options: dict[str, Any] = {name: value for name, value in (how | {"field": field}).items() if value is not None}
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"by": "rows", "changes": {}} | state)  # as in earlier releases
+
+    def _flattened(self) -> "Mixture":
+        """With the sources of the mixtures in it in their place, where that means the same."""
+        sources, shares = [], []
+        for number, source in enumerate(self.sources):
+            inner = source._flattened() if isinstance(source, Mixture) else None
+            kinds = {(each.by or "tokens", each.when_exhausted) for each in (self, inner or self)}
+            if inner is None or inner.changes or len(kinds) > 1:
+                inner = Mixture([source])
+            sources += inner.sources
+            shares += [(number, weight / sum(inner.weights)) for weight in inner.weights]
+        stages = {0: self.weights} | self.changes
+        weights = {row: [each[number] * share for number, share in shares] for row, each in stages.items()}
+        return Mixture(sources, weights, by=self.by, when_exhausted=self.when_exhausted)
+
+    def _opened(self, open_one: Callable[..., T], **given: Any) -> list[T]:
+        """Each source gets those of the options for files that it has a use for."""
+        options = {name: value for name, value in given.items() if value is not None}
         accepted = [_accepted(source, options) for source in self.sources]
         unused = set(options).difference(*accepted)  # these go to all sources, so that the first refuses them
-        opened = [
-            open_source(source, **{name: options[name] for name in names | unused})
+        return [
+            open_one(source, **{name: options[name] for name in names | unused})
             for source, names in zip(self.sources, accepted, strict=True)
         ]
-        return _Mixed(opened, self.weights, self.when_exhausted)
+
+    def _stream_source(self, field: Field, **how: Any) -> StreamSource:
+        """For `open_source`."""
+        return _Mixed(self._opened(open_source, field=field, **how), self.weights, self.when_exhausted)
 
 
 def _accepted(source: Any, options: dict[str, Any]) -> set[str]:
-    """The stream's options for files that mean something for this source: plain text has no `field`, say."""
+    """The options for files that mean something for this source: plain text has no `field`, say."""
     if isinstance(source, Mixture):
         return {name for inner in source.sources for name in _accepted(inner, options)}
     format = options.get("format")
-    paths = list_paths(source) if names_files(source, format) else []
-    return {name for path in paths for name in accepted_options(Path(path), format) if name in options}
+    paths = list_paths(source, options.get("storage_options")) if names_files(source, format) else []
+    return {name for path in paths for name in {"storage_options", *accepted_options(path, format)} if name in options}
 
 
 def _checked_weights(weights: Any, sources: int) -> list[float]:

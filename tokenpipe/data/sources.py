@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain, groupby, islice
-from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
@@ -19,7 +18,7 @@ from tokenpipe.readers import read_texts
 from tokenpipe.readers.fields import Field
 from tokenpipe.readers.kinds import are_paths
 from tokenpipe.readers.paths import list_paths
-from tokenpipe.readers.source import FileReader
+from tokenpipe.readers.source import FileReader, FileReaders
 
 HEAD = 16  # the documents at the start of a pass that are compared
 _SAMPLED_BYTES = 4096
@@ -72,30 +71,39 @@ def names_files(source: Any, format: str | None = None) -> bool:
     )
 
 
-def open_source(source: Any, field: Field = None, **how: str | None) -> StreamSource:
-    """`field` and `how` are the options of `read_texts`, for a source that is paths."""
-    if hasattr(source, "_stream_source"):  # a Mixture, which opens its own sources with this function
-        return source._stream_source(field, **how)
+def file_readers(source: Any, field: Field = None, **how: Any) -> list[FileReader] | None:
+    """None if the source is not files. `field` and `how` are the options of `read_texts`, for paths."""
     if names_files(source, how.get("format")):
-        return _Files([read_texts(path, field, **how) for path in list_paths(source)])
-    if field is not None:
+        source = [read_texts(path, field, **how) for path in list_paths(source, how.get("storage_options"))]
+    elif field is not None:
         raise ValueError("field= picks the text in files. For rows that are dicts, give it to the collator.")
-    if given := [name for name, value in how.items() if value is not None]:
+    elif given := [name for name, value in how.items() if value is not None]:
         raise ValueError(f"{given[0]}= is for a source that is paths. Give it to read_texts or read_rows.")
     items = source if isinstance(source, list | tuple) and source else [source]
-    if all(isinstance(item, FileReader) for item in items):
-        return _Files(items)
+    if not all(isinstance(item, FileReader | FileReaders) for item in items):
+        return None
+    return [reader for item in items for reader in getattr(item, "readers", [item])]
+
+
+def open_source(source: Any, field: Field = None, **how: Any) -> StreamSource:
+    if hasattr(source, "_stream_source"):  # a Mixture, which opens its own sources with this function
+        return source._stream_source(field, **how)
+    readers = file_readers(source, field, **how)
+    return _Rows(checked_rows(source)) if readers is None else _Files(readers)
+
+
+def checked_rows(source: Any) -> Any:
     if hasattr(source, "columns"):  # iterating a table gives its columns' names
         raise TypeError('Give a stream one column of a table, or its rows, as from table.to_dict("records").')
     reads = isinstance(source, Iterable) or hasattr(source, "__getitem__") or callable(source)
     if not reads or isinstance(source, bytes | Mapping):
         raise TypeError(f"A stream reads files, an iterable, or a function that gives one, not {source!r:.60}.")
-    return _Rows(source)
+    return source
 
 
 def sample_in_memory(source: Any) -> int | None:
     """A checksum of a list of rows or a `datasets.Dataset`. Nothing in these tells that they were split by rank."""
-    if _is_from_datasets(source, "Dataset"):
+    if is_from_datasets(source, "Dataset"):
         return checksum([len(source), source.with_format(None)[:HEAD]])
     return _Rows(source).checksum() if isinstance(source, list | tuple) else None
 
@@ -125,7 +133,9 @@ class _Files(StreamSource):
         for settings, _ in groupby(reader.settings() for reader in self.readers):
             total = checksum(settings, total)
         paths = [reader.path for reader in self.readers]
-        for path in filter(Path.is_file, paths):  # reading from a named pipe would take its documents away
+        for path in (
+            path for path in paths if path.is_file()
+        ):  # reading from a named pipe would take its documents away
             with path.open("rb") as file:
                 size, start = path.stat().st_size, _GZIP_HEADER if path.suffix == ".gz" else 0
                 for offset in start, max(start, size - _SAMPLED_BYTES):
@@ -150,13 +160,13 @@ class _Rows(StreamSource):
             )
         self.was_read = True
         rows, reader = self._made(), one_pass.reader
-        if _is_from_datasets(rows):
+        if is_from_datasets(rows):
             rows, reader = rows if reader.workers == 1 else _all_rows(rows), _for_split(rows, reader)
         return read_parts([Part(partial(iter, rows))], one_pass._replace(reader=reader))
 
     def head(self) -> int:
         is_indexed = hasattr(self.rows, "__getitem__") and not isinstance(self.rows, IterableDataset)
-        if is_indexed or not self.can_repeat or _is_from_datasets(rows := self._made()):
+        if is_indexed or not self.can_repeat or is_from_datasets(rows := self._made()):
             return 0
         return checksum(list(islice(rows, HEAD)))
 
@@ -174,7 +184,7 @@ class _Rows(StreamSource):
         return self.rows, None
 
 
-def _is_from_datasets(rows: Any, name: str = "IterableDataset") -> bool:
+def is_from_datasets(rows: Any, name: str = "IterableDataset") -> bool:
     return isinstance(rows, getattr(sys.modules.get("datasets"), name, ()))
 
 

@@ -22,6 +22,11 @@ OFFSET_TYPE = np.dtype("<i8")
 _CHECKSUM_BLOCK = 1 << 20
 
 
+def closing_id_of(tokenizer: Any) -> int | None:
+    """The id with which a language model's collator would end each document."""
+    return next((id for id in [tokenizer.edge_id, tokenizer.eos_id, tokenizer.sep_id] if id is not None), None)
+
+
 def smallest_type(vocab_size: int) -> str:
     return np.min_scalar_type(max(vocab_size - 1, 0)).name
 
@@ -72,10 +77,15 @@ class _GrowingArray:
 def open_shard(folder: Path, number: int, dtype: str) -> tuple[np.ndarray, np.ndarray]:
     """Its ids and offsets, memory-mapped."""
     ids_path, offsets_path = shard_paths(folder, number)
-    ids, offsets = _mapped(ids_path, ID_TYPES[dtype]), _mapped(offsets_path, OFFSET_TYPE)
-    if len(offsets) == 0 or offsets[0] != 0 or offsets[-1] != len(ids):
-        raise broken(offsets_path, f"its offsets do not run from 0 to {len(ids)}")
-    return ids, offsets
+    ids = open_array(ids_path, ID_TYPES[dtype])
+    return ids, open_offsets(offsets_path, len(ids))
+
+
+def open_offsets(path: Path, tokens: int) -> np.ndarray:
+    offsets = open_array(path, OFFSET_TYPE)
+    if len(offsets) == 0 or offsets[0] != 0 or offsets[-1] != tokens:
+        raise broken(path, f"its offsets do not run from 0 to {tokens}")
+    return offsets
 
 
 def describe_shard(folder: Path, number: int, dtype: str) -> dict[str, Any]:
@@ -109,7 +119,7 @@ def _checksum(path: Path) -> int:
     return checksum
 
 
-def _mapped(path: Path, dtype: np.dtype) -> np.ndarray:
+def open_array(path: Path, dtype: np.dtype) -> np.ndarray:
     try:
         array = np.lib.format.open_memmap(path, "r")
     except FileNotFoundError:
@@ -121,8 +131,13 @@ def _mapped(path: Path, dtype: np.dtype) -> np.ndarray:
     return np.asarray(array)
 
 
-def broken(path: Path, problem: str) -> ValueError:
-    return ValueError(f"{path} is damaged ({problem}). Copy the folder again, or encode into a new one.")
+def mapped(path: Path, dtype: np.dtype, start: int = 0) -> np.ndarray:
+    """A file of bare numbers from the byte `start` on. The system cannot map an empty one."""
+    return np.asarray(np.memmap(path, dtype, "r", start)) if path.stat().st_size > start else np.zeros(0, dtype)
+
+
+def broken(path: Path, problem: str, advice: str = "Copy the folder again, or encode into a new one.") -> ValueError:
+    return ValueError(f"{path} is damaged ({problem}). {advice}")
 
 
 def write_json(path: Path, data: dict[str, Any]) -> None:

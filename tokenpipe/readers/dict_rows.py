@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from tokenpipe.core.files import StrPath
+from tokenpipe.core.storage.urls import StorageOptions, matching
 from tokenpipe.readers.fields import Fields, as_fields
 from tokenpipe.readers.kinds import open_file
-from tokenpipe.readers.source import FileReader, ReadOptions, RowSource
+from tokenpipe.readers.source import FileReader, ReadOptions, RowSource, checked
+from tokenpipe.readers.tables import CsvFile
 
 
 def read_rows(
@@ -18,17 +20,17 @@ def read_rows(
     *,
     encoding: str | None = None,
     format: str | None = None,
+    storage_options: StorageOptions = None,
 ) -> Iterable[dict[str, Any]]:
     """The rows of a .csv, .tsv, .json, .jsonl or .parquet file as dicts, read as you iterate, and afresh on every pass.
 
     `fields` lists the names to keep, or maps new names to those in the file. For a table without a header, it maps
     them to column numbers from 0: `{"label": 0, "text": 2}`. The cells of .csv and .tsv stay strings.
 
-    `encoding` and `format` are as for `read_texts`. A `TextStream` takes the result, or a list of them, as files.
+    The other arguments are as for `read_texts`. A `TextStream` takes the result, or a list of them, as files.
     """
-    rows = _Rows(Path(path), None if fields is None else as_fields(fields), encoding, format)
-    rows.source()
-    return rows
+    chosen = None if fields is None else as_fields(fields)
+    return checked([_Rows(file, chosen, encoding, format) for file in matching(path, storage_options)])
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,11 @@ class _Rows(FileReader):
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return self.source().rows(self.fields)
+
+    def locate(self, row: int) -> str:
+        if isinstance(source := self.source(), CsvFile):  # its header is found by the fields
+            return f"{self.path}, {source.line_of(row, list(self.fields.values()) if self.fields else None)}"
+        return super().locate(row)
 
     def settings(self) -> Any:
         return ["rows", self.fields, self.encoding, self.format]

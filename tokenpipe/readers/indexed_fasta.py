@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tokenpipe.core.compression import open_decompressed
 from tokenpipe.core.extras import require
 from tokenpipe.core.files import StrPath, replacing
+from tokenpipe.core.storage.compression import open_decompressed
 from tokenpipe.readers.cache import cache_path
 from tokenpipe.readers.sequences import NOT_A_RESIDUE, records_of
 

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from stat import S_ISREG
+from stat import S_ISDIR, S_ISREG
 from typing import Any
 
 from tokenpipe.core.checks import check_choice
 from tokenpipe.core.files import codec_name
+from tokenpipe.core.storage.urls import StorageOptions, is_url
 from tokenpipe.readers.cells import CellFile
 from tokenpipe.readers.fields import check_field
 from tokenpipe.readers.json_files import JsonFile, JsonLinesFile
@@ -35,9 +36,11 @@ _DOCUMENTS: dict[str, type[Source]] = {"line": LineFile, "paragraph": ParagraphF
 _USUAL_FORMATS = "txt", "json", "jsonl", "csv", "tsv", "parquet", "fasta", "fastq", "h5ad"
 
 
-def open_sources(files: Paths, options: ReadOptions, family: type) -> list[Source]:
+def open_sources(
+    files: Paths, options: ReadOptions, family: type, storage_options: StorageOptions = None
+) -> list[Source]:
     """One source for each file, checked against the options and against the class of the tokenizer."""
-    paths = [Path(os.path.abspath(path)) for path in list_paths(files)]
+    paths = [path if is_url(path) else Path(os.path.abspath(path)) for path in list_paths(files, storage_options)]
     if not paths:
         raise ValueError("There are no files. If they come from a pattern, it matches none.")
     for path in paths:
@@ -54,8 +57,7 @@ def open_sources(files: Paths, options: ReadOptions, family: type) -> list[Sourc
 def open_file(path: Path, options: ReadOptions) -> Source:
     """Nothing is read yet. But a mistyped name or option fails here, and not later in a worker."""
     check_field(options.field)
-    path.stat()
-    if path.is_dir():
+    if S_ISDIR(path.stat().st_mode):
         raise ValueError(f"{path} is a folder. Name the files in it, as in {path / '*.txt'}.")
     kind = _kind_of(path, options.format)
     given = {name for name, value in options._asdict().items() if value is not None}
@@ -73,6 +75,8 @@ def open_file(path: Path, options: ReadOptions) -> Source:
             f'{path}: cannot tell the format from its ending. Name it, as in format="txt" for plain text. '
             f"The formats are {', '.join(_USUAL_FORMATS)}."
         )
+    if is_url(path) and not issubclass(kind, TextSource):
+        raise ValueError(f"{path} is a matrix, which is read only from a local file. Download it first.")
     if options.document is not None:
         check_choice("document", options.document, list(_DOCUMENTS))
         kind = _DOCUMENTS[options.document]

@@ -6,6 +6,7 @@ from typing import Any
 
 from tokenpipe.core.extras import require
 from tokenpipe.core.files import damaged
+from tokenpipe.core.storage.urls import is_url
 from tokenpipe.core.transfer import CPU
 from tokenpipe.inputs.arrow import holds_strings, rows_of
 from tokenpipe.inputs.texts import Text, read_text
@@ -49,7 +50,7 @@ class ParquetFile(RowSource):
             yield read_text(rows_of(strings), CPU)
 
     def locate(self, span: Span, row: int) -> str:
-        return f"row {sum(self._column().group_rows[: span.start]) + row}"
+        return f"row {sum(_Table(self.path).group_rows[: span.start]) + row}"
 
     def _column(self) -> "_Column":
         return _Column(self.path, self.options.field)
@@ -60,8 +61,13 @@ class _Table:
         self._pyarrow, self._path = require("pyarrow", "parquet"), path
         try:
             self._file = require("pyarrow.parquet", "parquet").ParquetFile(
-                path, buffer_size=BATCH_BYTES, pre_buffer=False, page_checksum_verification=True
+                path.open("rb") if is_url(path) else path,
+                buffer_size=BATCH_BYTES,
+                pre_buffer=False,
+                page_checksum_verification=True,
             )
+        except ConnectionError:
+            raise
         except (OSError, ValueError) as error:
             raise ValueError(f"{path} is not a Parquet file, or is cut short ({error}).") from None
         self.schema, metadata = self._file.schema_arrow, self._file.metadata

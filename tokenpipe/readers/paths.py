@@ -3,15 +3,19 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-from tokenpipe.core.compression import COMPRESSIONS
 from tokenpipe.core.files import StrPath
+from tokenpipe.core.storage.compression import COMPRESSIONS
+from tokenpipe.core.storage.urls import StorageOptions, Url, matching
 
 Paths = StrPath | Iterable[StrPath]
 
 
-def list_paths(paths: Paths) -> list[StrPath]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+def list_paths(paths: Paths, storage_options: StorageOptions = None) -> list[Path]:
+    """Each may be a URL, and a pattern."""
+    listed: Any = [paths] if isinstance(paths, str | os.PathLike | Url) else paths
+    return [path for pattern in listed for path in matching(pattern, storage_options)]
 
 
 def open_file_limit() -> int:
@@ -22,6 +26,5 @@ def open_file_limit() -> int:
 
 def ending_of(path: Path) -> str:
     """In lower case, and without the ending of the compression: ".txt" for `A.TXT.gz`."""
-    if path.suffix.lower() in COMPRESSIONS:
-        path = path.with_suffix("")
-    return path.suffix.lower()
+    name = Path(path.name.lower())
+    return (name.with_suffix("") if name.suffix in COMPRESSIONS else name).suffix

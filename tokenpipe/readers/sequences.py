@@ -12,6 +12,7 @@ from tokenpipe.core.checks import check_choice
 from tokenpipe.core.extras import require
 from tokenpipe.core.files import UTF8, StrPath, codec_name, read_lines
 from tokenpipe.core.records import SequenceRecord
+from tokenpipe.core.storage.urls import StorageOptions, as_path
 from tokenpipe.readers.source import TextSource
 
 _COMMENT_MARKS = ("#", ";")
@@ -20,7 +21,7 @@ _POSITIONS = re.compile(r"^\s*\d+(?!\S)|\s\d+\s*$")  # before or after a line, a
 
 
 def read_sequences(
-    path: StrPath, *, encoding: str | None = None, format: str | None = None
+    path: StrPath, *, encoding: str | None = None, format: str | None = None, storage_options: StorageOptions = None
 ) -> Iterable[SequenceRecord]:
     """The (name, sequence) records of a FASTA or FASTQ file, read as you iterate, and afresh on every pass.
 
@@ -28,7 +29,7 @@ def read_sequences(
     "fasta" or "fastq", the other one is an error. `encoding` is UTF-8 by default.
     Tokenizers, collators and `fit` take a record as its sequence.
     """
-    path = Path(path)
+    path = as_path(path, storage_options)
     path.stat()  # a mistyped name or a missing extra fails here, not later in a worker
     require("Bio", "bio")
     if format is not None:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -149,5 +150,29 @@ class FileReader(ABC):
     def __iter__(self) -> Iterator[Any]: ...
 
     @abstractmethod
+    def source(self) -> TextSource: ...
+
+    def locate(self, row: int) -> str:
+        source = self.source()
+        return f"{self.path}, {source.locate(Span(source), row)}"
+
+    @abstractmethod
     def settings(self) -> Any:
         """Plain data that changes if the same file would give other rows."""
+
+
+@dataclass(frozen=True)
+class FileReaders:
+    """The files that match a pattern, one after the other."""
+
+    readers: list[FileReader]
+
+    def __iter__(self) -> Iterator[Any]:
+        return chain.from_iterable(self.readers)
+
+
+def checked(readers: list[FileReader]) -> FileReader | FileReaders:
+    """A mistyped name or option fails here, and not later in a worker."""
+    for reader in readers:
+        reader.source()
+    return readers[0] if len(readers) == 1 else FileReaders(readers)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from tokenpipe.inputs.columns import matching_names
 from tokenpipe.readers.fields import Field, Fields, choose_field, format_names
-from tokenpipe.readers.source import RowSource
+from tokenpipe.readers.source import RowSource, Span
 
 Row = tuple[int, list[str]]  # the line where it starts, and its cells
 
@@ -42,6 +42,13 @@ class CsvFile(RowSource):
             keyed = dict(zip(fields, columns, strict=False))  # an empty file has no columns
         for _, cells in rows:
             yield {key: cells[column] for key, column in keyed.items()}
+
+    def line_of(self, row: int, fields: Sequence[Field] | None) -> str:
+        rows = (self._open_all() if fields is None else self._open(fields, "fields"))[1]
+        return f"line {next(islice(rows, row, None))[0]}"
+
+    def locate(self, span: Span, row: int) -> str:
+        return self.line_of(row, [self.options.field])
 
     def _open(self, fields: Sequence[Field], option: str) -> tuple[list[int], Iterator[Row]]:
         """The columns of these fields, which are all names or all numbers, and the rows of data."""

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tokenpipe.core.files import StrPath
+from tokenpipe.core.storage.urls import StorageOptions, matching
 from tokenpipe.readers.fields import Field
 from tokenpipe.readers.kinds import open_file
-from tokenpipe.readers.source import FileReader, ReadOptions, TextSource
+from tokenpipe.readers.source import FileReader, ReadOptions, TextSource, checked
 
 
 def read_texts(
@@ -19,6 +20,7 @@ def read_texts(
     encoding: str | None = None,
     format: str | None = None,
     document: str | None = None,
+    storage_options: StorageOptions = None,
 ) -> Iterable[str]:
     """The texts in a file, read as you iterate, and afresh on every pass.
 
@@ -28,10 +30,9 @@ def read_texts(
     In .parquet (extra `parquet`), it names a column.
 
     `format`, such as "txt" or "csv", takes the place of the file's ending. `encoding` is UTF-8 by default.
+    `path` may be a pattern, and a URL of fsspec with its `storage_options`.
     """
-    texts = _Texts(Path(path), field, encoding, format, document)
-    texts.source()
-    return texts
+    return checked([_Texts(file, field, encoding, format, document) for file in matching(path, storage_options)])
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tokenpipe.core.compression import COMPRESSIONS
 from tokenpipe.core.extras import require
 from tokenpipe.core.files import read_lines
+from tokenpipe.core.storage.compression import COMPRESSIONS
 from tokenpipe.readers.matrices.base import INDEX, CellMatrix
 from tokenpipe.readers.matrices.by_cell import Arrays, copy_by_cell
 from tokenpipe.readers.matrices.counts import Counts, SparseCounts

@@ -1,0 +1,1 @@
+"""What lies under `core.files`: compression, temporary files and URLs."""

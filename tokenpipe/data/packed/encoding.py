@@ -1,0 +1,236 @@
+"""From any source to documents on disk. Token files are used as they lie if they can be; all else is encoded once."""
+
+import hashlib
+import inspect
+import pickle
+import sys
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from types import FunctionType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from tokenpipe.collate import Collator
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.validation import validate_offsets
+from tokenpipe.data.packed.documents import (
+    Arrays,
+    Documents,
+    check_writer,
+    finish_block,
+    only_adds_ends,
+    stored_documents,
+    with_ends,
+    without_masking,
+)
+from tokenpipe.data.sources import checked_rows, file_readers, is_from_datasets
+from tokenpipe.data.tokens import TokenDataset
+from tokenpipe.formats.token_files import ID_TYPES, smallest_type
+from tokenpipe.layout.draws import keys_from
+from tokenpipe.layout.packing import packed_length
+from tokenpipe.readers.cache import CachedArrays, cache_path
+from tokenpipe.readers.source import FileReader
+from tokenpipe.tokenizers.fingerprint import fingerprint
+
+_VERSION = 1  # of what is cached. Raise it when the same collator comes to make other documents
+_BLOCK_TOKENS = 1 << 18
+_REFUSED = 1 << 62  # as the size of a row that the collator found too long
+_NOT_OF_DOCUMENTS = {"attention", "pack", "max_length", "training", "rank", "inherited_rank"}
+
+
+class Corpus(NamedTuple):
+    name: str
+    documents: Documents
+    key: Path  # which changes with the documents. If they are cached, it is their folder
+    cached: CachedArrays | None = None
+    too_long: np.ndarray = np.zeros(0, np.int64)  # the numbers of the rows that cannot be split and do not fit
+
+    def row_bounds(self) -> Iterable[np.ndarray]:
+        """As `RunningText.bounds`, for the source's own rows."""
+        return self.documents.ids.bounds() if self.cached is None else [self.cached["row_offsets"]]
+
+
+class _Input(NamedTuple):
+    name: str
+    files: list[Path]
+    identity: Any  # besides the files
+    parts: list[Any]  # each has rows
+
+
+def open_corpus(collator: Collator, drops: bool, seed: int, source: Any, **how: Any) -> Corpus:
+    """`how` are the options of `read_texts`. `seed` is for the draws of a user's own objective."""
+    found = _input(source, how)
+    if isinstance(source, TokenDataset):
+        check_writer(source, collator)
+        documents = with_ends(collator, source) if only_adds_ends(collator) and source._length is None else None
+        if documents is not None:
+            ends = documents.ids.opening, documents.ids.closing, documents.separators
+            return Corpus(found.name, documents, cache_path("documents", found.files, digest([found.identity, ends])))
+    key = cache_path("documents", found.files, digest([_VERSION, found.identity, _settings(collator, seed)]))
+    cached = CachedArrays(key, found.name, partial(_encode, without_masking(collator), found, seed, key))
+    about, length = cached.about, packed_length(collator.layout())
+    documents = stored_documents(cached, {key: tuple(kind) for key, kind in about["kinds"].items()}, about["whole"])
+    if about["labels_are_ids"]:
+        del documents.values["labels"]
+    too_long = np.flatnonzero(cached["whole_sizes"] > length) if about["longest_whole"] > length else np.zeros(0, int)
+    if len(too_long) and not drops:
+        sizes = [size if size < _REFUSED else "too many" for size in cached["whole_sizes"][too_long[:5]].tolist()]
+        places = [
+            f"{_locate(found, about, row)} ({size} tokens)" for row, size in zip(too_long.tolist(), sizes, strict=False)
+        ]
+        raise ValueError(
+            f"{len(too_long):,} row(s) have more tokens than max_length={length}, and cannot be split: "
+            f"{'; '.join(places)}{'; and more' * (len(too_long) > 5)}. Raise max_length, leave them out with "
+            'on_too_long="drop", or let the collator cut them with truncation="right" or "left".'
+        )
+    return Corpus(found.name, documents, key, cached, too_long)
+
+
+def _input(source: Any, how: dict[str, Any]) -> _Input:
+    if (readers := file_readers(source, **how)) is not None:
+        name = str(readers[0].path) + (f" and {len(readers) - 1} more" if len(readers) > 1 else "")
+        return _Input(name, [reader.path for reader in readers], [reader.settings() for reader in readers], readers)
+    if isinstance(source, TokenDataset):
+        files = [] if source._is_ours() else [shard["path"] for shard in source._manifest["shards"]]
+        identity = [str(source._folder), source._manifest.get("sources"), source._checksum(), source._length]
+        return _Input(str(source._folder), files, identity, [source])
+    if isinstance(source, Ragged):
+        source = validate_offsets(source).to(torch.device("cpu"))
+        identity = [source.values, source.offsets]
+    elif is_from_datasets(source, "Dataset"):
+        identity = [source._fingerprint, source.format["columns"]]  # it has no public name
+    else:
+        rows = checked_rows(source)
+        identity = source = list(rows() if callable(rows) and not isinstance(rows, Iterable) else rows)
+    return _Input(f"{type(source).__name__} of {len(source):,} rows", [], identity, [source])
+
+
+def _settings(collator: Collator, seed: int) -> list[Any]:
+    """All that the documents depend on. Uncut ones serve any `max_length`."""
+    layout, tokenizer = collator.layout(), collator.tokenizer
+    if layout.options.truncation == "none":
+        layout = layout._replace(options=layout.options._replace(max_length=None))
+    own = {name: value for name, value in vars(collator).items() if name[0] != "_" and name not in _NOT_OF_DOCUMENTS}
+    classes: list[Any] = []
+    for kind in type(collator).__mro__[: type(collator).__mro__.index(Collator)]:
+        classes.append(kind.__qualname__)
+        if not kind.__module__.startswith("tokenpipe."):
+            classes += [seed, [value for value in vars(kind).values() if inspect.isfunction(value)]]
+    options = tokenizer.row_encoder.spec.options.to_plain()
+    return [classes, own, repr(layout), fingerprint(tokenizer), options, getattr(tokenizer, "chat_template", None)]
+
+
+def digest(value: Any) -> str:
+    """The same for equal values in any process."""
+
+    class Pickler(pickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, torch.Tensor):
+                value = value.detach().cpu().numpy()
+            if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+                return str, (value.dtype.str, value.shape, hashlib.sha256(np.ascontiguousarray(value).data).digest())
+            if isinstance(value, FunctionType):
+                constants = [each for each in value.__code__.co_consts if not inspect.iscode(each)]
+                return str, (value.__qualname__, value.__code__.co_code, value.__code__.co_names, constants)
+            return (str, (value.__qualname__,)) if isinstance(value, type) and value is not str else NotImplemented
+
+    found = hashlib.sha256()
+    pickler = Pickler(SimpleNamespace(write=found.update), 4)
+    pickler.fast = True  # or it would tell equal objects from the same one
+    pickler.dump(value)
+    return found.hexdigest()
+
+
+def _encode(collator: Collator, found: _Input, seed: int, key: Path, about: dict[str, Any]) -> Iterator[Arrays]:
+    about |= {"kinds": None, "whole": False, "longest_whole": 0, "labels_are_ids": True, "first_rows": []}
+    id_type, count, tokens, size = ID_TYPES[smallest_type(collator.tokenizer.vocab_size)], 0, 0, 16
+    yield {"offsets": np.zeros(1, np.int64), "row_offsets": np.zeros(1, np.int64)}
+    total = None if found.files else sum(map(len, found.parts))
+    with tqdm(desc=f"Encoding {found.name} into {key}", total=total, unit=" rows", delay=1, file=sys.stderr) as bar:
+        for part in found.parts:
+            about["first_rows"].append(count)
+            take = _taker(part)
+            while len(block := take(size)):
+                before, rows = tokens, len(block)
+                for arrays in _finished(collator, block, seed, about, count, partial(_locate, found, about)):
+                    for name in "offsets", "row_offsets":
+                        arrays[name] = arrays[name][1:] + tokens
+                    tokens += len(arrays["input_ids"])
+                    yield arrays | {"input_ids": arrays["input_ids"].astype(id_type)}
+                count, size = count + rows, min(2 * size, rows * _BLOCK_TOKENS // (tokens - before + 1) + 1)
+                bar.update(rows)
+    if about["kinds"] is None or not (tokens or about["longest_whole"]):
+        raise ValueError(
+            f"{found.name} has no tokens to pack."
+            if not about["longest_whole"]
+            else f"All rows of {found.name} are too long. Raise max_length."
+        )
+    about["labels_are_ids"] &= collator.causal and about["kinds"].get("labels", [""])[0] == "int64"
+
+
+def _taker(rows: Any) -> Callable[[int], Any]:
+    """A function that gives the next so many rows."""
+    if not isinstance(rows, Ragged):
+        remaining = iter(rows)
+        return lambda count: list(islice(remaining, count))
+    taken = 0
+
+    def take(count: int) -> Ragged:
+        nonlocal taken
+        start, taken = taken, min(taken + count, len(rows))
+        return _slice(rows, start, taken)
+
+    return take
+
+
+def _slice(rows: Any, start: int, end: int) -> Any:
+    if not isinstance(rows, Ragged):
+        return rows[start:end]
+    offsets = rows.offsets[start : end + 1]
+    return Ragged(rows.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+
+def _finished(
+    collator: Collator, block: Any, seed: int, about: dict[str, Any], first: int, locate: Callable[[int], str]
+) -> Iterator[Arrays]:
+    """A row that the collator refuses as too long is stored empty, so that the others can be found too."""
+    waiting = [(0, len(block))]
+    while waiting:
+        start, end = waiting.pop()
+        try:
+            with keys_from(seed):
+                rows, arrays, kinds = finish_block(collator, _slice(block, start, end))
+        except (TypeError, ValueError) as error:
+            if (row := vars(error).get("row")) is None:  # see core/errors.py
+                raise
+            if "max_length=" not in (problem := vars(error)["problem"]):
+                raise type(error)(locate(first + start + row) + problem) from None
+            if end - start > 1:
+                ranges = [(start + row + 1, end), (start + row, start + row + 1), (start, start + row)]
+                waiting += [(low, high) for low, high in ranges if low < high]
+                continue
+            about["longest_whole"], none = _REFUSED, np.zeros(2, np.int64)
+            yield {"input_ids": none[:0], "offsets": none, "row_offsets": none, "whole_sizes": np.array([_REFUSED])}
+            continue
+        if about["kinds"] not in (None, kinds):
+            raise ValueError(f"From about {locate(first + start)} on, the rows have other fields. Give all one form.")
+        sizes = np.diff(arrays["row_offsets"])
+        is_whole = False if rows.whole is None or "row_index" in rows.per_row else rows.whole.cpu().numpy()
+        arrays["whole_sizes"] = sizes * is_whole
+        about["kinds"], about["whole"] = kinds, about["whole"] or rows.whole is not None
+        about["longest_whole"] = max(about["longest_whole"], int(arrays["whole_sizes"].max()))
+        about["labels_are_ids"] &= "labels" in arrays and not arrays["labels"].any()
+        yield arrays
+
+
+def _locate(found: _Input, about: dict[str, Any], row: int) -> str:
+    number = bisect_right(about["first_rows"], row) - 1
+    if isinstance(part := found.parts[number], FileReader):
+        return part.locate(row - about["first_rows"][number])
+    return f"Row {row} of the {found.name}" if not isinstance(part, TokenDataset) else f"{found.name}, document {row}"
