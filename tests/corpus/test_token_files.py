@@ -270,7 +270,7 @@ def test_finished_files_are_never_overwritten(folder, text_file):
 
 @pytest.mark.parametrize(
     ("ending", "place"),
-    [(".txt", "line 401"), (".jsonl", "line 401"), (".parquet", "row 400"), (".csv", "document 400")],
+    [(".txt", "line 401"), (".jsonl", "line 401"), (".parquet", "row 400"), (".csv", "line 402")],
 )
 def test_an_unknown_token_is_placed_in_its_file(ending, place, tmp_path):
     path = tmp_path / f"a{ending}"

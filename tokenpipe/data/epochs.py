@@ -20,7 +20,6 @@ from tokenpipe.core.ranks import Ranks, check_rank, data_parallel_ranks
 from tokenpipe.data import frameworks
 from tokenpipe.data.sharding import Reader
 
-STATE_VERSION = 2  # version 1 has no checksums, and fewer settings
 MAX_WORKERS = 1024  # of one rank
 OTHER_DATA = "other data, or with the same data in another order"
 
@@ -32,6 +31,7 @@ class BatchSource(ABC):
     """A subclass gives `_settings`, `_steps` and `_batch`. If a place has more numbers, also `_start` and `_resume`."""
 
     _state_key: ClassVar[str]  # a key that only its own states have
+    _state_version: ClassVar[int] = 2  # version 1 has no checksums, and fewer settings
     _runs_in_workers: ClassVar[bool] = True
     _spawners_ranks: Ranks | None = None  # a spawned worker has no process group to ask
     _told: tuple[int, int] | None = None
@@ -157,10 +157,11 @@ class Epoch(Iterator[Any]):
         return self.source._batch(self.reader, self.place, parts)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"version": STATE_VERSION} | (self.used if self.is_read_ahead else self.place) | self._settings()
+        place = self.used if self.is_read_ahead else self.place
+        return {"version": self.source._state_version} | place | self._settings()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state.get("version") not in (1, STATE_VERSION) or not self._is_own(state):
+        if state.get("version") not in range(1, self.source._state_version + 1) or not self._is_own(state):
             raise ValueError(f"This state is not a {type(self.source).__name__}'s, or is from a newer tokenpipe.")
         for name, value in self._settings().items():
             if state.get(name, value) != value:

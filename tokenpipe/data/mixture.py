@@ -1,5 +1,6 @@
 """Several sources of a stream, interleaved by weight."""
 
+import copy
 import heapq
 import math
 import os
@@ -93,7 +94,7 @@ class Mixture:
 
     def _stream_source(self, field: Field, **how: Any) -> StreamSource:
         """For `open_source`."""
-        return _Mixed(self._opened(open_source, field=field, **how), self.weights, self.when_exhausted)
+        return Mixed(self._opened(open_source, field=field, **how), self)
 
 
 def _accepted(source: Any, options: dict[str, Any]) -> set[str]:
@@ -117,18 +118,23 @@ def _checked_weights(weights: Any, sources: int) -> list[float]:
     return list(map(float, numbers))
 
 
-class _Mixed(StreamSource):
-    def __init__(self, sources: Sequence[StreamSource], weights: list[float], when_exhausted: str) -> None:
-        self.sources, self.weights, self.when_exhausted = sources, weights, when_exhausted
+class Mixed(StreamSource):
+    """Its `documents` serve a stream that packs by="rows", and old states. Otherwise a stream mixes the `lanes`."""
+
+    def __init__(self, sources: Sequence[StreamSource], mixture: Mixture) -> None:
+        self.sources, self.mixture = sources, mixture
+        self.weights, self.when_exhausted = mixture.weights, mixture.when_exhausted
         self.parts = sum(source.parts for source in sources)
         self.can_repeat = all(source.can_repeat for source in sources)
 
     def documents(self, one_pass: Pass) -> Iterator[Any]:
         """Nothing is drawn: a source's nth document is due at the time n / weight, and the earliest comes first."""
-        rank, world_size, worker, workers = one_pass.reader
-        # Readers start at different times, so that together they have the right mix in their first batches too.
-        phase = (worker * world_size + rank + 0.5) / (world_size * workers)
-        key = one_pass.random.getrandbits(63)
+        if self.mixture.changes:
+            raise ValueError(
+                "A stream cannot change weights in an inner Mixture, under a state of an earlier release, or if it "
+                'packs by="rows". Use a PackedDataset.'
+            )
+        phase, key = phase_of(one_pass.reader), one_pass.random.getrandbits(63)
         feeds = {
             number: _Feed(source, number, one_pass, key)
             for number, source in enumerate(self.sources)
@@ -156,7 +162,32 @@ class _Mixed(StreamSource):
 
     def arguments(self) -> tuple[Any, Field]:
         sources = [source.arguments()[0] for source in self.sources]  # files come back as readers, with their fields
-        return Mixture(sources, self.weights, when_exhausted=self.when_exhausted), None
+        mixture = copy.copy(self.mixture)
+        mixture.sources = sources
+        return mixture, None
+
+    def lanes(self) -> tuple[list[StreamSource], dict[int, list[float]]]:
+        """The sources, with those of inner mixtures, and their weights from each row on."""
+        opened = copy.copy(self.mixture)
+        opened.sources = [source.arguments()[0] if isinstance(source, Mixed) else source for source in self.sources]
+        flat = opened._flattened()
+        sources = [source if isinstance(source, StreamSource) else open_source(source) for source in flat.sources]
+        return sources, {0: flat.weights} | flat.changes
+
+
+def phase_of(reader: Reader) -> float:
+    """Readers start at different times, so that together they have the right mix in their first batches too."""
+    return (reader.worker * reader.world_size + reader.rank + 0.5) / (reader.world_size * reader.workers)
+
+
+def check_can_go_on(source: StreamSource, number: int, is_empty: bool) -> None:
+    if is_empty:
+        raise ValueError(f"Source {number} of the Mixture has no documents. Leave it out.")
+    if not source.can_repeat:
+        raise ValueError(
+            f"Source {number} of the Mixture has run out, and an iterator cannot start again, so the weights "
+            'would no longer hold. Give a function that makes the iterator, or pass when_exhausted="drop".'
+        )
 
 
 class _Feed:
@@ -171,15 +202,11 @@ class _Feed:
             self.one_pass = one_pass._replace(reader=Reader(0, 1, 0, 1))
 
     def take(self) -> Any:
-        if self.ahead is _END and not self.source.can_repeat:
-            raise ValueError(
-                f"Source {self.number} of the Mixture has run out, and an iterator cannot start again, so the weights "
-                'would no longer hold. Give a function that makes the iterator, or pass when_exhausted="drop".'
-            )
         if self.ahead is _END:
+            check_can_go_on(self.source, self.number, False)
             self._start()
         if self.ahead is _END:
-            raise ValueError(f"Source {self.number} of the Mixture has no documents. Leave it out.")
+            check_can_go_on(self.source, self.number, True)
         document, self.ahead = self.ahead, next(self.documents, _END)
         return document
 

@@ -6,15 +6,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, pairwise
 from random import Random
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
 
+from tokenpipe.core.forks import cached_property
 from tokenpipe.data.checksums import checksum
+from tokenpipe.data.order import permuted
 from tokenpipe.data.sharding import Part, Reader, shard
+from tokenpipe.data.tokens import TokenDataset
 from tokenpipe.readers import read_texts
+from tokenpipe.readers.chunks import chunks_of
 from tokenpipe.readers.fields import Field
 from tokenpipe.readers.kinds import are_paths
 from tokenpipe.readers.paths import list_paths
@@ -24,6 +29,18 @@ HEAD = 16  # the documents at the start of a pass that are compared
 _SAMPLED_BYTES = 4096
 _SAMPLED_ROWS = 2000
 _GZIP_HEADER = 10  # bytes, which hold the time of writing
+_CHUNK_BYTES, _MOST_CHUNKS = 1 << 20, 1 << 14  # a larger corpus has larger chunks
+_CHUNK_ROWS = 1 << 16
+
+Cursor = tuple[int, int]  # one of a reader's parts, and a document in it
+
+
+class Run(NamedTuple):
+    """Documents that follow each other in a pass, and can be found again from their cursor."""
+
+    cursor: Cursor
+    items: Iterator[Any]  # which `rows_of` turns into rows
+    first: int = 0  # how many of them were skipped
 
 
 class Pass(NamedTuple):
@@ -49,8 +66,20 @@ class StreamSource(ABC):
     def documents(self, one_pass: Pass) -> Iterator[Any]:
         """The reader's rows for the collator. All readers together get each row once; `read_parts` does that.
 
-        They may depend on nothing but the data and `one_pass`, since a stream resumes by reading the pass again.
+        They may depend on nothing but the data and `one_pass`, since a stream may read the pass again.
         """
+
+    def chunks(self) -> list[Part] | None:
+        """If it can seek: small parts, which take the place of `documents` except under the states of old releases."""
+        return None
+
+    def rows_of(self, items: list[Any]) -> list[Any]:
+        """From some items of the `chunks`."""
+        return items
+
+    def sample(self) -> int:
+        """With `chunks`: a checksum of a few rows, if `checksum` does not look at any."""
+        return 0
 
     @abstractmethod
     def checksum(self) -> int:
@@ -118,6 +147,31 @@ def read_parts(parts: list[Part], one_pass: Pass) -> Iterator[Any]:
     return _shuffled(documents, buffer_size, random)
 
 
+def read_runs(parts: list[Part], one_pass: Pass, cursor: Cursor) -> Iterator[Run]:
+    """The reader's share from the cursor on. To shuffle, the parts are shuffled, and then each buffer of documents."""
+    reader, steps, buffer_size, random, _ = one_pass
+    parts, key = shard(parts, reader, steps), random.getrandbits(63)
+    parts = random.sample(parts, len(parts)) if buffer_size else parts
+    (first, skipped), buffer = cursor, []
+
+    def shuffled() -> Run:
+        return Run(cursor, map(buffer.__getitem__, permuted(np.arange(len(buffer)), len(buffer), key, cursor).tolist()))
+
+    for number, part in enumerate(parts[first:], first):
+        items = part.parse(islice(part.read(), skipped, None))
+        if not buffer_size:
+            yield Run((number, skipped), items)
+        while buffer_size and (more := list(islice(items, buffer_size - len(buffer)))):
+            buffer += more
+            skipped += len(more)
+            if len(buffer) == buffer_size:
+                yield shuffled()
+                buffer, cursor = [], (number, skipped)
+        skipped = 0
+    if buffer:
+        yield shuffled()
+
+
 class _Files(StreamSource):
     def __init__(self, readers: Iterable[Any]) -> None:
         self.readers: list[FileReader] = list(readers)
@@ -126,6 +180,14 @@ class _Files(StreamSource):
 
     def documents(self, one_pass: Pass) -> Iterator[Any]:
         return read_parts(self.files, one_pass)
+
+    def chunks(self) -> list[Part]:
+        return self._chunks
+
+    @cached_property
+    def _chunks(self) -> list[Part]:
+        size = max(_CHUNK_BYTES, int(sum(file.size for file in self.files)) // _MOST_CHUNKS)
+        return [Part(*chunk) for reader in self.readers for chunk in chunks_of(reader, size)]
 
     def checksum(self) -> int:
         """Of sizes, and first and last bytes. Names and dates change when a corpus is copied."""
@@ -163,6 +225,22 @@ class _Rows(StreamSource):
         if is_from_datasets(rows):
             rows, reader = rows if reader.workers == 1 else _all_rows(rows), _for_split(rows, reader)
         return read_parts([Part(partial(iter, rows))], one_pass._replace(reader=reader))
+
+    def chunks(self) -> list[Part] | None:
+        """Their items are the rows' numbers. Those of token files end with their shards, so that few are fetched."""
+        rows = self.rows
+        if not isinstance(rows, list | tuple | TokenDataset) and not is_from_datasets(rows, "Dataset"):
+            return None
+        bounds, row_bytes = {*range(0, len(rows), _CHUNK_ROWS), len(rows)}, 0.0
+        if isinstance(rows, TokenDataset) and rows._length is None and not rows._is_bare():
+            bounds, row_bytes = bounds.union(rows._documents), 4 * rows._tokens[-1] / max(len(rows), 1)  # as text
+        return [Part(range(start, end).__iter__, (end - start) * row_bytes) for start, end in pairwise(sorted(bounds))]
+
+    def rows_of(self, items: list[Any]) -> list[Any]:
+        return self.rows.__getitems__(items) if hasattr(self.rows, "__getitems__") else [self.rows[at] for at in items]
+
+    def sample(self) -> int:
+        return checksum(self.rows_of(list(range(min(HEAD, len(self.rows)))))) if len(self.rows) else 0
 
     def head(self) -> int:
         is_indexed = hasattr(self.rows, "__getitem__") and not isinstance(self.rows, IterableDataset)

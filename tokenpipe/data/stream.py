@@ -1,38 +1,32 @@
 """A dataset of finished batches, streamed from files, that shards itself and resumes where it stopped."""
 
 import os
-from collections.abc import Callable, Iterator
-from itertools import chain, count, islice
-from random import Random
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from itertools import count, islice
+from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset
 
-from tokenpipe.collate import pools
 from tokenpipe.collate.collator import Collator
 from tokenpipe.core.checks import check_count, check_flag
+from tokenpipe.core.forks import cached_property
 from tokenpipe.core.ranks import differs_among_ranks
+from tokenpipe.core.storage.urls import StorageOptions
 from tokenpipe.data import frameworks
 from tokenpipe.data.checksums import checksum
-from tokenpipe.data.epochs import BatchSource, Place, Settings, loader_run, other_state, table_at
+from tokenpipe.data.epochs import BatchSource, Place, Settings, loader_run, table_at
+from tokenpipe.data.mixture import Mixed
+from tokenpipe.data.order import random_for
+from tokenpipe.data.packed import pools
+from tokenpipe.data.packed.documents import Filler
+from tokenpipe.data.passes import LANE_FIELDS, Passes, Position, Rows
 from tokenpipe.data.sharding import Reader
-from tokenpipe.data.sources import HEAD, Pass, open_source, sample_in_memory
+from tokenpipe.data.sources import open_source, sample_in_memory
 from tokenpipe.layout.draws import own_seed
 from tokenpipe.readers.fields import Field
 
-
-class _Position(NamedTuple):
-    """A position in a reader's endless sequence of passes. With packing: the token where a pool begins, and a row."""
-
-    passes: int = 0
-    documents: int = 0
-    tokens: int = 0
-    rows: int = 0
-    head: int = 0  # a checksum of the first documents of the pass; 0 if it is not known
-
-
-# A place is these numbers, the step, the rank and a `_Position`. Its reader stands `to_skip` rows after that position.
+# A place is these numbers, the step, the rank and a position. Its reader stands `to_skip` rows after that position.
 _PROGRESS = {
     "seed": 0,
     "epoch": 0,
@@ -41,17 +35,14 @@ _PROGRESS = {
     "to_skip": 0,
     "whole_files": False,  # files are sharded as without `steps_per_epoch`: a position of version 1 counts on that
     "unverified": False,  # the position comes from a state, and the source has not been read since
+    "old_order": False,  # as under the states of versions 1 and 2, which cannot seek
 }
-_COLUMNS = [*_PROGRESS, *_Position._fields]  # a worker's row ends with these: the place where its next epoch starts
-_OWN_COLUMNS = 1 + len(_COLUMNS)  # the first is for `_check_workers_agree`
-
-_Rows = Iterator[tuple[Any, _Position]]  # each row, and the position after it
 
 
 class TextStream(BatchSource, IterableDataset[Any]):
     """Batches from files, an iterable, or a function that gives one. Load it with `batch_size=None`.
 
-    Paths are read by `read_texts`, with `field`, `encoding`, `format` and `document`. `read_rows(path)` gives dicts.
+    Paths and URLs are read by `read_texts`, with its options. `read_rows(path)` gives dicts.
     Over ranks and workers each document comes once a pass. With `steps_per_epoch`, every rank gives that many
     full batches, and the next epoch reads on. Several ranks need that, or else `uneven_ranks=True`.
     `seed` fixes the order and the masks; by default torch draws it.
@@ -64,7 +55,7 @@ class TextStream(BatchSource, IterableDataset[Any]):
     [[[3, 1, 4], [5, 1, 5]], [[1, 0, 0]]]
     """
 
-    _state_key = "passes"
+    _state_key, _state_version = "passes", 3
 
     def __init__(
         self,
@@ -76,6 +67,7 @@ class TextStream(BatchSource, IterableDataset[Any]):
         encoding: str | None = None,
         format: str | None = None,
         document: str | None = None,
+        storage_options: StorageOptions = None,
         shuffle_buffer: int = 0,
         seed: int | None = None,
         steps_per_epoch: int | None = None,
@@ -90,14 +82,22 @@ class TextStream(BatchSource, IterableDataset[Any]):
         self.collator, self.batch_size = collator, check_count("batch_size", batch_size, 1)
         self.shuffle_buffer, self.drop_last = check_count("shuffle_buffer", shuffle_buffer, 0), drop_last
         self.steps_per_epoch = None if steps_per_epoch is None else check_count("steps_per_epoch", steps_per_epoch, 1)
-        self._source = open_source(source, field, encoding=encoding, format=format, document=document)
+        how = {"encoding": encoding, "format": format, "document": document, "storage_options": storage_options}
+        self._source = open_source(source, field, **how)
+        if isinstance(self._source, Mixed) and self._source.mixture.by == "tokens" and self._packer() is None:
+            raise ValueError(
+                "Weights are shares of tokens only in packed rows. Give the collator pack=, or leave by out."
+            )
+        lanes = range(len(self._source.lanes()[0]) if self._mixes_lanes() else 0)  # type: ignore[attr-defined]
+        self._position = [*Position._fields, *(f"{name}_{lane}" for lane in lanes for name in LANE_FIELDS)]
+        self._columns = [*_PROGRESS, *self._position]  # a worker's row ends with these: where its next epoch starts
         self.uneven_ranks = check_flag("uneven_ranks", uneven_ranks)
         self.shard_workers = check_flag("shard_workers", shard_workers)
-        super().__init__(rank, world_size, _OWN_COLUMNS)
+        super().__init__(rank, world_size, 1 + len(self._columns))  # one is for `_check_workers_agree`
         drawn = torch.randint(1 << 62, [], device="cpu") if seed is None else check_count("seed", seed, 0) % (1 << 63)
-        self._rows()[:, -len(_COLUMNS)] = int(drawn)
+        self._rows()[:, -len(self._columns)] = int(drawn)
         self._seed_was_drawn, self._skips_epochs = seed is None, False
-        self._paused: tuple[tuple[Any, ...], _Rows] | None = None
+        self._paused: tuple[tuple[Any, ...], Rows] | None = None
         sample = sample_in_memory(source) if self._rank is None and self._ranks().world_size > 1 else None
         if sample is not None and differs_among_ranks(
             f"stream {batch_size} {shuffle_buffer} {steps_per_epoch}", sample
@@ -150,6 +150,7 @@ class TextStream(BatchSource, IterableDataset[Any]):
             "shard_workers": self.shard_workers,
             "pack": packer and pools.packing_of(packer),
             "vocab_size": packer and packer.tokenizer.vocab_size,
+            "mixes_packed_rows": bool(packer) and self._mixes_lanes(),
             "checksum": self._source.checksum(),
         }
 
@@ -160,14 +161,14 @@ class TextStream(BatchSource, IterableDataset[Any]):
                 "hangs. Pass steps_per_epoch=. If no rank waits for another, as in evaluation or inside "
                 "torch.distributed.algorithms.Join, pass uneven_ranks=True."
             )
-        place = dict(zip(_COLUMNS, self._rows()[reader.worker, -len(_COLUMNS) :].tolist(), strict=True))
+        place = dict(zip(self._columns, self._rows()[reader.worker, -len(self._columns) :].tolist(), strict=True))
         if self._seed_was_drawn and not place["workers"] and self._ranks().processes > reader.world_size:
             place["seed"] = 0  # processes that have one rank must have one order, whatever torch's seed is in each
         if (place["epoch"], place["workers"]) != (epoch, reader.workers):  # go where an unbroken run would be
             taken = epoch * reader.batches_among(self.steps_per_epoch or 0) * self.batch_size
             progress = {"seed": place["seed"], "epoch": epoch, "workers": reader.workers, "taken": taken}
-            position = _Position(0 if self.steps_per_epoch else epoch)
-            place = _PROGRESS | progress | {"to_skip": taken} | position._asdict()
+            position = self._pass_start(0 if self.steps_per_epoch else epoch)
+            place = _PROGRESS | progress | {"to_skip": taken, "old_order": place["old_order"]} | position
         return place | {"step": 0, "rank": reader.rank}
 
     def _resume(self, reader: Reader, state: dict[str, Any]) -> Place:
@@ -179,11 +180,15 @@ class TextStream(BatchSource, IterableDataset[Any]):
                     "state. One rank's state serves all only if every rank has steps_per_epoch= and the same seed=."
                 )
             # This rank has taken as many rows of its own share.
-            state = state | _Position()._asdict() | {"seed": seed, "to_skip": state["taken"]}
+            state = state | self._pass_start(0) | {"seed": seed, "to_skip": state["taken"]}
+        state = state | {"old_order": True} if state["version"] < 3 else state
         if state["version"] == 1:
             steps = state["epoch"] * reader.batches_among(self.steps_per_epoch or 0) + state["step"]
             state = state | {"taken": steps * self.batch_size, "to_skip": 0, "whole_files": True, "head": 0}
-        place = {name: state.get(name, 0) for name in [*_COLUMNS, "step"]} | {"unverified": True, "rank": reader.rank}
+        place = {name: state.get(name, 0) for name in [*self._columns, "step"]} | {
+            "unverified": True,
+            "rank": reader.rank,
+        }
         self._note_next_start(reader, place)
         return place
 
@@ -196,29 +201,33 @@ class TextStream(BatchSource, IterableDataset[Any]):
             if len(taken) < (self.batch_size if self.drop_last else 1):
                 return
             progress = {"step": place["step"] + 1, "taken": place["taken"] + len(taken)}
-            place = place | progress | {"to_skip": 0, "unverified": False} | taken[-1][1]._asdict()
+            position = dict(zip(self._position, taken[-1][1], strict=False))  # the old order has no lanes
+            place = place | progress | {"to_skip": 0, "unverified": False} | position
             self._note_next_start(reader, place)
             if place["step"] == steps:  # the next epoch in this process continues without reading from the start
-                self._paused = _signature(reader, place), rows
+                self._paused = self._signature(reader, place), rows
             yield [row for row, _ in taken], place
 
     def _batch(self, reader: Reader, place: Place, parts: list[Any]) -> Any:
-        if (packer := self._packer()) is not None:
-            return pools.gather(packer, parts)
-        with own_seed(_random("batch", place["seed"], *reader, place["epoch"], place["step"]).getrandbits(63)):
+        if self._packer() is not None:
+            return pools.gather(self._fill, parts)
+        if self._mixes_lanes() and (field := self._text_field()) and any(isinstance(row, Mapping) for row in parts):
+            # Our collators take a batch of dicts or one of texts, but not both in one.
+            parts = [{field: row} if isinstance(row, str | torch.Tensor) else row for row in parts]
+        with own_seed(random_for("batch", place["seed"], *reader, place["epoch"], place["step"]).getrandbits(63)):
             return self.collator(parts)
 
     def _note_next_start(self, reader: Reader, place: Place) -> None:
         place = place | {"epoch": place["epoch"] + 1}
         if self.steps_per_epoch is None:
-            place |= _Position(place["passes"] + 1)._asdict()
-        self._rows()[reader.worker, -len(_COLUMNS) :] = [place[name] for name in _COLUMNS]
+            place |= self._pass_start(place["passes"] + 1)
+        self._rows()[reader.worker, -len(self._columns) :] = [place[name] for name in self._columns]
 
     def _check_workers_agree(self, reader: Reader, epoch: int) -> None:
         """Each worker notes how the source begins for it, and compares that with the notes of those before it."""
         if reader.workers == 1 or not self.shard_workers:
             return
-        notes, run = self._rows()[: reader.workers, -_OWN_COLUMNS], checksum([loader_run(), epoch])
+        notes, run = self._rows()[: reader.workers, -1 - len(self._columns)], checksum([loader_run(), epoch])
         notes[reader.worker] = run << 31 | self._source.head() >> 1  # one number, so that it is written at once
         if len({note for note in notes.tolist() if note >> 31 == run}) > 1:
             raise ValueError(
@@ -227,9 +236,9 @@ class TextStream(BatchSource, IterableDataset[Any]):
                 "it a seed, or use the stream's shuffle_buffer= instead."
             )
 
-    def _open(self, reader: Reader, place: Place) -> _Rows:
+    def _open(self, reader: Reader, place: Place) -> Rows:
         paused, self._paused = self._paused, None
-        if paused is not None and paused[0] == _signature(reader, place):
+        if paused is not None and paused[0] == self._signature(reader, place):
             return paused[1]
         is_guess = self._seed_was_drawn and self._skips_epochs and self.shuffle_buffer and not place["unverified"]
         if is_guess and place["to_skip"]:
@@ -242,17 +251,27 @@ class TextStream(BatchSource, IterableDataset[Any]):
     def _packer(self) -> Collator | None:
         return pools.packer_of(self.collator)
 
+    @cached_property
+    def _fill(self) -> Filler:
+        return Filler(self.collator)  # type: ignore[arg-type]
+
+    def _mixes_lanes(self) -> bool:
+        return isinstance(self._source, Mixed) and (self._source.mixture.by != "rows" or self._packer() is None)
+
+    def _pass_start(self, number: int) -> Place:
+        return dict.fromkeys(self._position, 0) | {"passes": number}
+
     def _text_field(self) -> str | None:
         field = (self.collator.field or "text") if isinstance(self.collator, Collator) else None
         return field if isinstance(field, str) else None
 
-    def _passes(self, reader: Reader, place: Place) -> _Rows:
+    def _passes(self, reader: Reader, place: Place) -> Rows:
         """To the end of the pass; or with `steps_per_epoch`, without end."""
-        yield from self._pass(reader, place, _Position(*(place[name] for name in _Position._fields)))
+        yield from self._pass(reader, place)
         if self.steps_per_epoch is None:
             return
         for number in count(place["passes"] + 1):
-            rows = self._pass(reader, place | {"unverified": False}, _Position(number))
+            rows = self._pass(reader, place | {"unverified": False} | self._pass_start(number))
             if (first := next(rows, None)) is None:
                 raise ValueError(
                     f"Worker {reader.worker} of rank {reader.rank} has no documents to fill steps_per_epoch with. "
@@ -261,57 +280,34 @@ class TextStream(BatchSource, IterableDataset[Any]):
             yield first
             yield from rows
 
-    def _pass(self, reader: Reader, place: Place, position: _Position) -> _Rows:
-        documents, head = self._documents(reader, place, position)
-        packer = self._packer()
-        if packer is None:
-            for number, document in enumerate(documents, position.documents + 1):
-                yield document, _Position(position.passes, number, 0, 0, head)
-            return
-        taken = position.rows
-        draws = _random("draws", place["seed"], *reader, position.passes).getrandbits(62)
-        for pool in pools.pools(packer, documents, position.documents, position.tokens, draws):
-            order = list(range(len(pool.rows["input_ids"])))
-            if self.shuffle_buffer > 0:  # best fit sorts the rows by their longest document
-                _random("rows", place["seed"], *reader, position.passes, pool.documents, pool.tokens).shuffle(order)
-            if taken > len(order) and place["unverified"]:
-                raise other_state()
-            for number, row in enumerate(order[taken:], taken + 1):
-                yield (pool, row), _Position(position.passes, pool.documents, pool.tokens, number, head)
-            taken = 0
-        if taken and place["unverified"]:
-            raise other_state()
+    def _pass(self, reader: Reader, place: Place) -> Rows:
+        passes = Passes(
+            self._packer(),
+            reader if self.shard_workers else reader._replace(worker=0, workers=1),
+            (place["seed"], *reader),
+            None if place["whole_files"] else self.steps_per_epoch,
+            self.shuffle_buffer,
+            self._text_field(),
+            not place["old_order"],
+            bool(place["unverified"]),
+        )
+        source, numbers = self._source, [place[name] for name in self._position]
+        if isinstance(source, Mixed) and self._mixes_lanes() and passes.seeks:
+            return passes.mixed(*source.lanes(), source.when_exhausted == "repeat", numbers)
+        return passes.rows(source, Position(*numbers[: len(Position._fields)]))
 
-    def _documents(self, reader: Reader, place: Place, position: _Position) -> tuple[Iterator[Any], int]:
-        """The rest of the pass, and the checksum of its head. Only reading can tell that a function's rows changed."""
-        steps = None if place["whole_files"] else self.steps_per_epoch
-        random = _random("order", place["seed"], *reader, position.passes)
-        reader = reader if self.shard_workers else reader._replace(worker=0, workers=1)
-        documents = self._source.documents(Pass(reader, steps, self.shuffle_buffer, random, self._text_field()))
-        first = list(islice(documents, HEAD))
-        documents, head = chain(first, documents), checksum(first)
-        skipped = sum(1 for _ in islice(documents, position.documents))
-        if place["unverified"] and (skipped < position.documents or position.head not in (0, head)):
-            raise other_state()
-        return documents, head
-
-
-def _signature(reader: Reader, place: Place) -> tuple[Any, ...]:
-    return os.getpid(), reader, *(place[name] for name in _COLUMNS if name not in ("epoch", "unverified"))
+    def _signature(self, reader: Reader, place: Place) -> tuple[Any, ...]:
+        return os.getpid(), reader, *(place[name] for name in self._columns if name not in ("epoch", "unverified"))
 
 
 def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
     """The attributes of a stream that an earlier release pickled. `_next` held each worker's next start."""
-    starts = state.pop("_next").tolist()
+    starts, columns = state.pop("_next").tolist(), [*_PROGRESS, *Position._fields]
     if "_parts" in state:  # the first release: a list of parts, and positions of version 1
         parts = [part[0] for part in state.pop("_parts")]
         state["_source"] = (parts[0], None) if len(parts) == 1 else ([part.path for part in parts], parts[0].field)
         starts = [[seed, epoch, workers, 0, 0, workers > 0, 0, *rest, 0] for seed, epoch, workers, *rest in starts]
-    table = table_at(starts[0][1], _OWN_COLUMNS)
-    table[:, -len(_COLUMNS) :] = table.new_tensor(starts)
+    table = table_at(starts[0][1], 1 + len(columns))
+    table[:, -len(columns) :] = table.new_tensor([[*start[:7], True, *start[7:], 0, 0] for start in starts])
     added = {"uneven_ranks": True, "shard_workers": True, "_skips_epochs": False, "_seed_was_drawn": False}
-    return state | added | {"_table": table}
-
-
-def _random(*key: object) -> Random:
-    return Random(repr(key))
+    return state | added | {"_table": table, "_columns": columns, "_position": list(Position._fields)}

@@ -39,6 +39,7 @@ class _Rows(FileReader):
     fields: Fields | None
     encoding: str | None
     format: str | None
+    gives_rows = True
 
     def source(self) -> RowSource:
         source = open_file(self.path, ReadOptions(encoding=self.encoding, format=self.format))

@@ -20,10 +20,10 @@ class JsonFile(RowSource):
     accepted_options = ("field", "encoding")
 
     def __iter__(self) -> Iterator[str]:
-        return (_text_of(value, self.options.field, location) for value, location in self._values())
+        return (text_of(value, self.options.field, location) for value, location in self._values())
 
     def rows(self, fields: Fields | None) -> Iterator[dict[str, Any]]:
-        return (_row_of(value, fields, location) for value, location in self._values())
+        return (row_of(value, fields, location) for value, location in self._values())
 
     def _values(self) -> _Values:
         """A .json file may hold one value a line too: `datasets` and pandas write it so."""
@@ -50,7 +50,7 @@ class JsonLinesFile(LineFile, RowSource):
         return self._texts(self.lines(), 1)
 
     def rows(self, fields: Fields | None) -> Iterator[dict[str, Any]]:
-        return (_row_of(value, fields, location) for value, location in _line_values(self.path, self.lines(), 1))
+        return (row_of(value, fields, location) for value, location in _line_values(self.path, self.lines(), 1))
 
     def locate(self, span: Span, row: int) -> str:
         blocks = read_blocks(self.path, span.start, span.end)
@@ -64,7 +64,7 @@ class JsonLinesFile(LineFile, RowSource):
 
     def _texts(self, lines: Iterable[str], first_line: int) -> Iterator[str]:
         field = self.options.field
-        return (_text_of(value, field, location) for value, location in _line_values(self.path, lines, first_line))
+        return (text_of(value, field, location) for value, location in _line_values(self.path, lines, first_line))
 
 
 def _line_values(path: Path, lines: Iterable[str], first_line: int) -> _Values:
@@ -86,7 +86,7 @@ def _is_json_lines(first_two: list[str]) -> bool:
     )
 
 
-def _row_of(value: Any, fields: Fields | None, location: str) -> dict[str, Any]:
+def row_of(value: Any, fields: Fields | None, location: str) -> dict[str, Any]:
     if isinstance(value, list):
         is_conversation = bool(value) and all(isinstance(item, dict) and "role" in item for item in value)
         if is_conversation:
@@ -127,7 +127,7 @@ def _check_string(text: str, location: str) -> None:
         raise ValueError(f"{location}: the text holds a lone surrogate. Repair or remove that row.") from None
 
 
-def _text_of(record: Any, field: Field, location: str) -> str:
+def text_of(record: Any, field: Field, location: str) -> str:
     if isinstance(record, dict):
         text = record[field] if field in record else record[choose_field(list(record), field, location)]
     elif field is None:

@@ -22,8 +22,11 @@ class LineFile(TextSource):
     def __iter__(self) -> Iterator[str]:
         return (line.removesuffix("\n") for line in self.lines())
 
+    def can_seek(self) -> bool:
+        return is_utf8(self.path, self.encoding) and _is_uncompressed(self.path)
+
     def spans(self, size: int) -> list[Span]:
-        if not is_utf8(self.path, self.encoding) or not _is_uncompressed(self.path):
+        if not self.can_seek():
             return super().spans(size)
         points = _split_points(self.path, size, self.splits_after_blank)
         return [Span(self, start, end=end, size=end - start) for start, end in pairwise(points)]
@@ -85,12 +88,12 @@ def read_blocks(path: Path, start: int, end: int | None) -> Iterator[bytes]:
     for data in _read_bytes(path, start, end):
         cut = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1  # a last CR may be half of a CRLF
         if cut:
-            yield _normalize_newlines(b"".join([*pending, memoryview(data)[:cut]]))
+            yield normalize_newlines(b"".join([*pending, memoryview(data)[:cut]]))
             pending.clear()
         pending.append(data[cut:])
         if len(pending) > MOST_BYTES // BLOCK_SIZE + 2:
             raise ValueError(f"{path} has a line of more than 4 GiB, which is the limit for a document. Split it.")
-    if rest := _normalize_newlines(b"".join(pending)):
+    if rest := normalize_newlines(b"".join(pending)):
         yield rest if rest.endswith(b"\n") else rest + b"\n"
 
 
@@ -107,5 +110,5 @@ def _read_bytes(path: Path, start: int, end: int | None) -> Iterator[bytes]:
             raise damaged(path, f"byte {at}", error) from error
 
 
-def _normalize_newlines(block: bytes) -> bytes:
+def normalize_newlines(block: bytes) -> bytes:
     return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block

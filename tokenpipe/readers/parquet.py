@@ -23,18 +23,25 @@ class ParquetFile(RowSource):
     accepted_options = ("field",)
 
     def __iter__(self) -> Iterator[str]:
+        return self.texts()
+
+    def texts(self, groups: range | None = None) -> Iterator[str]:
         column = self._column()
-        for strings in column.batches(0, len(column.group_sizes)):
+        groups = groups or range(len(column.group_sizes))
+        for strings in column.batches(groups.start, groups.stop):
             yield from strings.to_pylist()
 
-    def rows(self, fields: Fields | None) -> Iterator[dict[str, Any]]:
+    def group_sizes(self) -> list[int]:
+        return [group.total_byte_size for group in _Table(self.path).groups]
+
+    def rows(self, fields: Fields | None, groups: range | None = None) -> Iterator[dict[str, Any]]:
         table = _Table(self.path)
         names = {
             key: choose_field(table.schema.names, field, str(self.path), option="fields")
             for key, field in (fields or {name: name for name in table.schema.names}).items()
         }
         sizes = [group.total_byte_size for group in table.groups]
-        for batch, _ in table.read(list(dict.fromkeys(names.values())), range(len(sizes)), sizes):
+        for batch, _ in table.read(list(dict.fromkeys(names.values())), groups or range(len(sizes)), sizes):
             for values in zip(*(batch.column(name).to_pylist() for name in names.values()), strict=True):
                 yield dict(zip(names, values, strict=True))
 

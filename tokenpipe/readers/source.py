@@ -145,6 +145,7 @@ class FileReader(ABC):
     """
 
     path: Path
+    gives_rows: ClassVar[bool] = False
 
     @abstractmethod
     def __iter__(self) -> Iterator[Any]: ...

@@ -27,7 +27,6 @@ from tokenpipe.data.packed.plans import plan_rows, without
 from tokenpipe.data.packed.schedule import Schedule
 from tokenpipe.data.packed.stacking import Batch, LoaderRow
 from tokenpipe.data.tokens import TokenDataset
-from tokenpipe.layout.packing import packed_length
 from tokenpipe.readers.fields import Field
 
 _HELD_OUT_RUNS = 1 << 14  # at most: beyond that, neighbouring documents are held out together
@@ -82,7 +81,7 @@ class PackedDataset(Dataset[dict[str, Tensor]]):
             raise ValueError("A Mixture in a Mixture needs the same by= and when_exhausted=, and fixed weights.")
         self._stages, self._by = {0: mixture.weights} | mixture.changes, mixture.by
         self._drops_exhausted = mixture.when_exhausted == "drop"
-        self._fill = Filler(collator, packed_length(collator.layout()))
+        self._fill = Filler(collator)
         how = {"encoding": encoding, "format": format, "document": document, "storage_options": storage_options}
         corpora = mixture._opened(partial(open_corpus, collator, on_too_long == "drop", self.seed), field=field, **how)
         self.dropped = sum(len(corpus.too_long) for corpus in corpora)

@@ -23,6 +23,7 @@ from tokenpipe.inputs.kinds import Column
 from tokenpipe.layout.batch import PerToken, Rows, finished
 from tokenpipe.layout.draws import keys_from
 from tokenpipe.layout.layout import need
+from tokenpipe.layout.packing import packed_length
 
 Arrays = dict[str, np.ndarray]
 Kinds = dict[str, tuple[str, int]]  # for each key with a value for each token: its type, and what pads it
@@ -111,17 +112,17 @@ def _is_difference(collator: Collator, key: str, dtype: str) -> bool:
 class Filler:
     """Makes a collator's packed batches, up to its `finish`."""
 
-    def __init__(self, collator: Collator, length: int) -> None:
+    def __init__(self, collator: Collator) -> None:
         layout = collator.layout()
-        self.collator, self.length = collator, length
+        self.collator, self.length = collator, packed_length(layout)
         self.pad_id, self.dtype = need(layout.special.pad, "pad", "A batch"), layout.options.dtype
         multiple = layout.options.pad_to_multiple_of or 1
-        self.width = -(-length // multiple) * multiple
+        self.width = -(-self.length // multiple) * multiple
 
     def __call__(self, parts: Sequence[tuple[Documents, np.ndarray]], count: int) -> dict[str, Tensor]:
         """From the spans of `count` rows, in each of some documents."""
         size, kinds, collator = count * self.width, parts[0][0].kinds, self.collator
-        if any(documents.kinds != kinds for documents, _ in parts):
+        if any(documents.kinds != kinds for documents, _ in parts[1:]):
             raise ValueError("These rows do not all have the same fields for their tokens. Give all rows one form.")
         ids, positions, mask = _full(size, "int64", self.pad_id), _full(size, "int64", -1), np.empty(size, bool)
         is_difference = _is_difference(collator, "labels", kinds.get("labels", ("", 0))[0])

@@ -1,0 +1,157 @@
+"""Pack a stream of documents, some hundreds of rows at a time.
+
+A pool depends on nothing but where in the stream it begins. So a few numbers restore it, half-filled rows included.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import groupby, islice
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from tokenpipe.collate import CausalLM, Collator
+from tokenpipe.data.packed.documents import (
+    Arrays,
+    Documents,
+    Filler,
+    Kinds,
+    check_writer,
+    finish_block,
+    only_adds_ends,
+    stored_documents,
+)
+from tokenpipe.data.packed.plans import Pieces, fitted
+from tokenpipe.data.running_text import RunningText
+from tokenpipe.data.sources import Cursor, Run, StreamSource
+from tokenpipe.data.tokens import TokenDataset
+from tokenpipe.layout.draws import keys_from
+from tokenpipe.layout.packing import check_whole, packed_length
+
+_OFFSETS = "offsets", "row_offsets"
+_Finish = Callable[[list[Any]], tuple[Arrays, Kinds, bool]]  # also whether the documents stay whole
+
+
+class Pool(NamedTuple):
+    cursor: Cursor
+    documents: int  # after the cursor, and before the one that it begins in
+    tokens: int  # of that one, which earlier pools took
+    text: Documents
+    plan: Pieces
+    sizes: list[int]  # the tokens of each row
+
+
+def packer_of(collator: Any) -> Collator | None:
+    """The collator, if it packs."""
+    return collator if isinstance(collator, Collator) and collator.pack else None
+
+
+def packing_of(collator: Collator) -> str:
+    """What a place in a packed stream depends on."""
+    return f"{collator.pack} {packed_length(collator.layout())}"
+
+
+def pools(
+    collator: Collator, source: StreamSource | None, runs: Iterator[Run], start: tuple[Cursor, int, int], seed: int
+) -> Iterator[Pool]:
+    """The `runs` go on from `start`, with rows or with the items of `source`. Random draws follow from `seed`."""
+    length, method, finish = packed_length(collator.layout()), collator.pack or "", _finisher(collator, source, seed)
+    size = length * min(max((1 << 21) // length, 16), 256)  # a pool's last row may be short, so many; but not huge
+    (cursor, documents, tokens), run = start, next(runs, None)
+    waiting: list[Arrays] = []  # read, and not yet packed
+    marks: deque[tuple[Cursor, int, int]] = deque()  # for each block of those: its cursor, its first and its end
+    total, to_skip, block_size, are_whole, kinds = 0, tokens, 16, False, None
+    while True:
+        while total < size and run is not None:
+            if not (block := list(islice(run.items, block_size))):
+                run = next(runs, None)
+                continue
+            marks.append((run.cursor, run.first, run.first + len(block)))
+            run = run._replace(first=run.first + len(block))
+            more, their_kinds, is_whole = finish(block)
+            if kinds not in (None, their_kinds):
+                raise ValueError("These rows do not all have the same fields for their tokens. Give all rows one form.")
+            count, kinds, are_whole = len(more["input_ids"]), their_kinds, are_whole or is_whole
+            if is_whole and to_skip:  # an older state may stand inside a document that now stays whole
+                to_skip = tokens = 0
+            to_skip = min(to_skip, int(more["row_offsets"][1]))  # or count special tokens twice
+            waiting.append(_after(more, to_skip, 0) if to_skip else more)
+            total, to_skip = total + count - to_skip, 0
+            block_size = min(2 * block_size, len(block) * size // (2 * count + 1) + 1)
+        if total == 0 or kinds is None:
+            return
+
+        arrays, cut = _joined(waiting), min(size, total)
+        ends = arrays["row_offsets"][1:]
+        last = int(ends.searchsorted(cut))
+        if method == "best_fit" or are_whole:
+            cut = int(ends[last])
+            offsets = arrays["offsets"][: arrays["offsets"].searchsorted(cut) + 1]
+            index = fitted(offsets[:-1], np.diff(offsets), length, method)
+        else:
+            starts = np.arange(0, cut, length)
+            index = fitted(starts, np.minimum(cut - starts, length), length, method)
+        sizes = np.add.reduceat(index["spans"][1::3], index["offsets"][:-1]).tolist()
+        yield Pool(cursor, documents, tokens, stored_documents(arrays, kinds, are_whole), Pieces(index), sizes)
+
+        done = left = last + int(ends[last] == cut)
+        tokens = cut - int(ends[done - 1]) if done else cut + tokens
+        while left:  # the place is told by the last document that is done, so not by how far the stream has read
+            cursor, first, end = marks.popleft()
+            documents = min(first + left, end)
+            left -= documents - first
+            marks.extendleft([(cursor, documents, end)] * (documents < end))
+        waiting, total = [_after(arrays, cut, done)], total - cut
+
+
+def _finisher(collator: Collator, source: Any, seed: int) -> _Finish:
+    def finish(block: list[Any]) -> tuple[Arrays, Kinds, bool]:
+        with keys_from(seed):
+            rows, arrays, kinds = finish_block(collator, block if source is None else source.rows_of(block))
+        check_whole(rows)
+        return arrays, kinds, rows.whole is not None
+
+    def copy_from_files(block: list[int]) -> tuple[Arrays, Kinds, bool]:
+        spans = text.spans_of(np.array(block))
+        offsets = np.append(spans[:, 2], spans[-1, 1] + spans[-1, 2])
+        text.copy(spans, ids := np.empty(offsets[-1], np.int32))
+        return (
+            {"input_ids": ids} | dict.fromkeys(_OFFSETS, offsets),
+            {"labels": ("int64", collator.ignore_index)},
+            False,
+        )
+
+    files = getattr(source, "rows", None)
+    if not (isinstance(files, TokenDataset) and files._is_ours() and files._length is None):
+        return finish
+    check_writer(files, collator)
+    text = RunningText(files, *collator.ends(collator.layout()))
+    return copy_from_files if type(collator) is CausalLM and only_adds_ends(collator) else finish
+
+
+def _after(arrays: Arrays, tokens: int, rows: int) -> Arrays:
+    """Without the first so many tokens, in which so many rows end."""
+    rest = {key: values[tokens:] for key, values in arrays.items()}
+    rest["offsets"] = arrays["offsets"][arrays["offsets"].searchsorted(tokens, "right") - 1 :]
+    rest["row_offsets"] = arrays["row_offsets"][rows:]
+    return rest | {key: np.maximum(rest[key] - tokens, 0) for key in _OFFSETS}
+
+
+def _joined(blocks: list[Arrays]) -> Arrays:
+    joined = {key: np.concatenate([block[key] for block in blocks]) for key in blocks[0] if key not in _OFFSETS}
+    starts = np.cumsum([0] + [len(block["input_ids"]) for block in blocks])
+    for key in _OFFSETS:
+        joined[key] = np.concatenate([starts[:1], *(block[key][1:] + starts[at] for at, block in enumerate(blocks))])
+    return joined
+
+
+def gather(fill: Filler, rows: list[tuple[Pool, int]]) -> dict[str, Tensor]:
+    """A batch of rows, each given by its pool and its number there."""
+    parts, ordered = [], sorted((id(pool), number, at * fill.width) for at, (pool, number) in enumerate(rows))
+    for _, group in groupby(ordered, itemgetter(0)):
+        _, numbers, places = np.array(list(group)).T
+        pool = rows[places[0] // fill.width][0]
+        parts.append((pool.text, pool.plan.spans(numbers, places)))
+    return fill.collator.delivered(fill.collator.finish(fill(parts, len(rows))))
