@@ -27,10 +27,10 @@ NANO_GPT = "nanoGPT's way"
 
 
 def nano_gpt(path: Path, steps: int) -> Iterator[Batch]:
-    """Its `get_batch`, but that the file is mapped only once."""
+    """Its `get_batch`, made quicker: the file is mapped only once, and the starts are Python's integers."""
     data = np.memmap(path, np.uint16, "r")
     for _ in range(steps):
-        starts = torch.randint(len(data) - LENGTH, [ROWS])
+        starts = torch.randint(len(data) - LENGTH, [ROWS]).tolist()
         yield {
             "input_ids": torch.stack([torch.from_numpy(data[at : at + LENGTH].astype(np.int64)) for at in starts]),
             "targets": torch.stack(

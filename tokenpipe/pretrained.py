@@ -6,6 +6,7 @@ from typing import Any
 from tokenpipe.cells import GeneTokenizer
 from tokenpipe.cells.files import read_gene_files
 from tokenpipe.core.files import StrPath
+from tokenpipe.core.storage.urls import StorageOptions, as_path, is_url
 from tokenpipe.formats.configs import NAMED_KEY, ROLE_KEYS, name_of
 from tokenpipe.formats.description import Description
 from tokenpipe.formats.errors import refusing
@@ -13,6 +14,7 @@ from tokenpipe.formats.folder import read_source
 from tokenpipe.formats.hub import known_folder, local_path
 from tokenpipe.formats.hugging_face import OWN_KEY, from_hugging_face
 from tokenpipe.formats.model_files import LANGUAGE_CLASSES, model_options, read_model_config
+from tokenpipe.formats.object_stores import downloaded
 from tokenpipe.formats.standard_files import tokenizer_json
 from tokenpipe.tokenizers import (
     BPETokenizer,
@@ -52,14 +54,22 @@ def from_pretrained(
     cache_dir: StrPath | None = None,
     local_files_only: bool = False,
     force_download: bool = False,
+    storage_options: StorageOptions = None,
     **options: Any,
 ) -> Any:
     """The tokenizer in a folder, a tokenizer.json, a SentencePiece model, or on the Hugging Face hub.
 
     `options` replace the saved ones. The other arguments say where the files are, as in transformers.
+    `source` may also be a URL of fsspec, with its `storage_options`.
     """
+    if is_url(source):
+        if revision not in (None, "main"):
+            raise ValueError(f"{source} is a URL, which has no revision={revision!r}. Leave revision out.")
+        url = as_path(source, storage_options)
+        with downloaded(url / subfolder if subfolder else url) as path:
+            return from_pretrained(path, **options)
     path = local_path(
-        source,
+        as_path(source) if str(source).startswith("file://") else source,
         subfolder or "",
         revision,
         token=token,

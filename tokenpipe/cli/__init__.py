@@ -27,6 +27,8 @@ _FLAGS = {
     r"for_genes\(adata[^)]*\) or CellDataset\(path, genes=(\S+)\)": r"--genes \1",
     r"CellDataset\(\.\.\., (layer=\S+)\)": r"\1",
     r"\blayer=(?=['\"])": "--layer ",
+    r"\bstorage_options=": "--storage-option",
+    r"\bcheck dtype=": "check --dtype",
     r"\blayer=None": "X (leave --layer out)",
     r"\bvocab_size=(?=\d)|^max_size ": "--vocab-size ",
     r'choose on_unknown="drop"': "choose -o on_unknown=drop",

@@ -14,6 +14,7 @@ from tokenpipe.cli.printing import examples, print_json
 @click.argument("tokenizers", nargs=-1)
 @parameters.kind
 @parameters.options
+@parameters.storage_options
 @parameters.as_json
 def compile_kernels(tokenizers: tuple[str, ...], kind: str | None, options: dict[str, Any], as_json: bool) -> None:
     """Compile the CPU kernels ahead of time, so that no first call has to.

@@ -24,9 +24,16 @@ from tokenpipe.cli.printing import examples, print_json
 @parameters.reads_files
 @parameters.out_folder
 @click.option("--shard-bytes", type=click.IntRange(1), help="About how much input makes a shard; 64 MB by default.")
+@click.option(
+    "--output-format",
+    default="tokenpipe",
+    type=click.Choice(["tokenpipe", "megatron"]),
+    help="With megatron, --out is the prefix of a .bin and an .idx.",
+)
 @parameters.kind
 @parameters.options
 @parameters.ray
+@parameters.storage_options
 @parameters.as_json
 def encode(
     tokenizer: str,
@@ -47,7 +54,10 @@ def encode(
         given["shard_bytes"] = shard_bytes
     loaded = open_tokenizer(tokenizer, kind, options)
     with redirect_stdout(sys.stderr):  # Ray prints its notices
-        tp.encode_files(loaded, out=out, progress=True, **given)
+        dataset = tp.encode_files(loaded, out=out, progress=True, **given)
+    if given["output_format"] == "megatron":
+        result = {"out": str(out), "documents": len(dataset)}
+        return print_json(result) if as_json else click.echo(f"{out} holds {len(dataset):,} documents for Megatron")
     manifest = read_manifest(out)
     result = {name: manifest[name] for name in ["documents", "tokens", "dtype", "fingerprint"]}
     if as_json:

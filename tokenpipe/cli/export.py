@@ -1,5 +1,6 @@
 """tokenpipe export"""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ import tokenpipe as tp
 from tokenpipe.cli import parameters
 from tokenpipe.cli.opening import open_tokenizer
 from tokenpipe.cli.printing import examples, print_json
+from tokenpipe.core.files import replacing
+from tokenpipe.core.storage.urls import is_url
 
 # The function in `tp.export`, and the usual file.
 _ROUTES = {
@@ -23,12 +26,13 @@ _ROUTES = {
 @click.option("--format", "format", required=True, type=click.Choice(list(_ROUTES)), help="The kind of file.")
 @click.option(
     "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=parameters.Location(dir_okay=False),
     help="The file to write; by default tokenizer.pt, .pt2 or .onnx.",
 )
 @parameters.force
 @parameters.kind
 @parameters.options
+@parameters.storage_options
 @parameters.as_json
 def export(
     tokenizer: str, format: str, out: Path | None, force: bool, kind: str | None, options: dict[str, Any], as_json: bool
@@ -37,7 +41,8 @@ def export(
     route, usual = _ROUTES[format]
     out = out or Path(usual)
     parameters.check_replaceable(out, force)
-    getattr(tp.export, route)(open_tokenizer(tokenizer, kind, options), out)
+    with replacing(out) if is_url(out) else nullcontext(out) as local:
+        getattr(tp.export, route)(open_tokenizer(tokenizer, kind, options), local)
     if as_json:
         print_json({"out": str(out), "format": format, "bytes": out.stat().st_size})
     else:

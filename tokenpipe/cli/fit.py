@@ -31,6 +31,7 @@ _OTHER_TOKENIZER_FILES = ["vocab.txt", "merges.txt", "*.model", "*.tiktoken"]
 @click.option("--vocab-size", type=click.IntRange(1), help="The most tokens. For subwords, 30000 by default.")
 @parameters.options
 @parameters.ray
+@parameters.storage_options
 @parameters.as_json
 def fit(
     kind: str, out: Path, force: bool, vocab_size: int | None, options: dict[str, Any], as_json: bool, **given: Any

@@ -7,6 +7,8 @@ from typing import Any
 import click
 
 import tokenpipe as tp
+from tokenpipe.cli.parameters import given_storage_options
+from tokenpipe.core.storage.urls import as_path, is_url
 
 _SPECIAL = re.compile(r"<.+>|\[.+\]")
 # A family, and the share of a vocabulary's tokens that must match for it to be chosen. The first that fits counts.
@@ -23,9 +25,13 @@ _SIGNS = [
 
 def open_tokenizer(source: str, kind: str | None, options: dict[str, Any]) -> Any:
     from tokenpipe.formats.folder import is_bare_vocabulary
+    from tokenpipe.formats.object_stores import downloaded
     from tokenpipe.pretrained import FAMILIES
 
-    path = Path(source)
+    path = as_path(source, given_storage_options())
+    if is_url(path):
+        with downloaded(path) as local:
+            return open_tokenizer(str(local), kind, options)
     if not is_bare_vocabulary(path):
         if kind is not None:
             raise click.UsageError(f"--kind is for a file with a bare vocabulary, and {source} is none.")

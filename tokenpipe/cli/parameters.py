@@ -1,11 +1,14 @@
 """The arguments and options that several commands take."""
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
+
+from tokenpipe.core.storage.urls import as_path, is_url
 
 KINDS = ["word", "caption", "char", "wordpiece", "bpe", "unigram", "gene", "dna", "kmer"]
 
@@ -26,6 +29,24 @@ def _options(context: click.Context, parameter: click.Parameter, settings: tuple
             value = text
         options[name.replace("-", "_")] = value
     return options
+
+
+def given_storage_options() -> dict[str, Any]:
+    return click.get_current_context().meta.get("storage_options", {})
+
+
+def _storage_options(context: click.Context, parameter: click.Parameter, settings: tuple[str, ...]) -> None:
+    context.meta["storage_options"] = _options(context, parameter, settings)
+
+
+class Location(click.Path):
+    """A path, a pattern, the prefix of a Megatron pair, or a URL."""
+
+    def convert(self, value: Any, parameter: click.Parameter | None, context: click.Context | None) -> Any:
+        path = as_path(value, given_storage_options())
+        if not (is_url(path) or re.search(r"[*?[]", str(path)) or Path(f"{path}.idx").is_file()):
+            super().convert(str(path), parameter, context)
+        return path
 
 
 def reads_text(command: Callable[..., None]) -> Callable[..., None]:
@@ -51,7 +72,7 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     for parameter in [
         click.option("--genes", help="In .h5ad, the column of var that holds the gene ids, if its index does not."),
         click.option("--layer", help='In .h5ad, the layer that holds the counts, or "raw".'),
-        click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)),
+        click.argument("files", nargs=-1, required=True, type=Location(exists=True)),
     ]:
         command = parameter(command)
     return reads_text(command)
@@ -70,12 +91,20 @@ options = click.option(
     callback=_options,
     help="Any option of the tokenizer, such as on_unknown=drop. May be repeated.",
 )
+storage_options = click.option(
+    "--storage-option",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_storage_options,
+    is_eager=True,
+    expose_value=False,
+    help="An option of fsspec for URLs, such as endpoint_url=... May be repeated.",
+)
+dtype = click.option("--dtype", metavar="TYPE", help="Of the ids in a bare .bin, if not the smallest that fits.")
 force = click.option("--force", is_flag=True, help="Replace what is at --out.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 ray = click.option("--ray", metavar="ADDRESS", help='Do the work on this Ray cluster; "auto" finds a running one.')
-out_folder = click.option(
-    "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The folder to write."
-)
+out_folder = click.option("--out", required=True, type=Location(file_okay=False), help="The folder to write.")
 
 
 def check_replaceable(out: Path, force: bool) -> None:

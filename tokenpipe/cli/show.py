@@ -29,6 +29,7 @@ _CONVERSATION = re.compile(r'\s*(\[\s*\{|\{.*"messages"\s*:).*"role"\s*:', re.DO
 @click.argument("text", required=False)
 @parameters.kind
 @parameters.options
+@parameters.storage_options
 @parameters.as_json
 def show(tokenizer: str, text: str | None, kind: str | None, options: dict[str, Any], as_json: bool) -> None:
     """Show the tokens of a text with their ids, or a summary of the tokenizer.

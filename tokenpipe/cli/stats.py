@@ -23,25 +23,42 @@ BAR_WIDTH = 40
 @parameters.reads_files
 @click.option("--max-length", "max_lengths", multiple=True, type=click.IntRange(1, 2**62), help="A limit to try out.")
 @click.option("--batch-size", default=32, type=click.IntRange(1, 2**31), help="For the share of padding.")
+@parameters.dtype
 @parameters.kind
 @parameters.options
+@parameters.storage_options
 @parameters.as_json
 def stats(
     tokenizer: str,
     max_lengths: tuple[int, ...],
     batch_size: int,
+    dtype: str | None,
     kind: str | None,
     options: dict[str, Any],
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Report unknown tokens and lengths, and what cutting and padding would cost."""
+    """Report unknown tokens and lengths, and what cutting and padding would cost.
+
+    FILES may also be token files.
+    """
     from tokenpipe.corpus.statistics import describe
+    from tokenpipe.data.tokens import TokenDataset, are_token_files
     from tokenpipe.readers.kinds import open_sources
+    from tokenpipe.readers.paths import list_paths
     from tokenpipe.readers.source import ReadOptions
 
     loaded = open_tokenizer(tokenizer, kind, options)
-    sources = open_sources(given.pop("files"), ReadOptions(**given), type(loaded))
+    paths = list_paths(given.pop("files"))
+    are_tokens = given["format"] is None and are_token_files(paths[0])
+    for name, value in given.items() if are_tokens else [("dtype", dtype)]:
+        if value is not None:
+            raise click.UsageError(f"--{name} is {'not ' * are_tokens}for token files.")
+    sources = (
+        TokenDataset(paths, tokenizer=loaded, dtype=dtype)
+        if are_tokens
+        else open_sources(paths, ReadOptions(**given), type(loaded))
+    )
     report = describe(loaded, sources, max_lengths, batch_size, progress=True)
     if as_json:
         return print_json(report)
@@ -63,7 +80,7 @@ def _print_genes(reports: dict[str, dict[str, Any]]) -> None:
 
 def _print_unknown(report: dict[str, Any]) -> None:
     click.echo(f"\nUnknown: {report['unknown']:,} ({report['unknown_rate']:.2%})")
-    if report["unknowns_examined"] < report["unknown"]:
+    if 0 < report["unknowns_examined"] < report["unknown"]:
         click.echo(f"The commonest among {report['unknowns_examined']:,} of them, from the first documents:")
     for unknown in report["commonest_unknowns"]:
         token = unknown["token"]

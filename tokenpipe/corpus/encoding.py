@@ -1,21 +1,26 @@
 """Write token files, one shard for each share of the input. Shards are written atomically, so a job can resume."""
 
 import errno
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, cast
 
 import filelock
 import numpy as np
 
 from tokenpipe.core import notices
+from tokenpipe.core.checks import check_choice
 from tokenpipe.core.files import UTF8, StrPath, read_json
 from tokenpipe.core.storage.temporary import temporary_files, temporary_path
+from tokenpipe.core.storage.urls import StorageOptions, Url, as_path, is_url
 from tokenpipe.corpus.runner import map_shares
-from tokenpipe.data import TokenDataset
+from tokenpipe.data.tokens import TokenDataset, shards_of
 from tokenpipe.formats import token_files
+from tokenpipe.formats.other_token_files import with_ending, write_megatron
 from tokenpipe.formats.token_files import LOCK, MANIFEST, UNFINISHED, shard_paths
 from tokenpipe.readers.fields import Field
 from tokenpipe.readers.kinds import open_sources
@@ -41,19 +46,63 @@ def encode_files(
     layer: str | None = None,
     genes: str | None = None,
     shard_bytes: int = SHARE_BYTES,
+    output_format: str = "tokenpipe",
+    storage_options: StorageOptions = None,
     ray: str | None = None,
     progress: bool = False,
 ) -> TokenDataset:
     """Write the ids of each document of these files to the folder `out`. The same call finishes an interrupted one.
 
     Files are those of `read_texts` (with `field`, `encoding`, `format` and `document`), or of `CellDataset` (with
-    `layer` and `genes`).
+    `layer` and `genes`). Both they and `out` may be URLs of fsspec, with its `storage_options`.
+    With `output_format="megatron"`, `out` is the prefix of a .bin and an .idx, and each document ends with eos.
     A shard comes from about `shard_bytes` of input. With `ray`, the address of a cluster, the shards are written there.
     """
     if not isinstance(tokenizer, Tokenizer):
         raise TypeError(f"encode_files takes a tokenpipe tokenizer, not {type(tokenizer).__name__}.")
-    folder = Path(out).absolute()
-    sources = open_sources(files, ReadOptions(field, layer, genes, encoding, format, document), type(tokenizer))
+    check_choice("output_format", output_format, ["tokenpipe", "megatron"])
+    folder, options = (
+        as_path(out, storage_options).absolute(),
+        ReadOptions(field, layer, genes, encoding, format, document),
+    )
+    sources = open_sources(files, options, type(tokenizer), storage_options)
+    encode = partial(_encode, tokenizer, sources, options, shard_bytes, ray, progress)
+    return encode(folder) if output_format == "tokenpipe" else _encode_for_megatron(tokenizer, folder, encode)
+
+
+def _encode_for_megatron(tokenizer: Tokenizer, out: Path, encode: Callable[[Path], TokenDataset]) -> TokenDataset:
+    """Through shards of our own beside it, so that this job too can be resumed and shared out."""
+    pair, folder, closing = (
+        with_ending(out, ".bin"),
+        with_ending(out, ".unfinished"),
+        token_files.closing_id_of(tokenizer),
+    )
+    if pair.exists() and not (folder / MANIFEST).exists():
+        raise FileExistsError(f"{pair} exists. Remove it, or choose another prefix.")
+    dataset, ending = encode(folder), [] if closing is None else [closing]
+
+    def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for ids, offsets in shards_of(dataset):
+            yield np.insert(ids, offsets[1:].repeat(len(ending)), closing or 0), np.diff(offsets) + len(ending)
+
+    write_megatron(out, tokenizer.vocab_size, batches())
+    for path in [folder / MANIFEST, *folder.glob("*.npy")]:
+        path.unlink(missing_ok=True)
+    if not is_url(folder):
+        folder.rmdir()
+    return TokenDataset(pair, tokenizer=tokenizer)
+
+
+def _encode(
+    tokenizer: Tokenizer,
+    sources: list[Source],
+    options: ReadOptions,
+    shard_bytes: int,
+    ray: str | None,
+    progress: bool,
+    folder: Path,
+) -> TokenDataset:
+    field, layer, genes, _, format, document = options
     # Only those that change the documents are recorded, so a job that was begun without them can be finished.
     how = {"encoding": sources[0].options.encoding, "format": format, "document": document}
     how = {name: value for name, value in how.items() if value not in (None, UTF8, "line")}
@@ -89,7 +138,9 @@ def encode_files(
 
 
 def _locked(folder: Path) -> AbstractContextManager[Any]:
-    """The system releases this lock when its process ends, even by a kill."""
+    """The system releases this lock when its process ends, even by a kill. An object store has no locks."""
+    if is_url(folder):
+        return nullcontext()
     folder.mkdir(parents=True, exist_ok=True)
     if (lock := _try_lock(folder / LOCK)) is not None:
         return lock
@@ -180,6 +231,8 @@ def _remove_temporary_files(folder: Path) -> None:
 
 
 def _is_complete(folder: Path, number: int, dtype: str) -> bool:
+    if is_url(folder):  # there, a file is whole or missing
+        return all(path.exists() for path in shard_paths(folder, number))
     try:
         token_files.open_shard(folder, number, dtype)
     except ValueError:
@@ -196,8 +249,25 @@ def _write_shard(tokenizer: Tokenizer, folder: Path, dtype: str, share: Share, o
 
     if not (folder / UNFINISHED).exists():
         raise OSError(f"{folder} is not the folder in which the job began. All machines must share it, at that path.")
-    token_files.write_shard(folder, share.number, dtype, batches())
-    return share.number, token_files.describe_shard(folder, share.number, dtype)
+    with _local(folder) as local:
+        token_files.write_shard(local, share.number, dtype, batches())
+        for path in shard_paths(local, share.number) if is_url(folder) else []:
+            cast(Url, folder / path.name).upload(path)
+        return share.number, token_files.describe_shard(local, share.number, dtype)
+
+
+def _describe_shard(folder: Path, number: int, dtype: str) -> Entry:
+    with _local(folder) as local:
+        for path in shard_paths(folder, number) if is_url(folder) else []:
+            with path.open("rb") as source, (local / path.name).open("wb") as target:
+                shutil.copyfileobj(source, target, 1 << 24)
+        return token_files.describe_shard(local, number, dtype)
+
+
+@contextmanager
+def _local(folder: Path) -> Iterator[Path]:
+    with TemporaryDirectory() if is_url(folder) else nullcontext(folder) as local:
+        yield Path(local)
 
 
 def _write_manifest(folder: Path, job: Job, sources: list[Source], count: int, written: dict[int, Entry]) -> None:
@@ -207,8 +277,9 @@ def _write_manifest(folder: Path, job: Job, sources: list[Source], count: int, w
             raise ValueError(f"{source.path} changed while it was being read. Run the same again once it is complete.")
     shards = []
     for number in range(count):
-        token_files.open_shard(folder, number, job["dtype"])  # another machine may have written it
-        shards.append(written.get(number) or token_files.describe_shard(folder, number, job["dtype"]))
+        if not is_url(folder):
+            token_files.open_shard(folder, number, job["dtype"])  # another machine may have written it
+        shards.append(written.get(number) or _describe_shard(folder, number, job["dtype"]))
     _remove_temporary_files(folder)
     totals = {name: sum(shard[name] for shard in shards) for name in ["documents", "tokens"]}
     token_files.write_json(folder / MANIFEST, job | totals | {"shards": shards})

@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any, cast
 
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.storage.urls import StorageOptions
 from tokenpipe.corpus.runner import map_shares
 from tokenpipe.readers.fields import Field
 from tokenpipe.readers.kinds import open_sources
@@ -28,6 +29,7 @@ def fit_files(
     document: str | None = None,
     layer: str | None = None,
     genes: str | None = None,
+    storage_options: StorageOptions = None,
     ray: str | None = None,
     progress: bool = False,
     **options: Any,
@@ -38,7 +40,7 @@ def fit_files(
     """
     if not (isinstance(family, type) and issubclass(family, Tokenizer) and hasattr(family, "fit")):
         raise TypeError(f"fit_files takes a tokenizer's class, such as tp.WordTokenizer, not {family!r:.60}.")
-    sources = open_sources(files, ReadOptions(field, layer, genes, encoding, format, document), family)
+    sources = open_sources(files, ReadOptions(field, layer, genes, encoding, format, document), family, storage_options)
     return cast(Any, family).fit(_Corpus(split_by_size(sources), ray, progress), **options)
 
 

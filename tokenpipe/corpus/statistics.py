@@ -10,8 +10,10 @@ import torch
 
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.corpus.runner import map_shares
+from tokenpipe.data import TokenDataset
 from tokenpipe.engines.choice import choose_engine
 from tokenpipe.engines.plan import compiled
+from tokenpipe.inputs.ids import read_ids
 from tokenpipe.inputs.texts import Text
 from tokenpipe.layout.batch import assemble, plain_rows
 from tokenpipe.layout.layout import with_overrides
@@ -22,16 +24,24 @@ from tokenpipe.readers.splitting import Share, split_by_size
 from tokenpipe.tokenizers import Tokenizer
 
 COMMONEST = 10
+_READ_DOCUMENTS = 1024  # of token files, at a time
 # Finding the text of unknown tokens needs the torch engine, which is slow and uses far more memory than the text.
 SPELLED_BYTES = 8_000_000
 SPELLED_AT_ONCE = 1 << 20
 
 
 def describe(
-    tokenizer: Tokenizer, sources: list[Source], max_lengths: Sequence[int], batch_size: int, progress: bool
+    tokenizer: Tokenizer,
+    sources: list[Source] | TokenDataset,
+    max_lengths: Sequence[int],
+    batch_size: int,
+    progress: bool,
 ) -> dict[str, Any]:
     """Plain data. Lengths count the special tokens, as `max_length` does."""
     collector = _Collector(tokenizer)
+    if isinstance(sources, TokenDataset):
+        collector.add_token_files(sources)
+        sources = []
     for _ in map_shares(split_by_size(sources), collector.add, None, progress):
         pass
     report = {
@@ -65,13 +75,24 @@ class _Collector:
     def add(self, share: Share, on_batch: OnBatch) -> None:
         for span in share.spans:
             for ids in span.source.encode(span, self.tokenizer, self._ids):
-                self.tokens += len(ids.values)
-                if self.tokenizer.on_unknown == "drop":
-                    ids = drop_negative(ids)
-                rows = assemble(plain_rows(ids, None, self.layout))
-                lengths, counts = np.unique(rows.lengths().numpy(), return_counts=True)
-                self.lengths.update(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
+                self._count(ids)
                 on_batch(len(ids))
+
+    def add_token_files(self, dataset: TokenDataset) -> None:
+        """The text of their unknown tokens is lost."""
+        for start in range(0, len(dataset), _READ_DOCUMENTS):
+            ids = read_ids([dataset[at] for at in range(start, min(start + _READ_DOCUMENTS, len(dataset)))])
+            if self.tokenizer.unk_id not in (None, self.tokenizer.eos_id):
+                self.unknown += int((ids.values == self.tokenizer.unk_id).sum())
+            self._count(ids)
+
+    def _count(self, ids: Ragged) -> None:
+        self.tokens += len(ids.values)
+        if self.tokenizer.on_unknown == "drop":
+            ids = drop_negative(ids)
+        rows = assemble(plain_rows(ids, None, self.layout))
+        lengths, counts = np.unique(rows.lengths().numpy(), return_counts=True)
+        self.lengths.update(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
 
     def _ids(self, batch: Text) -> Ragged:
         text = batch.rows

@@ -5,7 +5,7 @@ import threading
 import weakref
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
@@ -260,13 +260,22 @@ class TokenDataset(Dataset[Tensor]):
                 threading.Thread(target=fetch, daemon=True).start()
 
 
+def shards_of(dataset: TokenDataset) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The ids and the offsets of each."""
+    return map(dataset._shard, range(len(dataset._tokens) - 1))
+
+
+def are_token_files(path: Path) -> bool:
+    return (path.is_dir() and (path / token_files.MANIFEST).exists()) or are_other_token_files(path)
+
+
 def are_other_token_files(path: Path) -> bool:
     return not path.is_dir() and (path.suffix in (".bin", ".idx") or other.with_ending(path, ".idx").exists())
 
 
 def _open_ours(paths: list[Path], tokenizer: Tokenizer | None, dtype: Any) -> dict[str, Any]:
     manifest = read_manifest(paths[0])
-    if dtype is not None and _id_type(dtype) != manifest["dtype"]:
+    if dtype is not None and id_type(dtype) != manifest["dtype"]:
         raise ValueError(f"{paths[0]} says that its ids are {manifest['dtype']}. Leave dtype out.")
     if tokenizer is not None and fingerprint(tokenizer) != manifest["fingerprint"]:
         raise ValueError(
@@ -280,12 +289,12 @@ def _open_others(paths: list[Path], tokenizer: Tokenizer | None, dtype: Any) -> 
     if tokenizer is None:
         raise ValueError(f"{paths[0]} does not say which tokenizer wrote it. Name that one with tokenizer=.")
     opening = tokenizer.cls_id if tokenizer.bos_id is None else tokenizer.bos_id
-    closing, given = token_files.closing_id_of(tokenizer), None if dtype is None else _id_type(dtype)
+    closing, given = token_files.closing_id_of(tokenizer), None if dtype is None else id_type(dtype)
     manifest = other.describe_files(paths, tokenizer.vocab_size, opening, closing, given)
     return manifest | {"fingerprint": fingerprint(tokenizer)}
 
 
-def _id_type(dtype: Any) -> np.dtype:
+def id_type(dtype: Any) -> np.dtype:
     with suppress(TypeError):
         if (
             found := np.dtype(str(dtype).removeprefix("torch.") if isinstance(dtype, torch.dtype) else dtype)

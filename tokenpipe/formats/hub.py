@@ -20,6 +20,7 @@ _OTHER_FILES = [
 _CONFIGS = [OWN_FILE, "tokenizer_config.json", "config.json"]
 # Other files that end with .model may be weights.
 _MODEL_FILES = ["tokenizer.model", "spiece.model", "spm.model", "sentencepiece*.model", "*.spm"]
+TOKENIZER_FILES = [*_VOCABULARIES, *_MODEL_FILES, *_OTHER_FILES]  # as patterns
 
 
 def local_path(source: StrPath, subfolder: str, revision: str | None, **settings: Any) -> Path:

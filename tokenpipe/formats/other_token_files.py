@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tokenpipe.core.files import replacing
+from tokenpipe.core.storage.urls import is_url
 from tokenpipe.formats.token_files import broken, mapped
 
 MEGATRON, LLM_C, NANO_GPT = "Megatron", "llm.c", "nanoGPT"
@@ -33,9 +34,7 @@ def describe_files(
     paths: list[Path], vocab_size: int, opening: int | None, closing: int | None, dtype: np.dtype | None
 ) -> dict[str, Any]:
     """`opening` and `closing` are the tokenizer's ids. Both ends of each file are checked here, and the rest on use."""
-    bins = list(
-        dict.fromkeys(path if path.is_file() and path.suffix != ".idx" else with_ending(path, ".bin") for path in paths)
-    )
+    bins = _bin_files(paths)
     shards = [_describe(path, vocab_size, dtype) for path in bins]
     if len(kinds := {(shard["format"], shard["dtype"]) for shard in shards}) > 1:
         raise ValueError(f"The files from {bins[0]} to {bins[-1]} are of different kinds: {sorted(kinds)}.")
@@ -54,6 +53,17 @@ def describe_files(
         opens_with, ends_with = None, closing
     facts = {"vocab_size": vocab_size, "closing_id": closing, "opens_with": opens_with, "ends_with": ends_with}
     return {"format": kind, "dtype": shards[0]["dtype"], "shards": shards} | facts
+
+
+def check_sizes(paths: list[Path], dtype: np.dtype | None) -> None:
+    """What can be checked without the tokenizer."""
+    for path in _bin_files(paths):
+        if (shard := _describe(path, 1 << 16, dtype))["format"] == MEGATRON and not is_url(path):
+            megatron_offsets(with_ending(path, ".idx"), shard)
+
+
+def _bin_files(paths: list[Path]) -> list[Path]:
+    return list(dict.fromkeys(p if p.suffix != ".idx" and p.is_file() else with_ending(p, ".bin") for p in paths))
 
 
 def check_ids(ids: np.ndarray, vocab_size: int, path: Path) -> None:

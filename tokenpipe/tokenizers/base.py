@@ -14,8 +14,10 @@ from tokenpipe.core.checks import check_flag, check_names
 from tokenpipe.core.errors import for_each_row
 from tokenpipe.core.files import StrPath
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.storage.urls import StorageOptions, as_path, is_url
 from tokenpipe.core.transfer import CPU
 from tokenpipe.formats.folder import OWN_FILE, write_folder
+from tokenpipe.formats.object_stores import upload_folder
 from tokenpipe.formats.standard_files import as_transformers, standard_files
 from tokenpipe.inputs.columns import Columns
 from tokenpipe.inputs.ids import read_ids, read_lengths, read_row_of_ids
@@ -213,11 +215,13 @@ class Tokenizer(TransformersMethods, SerializableModule):
         skips = check_flag("skip_special_tokens", skip_special_tokens)
         return DecodeStream(self.row_encoder.tables.transducer(skips), stop)
 
-    def save_pretrained(self, folder: StrPath) -> None:
-        """Write the files for `tp.from_pretrained`, and for `AutoTokenizer`. Other files in the folder stay."""
-        write_folder(
-            standard_files(contents_of(self.family, self.row_encoder.spec)) | {OWN_FILE: self._as_json()}, folder
-        )
+    def save_pretrained(self, folder: StrPath, *, storage_options: StorageOptions = None) -> None:
+        """Write the files for `tp.from_pretrained`, and for `AutoTokenizer`. Other files in the folder stay.
+
+        The folder may be a URL of fsspec, with its `storage_options`.
+        """
+        files = standard_files(contents_of(self.family, self.row_encoder.spec)) | {OWN_FILE: self._as_json()}
+        (upload_folder if is_url(folder) else write_folder)(files, as_path(folder, storage_options))
 
     def to_transformers(self) -> Any:
         """The equal tokenizer of transformers (extra `hf`)."""

@@ -14,8 +14,6 @@ from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
 from typing import Any, cast
 
-from tokenpipe.core.extras import require
-
 StorageOptions = Mapping[str, Any] | None
 _SCHEME = re.compile(r"[a-z][a-z0-9+]+(::[a-z0-9+]+)*://")
 _VERSION_KEYS = "ETag", "etag", "generation", "blob_id", "mtime", "LastModified", "last_modified", "created"
@@ -130,7 +128,9 @@ class Url:
     @contextmanager
     def _client(self) -> Iterator[tuple[Any, str]]:
         """fsspec keeps one for each process."""
-        located = require("fsspec.core", "s3").url_to_fs(self.url, **self.storage_options)
+        from fsspec.core import url_to_fs  # slow to import. If a scheme needs another package, it names that
+
+        located = url_to_fs(self.url, **self.storage_options)
         try:
             yield located
         except FileNotFoundError:
