@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import object_store
 import pytest
 from corpus_files import TEXTS, contents, documents, whole_ids, write_cells, write_texts
 
@@ -26,6 +27,7 @@ def address():
         # Even with usage statistics off, Ray asks the clouds' metadata services where it is, unless it finds this file.
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         patch.setenv("HOME", home)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # for the workers that talk to our own S3
         settings = {"num_cpus": 2, "num_gpus": 0, "object_store_memory": 200 << 20, "include_dashboard": False}
         context = ray.init("local", _node_ip_address="127.0.0.1", _temp_dir=home, **settings)
         try:
@@ -158,3 +160,11 @@ def test_the_command_connects_by_address_and_prints_only_its_result(address, fil
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["documents"] == len(TEXTS)
     assert documents(tp.TokenDataset(tmp_path / "out", tokenizer=WORDS)) == whole_ids(WORDS)
+
+
+def test_from_an_object_store_to_an_object_store(address, files, tmp_path, cache):
+    with object_store.served() as store:
+        store.files.put(str(files[0]), "bucket/a.jsonl")
+        options = {"field": "text", "shard_bytes": 2000, "storage_options": store.options}
+        there = tp.encode_files(WORDS, "s3://bucket/*.jsonl", "s3://bucket/tokens", ray=address, **options)
+        assert documents(there) == documents(tp.encode_files(WORDS, files[0], tmp_path / "here", field="text"))

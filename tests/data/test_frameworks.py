@@ -208,3 +208,12 @@ def test_lightning_reads_ahead_of_workers_that_have_no_length(tmp_path):
     loader = StatefulDataLoader(stack_runs.make_stream(None), batch_size=None, num_workers=1)
     with pytest.raises(ValueError, match=r"one batch ahead.*steps_per_epoch="):
         stack_runs.fit(loader, tmp_path, max_steps=1)
+
+
+@pytest.mark.full
+def test_a_packed_dataset_goes_into_each_trainer_on_two_ranks_and_resumes(tmp_path, cache):
+    reports = run_on_two_ranks("packed_runs.py", tmp_path)
+    for name in "with_trainer", "with_trl", "with_accelerate", "with_lightning":
+        assert sorted(row for report in reports for row in report[name][0]) == sorted(reports[0]["rows"]), name
+        for whole, resumed in (report[name] for report in reports):
+            assert resumed == whole[4:], name

@@ -116,4 +116,5 @@ def are_paths(items: Sequence[Any], any_ending: bool = False) -> bool:
 def _looks_like_path(item: Any) -> bool:
     if not isinstance(item, str):
         return isinstance(item, os.PathLike)
-    return has_text_ending(Path(item)) or os.path.isfile(item)
+    is_in_store = is_url(item) and not item.startswith(("http", "ftp"))  # a web address may well be a document
+    return is_in_store or has_text_ending(Path(item)) or os.path.isfile(item)
