@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tokenpipe.collate import Collator
 from tokenpipe.data.checksums import checksum
 from tokenpipe.data.epochs import other_state
 from tokenpipe.data.mixture import check_can_go_on, phase_of
-from tokenpipe.data.order import random_for
+from tokenpipe.data.order import permuted, random_for
 from tokenpipe.data.packed.pools import pools
 from tokenpipe.data.sharding import Reader
 from tokenpipe.data.sources import HEAD, Pass, Run, StreamSource, read_runs
@@ -59,8 +61,10 @@ class Passes(NamedTuple):
         draws = random_for("draws", *key).getrandbits(62)
         for pool in pools(self.packer, source if has_items else None, runs, start, draws):
             order = list(range(len(pool.sizes)))
-            if self.shuffle_buffer > 0:  # best fit sorts the rows by their longest document
-                random_for("rows", *key, pool.documents, pool.tokens, *pool.cursor * has_items).shuffle(order)
+            if self.shuffle_buffer and has_items:  # best fit sorts the rows by their longest document
+                order = permuted(np.array(order), len(order), *key, pool.documents, pool.tokens, pool.cursor).tolist()
+            elif self.shuffle_buffer:
+                random_for("rows", *key, pool.documents, pool.tokens).shuffle(order)
             if taken > len(order) and self.is_unverified:
                 raise other_state()
             before, after = (position.passes, pool.documents, pool.tokens), (head, *pool.cursor)

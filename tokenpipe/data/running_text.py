@@ -63,11 +63,11 @@ class RunningText:
 
     def spans_of(self, numbers: np.ndarray) -> np.ndarray:
         """Of these documents of our own token files, to be copied end to end."""
-        firsts, spans = self.documents._documents, np.empty((len(numbers), 3), np.int64)  # type: ignore[union-attr]
+        firsts, spans = self.documents._documents, np.empty((len(numbers), 4), np.int64)  # type: ignore[union-attr]
         shards = np.searchsorted(firsts, numbers, "right") - 1
         for shard in np.flatnonzero(np.bincount(shards)).tolist():
             offsets, at = self._shard(shard)[1], np.flatnonzero(shards == shard)
-            inner = numbers[at] - firsts[shard]
+            spans[at, 3] = inner = numbers[at] - firsts[shard]
             spans[at, 0] = self.shard_starts[shard] + offsets[inner] + inner * self.added
             spans[at, 1] = sizes = offsets[inner + 1] - offsets[inner] + self.added
             if sizes.min() < self.added or offsets[inner].min() < 0 or offsets[inner + 1].max() > offsets[-1]:

@@ -29,6 +29,7 @@ class Part(NamedTuple):
     read: Callable[[], Iterator[Any]]
     size: float = 0  # in bytes; 0 if it is not known
     parse: Callable[[Iterator[Any]], Iterator[Any]] = iter  # of the items that `read` gives, once they are shared out
+    fetch_ahead: Callable[[], None] | None = None
     first_turn: int = 0  # set by `shard`
 
 
@@ -68,7 +69,7 @@ class _Turns(NamedTuple):
 
     def share_of(self, part: Part) -> Part:
         turns_before = len(range(self.reader, part.first_turn, self.readers))
-        return Part(partial(self._read, part), part.size / self.readers, part.parse, turns_before)
+        return part._replace(read=partial(self._read, part), size=part.size / self.readers, first_turn=turns_before)
 
     def _read(self, part: Part) -> Iterator[Any]:
         own_turns = cycle(turn % self.readers == self.reader for turn in range(self.period))

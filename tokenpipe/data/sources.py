@@ -158,6 +158,8 @@ def read_runs(parts: list[Part], one_pass: Pass, cursor: Cursor) -> Iterator[Run
         return Run(cursor, map(buffer.__getitem__, permuted(np.arange(len(buffer)), len(buffer), key, cursor).tolist()))
 
     for number, part in enumerate(parts[first:], first):
+        if number + 1 < len(parts) and (fetch_ahead := parts[number + 1].fetch_ahead):
+            fetch_ahead()
         items = part.parse(islice(part.read(), skipped, None))
         if not buffer_size:
             yield Run((number, skipped), items)
@@ -231,10 +233,14 @@ class _Rows(StreamSource):
         rows = self.rows
         if not isinstance(rows, list | tuple | TokenDataset) and not is_from_datasets(rows, "Dataset"):
             return None
-        bounds, row_bytes = {*range(0, len(rows), _CHUNK_ROWS), len(rows)}, 0.0
-        if isinstance(rows, TokenDataset) and rows._length is None and not rows._is_bare():
-            bounds, row_bytes = bounds.union(rows._documents), 4 * rows._tokens[-1] / max(len(rows), 1)  # as text
-        return [Part(range(start, end).__iter__, (end - start) * row_bytes) for start, end in pairwise(sorted(bounds))]
+        if not isinstance(rows, TokenDataset) or rows._length is not None or rows._is_bare():
+            return [Part(numbers.__iter__) for numbers in _ranges(0, len(rows))]
+        row_bytes = 4 * rows._tokens[-1] / max(len(rows), 1)  # as text
+        return [
+            Part(numbers.__iter__, len(numbers) * row_bytes, iter, partial(rows._fetch_ahead, [shard]))
+            for shard, (first, last) in enumerate(pairwise(rows._documents))
+            for numbers in _ranges(first, last)
+        ]
 
     def rows_of(self, items: list[Any]) -> list[Any]:
         return self.rows.__getitems__(items) if hasattr(self.rows, "__getitems__") else [self.rows[at] for at in items]
@@ -260,6 +266,10 @@ class _Rows(StreamSource):
 
     def arguments(self) -> tuple[Any, Field]:
         return self.rows, None
+
+
+def _ranges(start: int, end: int) -> list[range]:
+    return [range(first, min(first + _CHUNK_ROWS, end)) for first in range(start, end, _CHUNK_ROWS)]
 
 
 def is_from_datasets(rows: Any, name: str = "IterableDataset") -> bool:

@@ -201,8 +201,8 @@ class TextStream(BatchSource, IterableDataset[Any]):
             if len(taken) < (self.batch_size if self.drop_last else 1):
                 return
             progress = {"step": place["step"] + 1, "taken": place["taken"] + len(taken)}
-            position = dict(zip(self._position, taken[-1][1], strict=False))  # the old order has no lanes
-            place = place | progress | {"to_skip": 0, "unverified": False} | position
+            place = place | progress | {"to_skip": 0, "unverified": False}
+            place.update(zip(self._position, taken[-1][1], strict=False))  # the old order has no lanes
             self._note_next_start(reader, place)
             if place["step"] == steps:  # the next epoch in this process continues without reading from the start
                 self._paused = self._signature(reader, place), rows

@@ -5,7 +5,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from operator import itemgetter
 from typing import Any, NamedTuple, NoReturn
 
@@ -67,8 +67,7 @@ def _documents(reader: Any, lines: list[str]) -> list[Any]:
             return [row_of(value, reader.fields, "") for value in values]
         with suppress(LookupError, TypeError, UnicodeEncodeError):
             texts = list(map(itemgetter(reader.field), values)) if isinstance(reader.field, str) else values
-            if not all(map(str.isascii, texts)):
-                "".join(texts).encode()
+            "".join(filterfalse(str.isascii, texts)).encode()  # JSON can spell half of a surrogate pair
             return texts
         return [text_of(value, reader.field, "") for value in values]
     except (ValueError, RecursionError) as error:

@@ -198,7 +198,7 @@ class PackedDataset(Dataset[dict[str, Tensor]]):
             groups.setdefault((source, passes), []).append((row, at * width))
         parts = []
         for (source, passes), pairs in groups.items():
-            rows, places = np.array(pairs).T
+            rows, places = np.array(list(zip(*pairs, strict=True)))
             key = (self.seed, source, passes) if self.shuffle else None
             parts.append((sources[source].corpus.documents, sources[source].spans(rows, places, key)))
         batch = self._fill(parts, len(numbers))

@@ -124,19 +124,24 @@ class Filler:
         size, kinds, collator = count * self.width, parts[0][0].kinds, self.collator
         if any(documents.kinds != kinds for documents, _ in parts[1:]):
             raise ValueError("These rows do not all have the same fields for their tokens. Give all rows one form.")
-        ids, positions, mask = _full(size, "int64", self.pad_id), _full(size, "int64", -1), np.empty(size, bool)
         is_difference = _is_difference(collator, "labels", kinds.get("labels", ("", 0))[0])
+        (ids, positions, labels), mask = memory.matrix((3, size), np.int64), np.empty(size, bool)
         values = {
-            key: _full(size, dtype, 0 if is_difference and key == "labels" else fill)
+            key: labels if is_difference and key == "labels" else np.full(size, fill, dtype)
             for key, (dtype, fill) in kinds.items()
         }
+        positions.fill(-1)
+        if differ := any("labels" in documents.values for documents, _ in parts):
+            labels.fill(0)
         for documents, spans in parts:
             documents.ids.copy(spans, ids, positions)
             if documents.separators is not None:
                 count_from_separators(ids, *documents.separators, spans, positions)
             for key, text in documents.values.items():
                 text.copy(spans, values[key])
-        finish_rows(ids, positions, mask, values["labels"] if is_difference else NOTHING, collator.ignore_index)
+        finish_rows(
+            ids, positions, mask, labels if is_difference else NOTHING, differ, self.pad_id, collator.ignore_index
+        )
         if collator.causal and "labels" in values and not is_difference:
             values["labels"][positions == 0] = collator.ignore_index
         arrays = {"input_ids": ids, "attention_mask": mask, **values, "position_ids": positions}
@@ -160,9 +165,3 @@ class Filler:
                     result[key] = values.new_full(chosen.shape, fill)
                 result[key][chosen] = values.to(result[key].dtype)
         return result
-
-
-def _full(size: int, dtype: str, value: int) -> np.ndarray:
-    array = memory.empty(size, dtype)
-    array.fill(value)
-    return array

@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenpipe.data.packed.encoding import Corpus, digest
 from tokenpipe.data.running_text import RunningText
-from tokenpipe.engines.numba.running_text import best_fit, next_fit
+from tokenpipe.engines.numba.running_text import best_fit, next_fit, place_rows
 from tokenpipe.readers.cache import CachedArrays, cache_path
 
 _VERSION = 1
@@ -57,9 +57,8 @@ class Pieces:
 
     def spans(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
         offsets = self.index["offsets"]
-        owners, pieces = _expanded(offsets[rows], offsets[rows + 1])
-        spans = self.index["spans"].reshape(-1, 3).take(pieces, 0)
-        spans[:, 2] += places[owners]
+        spans = np.empty((int((offsets[rows + 1] - offsets[rows]).sum()), 3), np.int64)
+        place_rows(self.index["spans"], offsets, rows, places, spans)
         return spans
 
 

@@ -5,14 +5,16 @@ A pool depends on nothing but where in the stream it begins. So a few numbers re
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import groupby, islice
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from tokenpipe.collate import CausalLM, Collator
+from tokenpipe.core.transfer import CPU
 from tokenpipe.data.packed.documents import (
     Arrays,
     Documents,
@@ -27,6 +29,8 @@ from tokenpipe.data.packed.plans import Pieces, fitted
 from tokenpipe.data.running_text import RunningText
 from tokenpipe.data.sources import Cursor, Run, StreamSource
 from tokenpipe.data.tokens import TokenDataset
+from tokenpipe.engines.numba import memory
+from tokenpipe.formats.token_files import smallest_type
 from tokenpipe.layout.draws import keys_from
 from tokenpipe.layout.packing import check_whole, packed_length
 
@@ -34,7 +38,8 @@ _OFFSETS = "offsets", "row_offsets"
 _Finish = Callable[[list[Any]], tuple[Arrays, Kinds, bool]]  # also whether the documents stay whole
 
 
-class Pool(NamedTuple):
+@dataclass(eq=False)
+class Pool:
     cursor: Cursor
     documents: int  # after the cursor, and before the one that it begins in
     tokens: int  # of that one, which earlier pools took
@@ -107,28 +112,35 @@ def pools(
 
 
 def _finisher(collator: Collator, source: Any, seed: int) -> _Finish:
-    def finish(block: list[Any]) -> tuple[Arrays, Kinds, bool]:
-        with keys_from(seed):
-            rows, arrays, kinds = finish_block(collator, block if source is None else source.rows_of(block))
-        check_whole(rows)
-        return arrays, kinds, rows.whole is not None
+    """Texts and our token files skip the objective of a plain `CausalLM`: its ends are added as they are copied."""
+    is_plain, files = type(collator) is CausalLM and only_adds_ends(collator), getattr(source, "rows", None)
+    ends, text, id_type = collator.ends(collator.layout()), None, smallest_type(collator.tokenizer.vocab_size)
+    if is_plain and isinstance(files, TokenDataset) and files._is_ours() and files._length is None:
+        check_writer(files, collator)
+        text = RunningText(files, *ends)
 
-    def copy_from_files(block: list[int]) -> tuple[Arrays, Kinds, bool]:
-        spans = text.spans_of(np.array(block))
-        offsets = np.append(spans[:, 2], spans[-1, 1] + spans[-1, 2])
-        text.copy(spans, ids := np.empty(offsets[-1], np.int32))
+    def copied(text: RunningText, spans: np.ndarray, offsets: np.ndarray) -> tuple[Arrays, Kinds, bool]:
+        text.copy(spans, ids := memory.empty(int(offsets[-1]), id_type))
         return (
             {"input_ids": ids} | dict.fromkeys(_OFFSETS, offsets),
             {"labels": ("int64", collator.ignore_index)},
             False,
         )
 
-    files = getattr(source, "rows", None)
-    if not (isinstance(files, TokenDataset) and files._is_ours() and files._length is None):
-        return finish
-    check_writer(files, collator)
-    text = RunningText(files, *collator.ends(collator.layout()))
-    return copy_from_files if type(collator) is CausalLM and only_adds_ends(collator) else finish
+    def finish(block: list[Any]) -> tuple[Arrays, Kinds, bool]:
+        if text is not None:
+            spans = text.spans_of(np.fromiter(block, np.int64, len(block)))
+            return copied(text, spans, np.append(spans[:, 2], spans[-1, 1] + spans[-1, 2]))
+        block = block if source is None else source.rows_of(block)
+        if is_plain and set(map(type, block)) == {str}:
+            read = RunningText(collator.read(block).first.to(CPU), *ends)
+            return copied(read, np.array([[0, len(read), 0]]), next(read.bounds()))
+        with keys_from(seed):
+            rows, arrays, kinds = finish_block(collator, block)
+        check_whole(rows)
+        return arrays, kinds, rows.whole is not None
+
+    return finish
 
 
 def _after(arrays: Arrays, tokens: int, rows: int) -> Arrays:
@@ -140,7 +152,11 @@ def _after(arrays: Arrays, tokens: int, rows: int) -> Arrays:
 
 
 def _joined(blocks: list[Arrays]) -> Arrays:
-    joined = {key: np.concatenate([block[key] for block in blocks]) for key in blocks[0] if key not in _OFFSETS}
+    """A block without labels has its ids for those."""
+    joined = {
+        key: np.concatenate([block[key] if key in block else np.zeros_like(block["input_ids"]) for block in blocks])
+        for key in {key for block in blocks for key in block}.difference(_OFFSETS)
+    }
     starts = np.cumsum([0] + [len(block["input_ids"]) for block in blocks])
     for key in _OFFSETS:
         joined[key] = np.concatenate([starts[:1], *(block[key][1:] + starts[at] for at, block in enumerate(blocks))])
@@ -149,9 +165,8 @@ def _joined(blocks: list[Arrays]) -> Arrays:
 
 def gather(fill: Filler, rows: list[tuple[Pool, int]]) -> dict[str, Tensor]:
     """A batch of rows, each given by its pool and its number there."""
-    parts, ordered = [], sorted((id(pool), number, at * fill.width) for at, (pool, number) in enumerate(rows))
-    for _, group in groupby(ordered, itemgetter(0)):
-        _, numbers, places = np.array(list(group)).T
-        pool = rows[places[0] // fill.width][0]
-        parts.append((pool.text, pool.plan.spans(numbers, places)))
+    parts, done = [], 0
+    for pool, group in groupby(rows, itemgetter(0)):
+        numbers = np.array([number for _, number in group])
+        parts.append((pool.text, pool.plan.spans(numbers, np.arange(done, done := done + len(numbers)) * fill.width)))
     return fill.collator.delivered(fill.collator.finish(fill(parts, len(rows))))

@@ -1,6 +1,7 @@
 """Kernels that shuffle rows, plan them, and copy them out of documents. They also run as plain Python.
 
 A *span* is three numbers: where it starts in the running text, its size, and where it goes in a flat batch.
+A fourth, if it has one, is the document of its shard that it starts in, which saves the search for that.
 """
 
 import numpy as np
@@ -49,6 +50,8 @@ def copy_spans(
         if left <= 0:
             continue
         at, document, last = spans[span, 2] + start + base - spans[span, 0], 0, count - 1
+        if spans.shape[1] > 3:
+            document = last = spans[span, 3]
         while document < last:
             middle = (document + last + 1) >> 1
             is_before = offsets[middle] + middle * added <= start
@@ -90,14 +93,34 @@ def count_from_separators(ids: np.ndarray, opens: int, ends: int, spans: np.ndar
 
 
 @kernel
-def finish_rows(ids: np.ndarray, positions: np.ndarray, mask: np.ndarray, labels: np.ndarray, ignored: int) -> None:
-    """`positions` come with -1 on padding. `labels`, unless empty, come as their differences from the ids."""
+def finish_rows(
+    ids: np.ndarray,
+    positions: np.ndarray,
+    mask: np.ndarray,
+    labels: np.ndarray,
+    differ: bool,
+    pad_id: int,
+    ignored: int,
+) -> None:
+    """`positions` come with -1 on padding. `labels`, unless empty, become the ids, plus their own if they `differ`."""
     for at in range(len(labels)):
-        label = labels[at] + ids[at]
+        label = ids[at] + (labels[at] if differ else 0)
         labels[at] = label if positions[at] > 0 else ignored
     for at in range(len(mask)):
         mask[at] = positions[at] >= 0
-        positions[at] = max(positions[at], 0)
+    for at in range(len(ids)):
+        if positions[at] < 0:
+            ids[at], positions[at] = pad_id, 0
+
+
+@kernel
+def place_rows(index: np.ndarray, offsets: np.ndarray, rows: np.ndarray, places: np.ndarray, spans: np.ndarray) -> None:
+    """The spans of these rows. In the flat `index`, each goes to a place that counts from the start of its row."""
+    at = 0
+    for number in range(len(rows)):
+        for first in range(3 * offsets[rows[number]], 3 * offsets[rows[number] + 1], 3):
+            spans[at, 0], spans[at, 1], spans[at, 2] = index[first], index[first + 1], index[first + 2] + places[number]
+            at += 1
 
 
 @kernel
