@@ -28,16 +28,6 @@ def concatenated(parts: Sequence[Rows]) -> Rows:
     return Rows(ids, None, first.layout, per_token, {}, whole)
 
 
-def token_range(rows: Rows, start: int, end: int) -> Rows:
-    """Eager only: of finished rows, these tokens. The rows at both ends may be parts."""
-    offsets = rows.first.offsets
-    kept = ((offsets[1:] > start) & (offsets[:-1] < end)).nonzero()[:, 0]
-    bounds = torch.cat([offsets[kept], offsets.new_tensor([end])]).clamp(min=start) - start
-    per_token = [each._replace(values=each.values[start:end]) for each in rows.per_token]
-    whole = None if rows.whole is None else rows.whole[kept]
-    return Rows(rows_like(rows.first, rows.first.values[start:end], bounds), None, rows.layout, per_token, {}, whole)
-
-
 def joined_texts(first: Ragged, second: Ragged) -> Ragged:
     """The bytes of each first text, followed by those of the second."""
     check_pairs(first, second)
