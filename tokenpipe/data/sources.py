@@ -152,7 +152,8 @@ def read_runs(parts: list[Part], one_pass: Pass, cursor: Cursor) -> Iterator[Run
     reader, steps, buffer_size, random, _ = one_pass
     parts, key = shard(parts, reader, steps), random.getrandbits(63)
     parts = random.sample(parts, len(parts)) if buffer_size else parts
-    (first, skipped), buffer = cursor, []
+    first, skipped = cursor
+    buffer: list[Any] = []
 
     def shuffled() -> Run:
         return Run(cursor, map(buffer.__getitem__, permuted(np.arange(len(buffer)), len(buffer), key, cursor).tolist()))

@@ -58,6 +58,6 @@ class _Texts(FileReader):
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(read_texts, **self._given()), (self.path, self.field)
 
-    def _given(self) -> dict[str, str]:
+    def _given(self) -> dict[str, Any]:
         options = {"encoding": self.encoding, "format": self.format, "document": self.document}
         return {name: value for name, value in options.items() if value is not None}
