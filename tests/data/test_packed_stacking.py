@@ -1,5 +1,8 @@
 """However the rows of a PackedDataset are stacked, the batch is right for the model."""
 
+import copy
+import pickle
+
 import pytest
 import torch
 import transformers
@@ -42,6 +45,15 @@ def test_any_stack_has_the_loss_of_the_padded_batch(kind, options):
     for batch in stacks(tp.PackedDataset(LINES, collator, shuffle=False)):
         torch.testing.assert_close(batch, expected)  # FlashAttention's lengths among them
         torch.testing.assert_close(model(**batch).loss, loss, rtol=1e-4, atol=0)
+
+
+def test_one_row_can_be_compared_copied_and_given_to_the_model():
+    model = language_model("llama", WORDS.vocab_size)
+    dataset = tp.PackedDataset(LINES, tp.CausalLM(WORDS, pack="best_fit", max_length=32, model=model))
+    row, other = dataset[0], copy.deepcopy(pickle.loads(pickle.dumps(dataset[0])))
+    assert all((row[key] == other[key]).all() and row[key].shape == (32,) for key in row)
+    loss = model(**{key: value.to("cpu")[None] for key, value in other.items()}).loss
+    torch.testing.assert_close(loss, model(**tp.CausalLM(WORDS)(LINES)).loss)
 
 
 def test_trainer_adds_no_mask_when_it_is_given_a_tokenizer(tmp_path):

@@ -33,15 +33,16 @@ class Part(NamedTuple):
     first_turn: int = 0  # set by `shard`
 
 
-def shard(parts: list[Part], reader: Reader, steps: int | None) -> list[Part]:
+def shard(parts: list[Part], reader: Reader, steps: int | None, small_bytes: int = SMALL_CORPUS_BYTES) -> list[Part]:
     """The reader's share of the parts.
 
     With `steps`, each reader starts its share again when it ends, so a share that is too small would come too often.
     Shares are then in proportion to the batches that the readers make. Without `steps`, sizes do not matter.
+    With `steps`, a corpus under `small_bytes` is shared out by documents, which is the most even.
     """
     if steps is None:
         return _round_robin(_round_robin(parts, reader.rank, reader.world_size), reader.worker, reader.workers)
-    is_large = sum(part.size for part in parts) >= SMALL_CORPUS_BYTES
+    is_large = sum(part.size for part in parts) >= small_bytes
     # Each part starts with another reader. Otherwise the first would get all files that have only one document.
     parts = [part._replace(first_turn=number) for number, part in enumerate(parts)]
     parts = _share(parts, _Turns(reader.rank, reader.world_size, reader.world_size), is_large)

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
 
-from tokenpipe.core.forks import cached_property
 from tokenpipe.data.checksums import checksum
 from tokenpipe.data.order import permuted
 from tokenpipe.data.sharding import Part, Reader, shard
@@ -29,7 +28,8 @@ HEAD = 16  # the documents at the start of a pass that are compared
 _SAMPLED_BYTES = 4096
 _SAMPLED_ROWS = 2000
 _GZIP_HEADER = 10  # bytes, which hold the time of writing
-_CHUNK_BYTES, _MOST_CHUNKS = 1 << 20, 1 << 14  # a larger corpus has larger chunks
+_CHUNK_BYTES, _LEAST_CHUNK_BYTES = 1 << 20, 1 << 14
+_CHUNKS_PER_READER, _MOST_CHUNKS = 16, 1 << 14  # so a small corpus has smaller chunks, and a huge one larger ones
 _CHUNK_ROWS = 1 << 16
 
 Cursor = tuple[int, int]  # one of a reader's parts, and a document in it
@@ -69,7 +69,7 @@ class StreamSource(ABC):
         They may depend on nothing but the data and `one_pass`, since a stream may read the pass again.
         """
 
-    def chunks(self) -> list[Part] | None:
+    def chunks(self, readers: int) -> list[Part] | None:
         """If it can seek: small parts, which take the place of `documents` except under the states of old releases."""
         return None
 
@@ -150,7 +150,7 @@ def read_parts(parts: list[Part], one_pass: Pass) -> Iterator[Any]:
 def read_runs(parts: list[Part], one_pass: Pass, cursor: Cursor) -> Iterator[Run]:
     """The reader's share from the cursor on. To shuffle, the parts are shuffled, and then each buffer of documents."""
     reader, steps, buffer_size, random, _ = one_pass
-    parts, key = shard(parts, reader, steps), random.getrandbits(63)
+    parts, key = shard(parts, reader, steps, _CHUNK_BYTES), random.getrandbits(63)
     parts = random.sample(parts, len(parts)) if buffer_size else parts
     first, skipped = cursor
     buffer: list[Any] = []
@@ -180,17 +180,18 @@ class _Files(StreamSource):
         self.readers: list[FileReader] = list(readers)
         self.files = [Part(reader.__iter__, reader.path.stat().st_size) for reader in self.readers]
         self.parts = len(self.files)
+        self._chunks: dict[int, list[Part]] = {}  # by the number of readers
 
     def documents(self, one_pass: Pass) -> Iterator[Any]:
         return read_parts(self.files, one_pass)
 
-    def chunks(self) -> list[Part]:
-        return self._chunks
-
-    @cached_property
-    def _chunks(self) -> list[Part]:
-        size = max(_CHUNK_BYTES, int(sum(file.size for file in self.files)) // _MOST_CHUNKS)
-        return [Part(*chunk) for reader in self.readers for chunk in chunks_of(reader, size)]
+    def chunks(self, readers: int) -> list[Part]:
+        if readers not in self._chunks:
+            total = int(sum(file.size for file in self.files))
+            size = min(max(total // (_CHUNKS_PER_READER * readers), _LEAST_CHUNK_BYTES), _CHUNK_BYTES)
+            size = max(size, total // _MOST_CHUNKS) if total > _CHUNK_BYTES else _CHUNK_BYTES
+            self._chunks[readers] = [Part(*chunk) for reader in self.readers for chunk in chunks_of(reader, size)]
+        return self._chunks[readers]
 
     def checksum(self) -> int:
         """Of sizes, and first and last bytes. Names and dates change when a corpus is copied."""
@@ -229,7 +230,7 @@ class _Rows(StreamSource):
             rows, reader = rows if reader.workers == 1 else _all_rows(rows), _for_split(rows, reader)
         return read_parts([Part(partial(iter, rows))], one_pass._replace(reader=reader))
 
-    def chunks(self) -> list[Part] | None:
+    def chunks(self, readers: int) -> list[Part] | None:
         """Their items are the rows' numbers. Those of token files end with their shards, so that few are fetched."""
         rows = self.rows
         if not isinstance(rows, list | tuple | TokenDataset) and not is_from_datasets(rows, "Dataset"):

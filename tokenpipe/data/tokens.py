@@ -270,7 +270,9 @@ def are_token_files(path: Path) -> bool:
 
 
 def are_other_token_files(path: Path) -> bool:
-    return not path.is_dir() and (path.suffix in (".bin", ".idx") or other.with_ending(path, ".idx").exists())
+    if path.suffix in (".bin", ".idx"):
+        return not path.is_dir()
+    return not path.exists() and other.with_ending(path, ".idx").exists()
 
 
 def _open_ours(paths: list[Path], tokenizer: Tokenizer | None, dtype: Any) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import pickle
-import sys
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -41,7 +40,7 @@ from tokenpipe.tokenizers.fingerprint import fingerprint
 _VERSION = 1  # of what is cached. Raise it when the same collator comes to make other documents
 _BLOCK_TOKENS = 1 << 18
 _REFUSED = 1 << 62  # as the size of a row that the collator found too long
-_NOT_OF_DOCUMENTS = {"attention", "pack", "max_length", "training", "rank", "inherited_rank"}
+_NOT_OF_DOCUMENTS = {"attention", "pack", "max_length", "rank", "inherited_rank", *vars(torch.nn.Module())}
 
 
 class Corpus(NamedTuple):
@@ -116,12 +115,14 @@ def _settings(collator: Collator, seed: int) -> list[Any]:
     layout, tokenizer = collator.layout(), collator.tokenizer
     if layout.options.truncation == "none":
         layout = layout._replace(options=layout.options._replace(max_length=None))
-    own = {name: value for name, value in vars(collator).items() if name[0] != "_" and name not in _NOT_OF_DOCUMENTS}
+    own = {name: value for name, value in collator.__getstate__().items() if name not in _NOT_OF_DOCUMENTS}
+    own |= {name: module for name, module in collator.named_children() if module is not tokenizer}
+    own |= dict(collator.named_buffers(recurse=False))
     classes: list[Any] = []
     for kind in type(collator).__mro__[: type(collator).__mro__.index(Collator)]:
         classes.append(kind.__qualname__)
         if not kind.__module__.startswith("tokenpipe."):
-            classes += [seed, [value for value in vars(kind).values() if inspect.isfunction(value)]]
+            classes += [seed, collator.training, [value for value in vars(kind).values() if inspect.isfunction(value)]]
     options = tokenizer.row_encoder.spec.options.to_plain()
     return [classes, own, repr(layout), fingerprint(tokenizer), options, getattr(tokenizer, "chat_template", None)]
 
@@ -152,7 +153,7 @@ def _encode(collator: Collator, found: _Input, seed: int, key: Path, about: dict
     id_type, count, tokens, size = ID_TYPES[smallest_type(collator.tokenizer.vocab_size)], 0, 0, 16
     yield {"offsets": np.zeros(1, np.int64), "row_offsets": np.zeros(1, np.int64)}
     total = None if found.files else sum(map(len, found.parts))
-    with tqdm(desc=f"Encoding {found.name} into {key}", total=total, unit=" rows", delay=1, file=sys.stderr) as bar:
+    with tqdm(desc=f"Encoding {found.name} into {key}", total=total, unit=" rows") as bar:
         for part in found.parts:
             about["first_rows"].append(count)
             take = _taker(part)

@@ -17,6 +17,8 @@ from tokenpipe.collate.attention import Attention, with_attention
 from tokenpipe.collate.collator import Collator
 from tokenpipe.core.forks import cached_property
 
+_SAME_ROW = Tensor.to, Tensor.cuda, Tensor.cpu, Tensor.pin_memory, Tensor.clone, Tensor.unsqueeze, Tensor.__getitem__
+
 
 class ForBatch(Tensor):
     """A row's positions, with -1 on padding. `torch.stack` gives the entry of those rows' batch."""
@@ -31,9 +33,15 @@ class ForBatch(Tensor):
             batch = {"position_ids": positions.clamp(min=0), "attention_mask": positions >= 0}
             return with_attention(batch, Attention(*attention), causal)[key]
         result = super().__torch_function__(function, types, arguments, options)
-        if isinstance(result, cls) and isinstance(arguments[0], cls):  # as after `to(device)`
-            vars(result).update(vars(arguments[0]))
+        if not isinstance(result, cls):
+            return result
+        if function not in _SAME_ROW:
+            return result.as_subclass(Tensor)
+        vars(result).update(vars(arguments[0]))
         return result
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.clone()
 
     def __bool__(self) -> bool:
         """For `use_cache`, if one row is made a batch in another way."""
@@ -51,7 +59,8 @@ class Batch:
         }
 
     def _for_batch(self, key: str, number: int) -> ForBatch:
-        row = self.packed["position_ids"][number].where(self.packed["attention_mask"][number], -1).as_subclass(ForBatch)
+        positions = self.packed["position_ids"][number].where(self.packed["attention_mask"][number], -1)
+        row = (torch.zeros_like(positions) if key == "use_cache" else positions).as_subclass(ForBatch)
         row.entry = key, self.collator.attention, self.collator.causal
         return row
 
