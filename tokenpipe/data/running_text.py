@@ -61,6 +61,13 @@ class RunningText:
                 starts, before = self._shard(0)[1], 0
             yield starts + np.arange(before, before + len(starts)) * self.added
 
+    def within_shards(self, numbers: np.ndarray) -> np.ndarray:
+        """The number that each of these documents has in its shard."""
+        if not isinstance(self.documents, TokenDataset):
+            return numbers
+        firsts = np.array(self.documents._documents)
+        return numbers * 0 if self.documents._is_bare() else numbers - firsts[firsts.searchsorted(numbers, "right") - 1]
+
     def spans_of(self, numbers: np.ndarray) -> np.ndarray:
         """Of these documents of our own token files, to be copied end to end."""
         firsts, spans = self.documents._documents, np.empty((len(numbers), 4), np.int64)  # type: ignore[union-attr]
@@ -80,8 +87,8 @@ class RunningText:
             return [0]
         ends = self.shard_starts[1:]
         firsts, lasts = ends.searchsorted(spans[:, 0], "right"), ends.searchsorted(spans[:, 0] + spans[:, 1])
-        pairs = set(zip(firsts.tolist(), lasts.tolist(), strict=True))
-        return sorted({number for first, last in pairs for number in range(first, last + 1)})
+        open_spans = np.bincount(firsts, minlength=len(ends) + 1) - np.bincount(lasts + 1, minlength=len(ends) + 1)
+        return open_spans.cumsum().nonzero()[0].tolist()
 
     def _shard(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         documents = self.documents

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from itertools import count, islice
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -221,7 +222,7 @@ class TextStream(BatchSource, IterableDataset[Any]):
         place = place | {"epoch": place["epoch"] + 1}
         if self.steps_per_epoch is None:
             place |= self._pass_start(place["passes"] + 1)
-        self._rows()[reader.worker, -len(self._columns) :] = [place[name] for name in self._columns]
+        self._rows()[reader.worker, -len(self._columns) :] = itemgetter(*self._columns)(place)
 
     def _check_workers_agree(self, reader: Reader, epoch: int) -> None:
         """Each worker notes how the source begins for it, and compares that with the notes of those before it."""

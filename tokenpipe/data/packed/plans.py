@@ -57,8 +57,9 @@ class Pieces:
 
     def spans(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
         offsets = self.index["offsets"]
-        spans = np.empty((int((offsets[rows + 1] - offsets[rows]).sum()), 3), np.int64)
-        place_rows(self.index["spans"], offsets, rows, places, spans)
+        index = self.index["spans"].reshape(offsets[-1], -1)
+        spans = np.empty(((offsets[rows + 1] - offsets[rows]).sum(), index.shape[1]), np.int64)
+        place_rows(index, offsets, rows, places, spans)
         return spans
 
 
@@ -74,14 +75,19 @@ def _index(
     text: RunningText, ranges: np.ndarray, length: int, method: str, by_shard: bool, about: dict[str, Any]
 ) -> Iterator[dict[str, np.ndarray]]:
     """ "first_rows" are those of each shard, or else only 0 and the number of rows."""
-    rows = pieces = 0
+    rows = pieces = documents = 0
     yield {"offsets": np.zeros(1, np.int64), "first_rows": np.zeros(1, np.int64), "spans": np.zeros(0, np.int64)}
     for bounds in text.bounds() if by_shard else _joined(text.bounds()):
         for first in range(0, len(bounds) - 1, _CHUNK_DOCUMENTS):
             chunk = bounds[first : first + _CHUNK_DOCUMENTS + 1]
             is_kept = _within(chunk[:-1], ranges)
             index = fitted(chunk[:-1][is_kept], np.diff(chunk)[is_kept], length, method)
-            yield {"spans": index["spans"], "offsets": index["offsets"][1:] + pieces}
+            numbers = text.within_shards(documents + chunk.searchsorted(index["spans"][:, 0], "right") - 1)
+            yield {
+                "spans": np.column_stack([index["spans"], numbers]).ravel(),
+                "offsets": index["offsets"][1:] + pieces,
+            }
+            documents += len(chunk) - 1
             rows, pieces = rows + len(index["offsets"]) - 1, pieces + int(index["offsets"][-1])
         if by_shard:
             yield {"first_rows": np.array([rows])}
@@ -114,7 +120,7 @@ def fitted(starts: np.ndarray, sizes: np.ndarray, length: int, method: str) -> d
     else:
         next_fit(sizes, length, rows)
     offsets, before = _offsets(np.bincount(rows)), _offsets(sizes)
-    return {"spans": np.stack([starts, sizes, before[:-1] - before[offsets[rows]]], 1).ravel(), "offsets": offsets}
+    return {"spans": np.stack([starts, sizes, before[:-1] - before[offsets[rows]]], 1), "offsets": offsets}
 
 
 def without(ranges: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -98,7 +98,7 @@ def pools(
         else:
             starts = np.arange(0, cut, length)
             index = fitted(starts, np.minimum(cut - starts, length), length, method)
-        sizes = np.add.reduceat(index["spans"][1::3], index["offsets"][:-1]).tolist()
+        sizes = np.add.reduceat(index["spans"][:, 1], index["offsets"][:-1]).tolist()
         yield Pool(cursor, documents, tokens, stored_documents(arrays, kinds, are_whole), Pieces(index), sizes)
 
         done = left = last + int(ends[last] == cut)
@@ -167,6 +167,6 @@ def gather(fill: Filler, rows: list[tuple[Pool, int]]) -> dict[str, Tensor]:
     """A batch of rows, each given by its pool and its number there."""
     parts, done = [], 0
     for pool, group in groupby(rows, itemgetter(0)):
-        numbers = np.array([number for _, number in group])
+        numbers = np.array(list(map(itemgetter(1), group)))
         parts.append((pool.text, pool.plan.spans(numbers, np.arange(done, done := done + len(numbers)) * fill.width)))
     return fill.collator.delivered(fill.collator.finish(fill(parts, len(rows))))

@@ -115,11 +115,12 @@ def finish_rows(
 
 @kernel
 def place_rows(index: np.ndarray, offsets: np.ndarray, rows: np.ndarray, places: np.ndarray, spans: np.ndarray) -> None:
-    """The spans of these rows. In the flat `index`, each goes to a place that counts from the start of its row."""
+    """The spans of these rows. In the `index`, each goes to a place that counts from the start of its row."""
     at = 0
     for number in range(len(rows)):
-        for first in range(3 * offsets[rows[number]], 3 * offsets[rows[number] + 1], 3):
-            spans[at, 0], spans[at, 1], spans[at, 2] = index[first], index[first + 1], index[first + 2] + places[number]
+        for piece in range(offsets[rows[number]], offsets[rows[number] + 1]):
+            for column in range(spans.shape[1]):
+                spans[at, column] = index[piece, column] + (places[number] if column == 2 else 0)
             at += 1
 
 
