@@ -61,6 +61,17 @@ def test_what_is_learnt_is_what_the_collator_would_have_learnt(kind, rows, optio
     assert listed(tp.PackedDataset(rows, collator, shuffle=False)) == listed(unstacked(collator(rows)))
 
 
+def test_word_labels_and_cells():
+    words = [(text.split(), [1] * len(text.split())) for text in texts_of(30, 9)]
+    tagger = packer("best_fit", kind=tp.Classification, classes=["a", "b"])
+    genes = tp.GeneTokenizer.fit(list("ABC")).for_genes(list("ABC"), expression="rank")
+    masker = packer("best_fit", 8, tp.MaskedLM, genes, mask="expression").eval()
+    for rows, collator in (words, tagger), (list(torch.arange(15.0).view(5, 3) % 4), masker):
+        assert listed(tp.PackedDataset(rows, collator, shuffle=False)) == listed(unstacked(collator(rows)))
+    with pytest.raises(ValueError, match="no one value for labels"):
+        tp.PackedDataset([("w1", "a")], tagger)
+
+
 @given(st.lists(st.integers(0, 40), min_size=1, max_size=60).filter(any), st.integers(2, 20))
 def test_the_index_fits_as_the_collator_does(sizes, length):
     ids = tp.Ragged(torch.arange(sum(sizes)) + 9, torch.tensor([0, *sizes]).cumsum(0))
@@ -68,7 +79,7 @@ def test_the_index_fits_as_the_collator_does(sizes, length):
     batch = tp.Collator(tok, pack="best_fit", max_length=length, return_attention_mask=True, truncation="none")
     batch.causal = True
     index = fitted(ids.offsets.numpy()[:-1], np.array(sizes), length, "best_fit")
-    spans = index["spans"].reshape(-1, 3).tolist()
+    spans = index["spans"].tolist()
     assert [start + at + 9 for start, size, _ in spans for at in range(size)] == real_ids(unstacked(batch(ids)))
 
 

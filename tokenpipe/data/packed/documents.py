@@ -86,15 +86,12 @@ def without_masking(collator: Collator) -> Collator:
 
 def finish_block(collator: Collator, block: Any) -> tuple[Rows, Arrays, Kinds]:
     """The documents of these rows, and those as arrays. "row_offsets" tell the rows apart, as one may make several."""
-    columns = Columns(block)
-    rows = collator.documents(collator.examples(columns))
+    rows = collator.documents(_examples(collator, block))
     ids, offsets = rows.first.values.cpu().numpy(), rows.first.offsets.cpu().numpy().astype(np.int64, copy=False)
     arrays, kinds = {"input_ids": ids, "offsets": offsets, "row_offsets": offsets}, {}
     if "row_index" in rows.per_row:
-        arrays["row_offsets"] = offsets[
-            rows.per_row["row_index"].cpu().numpy().searchsorted(np.arange(len(columns) + 1))
-        ]
-    elif len(offsets) - 1 != len(columns):
+        arrays["row_offsets"] = offsets[rows.per_row["row_index"].cpu().numpy().searchsorted(np.arange(len(block) + 1))]
+    elif len(offsets) - 1 != len(block):
         raise ValueError("Only an objective that makes one document of each row can be packed across batches.")
     for key, tensor, fill in rows.per_token:
         values = tensor.cpu().numpy()
@@ -103,6 +100,17 @@ def finish_block(collator: Collator, block: Any) -> tuple[Rows, Arrays, Kinds]:
         arrays[key] = values - ids if _is_difference(collator, key, values.dtype.name) else values
         kinds[key] = values.dtype.name, fill
     return rows, arrays, kinds
+
+
+def _examples(collator: Any, block: Any) -> dict[str, Rows]:
+    if collator.input_kind == "cells":
+        return collator.objective(collator.cells.current_encoder().read(block, None, collator.training, 0))
+    columns = Columns(block)
+    if hasattr(collator, "label_names"):
+        columns.take_labels()
+    for key in collator.per_row(columns):
+        raise ValueError(f"A packed row holds many documents, so it has no one value for {key}.")
+    return collator.examples(columns)
 
 
 def _is_difference(collator: Collator, key: str, dtype: str) -> bool:
