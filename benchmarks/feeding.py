@@ -1,6 +1,7 @@
 """Batches of 32 x 1,024 GPT-2 tokens through a stock DataLoader, against nanoGPT's way of slicing a memory map.
 
 Each contestant's tokens are first compared with the corpus. Then they take turns, and each round is a whole pass.
+litdata joins them if it is there. To keep your PyTorch, install it with: pip install --no-deps litdata obstore tifffile
 """
 
 import json

@@ -47,4 +47,5 @@ def served():
         try:
             yield store
         finally:
+            store.files.rm("bucket", recursive=True)  # moto keeps it for the whole process
             server.shutdown()
