@@ -1,7 +1,7 @@
 """Batches of running text for a language model. Each batch follows from its number, so resuming reads nothing."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -102,12 +102,19 @@ class ContiguousBatches(BatchSource, IterableDataset[dict[str, Tensor]]):
         windows = np.arange(reader.rank * count * steps + parts, (reader.rank + 1) * count * steps, steps)
         if self.shuffle:
             windows = permuted(windows, (len(self._text) - 1) // length, self.seed, place["epoch"])
-        spans, ids = np.empty((2 * count, 3), np.int64), memory.empty(2 * count * length, np.int64)
-        spans[:count, 0], spans[:, 1], spans[:, 2] = windows * length, length, np.arange(0, len(ids), length)
-        spans[count:, 0] = spans[:count, 0] + 1
-        self._text.copy(spans, ids)
+        size, spans = count * length, _spans(count, length).copy()
+        spans[:, :, 0] += windows * length
+        self._text.copy(spans.reshape(-1, 3), ids := memory.empty(2 * size, np.int64))
         inputs, targets = ids.reshape(2, count, length)
+        targets[:, :-1] = inputs[:, 1:]
         return {"input_ids": torch.from_numpy(inputs), "targets": torch.from_numpy(targets)}
+
+
+@lru_cache(maxsize=16)
+def _spans(count: int, length: int) -> np.ndarray:
+    """Of rows that all start at 0: their inputs, and then their last targets."""
+    inputs = [(0, length, row * length) for row in range(count)]
+    return np.array([inputs, [(length, 1, (count + row + 1) * length - 1) for row in range(count)]])
 
 
 def _running_text(documents: Any, separator: int | Literal["auto"] | None) -> RunningText:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.data.tokens import TokenDataset
-from tokenpipe.engines.numba.running_text import BAD_OFFSETS, copy_spans
+from tokenpipe.engines.numba.running_text import BAD_OFFSETS, copy_spans, find_shards
 
 NOTHING = np.zeros(0, np.int64)
 
@@ -85,10 +85,8 @@ class RunningText:
     def _shards_of(self, spans: np.ndarray) -> Sequence[int]:
         if len(self.shard_starts) == 2:
             return [0]
-        ends = self.shard_starts[1:]
-        firsts, lasts = ends.searchsorted(spans[:, 0], "right"), ends.searchsorted(spans[:, 0] + spans[:, 1])
-        open_spans = np.bincount(firsts, minlength=len(ends) + 1) - np.bincount(lasts + 1, minlength=len(ends) + 1)
-        return open_spans.cumsum().nonzero()[0].tolist()
+        find_shards(spans, self.shard_starts, is_needed := np.zeros(len(self.shard_starts) - 1, bool))
+        return is_needed.nonzero()[0].tolist()
 
     def _shard(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         documents = self.documents

@@ -84,7 +84,7 @@ def pools(
             to_skip = min(to_skip, int(more["row_offsets"][1]))  # or count special tokens twice
             waiting.append(_after(more, to_skip, 0) if to_skip else more)
             total, to_skip = total + count - to_skip, 0
-            block_size = min(2 * block_size, len(block) * size // (2 * count + 1) + 1)
+            block_size = min(4 * block_size, len(block) * size // (count + 1) + 1)
         if total == 0 or kinds is None:
             return
 

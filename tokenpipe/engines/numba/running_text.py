@@ -28,6 +28,14 @@ def permute(numbers: np.ndarray, count: int, bits: int, keys: np.ndarray) -> Non
 
 
 @kernel
+def find_shards(spans: np.ndarray, starts: np.ndarray, is_needed: np.ndarray) -> None:
+    for span in range(len(spans)):
+        shard = np.searchsorted(starts, spans[span, 0] + 1) - 1
+        while shard < len(is_needed) and starts[shard] < spans[span, 0] + spans[span, 1]:
+            is_needed[shard], shard = True, shard + 1
+
+
+@kernel
 def copy_spans(
     values: np.ndarray,
     offsets: np.ndarray,
