@@ -53,6 +53,7 @@ def test_any_source_gives_the_rows_of_the_collator(kind, pack, files, tmp_path):
         (tp.CausalLM, ["w1 w2"] * 20 + TEXTS, {"truncation": "left", "dtype": torch.int32, "pad_to_multiple_of": 5}),
         (tp.CausalLM, TEXTS, {"overlap": 3}),
         (tp.Chat, CHATS, {}),
+        (tp.Chat, [{"messages": chat("w3", "w4")["messages"] * 2}] * 20, {"train_on": "each"}),
         (tp.MaskedLM, ["", *TEXTS, ""], {}),
     ],
 )
@@ -164,7 +165,7 @@ def test_one_process_encodes_while_the_others_wait(tmp_path):
     assert len((tmp_path / "log").read_text()) == len(TEXTS)
 
 
-@pytest.mark.parametrize("options", [{}, {"truncation": "error"}])
+@pytest.mark.parametrize("options", [{}, {"truncation": "error"}, {"train_on": "each"}])
 def test_rows_that_are_too_long_are_named_or_dropped(options, tmp_path):
     long, collator = chat("w5 " * 40, "w6"), packer("best_fit", kind=tp.Chat, **options)
     path = write_lines(tmp_path / "chats.jsonl", [long, *CHATS[:30], long, *CHATS[30:]])

@@ -221,9 +221,10 @@ def _finished(
             continue
         if about["kinds"] not in (None, kinds):
             raise ValueError(f"From about {locate(first + start)} on, the rows have other fields. Give all one form.")
-        sizes = np.diff(arrays["row_offsets"])
-        is_whole = False if rows.whole is None or "row_index" in rows.per_row else rows.whole.cpu().numpy()
-        arrays["whole_sizes"] = sizes * is_whole
+        arrays["whole_sizes"] = longest = np.zeros(end - start, np.int64)  # of the documents that each row makes
+        if rows.whole is not None:
+            sources = rows.per_row["row_index"].cpu().numpy() if "row_index" in rows.per_row else np.arange(end - start)
+            np.maximum.at(longest, sources, np.diff(arrays["offsets"]) * rows.whole.cpu().numpy())
         about["kinds"], about["whole"] = kinds, about["whole"] or rows.whole is not None
         about["longest_whole"] = max(about["longest_whole"], int(arrays["whole_sizes"].max()))
         about["labels_are_ids"] &= "labels" in arrays and not arrays["labels"].any()
