@@ -87,8 +87,8 @@ def _sort_by_half(keys: np.ndarray, ordered: np.ndarray, shift: int, tallies: np
             tallies[digit, np.uint64(above >> digit * width & mask)] += 1
     for digit in range(3):
         tally, before = tallies[digit], np.uint32(0)
-        for value in range(np.uint64(mask + 1)):
-            tally[value], before = before, np.uint32(before + tally[value])
+        for lower in range(np.uint64(mask + 1)):
+            tally[lower], before = before, np.uint32(before + tally[lower])
         for at in range(size):
             value = np.uint64(((keys[at] - base) >> shift & 0xFFFFFFFF) >> digit * width & mask)
             ordered[tally[value]] = keys[at]

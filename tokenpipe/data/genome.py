@@ -140,7 +140,8 @@ class GenomeWindows(Dataset[Any]):
             raise IndexError(f"There is no window {index}: there are {len(self)}.")
         index %= offsets[-1]
         run = bisect_right(offsets, index) - 1
-        sequence, start, _, length, region, strand = self._runs.item(run)
+        fields: Any = self._runs.item(run)
+        sequence, start, _, length, region, strand = fields
         start += (index - offsets[run]) * (self.stride or 0)
         return self._names[sequence], start, start + length, strand, self._fields[region] if self.columns else ()
 
