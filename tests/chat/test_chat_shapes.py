@@ -168,6 +168,15 @@ def test_calls_get_ids_where_the_template_insists(tok):
     assert text.endswith("}call00000call00000")
 
 
+def test_a_call_that_the_template_would_lose_is_refused(data, tok):
+    row = sharegpt(
+        ("human", "q"), ("function_call", json.dumps([{"name": "f", "arguments": {"n": n}} for n in (1, 2)]))
+    )
+    assert learnt(tok, tp.Chat(tok, chat_template=source(data, "qwen3"))([row]))[0].count("<tool_call>") == 2
+    with pytest.raises(ValueError, match="leaves out some of the tool calls"):
+        tp.Chat(tok, chat_template=source(data, "gptoss"))([row])
+
+
 def test_arrows_nulls_go_and_the_authors_stay(data, tok, tmp_path):
     datasets, pandas = pytest.importorskip("datasets"), pytest.importorskip("pandas")
     other = {

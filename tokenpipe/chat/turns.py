@@ -8,6 +8,7 @@ and what was learnt of it is kept: most conversations are rendered once.
 
 import re
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import count, pairwise
@@ -278,12 +279,23 @@ def refuse_lost_parts(conversation: Conversation, layout: Layout) -> None:
     for number, message in enumerate(conversation.messages):
         if message.get("tool_calls") and origin_of(number, TOOL_CALLS) not in present:
             raise _lost(f"the tool calls of message {number}")
+        if len(message.get("tool_calls", ())) > 1 and not _has_all_calls(message, number, layout):
+            raise _lost(f"some of the tool calls of message {number}")  # gpt-oss writes only the first
         if number not in layout.first_run and str(message.get("content") or "").strip() not in layout.text:
             raise _lost(f"message {number}, which has the role {message['role']!r}")
     last = conversation.messages[-1]  # to drop the reasoning of earlier turns is usual
     reasoning = last.get("reasoning_content") or "</think>" * ("</think>" in str(last.get("content")))
     if reasoning and is_answer(last) and str(reasoning).strip() not in layout.text:
         raise _lost("all reasoning")
+
+
+def _has_all_calls(message: Message, number: int, layout: Layout) -> bool:
+    runs = range(layout.first_run[number], layout.last_run[number] + 1)
+    own = (run for run in runs if layout.origins[run] == origin_of(number, TOOL_CALLS))
+    written = " ".join(layout.text[layout.starts[run] : layout.ends[run]] for run in own)
+    functions = (call.get("function") for call in message["tool_calls"])
+    names = Counter(each.get("name") for each in functions if isinstance(each, dict))
+    return all(written.count(name) >= times for name, times in names.items() if isinstance(name, str))
 
 
 def _lost(part: str) -> ValueError:
