@@ -9,12 +9,14 @@ from uuid import UUID
 
 import pytest
 import torch
+from click.testing import CliRunner
 from conversations import CHATML, TOOLS, assistant, byte_tokenizer, learnt, system, user
 from real_files import real_folder
 from tiers import full_except
 
 import tokenpipe as tp
 from tokenpipe.chat.template import ChatTemplate, variables_of
+from tokenpipe.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chat template puts no end marker")
 
@@ -349,3 +351,28 @@ def test_lengths_name_the_row_in_the_data_set_or_its_line(tok, tmp_path):
     assert tp.Chat(tok).lengths(rows[:2]) == [tp.Chat(tok)([TALK])["input_ids"].shape[1]] * 2
     with pytest.raises(ValueError, match="Row 300: it has nothing to learn"):
         tp.Chat(tok).lengths(rows)
+    (path := tmp_path / "chats.jsonl").write_text("\n" + "\n".join(map(json.dumps, rows)))
+    with pytest.raises(ValueError, match=r"chats\.jsonl, line 302: it has nothing to learn"):
+        tp.Chat(tok).lengths(tp.read_rows(path))
+
+
+def test_the_command_line_reads_conversations(tok, tmp_path):
+    def run(*arguments):
+        result = CliRunner().invoke(main, [arguments[0], str(tmp_path / "tok"), *map(str, arguments[1:])])
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    tok.save_pretrained(tmp_path / "tok")
+    turns = sharegpt(("human", "q"), ("gpt", "a"))
+    good = [{"conversations": turns}, {"instruction": "q", "output": "a"}, turns]
+    lines = ["{broken", *map(json.dumps, good), "", json.dumps({"conversations": turns[:1]})]
+    (path := tmp_path / "chats.jsonl").write_text("\r\n".join(lines), "utf-8-sig")
+    report, size = json.loads(run("stats", path, "--json")), tp.Chat(tok)([turns])["input_ids"].shape[1]
+    assert (report["documents"], report["tokens"], report["learnt"], report["lengths"]["max"]) == (3, 3 * size, 6, size)
+    assert [row["place"] for row in report["refused"]] == ["line 1", "line 6"]
+    assert "chats.jsonl, line 6: it has nothing to learn" in run("stats", path)
+    assert all(run("show", line) == repr(tok.show(turns)) + "\n" for line in lines[1:4])
+
+    (path := tmp_path / "pairs.json").write_text(json.dumps([{"instruction": "q", "chosen": "a", "rejected": "bc"}]))
+    assert json.loads(run("stats", path, "--json"))["learnt"] == 5
+    assert json.loads(run("stats", path, "--json", "--field", "rejected"))["tokens"] == 2

@@ -67,6 +67,13 @@ def is_row(value: Any) -> bool:
     return isinstance(value, Mapping) and not is_message(value) and not _lowered(value).keys().isdisjoint(names)
 
 
+def is_whole_row(row: Mapping[str, Any]) -> bool:
+    """Whether it has an answer too, so that it is no row of plain text that only shares a field's name."""
+    fields = _lowered(row)
+    has_answer = not fields.keys().isdisjoint(("output", "completion", "chosen"))
+    return str(_listed(fields)).startswith("[") or (is_row(row) and has_answer)  # a list, or one as JSON
+
+
 def needs_template(row: Mapping[str, Any]) -> bool:
     """Whether it has parts that only a chat template can join."""
     return not _lowered(row).keys().isdisjoint((*_LISTS_OF_MESSAGES, *_INSTRUCTIONS, *_FOR_TEMPLATES))

@@ -14,7 +14,8 @@ from tokenpipe.core.escapes import visible
 from tokenpipe.core.files import parse_json
 
 _COLOURS = ["bright_cyan", "bright_yellow", "bright_green", "bright_magenta"]
-_CONVERSATION = re.compile(r'\s*(\[\s*\{|\{.*"messages"\s*:).*"role"\s*:', re.DOTALL)
+_ROW_FIELDS = "messages|conversations|instruction|completion|chosen"
+_CONVERSATION = re.compile(rf'\s*(\[\s*\{{.*"(role|from)"|\{{.*"({_ROW_FIELDS})")\s*:', re.DOTALL)
 
 
 @click.command(

@@ -16,6 +16,7 @@ BAR_WIDTH = 40
     epilog=examples(
         "stats tok corpus.txt",
         "stats tok reviews.csv --field text --max-length 128 --max-length 256",
+        "stats tok chats.jsonl",
         "stats tok cells.h5ad --layer raw",
     )
 )
@@ -40,8 +41,9 @@ def stats(
 ) -> None:
     """Report unknown tokens and lengths, and what cutting and padding would cost.
 
-    FILES may also be token files.
+    FILES may also be token files. Of conversations, it reports the share that is learnt, and the rows that are refused.
     """
+    from tokenpipe.corpus.conversations import collator_for, describe_conversations
     from tokenpipe.corpus.statistics import describe
     from tokenpipe.data.tokens import TokenDataset, are_token_files
     from tokenpipe.readers.kinds import open_sources
@@ -59,14 +61,27 @@ def stats(
         if are_tokens
         else open_sources(paths, ReadOptions(**given), type(loaded))
     )
-    report = describe(loaded, sources, max_lengths, batch_size, progress=True)
+    if isinstance(sources, list) and (collator := collator_for(loaded, sources[0])) is not None:
+        report = describe_conversations(collator, sources, max_lengths, batch_size)
+    else:
+        report = describe(loaded, sources, max_lengths, batch_size, progress=True)
     if as_json:
         return print_json(report)
     click.echo(f"{report['documents']:,} documents, {report['tokens']:,} tokens")
-    _print_genes(report["genes"]) if report["genes"] else _print_unknown(report)
+    if "refused" in report:
+        _print_learnt(report)
+    else:
+        _print_genes(report["genes"]) if report["genes"] else _print_unknown(report)
     if report["documents"]:
         _print_lengths(report)
         _print_limits(report)
+
+
+def _print_learnt(report: dict[str, Any]) -> None:
+    click.echo(f"\nLearnt: {report['learnt']:,} ({report['learnt_rate']:.2%})")
+    click.echo(f"\nRefused rows: {len(report['refused']):,}")
+    for row in report["refused"]:
+        click.echo(visible(f"  {row['file']}, {row['place']}: {row['reason']}"))
 
 
 def _print_genes(reports: dict[str, dict[str, Any]]) -> None:

@@ -53,9 +53,15 @@ def describe(
         "unknowns_examined": collector.spellings.total(),
         "genes": {str(source.path): found for source in sources if (found := source.report(tokenizer)) is not None},
     }
-    lengths, counts = np.array(sorted(collector.lengths.items()) or [(0, 0)], np.int64).T
+    return report | describe_lengths(tokenizer, collector.lengths, max_lengths, batch_size)
+
+
+def describe_lengths(
+    tokenizer: Tokenizer, counted: Counter[int], max_lengths: Sequence[int], batch_size: int
+) -> dict[str, Any]:
+    lengths, counts = np.array(sorted(counted.items()) or [(0, 0)], np.int64).T
     limits = max_lengths or _default_limits(tokenizer, lengths, counts)
-    return report | {
+    return {
         "lengths": _summary(lengths, counts),
         "histogram": _histogram(lengths, counts),
         "batch_size": batch_size,

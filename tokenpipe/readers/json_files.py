@@ -6,6 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from tokenpipe.chat.tidy import is_message
 from tokenpipe.core.files import parse_json
 from tokenpipe.core.transfer import CPU
 from tokenpipe.inputs.texts import Text, read_text
@@ -81,14 +82,14 @@ def _is_json_lines(first_two: list[str]) -> bool:
         first = json.loads(first_two[0])
     except (ValueError, RecursionError):
         return False
-    return (
-        len(first_two) > 1 or "messages" in first or not any(isinstance(item, list | dict) for item in first.values())
-    )
+    if len(first_two) > 1 or "messages" in first or "conversations" in first:
+        return True
+    return not any(isinstance(item, list | dict) for item in first.values())
 
 
 def row_of(value: Any, fields: Fields | None, location: str) -> dict[str, Any]:
     if isinstance(value, list):
-        is_conversation = bool(value) and all(isinstance(item, dict) and "role" in item for item in value)
+        is_conversation = bool(value) and all(map(is_message, value))
         if is_conversation:
             value = {"messages": value}
         elif fields is not None:
