@@ -68,6 +68,25 @@ def test_a_cut_file_and_a_smaller_vocabulary_are_refused(kind, tmp_path):
             tp.TokenDataset(path, tokenizer=TOK)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_their_paths_are_sources(kind, tmp_path):
+    path, records = write(kind, tmp_path), write_lines(tmp_path / "b.jsonl", [{"body": "w1"}])
+    given, opened = (
+        tp.PackedDataset(tp.Mixture([source, records]), packer(), field="body")
+        for source in [path, tp.TokenDataset(path, tokenizer=TOK)]
+    )
+    assert listed(given) == listed(opened)
+    with pytest.raises(ValueError, match="TokenDataset"):
+        tp.TextStream(path, packer(), 2)
+
+
+@pytest.mark.parametrize("dtype", ["uint32", "int64"])
+def test_a_bare_file_of_wider_ids_is_not_misread(dtype, tmp_path):
+    np.array([*chain(*ROWS)], dtype).tofile(tmp_path / "a.bin")
+    with pytest.raises(ValueError, match=f'dtype="{dtype}"'):
+        tp.TokenDataset(tmp_path / "a.bin", tokenizer=TOK)
+
+
 def test_dtype_names_the_type_of_a_bare_file(tmp_path):
     np.array([5, 6, EOS], "<u4").tofile(tmp_path / "a.bin")
     assert tp.TokenDataset(tmp_path / "a.bin", tokenizer=TOK, dtype="uint32")[0].tolist() == [5, 6]

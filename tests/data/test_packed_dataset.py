@@ -39,7 +39,14 @@ def test_any_source_gives_the_rows_of_the_collator(kind, pack, files, tmp_path):
     expected = listed(unstacked(collator(TEXTS)))
     records = write_lines(tmp_path / "b.jsonl", [{"text": text} for text in TEXTS])
     sources = [files, TEXTS, TOK.encode_batch(TEXTS), datasets.Dataset.from_dict({"text": TEXTS})]
-    for source in [*sources, tp.read_rows(records), tmp_path / "a.jsonl", str(tmp_path / "[a].jsonl")]:
+    for source in [
+        *sources,
+        tp.read_rows(records),
+        records,
+        tmp_path / "tokens",
+        tmp_path / "a.jsonl",
+        str(tmp_path / "[a].jsonl"),
+    ]:
         dataset = tp.PackedDataset(source, collator, shuffle=False)
         assert listed(dataset) == expected
         assert listed(unstacked(next(iter(DataLoader(dataset, len(dataset)))))) == expected
@@ -144,6 +151,40 @@ def test_data_is_encoded_again_only_after_a_change(tmp_path, cache):
     assert f"{first}  {path}" in listing
     assert CliRunner().invoke(main, ["cache", "--clear"]).output.startswith("Removed")
     assert json.loads(CliRunner().invoke(main, ["cache", "--json"]).output)["entries"] == []
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "K = {}\nclass Own(Base):\n def word(self): return K",
+        "def helper(): return {}\nclass Own(Base):\n def word(self): return helper()",
+        "def make(k):\n class Own(Base):\n  def word(self): return k\n return Own\nOwn = make({})",
+        "class Own(Base):\n k = {}\n def word(self): return self.k",
+        "class Own(Base):\n def word(self, k={}): return k",
+        "class Own(Base):\n def word(self): return next({} for _ in 'a')",
+    ],
+)
+def test_a_change_of_an_own_objective_encodes_again(code):
+    class Base(tp.CausalLM):
+        def objective(self, rows):
+            ids = tp.Ragged(torch.full_like(rows.first.values, self.word()), rows.first.offsets)
+            return super().objective(rows._replace(first=ids))
+
+    folders = set()
+    for word in 7, 8, 7:
+        exec(code.format(word), names := {"Base": Base, "__name__": "own"})
+        dataset = tp.PackedDataset(["w1"], packer(kind=names["Own"]))
+        assert real_ids(dataset)[0] == word
+        folders.add(dataset.summary()[0]["cache"])
+    assert len(folders) == 2
+
+
+def test_the_collator_gets_the_records_of_a_path_if_they_are_not_texts(tmp_path):
+    for kind, rows, field in [(tp.Chat, CHATS, None), (tp.Chat, CHATS, "messages"), (tp.CausalLM, PAIRS, None)]:
+        path, collator = write_lines(tmp_path / "a.jsonl", rows), packer(kind=kind)
+        assert listed(tp.PackedDataset(path, collator, field=field)) == listed(tp.PackedDataset(rows, collator))
+    with pytest.raises(ValueError, match=r"no field 'body'\. Pass field="):
+        tp.PackedDataset(path, collator, field="body")
 
 
 class Counting(tp.CausalLM):

@@ -15,7 +15,7 @@ from torch import Tensor
 from tokenpipe.core.checks import check_choice
 from tokenpipe.data.checksums import checksum
 from tokenpipe.data.sharding import Reader
-from tokenpipe.data.sources import Pass, StreamSource, names_files, open_source
+from tokenpipe.data.sources import Pass, StreamSource, names_files, names_token_files, open_source
 from tokenpipe.readers.fields import Field
 from tokenpipe.readers.kinds import accepted_options
 from tokenpipe.readers.paths import list_paths
@@ -101,6 +101,8 @@ def _accepted(source: Any, options: dict[str, Any]) -> set[str]:
     """The options for files that mean something for this source: plain text has no `field`, say."""
     if isinstance(source, Mixture):
         return {name for inner in source.sources for name in _accepted(inner, options)}
+    if names_token_files(source, **options):
+        return {"storage_options"} & set(options)
     format = options.get("format")
     paths = list_paths(source, options.get("storage_options")) if names_files(source, format) else []
     return {name for path in paths for name in {"storage_options", *accepted_options(path, format)} if name in options}

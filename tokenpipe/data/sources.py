@@ -16,7 +16,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from tokenpipe.data.checksums import checksum
 from tokenpipe.data.order import permuted
 from tokenpipe.data.sharding import Part, Reader, shard
-from tokenpipe.data.tokens import TokenDataset
+from tokenpipe.data.tokens import TokenDataset, are_token_files
 from tokenpipe.readers import read_texts
 from tokenpipe.readers.chunks import chunks_of
 from tokenpipe.readers.fields import Field
@@ -100,8 +100,14 @@ def names_files(source: Any, format: str | None = None) -> bool:
     )
 
 
+def names_token_files(source: Any, format: str | None = None, storage_options: Any = None, **_: Any) -> bool:
+    return format is None and names_files(source) and are_token_files(list_paths(source, storage_options)[0])
+
+
 def file_readers(source: Any, field: Field = None, **how: Any) -> list[FileReader] | None:
     """None if the source is not files. `field` and `how` are the options of `read_texts`, for paths."""
+    if names_token_files(source, **how):
+        raise ValueError(f"These are token files. Open them with tp.TokenDataset({source!r:.200}, tokenizer=tok).")
     if names_files(source, how.get("format")):
         source = [read_texts(path, field, **how) for path in list_paths(source, how.get("storage_options"))]
     elif field is not None:
@@ -123,10 +129,10 @@ def open_source(source: Any, field: Field = None, **how: Any) -> StreamSource:
 
 def checked_rows(source: Any) -> Any:
     if hasattr(source, "columns"):  # iterating a table gives its columns' names
-        raise TypeError('Give a stream one column of a table, or its rows, as from table.to_dict("records").')
+        raise TypeError('Give one column of a table, or its rows, as from table.to_dict("records").')
     reads = isinstance(source, Iterable) or hasattr(source, "__getitem__") or callable(source)
     if not reads or isinstance(source, bytes | Mapping):
-        raise TypeError(f"A stream reads files, an iterable, or a function that gives one, not {source!r:.60}.")
+        raise TypeError(f"A source is files, an iterable, or a function that gives one, not {source!r:.60}.")
     return source
 
 

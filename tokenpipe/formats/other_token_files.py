@@ -43,6 +43,8 @@ def describe_files(
         for start in sorted({0, max(shard["tokens"] - count, 0)}):
             ids = _read(shard, start, count)
             check_ids(ids, vocab_size, shard["path"])
+            if kind == NANO_GPT and dtype is None and start == 0:
+                _check_width(ids, shard["path"])
             shard["sample_crc32"] = zlib.crc32(ids.data, shard.get("sample_crc32", 0))
             has_opening |= opening not in (None, closing) and bool((ids == opening).any())
     if kind == MEGATRON:
@@ -70,6 +72,13 @@ def check_ids(ids: np.ndarray, vocab_size: int, path: Path) -> None:
     if len(ids) and (wrong := int(ids.max() if ids.min() >= 0 else ids.min())) not in range(vocab_size):
         advice = f"Pass the tokenizer that wrote it; this one has {vocab_size:,} tokens. For a bare .bin, check dtype=."
         raise broken(path, f"the id {wrong} is not in the vocabulary", advice)
+
+
+def _check_width(ids: np.ndarray, path: Path) -> None:
+    """Wider ids would pass for these, each followed by zeros."""
+    if len(ids) >= 32 and ids.any() and not ids[1::2].any():
+        wider = "int64" if ids.itemsize == 4 or not ids[2::4].any() else "uint32"
+        raise ValueError(f'As {ids.dtype}, every second id of {path} is 0. Name its type, probably dtype="{wider}".')
 
 
 def _describe(path: Path, vocab_size: int, given: np.dtype | None) -> dict[str, Any]:

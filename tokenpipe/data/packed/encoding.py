@@ -1,14 +1,17 @@
 """From any source to documents on disk. Token files are used as they lie if they can be; all else is encoded once."""
 
+import dis
 import hashlib
-import inspect
 import pickle
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
+from numbers import Number
 from pathlib import Path
-from types import FunctionType, SimpleNamespace
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,12 +31,15 @@ from tokenpipe.data.packed.documents import (
     with_ends,
     without_masking,
 )
-from tokenpipe.data.sources import checked_rows, file_readers, is_from_datasets
+from tokenpipe.data.sources import checked_rows, file_readers, is_from_datasets, names_files, names_token_files
 from tokenpipe.data.tokens import TokenDataset
 from tokenpipe.formats.token_files import ID_TYPES, smallest_type
 from tokenpipe.layout.draws import keys_from
 from tokenpipe.layout.packing import packed_length
+from tokenpipe.readers import read_rows
 from tokenpipe.readers.cache import CachedArrays, cache_path
+from tokenpipe.readers.json_files import JsonFile, JsonLinesFile
+from tokenpipe.readers.parquet import ParquetFile
 from tokenpipe.readers.source import FileReader
 from tokenpipe.tokenizers.fingerprint import fingerprint
 
@@ -64,6 +70,8 @@ class _Input(NamedTuple):
 
 def open_corpus(collator: Collator, drops: bool, seed: int, source: Any, **how: Any) -> Corpus:
     """`how` are the options of `read_texts`. `seed` is for the draws of a user's own objective."""
+    if set(how) <= {"storage_options"} and names_token_files(source, **how):
+        source, how = TokenDataset(source, tokenizer=collator.tokenizer, **how), {}
     found = _input(source, how)
     if isinstance(source, TokenDataset):
         check_writer(source, collator)
@@ -93,6 +101,7 @@ def open_corpus(collator: Collator, drops: bool, seed: int, source: Any, **how: 
 
 def _input(source: Any, how: dict[str, Any]) -> _Input:
     if (readers := file_readers(source, **how)) is not None:
+        readers = _as_rows(readers) if names_files(source, how.get("format")) else readers
         name = str(readers[0].path) + (f" and {len(readers) - 1} more" if len(readers) > 1 else "")
         return _Input(name, [reader.path for reader in readers], [reader.settings() for reader in readers], readers)
     if isinstance(source, TokenDataset):
@@ -110,6 +119,23 @@ def _input(source: Any, how: dict[str, Any]) -> _Input:
     return _Input(f"{type(source).__name__} of {len(source):,} rows", [], identity, [source])
 
 
+def _as_rows(readers: list[Any]) -> list[FileReader]:
+    """If the files' records are not one text each, as conversations are not, the collator gets their fields."""
+    first = readers[0]
+    if not isinstance(first.source(), JsonFile | JsonLinesFile | ParquetFile) or not first.path.is_file():
+        return readers  # a table may lack a header
+    with suppress(ValueError):
+        next(iter(first), None)
+        return readers
+    with suppress(ValueError, TypeError):  # then the error is that of reading texts
+        rows: list[Any] = [
+            read_rows(each.path, each.field, encoding=each.encoding, format=each.format) for each in readers
+        ]
+        next(iter(rows[0]))
+        return rows
+    return readers
+
+
 def _settings(collator: Collator, seed: int) -> list[Any]:
     """All that the documents depend on. Uncut ones serve any `max_length`."""
     layout, tokenizer = collator.layout(), collator.tokenizer
@@ -122,9 +148,42 @@ def _settings(collator: Collator, seed: int) -> list[Any]:
     for kind in type(collator).__mro__[: type(collator).__mro__.index(Collator)]:
         classes.append(kind.__qualname__)
         if not kind.__module__.startswith("tokenpipe."):
-            classes += [seed, collator.training, [value for value in vars(kind).values() if inspect.isfunction(value)]]
+            classes += [seed, collator.training, _behaviour(kind, kind.__module__, set())]
     options = tokenizer.row_encoder.spec.options.to_plain()
     return [classes, own, repr(layout), fingerprint(tokenizer), options, getattr(tokenizer, "chat_template", None)]
+
+
+def _behaviour(value: Any, module: str, seen: set[int]) -> Any:
+    """A user's function or class: its code, and the plain values and the code of its own package that it refers to."""
+    inner = partial(_behaviour, module=module, seen=seen)
+    if isinstance(value, FunctionType | type):
+        if id(value) in seen or str(value.__module__).split(".")[0] != str(module).split(".")[0]:
+            return value.__qualname__
+        seen.add(id(value))
+    if isinstance(value, type):
+        return inner({name: each for name, each in vars(value).items() if name[:2] != "__" or callable(each)})
+    if isinstance(value, FunctionType):
+        code, used = value.__code__, []
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):  # it is empty
+                used.append(cell.cell_contents)
+        used += [value.__globals__.get(name) for name in _global_names(code)]
+        return inner([value.__qualname__, code, value.__defaults__, value.__kwdefaults__, used])
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_names, inner(value.co_consts)]
+    if isinstance(value, staticmethod | classmethod):
+        return inner(value.__func__)
+    if isinstance(value, set | frozenset):  # whose order differs between processes
+        return sorted(repr(inner(each)) for each in value)
+    if isinstance(value, list | tuple | dict):
+        return [inner(each) for each in ([*value, *value.values()] if isinstance(value, dict) else value)]
+    is_plain = isinstance(value, Number | str | bytes | re.Pattern | torch.Tensor | np.ndarray | None)
+    return value if is_plain else type(value).__qualname__
+
+
+def _global_names(code: CodeType) -> list[str]:
+    inner = (name for each in code.co_consts if isinstance(each, CodeType) for name in _global_names(each))
+    return [*(step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"), *inner]
 
 
 def digest(value: Any) -> str:
@@ -137,8 +196,7 @@ def digest(value: Any) -> str:
             if isinstance(value, np.ndarray) and not value.dtype.hasobject:
                 return str, (value.dtype.str, value.shape, hashlib.sha256(np.ascontiguousarray(value).data).digest())
             if isinstance(value, FunctionType):
-                constants = [each for each in value.__code__.co_consts if not inspect.iscode(each)]
-                return str, (value.__qualname__, value.__code__.co_code, value.__code__.co_names, constants)
+                return str, (_behaviour(value, value.__module__, set()),)
             return (str, (value.__qualname__,)) if isinstance(value, type) and value is not str else NotImplemented
 
     found = hashlib.sha256()
