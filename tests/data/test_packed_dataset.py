@@ -120,6 +120,19 @@ def test_a_run_goes_from_two_ranks_to_three_with_the_same_rows_and_masks():
     assert len({repr(row) for row in whole.values()}) > 180  # a later pass has other masks
 
 
+def test_equal_documents_get_different_masks():
+    dataset = tp.PackedDataset(["w1 w2 w3 w4 " * 8] * 100, packer(kind=tp.MaskedLM, length=64))
+    masks = torch.cat([batch["labels"] >= 0 for batch in DataLoader(dataset, 7)]).view(100, 32)
+    assert len(masks.unique(dim=0)) > 90
+    assert 0.12 < masks.float().mean() < 0.18
+    assert listed([dataset[-1]]) == listed([dataset[49]])
+
+
+def test_shards_at_once_is_refused_without_shards():
+    with pytest.raises(ValueError, match="shards_at_once"):
+        tp.PackedDataset(TEXTS, packer(), shards_at_once=2)
+
+
 def test_ten_billion_tokens_open_and_are_shuffled_as_a_whole(tmp_path, cache):
     with (tmp_path / "train.bin").open("wb") as file:
         for billion in range(10):

@@ -84,6 +84,8 @@ class PackedDataset(Dataset[dict[str, Tensor]]):
         self._fill = Filler(collator)
         how = {"encoding": encoding, "format": format, "document": document, "storage_options": storage_options}
         corpora = mixture._opened(partial(open_corpus, collator, on_too_long == "drop", self.seed), field=field, **how)
+        if self._at_once and all(corpus.cached is not None for corpus in corpora):
+            raise ValueError("shards_at_once= is for token files that are read where they lie. Here, leave it out.")
         self.dropped = sum(len(corpus.too_long) for corpus in corpora)
         if self.dropped:
             print(f"Left out {self.dropped:,} row(s) of more than {self._fill.length} tokens.", file=sys.stderr)
@@ -203,8 +205,8 @@ class PackedDataset(Dataset[dict[str, Tensor]]):
             parts.append((sources[source].corpus.documents, sources[source].spans(rows, places, key)))
         batch = self._fill(parts, len(numbers))
         if isinstance(self.collator, MaskedLM):
-            seeds = {at: _mask_seed(self.seed, *group) for group, pairs in groups.items() for _, at in pairs}
-            batch = self._fill.masked(batch, [seeds[at] for at in sorted(seeds)])
+            seed = random_for("masks", self.seed).getrandbits(62)
+            batch = self._fill.masked(batch, seed, [number % size for number in numbers])
         return self.collator.finish(batch)
 
 
@@ -279,7 +281,3 @@ def _fitting(corpus: Corpus) -> np.ndarray:
 @lru_cache(maxsize=64)
 def _shard_order(count: int, key: tuple[int, ...]) -> np.ndarray:
     return permuted(np.arange(count), count, "shards", *key)
-
-
-def _mask_seed(*key: int) -> int:
-    return random_for("masks", *key).getrandbits(62)

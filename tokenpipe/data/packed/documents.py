@@ -21,9 +21,9 @@ from tokenpipe.engines.numba.running_text import count_from_separators, finish_r
 from tokenpipe.inputs.columns import Columns
 from tokenpipe.inputs.kinds import Column
 from tokenpipe.layout.batch import PerToken, Rows, finished
-from tokenpipe.layout.draws import keys_from
 from tokenpipe.layout.layout import need
 from tokenpipe.layout.packing import packed_length
+from tokenpipe.tables.lexicon import mix
 
 Arrays = dict[str, np.ndarray]
 Kinds = dict[str, tuple[str, int]]  # for each key with a value for each token: its type, and what pads it
@@ -156,20 +156,20 @@ class Filler:
         batch = {key: torch.from_numpy(array.reshape(count, -1)) for key, array in arrays.items()}
         return batch if self.dtype is torch.int64 else batch | {"input_ids": batch["input_ids"].to(self.dtype)}
 
-    def masked(self, batch: dict[str, Tensor], seeds: list[int]) -> dict[str, Tensor]:
-        """After the objective of a `MaskedLM`. A document's mask follows from its ids and its row's seed."""
-        layout, result = finished(self.collator.layout()), dict(batch)
-        keys = [key for key in batch if key not in ("input_ids", "attention_mask", "position_ids")]
-        for seed in dict.fromkeys(seeds):
-            chosen = batch["attention_mask"] & torch.tensor([each == seed for each in seeds], device="cpu")[:, None]
-            positions = batch["position_ids"][chosen]
-            offsets = torch.cat([positions == 0, chosen.new_ones(1)]).nonzero()[:, 0]
-            ids = choose_engine().adopt(Ragged(batch["input_ids"][chosen].long(), offsets))
-            with keys_from(seed):
-                per_token = [PerToken(key, batch[key][chosen], 0) for key in keys]
-                rows = self.collator.objective(Rows(ids, None, layout, per_token, {}))["input_ids"]
-            for key, values, fill in [("input_ids", rows.first.values, 0), *rows.per_token]:
-                if key not in result:
-                    result[key] = values.new_full(chosen.shape, fill)
-                result[key][chosen] = values.to(result[key].dtype)
+    def masked(self, batch: dict[str, Tensor], seed: int, numbers: list[int]) -> dict[str, Tensor]:
+        """After the objective of a `MaskedLM`. A mask follows from the seed, the row's number and the place in it."""
+        collator, result, is_real = copy.copy(self.collator), dict(batch), batch["attention_mask"]
+        is_first = is_real & (batch["position_ids"] == 0)
+        row, column = is_first.nonzero(as_tuple=True)
+        keys = mix(torch.full_like(row, seed), row.new_tensor(numbers)[row] * self.width + column, 0)
+        collator.drawn_keys = lambda rows: keys if collator.training else None  # type: ignore[method-assign]
+        offsets = torch.cat([is_first[is_real], is_real.new_ones(1)]).nonzero()[:, 0]
+        ids = choose_engine().adopt(Ragged(batch["input_ids"][is_real].long(), offsets))
+        others = [key for key in batch if key not in ("input_ids", "attention_mask", "position_ids")]
+        per_token = [PerToken(key, batch[key][is_real], 0) for key in others]
+        rows = collator.objective(Rows(ids, None, finished(collator.layout()), per_token, {}))["input_ids"]
+        for key, values, fill in [("input_ids", rows.first.values, 0), *rows.per_token]:
+            if key not in result:
+                result[key] = values.new_full(is_real.shape, fill)
+            result[key][is_real] = values.to(result[key].dtype)
         return result
