@@ -313,7 +313,7 @@ def test_packed_padded_and_single_losses_agree_in_a_real_model():
         return model(**batch).loss.item() * (batch["labels"] != -100).sum().item()
 
     alone = sum(summed_loss(tp.Chat(tok)([row])) for row in rows)
-    for options in [{}, {"padding_side": "left"}, {"pack": "best_fit", "max_length": 160}]:
+    for options in [{}, {"padding_side": "left"}, {"pack": "best_fit", "max_length": 160, "model": model}]:
         assert summed_loss(tp.Chat(tok, **options)(rows)) == pytest.approx(alone, rel=1e-4)
     assert model(**tp.Chat(tok)(rows)).loss < 2
 
