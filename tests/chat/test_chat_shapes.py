@@ -70,6 +70,8 @@ def plain_shapes(text, has_system):
         {"conversations": sharegpt(("system", s)) * has_system + turns, "tools": "", "id": 1},
         {"Conversations": turns, "system": s, "messages": None},
         {"instruction": q2, "input": "more", "output": a2, "system": s, "history": [[q1, a1]]},
+        {"prompt": q2, "input": "more", "output": a2, "system": s, "history": [[q1, a1]]},
+        {"prompt": json.dumps(tidy[:-3]), "completion": json.dumps(tidy[-3:])},
         {"prompt": tidy[:-3], "completion": tidy[-3:]},
     ]
 
@@ -84,7 +86,7 @@ def call_shapes(text, tools):
         calling(json.dumps(escaped)),
         calling(arguments | {"genre": None}, []),
         {"role": "assistant", "tool_calls": f"[{call}]"},
-        assistant(None, function_call={"name": "weather", "arguments": escaped}),
+        assistant(None, tool_calls=[], function_call={"name": "weather", "arguments": escaped}),
     ]
     turns = sharegpt(("human", "q"), ("function_call", call), ("observation", text), ("gpt", "a"))
     return {"messages": [question, calling(arguments), *rest], "tools": tools}, [
@@ -151,6 +153,9 @@ def test_weights_cuts_and_preferences_on_every_template(data, name):
         {"chosen": [*turns, good], "rejected": [*turns, bad], "system": s},
         {"instruction": "q2", "input": "", "history": [["q1", "a1"]], "system": s, "chosen": "a2", "rejected": "b"},
         {"messages": [*prompt, a2], "chosen": [*prompt, a2], "rejected": [*prompt, assistant("b")]},
+        {"messages": [*prompt, a2], "chosen": "a2", "rejected": "b"},
+        {"prompt": prompt, "chosen": [q2, a2], "rejected": [q2, assistant("b")]},
+        {"prompt": "q2", "chosen": json.dumps([*prompt, a2]), "rejected": json.dumps([*prompt, assistant("b")])},
     ]:
         assert listed(tp.Preference(tok)([row])) == expected
 
@@ -196,6 +201,49 @@ def test_arrows_nulls_go_and_the_authors_stay(data, tok, tmp_path):
         assert listed(collator(stored)) == listed(collator(rows))
         assert collator.lengths(stored) == collator(rows)["attention_mask"].sum(1).tolist()
     assert '{"genre": null}' in learnt(tok, collator([[user("q"), calling('{"genre":null}')]]))[0]
+
+
+def test_pandas_changes_no_integer_and_its_missing_values_are_missing(data, tok, tmp_path):
+    pandas, collator = pytest.importorskip("pandas"), tp.Chat(tok, chat_template=source(data, "qwen2_5"))
+    properties = {"days": {"type": "integer"}, "heat": {"type": "number"}}
+    tools = json.dumps([{"name": "weather", "parameters": {"type": "object", "properties": properties}}])
+    rows = [{"messages": [user("q"), calling(each)], "tools": tools} for each in ({"days": 3}, {"heat": 2.0})]
+    pandas.DataFrame(rows).to_parquet(path := tmp_path / "rows.parquet")
+    batch = collator(pandas.read_parquet(path))
+    assert '{"days": 3}' in learnt(tok, batch, 0)[0]
+    assert '{"heat": 2.0}' in learnt(tok, batch, 1)[0]
+
+    rows = [{"instruction": "q", "output": "a"}, {"instruction": "q", "input": "i", "output": "a"}]
+    assert listed(collator(pandas.DataFrame(rows).convert_dtypes())) == listed(collator(rows))
+    with pytest.raises(TypeError, match="one column"):
+        tok.apply_chat_template(pandas.DataFrame(rows))
+    pytest.importorskip("datasets")
+    pairs, collator = [row | {"chosen": "a", "rejected": "b"} for row in rows], tp.Preference(tok)
+    assert listed(collator(collator.to_datasets(pandas.DataFrame(pairs).convert_dtypes()))) == listed(collator(pairs))
+
+
+def test_a_prompt_gets_nothing_twice_and_json_that_is_asked_for_stays_text(tok):
+    answer, collator = json.dumps(TALK), tp.Chat(tok)
+    row = {"prompt": "q1 a1 more", "input": "more", "history": [["q1", "a1"]], "output": answer}
+    expected = listed(collator([[user(row["prompt"]), assistant(answer)]]))
+    assert listed(collator([row])) == listed(collator([{"prompt": row["prompt"], "completion": answer}])) == expected
+    with pytest.raises(ValueError, match="same messages"):
+        tp.Preference(tok)([{"prompt": "q1", "chosen": TALK[1:3], "rejected": TALK[3:]}])
+    with pytest.raises(ValueError, match=r'no "output".*response'):
+        tp.Chat(tok, "all")([{"instruction": "q", "response": "a"}])
+
+
+def test_a_template_that_is_given_applies_to_strings(tok):
+    row, collator = {"prompt": "q", "chosen": "a", "rejected": "b"}, tp.Preference(tok, chat_template=CHATML)
+    assert listed(collator([row])) == listed(collator([row | {"prompt": [user("q")]}]))
+
+
+def test_an_error_in_a_batch_quotes_its_row(tok):
+    question, cut = "Find me " * 20, {"max_length": 100, "truncation": "error"}
+    with pytest.raises(ValueError, match=r"Row 1\b.* starts with 'Find me"):
+        tp.Chat(tok, **cut)([TALK[:3], {"conversations": sharegpt(("system", "s"), ("human", question), ("gpt", "a"))}])
+    with pytest.raises(ValueError, match=r"Row 1\b.* starts with 'Find me"):
+        tp.Preference(tok, **cut)({"prompt": ["q", question], "chosen": ["a", "a"], "rejected": ["b", "b"]})
 
 
 def test_objects_in_a_call_have_their_usual_text(data, tok):
@@ -244,6 +292,9 @@ def nested(depth):
         ({"conversations": sharegpt(("human", "q"), ("narrator", "a"))}, "narrator"),
         ({"instruction": "q", "output": None}, "nothing to learn"),
         ([user("q"), {"role": "assistant", "text": "a"}], 'no "content"'),
+        ([user("q"), {"role": "tool", "output": "t"}, assistant("a")], 'no "content"'),
+        ({"instruction": "q", "output": "a", "kto_tag": False}, '"kto_tag" is false'),
+        ({"instruction": "q", "context": "c", "output": "a"}, "'context' would be left out"),
         ([user("q"), assistant({"answer": 4})], "not text"),
         ([user("q"), calling('{"city": ')], "not JSON"),
         ([user("q"), calling({"a": {1}})], "type set"),

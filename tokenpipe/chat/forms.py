@@ -17,6 +17,7 @@ from tokenpipe.chat.messages import (
 from tokenpipe.chat.origins import runs_of
 from tokenpipe.chat.template import ChatTemplate, Rendered, variables_of
 from tokenpipe.chat.tidy import is_answer
+from tokenpipe.chat.values import as_declared
 from tokenpipe.core.forks import cached_property
 
 _SYSTEM, _QUESTION, _ANSWER = ({"role": role, "content": "Hello"} for role in ("system", "user", "assistant"))
@@ -41,7 +42,7 @@ class Forms:
             if not isinstance(message["content"], str):
                 self._check_content(message, number)
         if any("tool_calls" in message for message in messages):
-            messages = _with_calls(messages, self._call_form)
+            messages = _with_calls(messages, self._call_form, tools)
         return traced_conversation(_in_parts(messages, self._roles_with_parts), tools)
 
     @cached_property
@@ -64,7 +65,7 @@ class Forms:
         messages: list[Message] = [_QUESTION, _ANSWER | {"content": "", "tool_calls": [_CALL]}]
         tools = [_TOOL] if "tools" in variables_of(self._template.source) else None
         for form in (CallForm(*flags) for flags in product([False, True], repeat=len(CallForm._fields))):
-            rendered = self._try(_with_calls(messages, form), self._roles_with_parts, tools)
+            rendered = self._try(_with_calls(messages, form, None), self._roles_with_parts, tools)
             text = rendered.text if rendered else ""
             if "probe_value" in text and "{'probe_key': " not in text and '\\"probe_key' not in text:
                 return form
@@ -117,13 +118,15 @@ def _in_parts(messages: list[Message], roles: Sequence[str]) -> list[Message]:
     ]
 
 
-def _with_calls(messages: list[Message], form: CallForm) -> list[Message]:
+def _with_calls(messages: list[Message], form: CallForm, tools: list[Any] | None) -> list[Message]:
     """Where ids are needed and missing, the calls are numbered, and the tools answer them in order."""
+    functions = (tool.get("function", tool) for tool in tools or [])
+    schemas = {str(each.get("name")): each.get("parameters") for each in functions if isinstance(each, dict)}
     result, count = [], 0
     unanswered: list[Any] = []
     for message in messages:
         if "tool_calls" in message:
-            calls = [_call(call, form, number) for number, call in enumerate(message["tool_calls"], count)]
+            calls = [_call(call, form, number, schemas) for number, call in enumerate(message["tool_calls"], count)]
             count, unanswered = count + len(calls), [call.get("id") for call in calls]
             is_null = form.has_null_content and is_answer(message) and not message["content"]
             message = message | {"tool_calls": calls, "content": None if is_null else message["content"]}
@@ -133,11 +136,11 @@ def _with_calls(messages: list[Message], form: CallForm) -> list[Message]:
     return result
 
 
-def _call(call: dict[str, Any], form: CallForm, number: int) -> dict[str, Any]:
+def _call(call: dict[str, Any], form: CallForm, number: int, schemas: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(function := call.get("function"), dict):
         return call
-    if form.has_json_text:
-        function = function | {"arguments": json.dumps(function["arguments"], ensure_ascii=False)}
+    arguments = as_declared(function["arguments"], schemas.get(str(function.get("name"))))
+    function = function | {"arguments": json.dumps(arguments, ensure_ascii=False) if form.has_json_text else arguments}
     if form.needs_ids:
         call = {"id": f"call{number:05}"} | call  # Mistral's have nine letters and digits
     return call | (function if form.is_flat else {"function": function})

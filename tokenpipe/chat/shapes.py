@@ -1,7 +1,9 @@
 """A data set's row in any usual shape as a `Dialogue`: messages, ShareGPT, Alpaca, and prompt with completion."""
 
 import re
+import reprlib
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tokenpipe.chat.messages import Message
@@ -11,6 +13,8 @@ from tokenpipe.chat.values import LISTS, fields_of, given_fields, parsed, plain
 _LISTS_OF_MESSAGES = ("messages", "conversations", "conversation")
 _INSTRUCTIONS = ("instruction", "question", "input")
 _FOR_TEMPLATES = ("system", "tools", "chat_template_kwargs")
+_PARTS = ("prompt", "completion", "chosen", "rejected")
+_NOT_READ = {"context": "input", "system_prompt": "system"}  # with the name that is read
 _SYSTEM_ROLES = ("system", "developer")
 # Narrower than for a message, since a row has many columns that only describe it.
 _STEERING = re.compile(
@@ -79,8 +83,11 @@ def needs_template(row: Mapping[str, Any]) -> bool:
     return not _lowered(row).keys().isdisjoint((*_LISTS_OF_MESSAGES, *_INSTRUCTIONS, *_FOR_TEMPLATES))
 
 
-def read_dialogue(row: Any, field: str | None = None, kept: Collection[str] = ()) -> Dialogue:
-    """`field` holds the messages. `kept` are fields that the caller has a use for."""
+def read_dialogue(row: Any, field: str | None = None, kept: Collection[str] = (), learns: bool = False) -> Dialogue:
+    """`field` holds the messages. `kept` are fields that the caller has a use for.
+
+    With `learns`, a prompt alone is refused.
+    """
     if not isinstance(row, Mapping):
         return Dialogue(tidy_messages(row), None, {})
     fields = _fields(row, kept)
@@ -94,6 +101,8 @@ def read_dialogue(row: Any, field: str | None = None, kept: Collection[str] = ()
         )
     if "completion" in fields:
         return _dialogue(fields, prompt + _messages(fields["completion"], "assistant"), len(prompt))
+    if learns and "output" not in fields:
+        raise ValueError(f'it has nothing to learn, since it has no "output" or "completion", only {list(fields)}')
     return _dialogue(fields, prompt + _messages(fields.get("output", []), "assistant"))
 
 
@@ -113,27 +122,45 @@ def read_preference(row: Mapping[str, Any], kept: Collection[str] = ()) -> tuple
     if not all(given):
         raise ValueError('its "chosen" or its "rejected" has no message')
     start, *sides = (tidy_messages(each) for each in (opening, *given))
-    # Many data sets repeat the prompt at the start of both sides, or have it only there.
+    for side in sides if listed is not None else []:  # the messages may end with one of the answers
+        if len(start) > len(side) and start[-len(side) :] == side:
+            opening, start = opening[: -len(side)], start[: -len(side)]
+    # Many data sets repeat the prompt, or its end, at the start of both sides, or have it only there.
     shared = _shared_size(sides[0][:-1], sides[1][:-1])
     is_repeated = not is_answer(sides[0][0]) and isinstance(prompt, str | None) and (listed is None or start in sides)
-    if start and sides[0][:shared][: len(start)] == start and not isinstance(prompt, str):
-        opening, size = [], len(start)
+    again = next((n for n in range(min(shared, len(start)), 0, -1) if start[-n:] == sides[0][:n]), 0)
+    if again and not isinstance(prompt, str):
+        opening, size = opening[:-again], len(start)
     elif shared and (not start or is_repeated):
         opening, size = [], shared
-    elif start:
+    elif start and not is_repeated:
         size = len(start)
     else:
-        raise ValueError('it has no "prompt", and "chosen" and "rejected" do not start with the same messages')
+        raise ValueError(
+            'it has no "prompt" that fits both sides, and "chosen" and "rejected" do not start with the same messages'
+        )
     return _dialogue(fields, opening + given[0], size), _dialogue(fields, opening + given[1], size)
 
 
 def refuse_steering(name: Any, value: Any) -> None:
     """For a field of a row. A `label` that is false marks a bad answer, as for KTO."""
     key = str(name).strip().lower()
-    if key == "label" and plain(value) is False:
-        raise ValueError('its "label" is false, which marks an answer that should not be learnt. Leave out such rows')
+    if key in ("label", "kto_tag") and plain(value) is False:
+        raise ValueError(f'its "{key}" is false, which marks an answer that should not be learnt. Leave out such rows')
     if value is not None and _STEERING.fullmatch(key) and plain(value) != (0 if key in ("mask", "masked") else 1):
         raise steering_error("it", name)
+
+
+def start_of(row: Any) -> str:
+    """Enough of any row to find it in its file. Many rows share their system message, so that is passed over."""
+    if isinstance(row, Mapping):
+        fields, names = given_fields(_lowered(row)), (*_LISTS_OF_MESSAGES, *_INSTRUCTIONS, *_PARTS)
+        row = next((fields[name] for name in names if name in fields), row)
+    for message in row if isinstance(row, LISTS) else []:
+        if isinstance(message, Mapping) and (message.get("role") or message.get("from")) not in _SYSTEM_ROLES:
+            row = message.get("content", message.get("value", message))
+            break
+    return repr(row[:100]) if isinstance(row, str) else reprlib.repr(row)
 
 
 def _lowered(row: Mapping[Any, Any]) -> dict[str, Any]:
@@ -145,7 +172,27 @@ def _fields(row: Mapping[str, Any], kept: Collection[str]) -> dict[str, Any]:
     for name, value in given_fields(row).items():
         if name not in kept:
             refuse_steering(name, value)
-    return given_fields(_lowered(row))
+    fields = given_fields(_lowered(row))
+    return fields | _decoded_parts(fields)
+
+
+def _decoded_parts(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A table may hold the prompt and its answers as JSON. If only some are, that is text for the model."""
+    parts = {name: fields[name] for name in _PARTS if name in fields}
+    decoded = {name: found for name, text in parts.items() if (found := _json_messages(text))}
+    prompt = parts.get("prompt")
+    if isinstance(prompt, str) and any(each.get("content") == prompt for each in decoded.get("chosen", [])):
+        del parts["prompt"]  # it is only repeated
+    is_asked_in_text = "prompt" not in fields and not fields.keys().isdisjoint(_INSTRUCTIONS)
+    return decoded if decoded.keys() == parts.keys() and not is_asked_in_text else {}
+
+
+def _json_messages(text: Any) -> list[Any]:
+    if isinstance(text, str) and text.lstrip().startswith("["):
+        with suppress(ValueError):
+            found = parsed(text, "the messages")
+            return found if all(map(is_message, found)) else []
+    return []
 
 
 def _listed(fields: Mapping[str, Any]) -> Any:
@@ -154,8 +201,10 @@ def _listed(fields: Mapping[str, Any]) -> Any:
 
 def _prompt(fields: Mapping[str, Any]) -> list[Any]:
     """Alpaca's `input` follows its instruction on a new line, as in LLaMA-Factory."""
-    if "prompt" in fields and not ("instruction" in fields and "output" in fields and "completion" not in fields):
-        return _messages(fields["prompt"], "user")
+    is_alpaca = "output" in fields and "completion" not in fields
+    prompt = None if is_alpaca and "instruction" in fields else fields.get("prompt")
+    if prompt is not None and not isinstance(prompt, str):
+        return _messages(prompt, "user")
     history = parsed(fields.get("history"), "the pairs of its history")
     messages = []
     for pair in [] if history is None else history:
@@ -168,7 +217,18 @@ def _prompt(fields: Mapping[str, Any]) -> list[Any]:
     texts = [plain(fields[name], True) for name in _INSTRUCTIONS if name in fields]
     if any(isinstance(text, list | tuple | dict) for text in texts):
         raise TypeError(f"its instruction and its input must be strings, not {texts!r:.80}")
-    return [*messages, {"role": "user", "content": "\n".join(filter(str.strip, map(str, texts)))}] if texts else []
+    text = "\n".join(filter(str.strip, map(str, texts)))
+    if prompt is not None:  # it may be the instruction, or may have been made of all the other fields
+        more = str(fields.get("input", "")) if is_alpaca else ""
+        text = prompt if more.strip() in prompt else f"{prompt}\n{more}"
+        if messages and all(str(each["content"]).strip() in prompt for each in tidy_messages(messages)):
+            messages = []
+    elif not texts:
+        return []
+    for name, usual in _NOT_READ.items() if prompt is None else []:
+        if isinstance(lost := fields.get(name), str) and lost.strip() not in f"{text}{fields.get('system', '')}":
+            raise ValueError(f"its {name!r} would be left out. Rename that field to {usual!r}, or remove it")
+    return [*messages, {"role": "user", "content": text}]
 
 
 def _messages(value: Any, role: str) -> list[Any]:

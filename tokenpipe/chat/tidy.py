@@ -26,6 +26,7 @@ _STEERING = re.compile(
     r"supervised?|excluded?)(?![a-z])"
 )
 _IN_PLACE_OF_CONTENT = ("tool_calls", "tool_responses", "function_calls", *REASONING)
+_LIKE_CONTENT = ("text", "value", "message", "output", "result", "response")
 _TEXT_TYPES = ("text", "input_text", "output_text")
 
 
@@ -87,14 +88,16 @@ def _message(given: Any, name: str, renames: bool) -> Message:
     fields["role"] = _SHAREGPT_ROLES.get(role.lower(), role) if renames else role
     if fields["role"] == "function_call":
         fields |= {"role": "assistant", "tool_calls": fields.pop("content", None)}
-    calls = _calls(fields.pop("tool_calls", fields.pop("function_call", None)), name)
+    calls, older = (_calls(fields.pop(key, None), name) for key in ("tool_calls", "function_call"))
+    calls = calls or older
     is_context = _take_weight(fields, name)
     message = {
         key: _content(value, fields, name) if key == "content" else plain(value) for key, value in fields.items()
     }
     message |= ({"tool_calls": calls} if calls else {}) | ({"weight": 0} if is_context else {})
     speaks = message["role"] == "user" or is_answer(message)
-    if speaks and not any(key in message for key in ("content", *_IN_PLACE_OF_CONTENT)):
+    is_misnamed = not message.keys().isdisjoint(_LIKE_CONTENT)
+    if (speaks or is_misnamed) and message.keys().isdisjoint(("content", *_IN_PLACE_OF_CONTENT)):
         raise ValueError(f'{name} has no "content" and no tool call: {given!r:.80}')
     message.setdefault("content", "")
     return message

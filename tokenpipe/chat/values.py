@@ -13,6 +13,7 @@ import numpy as np
 
 MOST_DEPTH = 64  # a template may take several of Python's frames for each level
 LISTS = list, tuple, np.ndarray
+_FLOATS = float, np.floating
 _TOO_DEEP = f"lists and dicts may be nested at most {MOST_DEPTH} deep"
 
 
@@ -67,6 +68,17 @@ def plain(value: Any, exact: bool = False, keeps_nulls: bool = False, depth: int
     return f"<{type(value).__name__}>"
 
 
+def as_declared(value: Any, schema: Any) -> Any:
+    """With 3 for 3.0 where the JSON schema says "integer". Arrow and pandas make fractions of a whole column."""
+    if not isinstance(schema, dict):
+        return value
+    if isinstance(value, dict) and isinstance(properties := schema.get("properties"), dict):
+        return {key: as_declared(item, properties.get(key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_declared(item, schema.get("items")) for item in value]
+    return int(value) if type(value) is float and value.is_integer() and schema.get("type") == "integer" else value
+
+
 def fields_of(value: Any) -> Any:
     """Of a dataclass or a pydantic model. Anything else stays."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -75,9 +87,9 @@ def fields_of(value: Any) -> Any:
 
 
 def given_fields(fields: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Without those that a table has filled in with null or NaN."""
+    """Without those that a table has filled in with null, NaN or pandas' NA."""
     return {
         key: value
         for key, value in fields.items()
-        if value is not None and not (isinstance(value, float) and value != value)
+        if type(value).__name__ not in ("NoneType", "NAType") and not (isinstance(value, _FLOATS) and value != value)
     }

@@ -1,11 +1,13 @@
 """Next-token prediction on conversations."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from tokenpipe.chat.shapes import Dialogue, read_dialogue
+from tokenpipe.chat.shapes import Dialogue, read_dialogue, start_of
 from tokenpipe.collate.collator import Collator, check_tokenizer
 from tokenpipe.collate.conversations import ReadsConversations, learnt_answers, records, renumbered
 from tokenpipe.collate.kept import with_kept_tokens
@@ -69,6 +71,10 @@ class Chat(ReadsConversations, Collator):
             (rows,) = self._read_dialogues([ended])
         return {"input_ids": rows._replace(per_row={"row_index": sources})}
 
+    def collate(self, columns: Columns) -> dict[str, Tensor]:
+        with quoting_row(columns, self.field):
+            return super().collate(columns)
+
     def lengths(self, rows: Iterable[Any]) -> list[int]:
         """The tokens of each row of a data set, for a `TokenBudgetSampler`. An error names its index, or its line."""
         if self.train_on == "each":
@@ -76,8 +82,21 @@ class Chat(ReadsConversations, Collator):
         return super().lengths(rows)
 
     def _dialogue(self, row: Any) -> Dialogue:
-        dialogue = read_dialogue(row, None if self.field is None else str(self.field), self.keep)
+        dialogue = read_dialogue(row, None if self.field is None else str(self.field), self.keep, learns=True)
         if self.train_on == "all":
             return dialogue._replace(first=0)
         answers = learnt_answers(dialogue)
         return dialogue._replace(first=answers[-1]) if self.train_on == "last" else dialogue
+
+
+@contextmanager
+def quoting_row(columns: Columns, field: Any = None) -> Iterator[None]:
+    """A row's number in a shuffled batch does not help to find it, so an error also quotes its start."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if (number := vars(error).get("row")) is not None:
+            row = records(columns)[number]
+            start = start_of(row.get(field, row) if isinstance(row, Mapping) else row)
+            error.args = (f"{error} This row of the batch starts with {start}.",)
+        raise

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from tokenpipe.chat.shapes import Dialogue, needs_template, read_preference
-from tokenpipe.chat.values import plain
+from tokenpipe.chat.values import given_fields, plain
 from tokenpipe.collate.collator import check_tokenizer
 from tokenpipe.collate.conversations import ReadsConversations, learnt_answers, records
 from tokenpipe.collate.objectives.causal_lm import CausalLM
+from tokenpipe.collate.objectives.chat import quoting_row
 from tokenpipe.core.errors import for_each_row, row_error
 from tokenpipe.core.extras import require
-from tokenpipe.inputs.columns import Columns
+from tokenpipe.inputs.columns import Columns, is_table
 from tokenpipe.layout.batch import Rows, assembled
 from tokenpipe.layout.joining import concatenated
 from tokenpipe.tokenizers.base import Tokenizer
@@ -70,7 +71,8 @@ class Preference(ReadsConversations, CausalLM):
         return {"input_ids": concatenated(parts)._replace(per_row={"row_index": sources})}
 
     def collate(self, columns: Columns) -> dict[str, Tensor]:
-        batch = super().collate(columns)
+        with quoting_row(columns):
+            batch = super().collate(columns)
         if _FROM_TRL in columns:  # it passes labels of its own to the model
             batch["completion_mask"] = (batch.pop("labels") != self.ignore_index).long()
             for name in filter(columns.__contains__, ["ref_chosen_logps", "ref_rejected_logps"]):
@@ -82,9 +84,9 @@ class Preference(ReadsConversations, CausalLM):
 
         That trainer rewrites the columns that it knows, so those hold placeholders, and the row is kept as JSON.
         """
-        rows = list(rows) if iter(rows) is rows else rows
+        rows = records(Columns(rows)) if is_table(rows) else list(rows) if iter(rows) is rows else rows
         placeholders = ["."] * len(self.lengths(rows))
-        texts = [json.dumps(row, default=partial(plain, keeps_nulls=True)) for row in rows]
+        texts = [json.dumps(given_fields(row), default=partial(plain, keeps_nulls=True)) for row in rows]
         columns = dict.fromkeys(["prompt", "chosen", "rejected"], placeholders) | {_WHOLE_ROW: texts}
         return require("datasets", "hf").Dataset.from_dict(columns)
 
@@ -96,6 +98,8 @@ class Preference(ReadsConversations, CausalLM):
                 raise ValueError("DPOTrainer has misread its shape. Give it train_dataset=collator.to_datasets(rows)")
             eos = self.tokenizer.eos_token or ""  # it has added that as text
             row = {**row, **{side: row[side].removesuffix(eos) for side in ("chosen", "rejected")}}
+        if self.chat_template is not None or self.variables:  # so strings go through the template too
+            row = {"chat_template_kwargs": None, **row}
         pair = read_preference(row, self.keep)
         for side in pair:
             if isinstance(side, Dialogue):

@@ -29,6 +29,7 @@ from tokenpipe.core.forks import cached_property
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.transfer import CPU
 from tokenpipe.formats.configs import ROLE_KEYS
+from tokenpipe.inputs.columns import refuse_columns
 from tokenpipe.layout.batch import Rows
 from tokenpipe.layout.layout import with_overrides
 from tokenpipe.layout.options import OVERRIDABLE, CallOptions, Overrides
@@ -254,7 +255,9 @@ def read_dialogues(given: Any, tools: Any) -> tuple[list[Dialogue], bool]:
     """From one conversation or row, or a list of them, and whether it was one. A row's own tools come first."""
     if not is_row(given) and (isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable)):
         raise TypeError(f"Expected a list of messages, or a list of such lists, not {given!r:.60}.")
-    given = given if is_row(given) else list(given)
+    if not is_row(given):
+        refuse_columns(given)
+        given = list(given)
     is_one = is_row(given) or not given or (is_conversation(given) and not is_row(given[0]))
     tools = for_each_row(tidy_tools, [tools])[0]
     dialogues = for_each_row(read_dialogue, [given] if is_one else given)
