@@ -166,6 +166,15 @@ def test_the_json_text_for_a_template_that_wants_one_is_that_of_transformers(dat
     assert tok.apply_chat_template([user("q"), calling({"city": "Köln"}, None)], **options) == expected
 
 
+@pytest.mark.parametrize("name", ["qwen3", "deepseekv3", "llama3_1"])
+@pytest.mark.parametrize("answer", [{"heat": 3}, [{"type": "text", "text": END, "score": 0.5}], 4711, True])
+def test_a_tool_may_answer_with_data(data, tok, name, answer):
+    rows = [[user("q"), calling({}), {"role": "tool", "content": each}, assistant("a")] for each in (answer, "x")]
+    ids = tp.Chat(tok, chat_template=source(data, name))(rows)["input_ids"]
+    assert json.dumps(answer).lower() in tok.decode(ids[0]).lower()
+    assert len(set((ids == tok.vocab[END]).sum(1).tolist())) == 1
+
+
 def test_calls_get_ids_where_the_template_insists(tok):
     template = (
         "{% for m in messages %}{% for c in m.tool_calls %}{{ raise_exception('id') if c.id | length != 9 }}"

@@ -43,6 +43,15 @@ def markers_in(tok, batch):
     return [token for token in tok.vocab.lookup_tokens(ids_of(batch)) if len(token) > 1]
 
 
+def as_openai(message):
+    if not message.get("tool_calls"):
+        return message
+    functions = [each["function"] for each in message["tool_calls"]]
+    texts = [each | {"arguments": json.dumps(each["arguments"], ensure_ascii=False)} for each in functions]
+    calls = [{"type": "function", "function": each} for each in texts]
+    return message | {"content": message["content"] or None, "tool_calls": calls}
+
+
 @cache
 def shared_tokenizer():
     return byte_tokenizer()
@@ -53,11 +62,14 @@ def test_a_real_tokenizer_gives_the_text_and_ids_of_transformers(data, name):
     tok, reference = (opener.from_pretrained(real_folder(data, name)) for opener in (tp, PreTrainedTokenizerFast))
     compared = 0
     for messages in CONVERSATIONS.values():
+        theirs = messages
+        if name == "deepseek-v3":  # its template drops a call beside an empty content, and takes arguments as JSON
+            theirs = [as_openai(message) for message in messages]
         for prompt in (False, True):
             tools = tools_of(messages) if "tools" in str(tok.chat_template) else None
             arguments = {"add_generation_prompt": prompt, "tools": tools}
             try:
-                expected = reference.apply_chat_template(messages, **arguments)["input_ids"]
+                expected = reference.apply_chat_template(theirs, **arguments)["input_ids"]
             except Exception:  # the template has no tools, or takes them in another form
                 continue
             assert ids_of(tok.apply_chat_template(messages, **arguments)) == expected

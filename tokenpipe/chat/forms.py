@@ -41,6 +41,7 @@ class Forms:
         for number, message in enumerate(messages):
             if not isinstance(message["content"], str):
                 self._check_content(message, number)
+        messages = [self._with_json_answer(each) if _has_data(each) else each for each in messages]
         if any("tool_calls" in message for message in messages):
             messages = _with_calls(messages, self._call_form, tools)
         return traced_conversation(_in_parts(messages, self._roles_with_parts), tools)
@@ -71,16 +72,27 @@ class Forms:
                 return form
         return CallForm()
 
+    def _with_json_answer(self, message: Message) -> Message:
+        """A tool's data becomes JSON text where the template would drop it, or fail."""
+        call = _ANSWER | {"content": "", "tool_calls": [_CALL]}
+        answers = ({"role": message["role"], "name": "probe", "content": each} for each in (message["content"], ""))
+        having, lacking = (
+            self._try(_with_calls([_QUESTION, call, each], self._call_form, None), self._roles_with_parts)
+            for each in answers
+        )
+        if having and (not lacking or having.text != lacking.text):
+            return message
+        return message | {"content": json.dumps(message["content"], ensure_ascii=False)}
+
     def _check_content(self, message: Message, number: int) -> None:
         """A template handles a part if that changes the text, and is not printed as a dict."""
         content, role = message["content"], message["role"]
         is_list, text = isinstance(content, list | tuple), {"type": "text", "text": "x"}
         for part in content if is_list else [content]:
             kind = part.get("type") if isinstance(part, dict) else None
-            is_media = isinstance(kind, str) and any(name in kind for name in ("image", "audio", "video"))
             if kind == "text" and "text" in part:
                 continue
-            if role in ("tool", "ipython") and not is_media:  # its answer may be any data
+            if role in ("tool", "ipython") and not _is_media(part):  # its answer may be any data
                 continue
             contents = ([text, part], [text]) if is_list else (part, "")
             before, after = ([], [_QUESTION]) if role == "system" else ([_QUESTION] * (role != "user"), [])
@@ -107,6 +119,17 @@ class Forms:
 @lru_cache(64)
 def forms_of(source: str, tokens: tuple[tuple[str, str], ...]) -> Forms:
     return Forms(ChatTemplate(source, dict(tokens), {}))
+
+
+def _is_media(part: Any) -> bool:
+    kind = part.get("type") if isinstance(part, dict) else None
+    return isinstance(kind, str) and any(name in kind for name in ("image", "audio", "video"))
+
+
+def _has_data(message: Message) -> bool:
+    if isinstance(content := message["content"], str) or message["role"] not in ("tool", "ipython"):
+        return False
+    return not any(map(_is_media, content if isinstance(content, list | tuple) else [content]))
 
 
 def _in_parts(messages: list[Message], roles: Sequence[str]) -> list[Message]:

@@ -27,6 +27,7 @@ _STEERING = re.compile(
 )
 _IN_PLACE_OF_CONTENT = ("tool_calls", "tool_responses", "function_calls", *REASONING)
 _LIKE_CONTENT = ("text", "value", "message", "output", "result", "response")
+_KEYS_OF_TEXT = {"type", "text", "cache_control", "annotations", "_meta"}
 _TEXT_TYPES = ("text", "input_text", "output_text")
 
 
@@ -144,7 +145,8 @@ def _text_of(part: Any, needs_type: bool) -> Any:
     if not isinstance(part, dict):
         return part if isinstance(part, str) and not needs_type else None
     is_text = part.get("type") in _TEXT_TYPES or (part.keys() == {"text"} and not needs_type)
-    return part.get("text") if is_text else None
+    is_record = needs_type and not part.keys() <= _KEYS_OF_TEXT  # such as a search's hit, with its score
+    return part.get("text") if is_text and not is_record else None
 
 
 def _calls(given: Any, name: str) -> list[Any]:
