@@ -37,6 +37,16 @@ def write(kind, folder):
     return folder / "a"
 
 
+@pytest.mark.parametrize("kind", KINDS[:3])
+def test_documents_that_end_with_another_eos_are_refused(kind, tmp_path):
+    tokens = list(TOK.vocab)
+    instruct = tp.WordTokenizer(tokens, edge_token=None, eos_token="<end>", specials=[tokens[EOS]])
+    with pytest.raises(ValueError, match=f"tok.eos_token = '{tokens[EOS]}'"):
+        tp.TokenDataset(write(kind, tmp_path), tokenizer=instruct)
+    instruct.eos_token = tokens[EOS]
+    assert [row.tolist() for row in tp.TokenDataset(write(kind, tmp_path), tokenizer=instruct)] == ROWS
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_their_documents_get_one_eos(kind, tmp_path):
     dataset = pickle.loads(pickle.dumps(tp.TokenDataset(write(kind, tmp_path), tokenizer=TOK)))

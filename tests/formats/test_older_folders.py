@@ -76,9 +76,14 @@ def folder_of(case, folder):
     return folder
 
 
+def with_one_bos(ids, tok):
+    """transformers adds a second one to a text that opens with it."""
+    return [row[1:] if row[:2] == [tok.bos_id] * 2 and text else row for text, row in zip(ROWS, ids, strict=True)]
+
+
 def assert_as_in_transformers(tok, theirs):
     ids = theirs(ROWS).input_ids
-    assert_rows(ROWS, tok.encode_batch(ROWS).tolist(), ids)
+    assert_rows(ROWS, tok.encode_batch(ROWS).tolist(), with_one_bos(ids, tok))
     if theirs.eos_token or theirs.is_fast:
         assert tok.encode("a", "the") == theirs("a", "the").input_ids
     assert (tok.vocab_size, tok.padding_side) == (len(theirs), theirs.padding_side)
@@ -97,7 +102,7 @@ def test_a_standard_class(case, tmp_path):
     assert_as_in_transformers(tok, transformers.AutoTokenizer.from_pretrained(tmp_path))
     ids = tok.encode_batch(ROWS).tolist()
     assert tp.from_pretrained(tmp_path / "saved").encode_batch(ROWS).tolist() == ids
-    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "saved")(ROWS).input_ids == ids
+    assert with_one_bos(transformers.AutoTokenizer.from_pretrained(tmp_path / "saved")(ROWS).input_ids, tok) == ids
 
 
 @pytest.mark.parametrize("name", full_except(["Llama", "XLMRoberta", "GPTNeoX"], "Llama"))

@@ -292,7 +292,11 @@ def _open_others(paths: list[Path], tokenizer: Tokenizer | None, dtype: Any) -> 
         raise ValueError(f"{paths[0]} does not say which tokenizer wrote it. Name that one with tokenizer=.")
     opening = tokenizer.cls_id if tokenizer.bos_id is None else tokenizer.bos_id
     closing, given = token_files.closing_id_of(tokenizer), None if dtype is None else id_type(dtype)
-    manifest = other.describe_files(paths, tokenizer.vocab_size, opening, closing, given)
+    added = tokenizer.row_encoder.spec.vocabulary.added_tokens
+    specials = {token.content for token in added if token.special} - {tokenizer.mask_token}
+    # Text may hold an unknown token. But some tokenizers give that role to <|endoftext|>.
+    markers = {tokenizer.vocab[token]: token for token in specials if "unk" not in token.lower()}
+    manifest = other.describe_files(paths, tokenizer.vocab_size, opening, closing, markers, given)
     return manifest | {"fingerprint": fingerprint(tokenizer)}
 
 

@@ -5,7 +5,7 @@ Unlike ours, they hold the ids that part their documents. The manifest names tho
 
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,14 +31,23 @@ def with_ending(path: Path, ending: str) -> Path:
 
 
 def describe_files(
-    paths: list[Path], vocab_size: int, opening: int | None, closing: int | None, dtype: np.dtype | None
+    paths: list[Path],
+    vocab_size: int,
+    opening: int | None,
+    closing: int | None,
+    markers: Mapping[int, str],
+    dtype: np.dtype | None,
 ) -> dict[str, Any]:
-    """`opening` and `closing` are the tokenizer's ids. Both ends of each file are checked here, and the rest on use."""
+    """Both ends of each file are checked here, and the rest on use.
+
+    `opening` and `closing` are the tokenizer's ids, and `markers` its special tokens that could part documents.
+    """
     bins = _bin_files(paths)
     shards = [_describe(path, vocab_size, dtype) for path in bins]
     if len(kinds := {(shard["format"], shard["dtype"]) for shard in shards}) > 1:
         raise ValueError(f"The files from {bins[0]} to {bins[-1]} are of different kinds: {sorted(kinds)}.")
-    kind, count, has_opening = shards[0]["format"], _SAMPLED_IDS // len(shards) // 2, False
+    kind, count = shards[0]["format"], _SAMPLED_IDS // len(shards) // 2
+    is_seen, last_ids = np.zeros(vocab_size, bool), set()
     for shard in shards:
         for start in sorted({0, max(shard["tokens"] - count, 0)}):
             ids = _read(shard, start, count)
@@ -46,15 +55,29 @@ def describe_files(
             if kind == NANO_GPT and dtype is None and start == 0:
                 _check_width(ids, shard["path"])
             shard["sample_crc32"] = zlib.crc32(ids.data, shard.get("sample_crc32", 0))
-            has_opening |= opening not in (None, closing) and bool((ids == opening).any())
+            is_seen[ids] = True
+        last_ids.update(ids[-1:].tolist())
+    seen = {token_id for token_id in [opening, closing, *markers] if token_id is not None and is_seen[token_id]}
+    _check_parting(last_ids if kind == MEGATRON else seen, opening, closing, markers, bins[0])
     if kind == MEGATRON:
         opens_with, ends_with = _stored_ends(shards, opening, closing)
-    elif has_opening or closing is None:
+    elif opening in seen - {closing} or closing is None:
         opens_with, ends_with = opening, None
     else:  # where one id stands between the documents, as in GPT-2, it ends each, whichever way it was meant
         opens_with, ends_with = None, closing
     facts = {"vocab_size": vocab_size, "closing_id": closing, "opens_with": opens_with, "ends_with": ends_with}
     return {"format": kind, "dtype": shards[0]["dtype"], "shards": shards} | facts
+
+
+def _check_parting(
+    found: set[int], opening: int | None, closing: int | None, markers: Mapping[int, str], path: Path
+) -> None:
+    """A base model and its instruct model have one vocabulary, and often not one eos."""
+    if not found & {opening, closing} and (others := sorted(found & markers.keys())):
+        raise ValueError(
+            f"The documents of {path} seem to end with {markers[others[0]]}, which is not this tokenizer's eos. Pass "
+            f"the tokenizer that wrote them, or first set tok.eos_token = {markers[others[0]]!r}."
+        )
 
 
 def check_sizes(paths: list[Path], dtype: np.dtype | None) -> None:
