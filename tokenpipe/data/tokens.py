@@ -1,6 +1,7 @@
 """Token files as a dataset. The ids stay on disk."""
 
 import operator
+import re
 import threading
 import weakref
 from bisect import bisect_right
@@ -33,6 +34,7 @@ from tokenpipe.tokenizers.fingerprint import fingerprint
 
 _SCANNED_IDS = 1 << 24  # at a time
 MOST_OPEN_SHARDS = 256
+_PARTS_NOTHING = re.compile("unk|pad|mask", re.IGNORECASE)  # not by role: <|endoftext|> often has those roles too
 
 # The open shards of all datasets, oldest first: the limit on open files is one for the whole process.
 _open_shards: deque[tuple["weakref.ref[TokenDataset]", int]] = deque()
@@ -293,9 +295,8 @@ def _open_others(paths: list[Path], tokenizer: Tokenizer | None, dtype: Any) -> 
     opening = tokenizer.cls_id if tokenizer.bos_id is None else tokenizer.bos_id
     closing, given = token_files.closing_id_of(tokenizer), None if dtype is None else id_type(dtype)
     added = tokenizer.row_encoder.spec.vocabulary.added_tokens
-    specials = {token.content for token in added if token.special} - {tokenizer.mask_token}
-    # Text may hold an unknown token. But some tokenizers give that role to <|endoftext|>.
-    markers = {tokenizer.vocab[token]: token for token in specials if "unk" not in token.lower()}
+    specials = [token.content for token in added if token.special and not _PARTS_NOTHING.search(token.content)]
+    markers = {tokenizer.vocab[token]: token for token in specials}
     manifest = other.describe_files(paths, tokenizer.vocab_size, opening, closing, markers, given)
     return manifest | {"fingerprint": fingerprint(tokenizer)}
 
