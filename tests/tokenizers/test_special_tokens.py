@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from reference import BERTS, GPT2, ROBERTA
 
 import tokenpipe as tp
+from tokenpipe.tables.spellings import build_filter
 
 SPECIALS = ["<s>", "</s>", "<mask>", "<｜end▁of▁turn｜>", "😀x", "§", "STOP"]
 TOK = tp.WordTokenizer.fit(["a b"], specials=SPECIALS)
@@ -99,3 +100,16 @@ def test_a_scripted_tokenizer_refuses_a_bare_sentence():
         with pytest.raises(torch.jit.Error, match=r"pass \[text\]"):
             scripted(text)
     assert len(scripted(["a", "b", " "])["input_ids"]) == len(scripted(["a b", " ", "b"])["input_ids"]) == 3
+
+
+def test_the_filter_passes_ordinary_rows_in_every_script():
+    """One row that it stops sends its whole batch the slow way."""
+    kernels = pytest.importorskip("tokenpipe.engines.numba")
+    letters = [chr(code) for code in range(0x80, 0xD800) if chr(code) not in "§▁"]
+    rows = tuple(f"\u3000{letter} {letter}\xa0" for letter in letters)
+    table = build_filter([*SPECIALS, "▁"], "<mask>")
+    for form in [rows, kernels.validate_text(tp.Ragged.from_texts(list(rows)), torch.device("cpu"))]:
+        stopped = [-1]
+        while (row := kernels.find_spelling(form, stopped[-1] + 1, table, True)) >= 0:
+            stopped.append(row)
+        assert len(stopped) < len(rows) / 2000

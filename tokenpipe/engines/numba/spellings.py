@@ -1,6 +1,7 @@
 """The kernel of the filter in `tables.spellings`. It reads Python's strings where they are, and copies nothing."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from tokenpipe.engines.numba.intrinsics import view
 from tokenpipe.engines.numba.jit import fixed_kernel, inline
 from tokenpipe.engines.numba.strings import NOT_A_STRING, STR, _open_string
 from tokenpipe.engines.numba.text import Strings
-from tokenpipe.tables.spellings import ALONE, CLOSES, MASK_IN_BYTES, MASK_IN_STRING, OPENS, slot_of
+from tokenpipe.engines.numba.utf8 import previous_character
+from tokenpipe.tables.spellings import ALONE, CLOSES, MASK_IN_BYTES, MASK_IN_STRING, OPENS, SLOTS, SPACE, slot_of
 
 _slot_of = inline(slot_of)
 
@@ -31,11 +33,11 @@ def _find_in_strings(texts: int, string_type: int, start: int, count: int, table
         if width == NOT_A_STRING:
             return row
         if width <= 1:
-            found = _may_spell(view(address, length, np.uint8), table, mask)
+            found = _may_spell(view(address, length, np.uint8), False, table, mask)
         elif width == 2:
-            found = _may_spell(view(address, length, np.uint16), table, mask)
+            found = _may_spell(view(address, length, np.uint16), False, table, mask)
         else:
-            found = _may_spell(view(address, length, np.uint32), table, mask)
+            found = _may_spell(view(address, length, np.uint32), False, table, mask)
         if found:
             return row
     return -1
@@ -49,28 +51,50 @@ def _find_in_bytes(values: np.ndarray, offsets: np.ndarray, start: int, table: n
 @inline
 def find_in_bytes(values: np.ndarray, offsets: np.ndarray, start: int, table: np.ndarray, with_mask: bool) -> int:
     for row in range(start, len(offsets) - 1):
-        if _may_spell(values[offsets[row] : offsets[row + 1]], table, MASK_IN_BYTES if with_mask else 0):
+        if _may_spell(values[offsets[row] : offsets[row + 1]], True, table, MASK_IN_BYTES if with_mask else 0):
             return row
     return -1
 
 
 @inline
-def _may_spell(units: np.ndarray, table: np.ndarray, mask: int) -> bool:
-    first, last = 0, len(units) - 1
-    while first <= last and units[first] <= 32:
-        first += 1
-    while first <= last and units[last] <= 32:
-        last -= 1
-    if first > last:
-        return False
-    opening, closing = np.int64(units[first]), np.int64(units[last])
+def _may_spell(units: np.ndarray, is_utf8: bool, table: np.ndarray, mask: int) -> bool:
+    start, end, opening, closing = 0, len(units), 32, 32
+    while start < len(units) and _is_space(opening, table):
+        opening, start = _character_from(units, start, is_utf8)
+    while end > 0 and _is_space(closing, table):
+        closing, end = _character_before(units, end, is_utf8)
     flags = (table[_slot_of(0, opening)] | table[_slot_of(0, closing)]) & ALONE
-    if first < last:
-        flags |= table[_slot_of(opening, np.int64(units[first + 1]))] & OPENS
-        flags |= table[_slot_of(np.int64(units[last - 1]), closing)] & CLOSES
+    if 0 < start <= end:  # there are two characters or more
+        flags |= table[_slot_of(opening, _character_from(units, start, is_utf8)[0])] & OPENS
+        flags |= table[_slot_of(_character_before(units, end, is_utf8)[0], closing)] & CLOSES
     found = flags != 0
     if mask:  # in the units' own type and with no early exit, so that the loop is vectorized
         one, other, later = units.dtype.type(table[mask]), units.dtype.type(table[mask + 1]), units[table[mask + 2] :]
         for at in range(len(later)):
             found |= (units[np.uint64(at)] == one) & (later[np.uint64(at)] == other)
     return found
+
+
+@inline
+def _is_space(code: int, table: np.ndarray) -> bool:
+    return code < SLOTS and (table[code] & SPACE) != 0
+
+
+@inline
+def _character_from(units: np.ndarray, start: int, is_utf8: bool) -> tuple[int, int]:
+    """The code point, and where it ends. Unlike `utf8.read_character`, this reads nothing past it."""
+    code: Any = np.int64(units[start])
+    if code < 0x80 or not is_utf8:
+        return code, start + 1
+    size = 2 + (code >= 0xE0) + (code >= 0xF0)
+    code &= 0x7F >> size
+    for unit in units[start + 1 : start + size]:
+        code = code << 6 | np.int64(unit) & 63
+    return code, start + size
+
+
+@inline
+def _character_before(units: np.ndarray, end: int, is_utf8: bool) -> tuple[int, int]:
+    """The code point, and where it starts."""
+    start = previous_character(units, end) if is_utf8 else end - 1
+    return _character_from(units, start, is_utf8)[0], start
