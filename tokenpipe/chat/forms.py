@@ -7,13 +7,7 @@ from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
-from tokenpipe.chat.messages import (
-    CONTENT,
-    Conversation,
-    Message,
-    origin_of,
-    traced_conversation,
-)
+from tokenpipe.chat.messages import CONTENT, Conversation, Message, is_usual, origin_of, traced_conversation
 from tokenpipe.chat.origins import runs_of
 from tokenpipe.chat.template import ChatTemplate, Rendered, variables_of
 from tokenpipe.chat.tidy import is_answer
@@ -38,6 +32,8 @@ class Forms:
         self._template = template
 
     def conversation(self, messages: list[Message], tools: list[Any] | None) -> Conversation:
+        if all(map(is_usual, messages)) and not self._roles_with_parts:
+            return traced_conversation(messages, tools)
         for number, message in enumerate(messages):
             if not isinstance(message["content"], str):
                 self._check_content(message, number)

@@ -8,6 +8,7 @@ from tokenpipe.chat.origins import FIRST_ORIGIN, LAST_ORIGIN, from_data, number_
 CONTENT, TOOL_CALLS, OTHER = PARTS = range(3)
 MOST_MESSAGES = (LAST_ORIGIN - FIRST_ORIGIN) // len(PARTS) - 2
 _PART_OF = {"content": CONTENT, "tool_calls": TOOL_CALLS}
+USUAL_ROLES = ("user", "assistant", "system")
 ASSISTANT_ROLES = ("assistant", "model", "chatbot")
 REASONING = ("reasoning_content", "thinking", "reasoning")
 
@@ -17,6 +18,13 @@ Message = dict[str, Any]
 class Conversation(NamedTuple):
     messages: list[Message]
     tools: list[Any] | None
+
+
+def is_usual(message: Any) -> bool:
+    """Whether it is only a usual role and a text. Most are, and each step takes those quickly."""
+    if type(message) is not dict or len(message) != 2:
+        return False
+    return type(message.get("content")) is type(role := message.get("role")) is str and role in USUAL_ROLES
 
 
 def origin_of(message: int, part: int) -> int:
@@ -36,9 +44,9 @@ def traced_conversation(messages: list[Message], tools: list[Any] | None) -> Con
 def traced_message(given: Message, number: int) -> Message:
     """As in transformers, reasoning goes by each of its usual names."""
     first = origin_of(number, 0)
+    if is_usual(given):
+        return given | {"content": from_data(given["content"], first + CONTENT)}
     message = {key: _field(key, value, first + _PART_OF.get(key, OTHER)) for key, value in given.items()}
-    if len(message) == 2:
-        return message
     message.pop("weight", None)
     if "tool_responses" in message:  # Gemma's tools may answer inside the assistant's message
         message["tool_responses"] = traced_data(given["tool_responses"])

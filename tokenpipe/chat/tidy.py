@@ -9,13 +9,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tokenpipe.chat.messages import ASSISTANT_ROLES, REASONING, Message
+from tokenpipe.chat.messages import ASSISTANT_ROLES, REASONING, USUAL_ROLES, Message, is_usual
 from tokenpipe.chat.values import LISTS, fields_of, given_fields, parsed, plain
 from tokenpipe.core.extras import require
 
-_USUAL_ROLES = ("user", "assistant", "system")
 _SHAREGPT_ROLES = {
-    **{role: role for role in (*_USUAL_ROLES, "tool", "function_call")},
+    **{role: role for role in (*USUAL_ROLES, "tool", "function_call")},
     **dict.fromkeys(["gpt", "chatgpt", "bing", "bard", *ASSISTANT_ROLES], "assistant"),
     **dict.fromkeys(["observation", "function", "function_response"], "tool"),
     "human": "user",
@@ -51,6 +50,8 @@ def is_sharegpt(messages: Any) -> bool:
 def tidy_messages(messages: Any) -> list[Message]:
     if not isinstance(messages, LISTS):
         raise TypeError(f'a conversation is a list such as [{{"role": "user", "content": "Hi"}}], not {messages!r:.60}')
+    if all(map(is_usual, messages)):
+        return list(messages)
     renames = is_sharegpt(messages)
     return [_message(message, f"message {number}", renames) for number, message in enumerate(messages)]
 
@@ -73,8 +74,7 @@ def steering_error(owner: str, key: str) -> ValueError:
 
 
 def _message(given: Any, name: str, renames: bool) -> Message:
-    is_usual = type(given) is dict and len(given) == 2 and given.get("role") in _USUAL_ROLES
-    if is_usual and type(given.get("content")) is str:  # most messages, quickly
+    if is_usual(given):
         return given
     fields = given_fields(fields_of(given)) if is_message(given) else {}
     role = fields.get("role", fields.get("from"))

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenpipe.chat.forms import forms_of
+from tokenpipe.chat.forms import Forms, forms_of
 from tokenpipe.chat.messages import Conversation
 from tokenpipe.chat.origins import DATA, MARKER, from_data
 from tokenpipe.chat.shapes import Dialogue, is_conversation, is_row, read_dialogue
@@ -60,7 +60,7 @@ class ChatEncoder:
         self._parses = encoder.parses_special if parses is None else parses
         self._sources = _sources(encoder.spec.options.chat_template, template)
         _check_variables(variables, self._sources.values())
-        self._templates: dict[tuple[str, str], ChatTemplate] = {}
+        self._templates: dict[tuple[str, str], tuple[ChatTemplate, Forms]] = {}
         self._finders: dict[ChatTemplate, TurnFinder] = {}
 
     def render(
@@ -155,9 +155,10 @@ class ChatEncoder:
             if len(self._templates) >= _MOST_TEMPLATES:
                 self._templates, self._finders = {}, {}
             variables = {**self._variables, **self._row_variables(dialogue.variables)}
-            self._templates[key] = ChatTemplate(source, self._tokens, variables)
-        forms = forms_of(source, tuple(self._tokens.items()))
-        return self._templates[key], forms.conversation(dialogue.messages, dialogue.tools)
+            forms = forms_of(source, tuple(self._tokens.items()))
+            self._templates[key] = ChatTemplate(source, self._tokens, variables), forms
+        template, forms = self._templates[key]
+        return template, forms.conversation(dialogue.messages, dialogue.tools)
 
     def _row_variables(self, given: dict[str, Any]) -> dict[str, Any]:
         """They are data, so their strings write no marker."""
