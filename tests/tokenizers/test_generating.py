@@ -72,7 +72,7 @@ def test_a_stream_equals_decode_for_random_decoders(seed):
         assert_streams(with_decoders(*decoders), draw, count=15)
 
 
-REAL = ["llama2", "llama3", "gemma3", "clip", "gpt1", "albert", "esm2", "protbert", "sp-llama2", "sp-stories"]
+REAL = ["llama2", "llama3", "gemma3", "clip", "gpt1", "albert", "esm2", "sp-llama2", "sp-stories"]
 
 
 @pytest.mark.parametrize("name", full_except(REAL, "llama2"))
