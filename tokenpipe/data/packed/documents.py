@@ -23,6 +23,7 @@ from tokenpipe.inputs.kinds import Column
 from tokenpipe.layout.batch import PerToken, Rows, finished
 from tokenpipe.layout.layout import need
 from tokenpipe.layout.packing import packed_length
+from tokenpipe.layout.padding import padded_width
 from tokenpipe.tables.lexicon import mix
 
 Arrays = dict[str, np.ndarray]
@@ -43,6 +44,11 @@ class Documents:
 def stored_documents(arrays: Mapping[str, np.ndarray], kinds: Kinds, are_whole: bool) -> Documents:
     values = {key: RunningText(Stored(arrays, key)) for key in kinds if key in arrays}
     return Documents(RunningText(Stored(arrays, "input_ids")), kinds, values, are_whole)
+
+
+def check_same_kinds(first: Kinds | None, later: Kinds) -> None:
+    if first not in (None, later):
+        raise ValueError("These rows do not all have the same fields for their tokens. Give all rows one form.")
 
 
 def only_adds_ends(collator: Collator) -> bool:
@@ -124,14 +130,13 @@ class Filler:
         layout = collator.layout()
         self.collator, self.length = collator, packed_length(layout)
         self.pad_id, self.dtype = need(layout.special.pad, "pad", "A batch"), layout.options.dtype
-        multiple = layout.options.pad_to_multiple_of or 1
-        self.width = -(-self.length // multiple) * multiple
+        self.width = padded_width(self.length, layout.options)
 
     def __call__(self, parts: Sequence[tuple[Documents, np.ndarray]], count: int) -> dict[str, Tensor]:
         """From the spans of `count` rows, in each of some documents."""
         size, kinds, collator = count * self.width, parts[0][0].kinds, self.collator
-        if any(documents.kinds != kinds for documents, _ in parts[1:]):
-            raise ValueError("These rows do not all have the same fields for their tokens. Give all rows one form.")
+        for documents, _ in parts[1:]:
+            check_same_kinds(kinds, documents.kinds)
         is_difference = _is_difference(collator, "labels", kinds.get("labels", ("", 0))[0])
         (ids, positions, labels), mask = memory.matrix((3, size), np.int64), np.empty(size, bool)
         values = {

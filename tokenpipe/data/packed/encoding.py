@@ -1,17 +1,11 @@
 """From any source to documents on disk. Token files are used as they lie if they can be; all else is encoded once."""
 
-import dis
-import hashlib
-import pickle
-import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from numbers import Number
 from pathlib import Path
-from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +15,7 @@ from tqdm import tqdm
 from tokenpipe.collate import Collator
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.validation import validate_offsets
+from tokenpipe.data.packed.digests import behaviour, digest
 from tokenpipe.data.packed.documents import (
     Arrays,
     Documents,
@@ -148,62 +143,9 @@ def _settings(collator: Collator, seed: int) -> list[Any]:
     for kind in type(collator).__mro__[: type(collator).__mro__.index(Collator)]:
         classes.append(kind.__qualname__)
         if not kind.__module__.startswith("tokenpipe."):
-            classes += [seed, collator.training, _behaviour(kind, kind.__module__, set())]
+            classes += [seed, collator.training, behaviour(kind, kind.__module__, set())]
     options = tokenizer.row_encoder.spec.options.to_plain()
     return [classes, own, repr(layout), fingerprint(tokenizer), options, getattr(tokenizer, "chat_template", None)]
-
-
-def _behaviour(value: Any, module: str, seen: set[int]) -> Any:
-    """A user's function or class: its code, and the plain values and the code of its own package that it refers to."""
-    inner = partial(_behaviour, module=module, seen=seen)
-    if isinstance(value, FunctionType | type):
-        if id(value) in seen or str(value.__module__).split(".")[0] != str(module).split(".")[0]:
-            return value.__qualname__
-        seen.add(id(value))
-    if isinstance(value, type):
-        return inner({name: each for name, each in vars(value).items() if name[:2] != "__" or callable(each)})
-    if isinstance(value, FunctionType):
-        code, used = value.__code__, []
-        for cell in value.__closure__ or ():
-            with suppress(ValueError):  # it is empty
-                used.append(cell.cell_contents)
-        used += [value.__globals__.get(name) for name in _global_names(code)]
-        return inner([value.__qualname__, code, value.__defaults__, value.__kwdefaults__, used])
-    if isinstance(value, CodeType):
-        return [value.co_code, value.co_names, inner(value.co_consts)]
-    if isinstance(value, staticmethod | classmethod):
-        return inner(value.__func__)
-    if isinstance(value, set | frozenset):  # whose order differs between processes
-        return sorted(repr(inner(each)) for each in value)
-    if isinstance(value, list | tuple | dict):
-        return [inner(each) for each in ([*value, *value.values()] if isinstance(value, dict) else value)]
-    is_plain = isinstance(value, Number | str | bytes | re.Pattern | torch.Tensor | np.ndarray | None)
-    return value if is_plain else type(value).__qualname__
-
-
-def _global_names(code: CodeType) -> list[str]:
-    inner = (name for each in code.co_consts if isinstance(each, CodeType) for name in _global_names(each))
-    return [*(step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"), *inner]
-
-
-def digest(value: Any) -> str:
-    """The same for equal values in any process."""
-
-    class Pickler(pickle.Pickler):
-        def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, torch.Tensor):
-                value = value.detach().cpu().numpy()
-            if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-                return str, (value.dtype.str, value.shape, hashlib.sha256(np.ascontiguousarray(value).data).digest())
-            if isinstance(value, FunctionType):
-                return str, (_behaviour(value, value.__module__, set()),)
-            return (str, (value.__qualname__,)) if isinstance(value, type) and value is not str else NotImplemented
-
-    found = hashlib.sha256()
-    pickler = Pickler(SimpleNamespace(write=found.update), 4)
-    pickler.fast = True  # or it would tell equal objects from the same one
-    pickler.dump(value)
-    return found.hexdigest()
 
 
 def _encode(collator: Collator, found: _Input, seed: int, key: Path, about: dict[str, Any]) -> Iterator[Arrays]:

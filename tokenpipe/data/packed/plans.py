@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tokenpipe.data.packed.encoding import Corpus, digest
+from tokenpipe.data.packed.digests import digest
+from tokenpipe.data.packed.encoding import Corpus
 from tokenpipe.data.running_text import RunningText
 from tokenpipe.engines.numba.running_text import best_fit, next_fit, place_rows
 from tokenpipe.readers.cache import CachedArrays, cache_path

@@ -20,6 +20,7 @@ from tokenpipe.data.packed.documents import (
     Documents,
     Filler,
     Kinds,
+    check_same_kinds,
     check_writer,
     finish_block,
     only_adds_ends,
@@ -76,8 +77,7 @@ def pools(
             marks.append((run.cursor, run.first, run.first + len(block)))
             run = run._replace(first=run.first + len(block))
             more, their_kinds, is_whole = finish(block)
-            if kinds not in (None, their_kinds):
-                raise ValueError("These rows do not all have the same fields for their tokens. Give all rows one form.")
+            check_same_kinds(kinds, their_kinds)
             count, kinds, are_whole = len(more["input_ids"]), their_kinds, are_whole or is_whole
             if is_whole and to_skip:  # an older state may stand inside a document that now stays whole
                 to_skip = tokens = 0
