@@ -31,8 +31,9 @@ LAYERS = [
     "engines",
     "layout",
     "stages",
-    "tables",
     "vocab",
+    "tables",
+    "jit",
     "core",
 ]
 OUTSIDE_THE_ORDER = ["__init__.py", "__main__.py", "moved.py"]

@@ -13,7 +13,7 @@ import tokenpipe as tp
 
 @pytest.fixture
 def jit(tmp_path, monkeypatch):
-    module = importlib.import_module("tokenpipe.engines.numba.jit")
+    module = importlib.import_module("tokenpipe.jit.compiler")
     monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(module._Cache, "failure", "")
     return module

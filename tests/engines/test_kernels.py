@@ -3,7 +3,9 @@
 import platform
 import random
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,8 +14,8 @@ from engines import on_triton_too
 from locations import TESTS
 
 import tokenpipe as tp
-from tokenpipe.engines import stamps
 from tokenpipe.inputs.texts import Text
+from tokenpipe.jit import stamps
 
 
 @pytest.mark.full
@@ -95,14 +97,14 @@ def test_more_words_than_the_memo_holds_change_no_id(count, size):
 
 def test_an_arena_that_fills_up_changes_no_id():
     """WordPiece remembers long pieces. Here each byte is a token, so a piece takes as much of the arena as it can."""
-    from tokenpipe.engines.numba.memo import ARENA, LONGEST, MOST_ENTRIES, SHORT
+    from tokenpipe.engines.numba.memo import ARENA_SIZE, LONGEST, MOST_ENTRIES, SHORT
 
     draw, digits = random.Random(0), "0123456789abcdef"
     words = [draw.randbytes(LONGEST).hex()[: draw.randint(SHORT + 1, LONGEST)] for _ in range(13_000)]
-    assert sum(map(len, words)) > ARENA
+    assert sum(map(len, words)) > ARENA_SIZE
     assert len(words) < MOST_ENTRIES // 2  # so the slots do not run out first
     tok = tp.WordPieceTokenizer(["[UNK]", *digits, *(f"##{digit}" for digit in digits)], max_word_length=LONGEST)
-    # Each word is recalled at once, and comes again after the memo has been emptied.
+    # Each word is recalled at once, and comes again after the memo has been replaced.
     rows = [f"{word} {word}" for word in words] + words
     ids = [[1 + int(word[0], 16), *(17 + int(digit, 16) for digit in word[1:])] for word in words]
     assert tok.encode_batch(rows, add_special_tokens=False).tolist() == [row * 2 for row in ids] + ids
@@ -111,7 +113,7 @@ def test_an_arena_that_fills_up_changes_no_id():
 @on_triton_too
 @pytest.mark.parametrize("family", [tp.WordTokenizer, tp.WordPieceTokenizer])
 def test_equal_hashes_are_not_a_match(family, engine):
-    """Both prove a match in the lexicon. On Numba, WordPiece asks the memo first, which has a proof of its own."""
+    """Both prove a match in the lexicon."""
     from tokenpipe.tables.lexicon import mix
 
     def hash_of(word):
@@ -122,3 +124,47 @@ def test_equal_hashes_are_not_a_match(family, engine):
     make = partial(family, unk_token="<unk>", add_bos=False, add_eos=False)
     assert make(["<unk>", word]).encode(f"{word} {impostor} {word}") == [1, 0, 1]
     assert make(["<unk>", word, impostor]).encode(f"{impostor} {word}") == [2, 1]
+
+
+def test_long_words_with_the_same_ends_have_their_own_ids():
+    """The memo's key has only their ends and their size."""
+    letters = "abcxyz"
+    tok = tp.WordPieceTokenizer(["[UNK]", *letters, *(f"##{letter}" for letter in letters)], max_word_length=300)
+    words = ["a" * size + middle + "c" * 9 for size in [15, 40, 244, 245, 280] for middle in "xyz"]
+    expected = [[1, *(7 + letters.index(letter) for letter in word[1:])] for word in words]
+    for _ in range(2):  # while they are new, and once they are remembered
+        assert tok.encode_batch(words * 2, add_special_tokens=False).tolist() == expected * 2
+    assert tok.encode_batch(words[::-1], add_special_tokens=False).tolist() == expected[::-1]
+
+
+@pytest.mark.parametrize(("count", "longest"), [(400_000, 12), (40_000, 200)], ids=["slots", "arena"])
+def test_many_threads_fill_one_memo(count, longest):
+    """They meet the same new words at the same time, and more of them than the memo holds."""
+    draw, digits = random.Random(0), "0123456789abcdef"
+    words = [draw.randbytes(longest).hex()[: draw.randint(5, longest)] for _ in range(count)]
+    rows = [" ".join(words[start : start + 100]) for start in range(0, count, 100)]
+    tok = tp.WordPieceTokenizer(["[UNK]", *digits, *(f"##{digit}" for digit in digits)], max_word_length=longest)
+    ids = np.frombuffer("".join(words).encode().translate(bytes.maketrans(digits.encode(), bytes(range(17, 33)))), "u1")
+    expected = torch.tensor(ids, dtype=torch.int64)
+    expected[np.cumsum([0, *map(len, words[:-1])])] -= 16
+
+    def encode(size):
+        parts = (rows[start : start + size] for start in range(0, len(rows), size))
+        return torch.cat([tok.encode_batch(part, add_special_tokens=False).values for part in parts]).equal(expected)
+
+    with ThreadPoolExecutor(24) as threads:
+        assert all(threads.map(encode, [20, 100, 1000] * 8))
+
+
+def test_the_kernel_takes_exactly_what_is_utf8():
+    from tokenpipe.engines.numba.text import are_text, padded
+
+    draw = random.Random(0)
+    edges = [0x41, 0x7F, 0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF, 0xC0, 0xC1, 0xC2, 0xDF, 0xE0, 0xE1, 0xED, 0xEF]
+    edges += [0xF0, 0xF1, 0xF4, 0xF5, 0xF8, 0xFF]
+    for size in range(1, 5):
+        for tail in product(*[edges] * min(size, 2), *[[0x41, 0x80, 0xBF, 0xC2]] * (size - 2)):
+            data = b"a" * draw.choice([0, *range(59, 65)]) + bytes(tail) + b"b" * draw.choice([0, 1, 70])
+            is_text = data.decode(errors="replace").encode() == data
+            assert are_text(padded(data), np.array([0, len(data)])) == is_text, data
+    assert not are_text(padded("é".encode()), np.array([0, 1, 2]))

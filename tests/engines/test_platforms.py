@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import tokenpipe as tp
-from tokenpipe.engines import numba_support
+from tokenpipe.jit import support
 
 PACKAGE = Path(tp.__file__).parent
 
@@ -29,12 +29,12 @@ def test_a_fork_while_another_thread_holds_a_lock(python):
                 time.sleep(0.5)
 
         def build_slowly(_):
-            build = vocabulary.build_lexicon
-            def slowly(ids):
-                vocabulary.build_lexicon = build
+            build = vocabulary.lexicon_of
+            def slowly(*arrays):
+                vocabulary.lexicon_of = build
                 hold(threading.Lock())
-                return build(ids)
-            vocabulary.build_lexicon = slowly
+                return build(*arrays)
+            vocabulary.lexicon_of = slowly
             tp.WordTokenizer(["<pad>", "b"])
 
         tp.WordTokenizer(["<pad>", "a"])(["a"])
@@ -84,9 +84,9 @@ def test_without_kernels_the_definitions_run(python, setup, environment, reason)
 def test_the_versions_of_numba_are_those_that_we_require():
     config = configparser.ConfigParser()
     config.read(PACKAGE.parent / "setup.cfg")
-    (_, oldest), (_, newest) = numba_support.OLDEST, numba_support.NEWEST
+    (_, oldest), (_, newest) = support.OLDEST, support.NEWEST
     assert f"numba>=0.{oldest},<0.{newest + 1}" in config["options"]["install_requires"].split()
-    assert numba_support.why_no_kernels() is None
+    assert support.why_no_kernels() is None
 
 
 def test_threads_that_decode_at_once_share_no_memory(monkeypatch):

@@ -9,12 +9,13 @@ import pytest
 import tiktoken
 import tokenizers
 import torch
+from real_files import real_folder
 from reference import EVERY_CHARACTER, assert_rows, assert_same
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 import tokenpipe as tp
 from tokenpipe.tables import unicode
-from tokenpipe.tables.patterns import EXPRESSIONS
+from tokenpipe.tables.patterns import EXPRESSIONS, FAST_PATTERNS
 from tokenpipe.tables.regex.tiktoken_syntax import from_tiktoken_syntax
 
 EXAMPLES = int(os.environ.get("EXAMPLES", 40))
@@ -184,6 +185,29 @@ def test_long_stretches_where_a_pattern_cannot_match():
     chosen = [r"\d{1,3}", "[日😀]+", " {2,}", "(?<=a)b", "(?<!a)b", "😀(?!é)", "a*", "ab|a(?=1)", "^a", "a$", "q"]
     for pattern in [*chosen, *(random_pattern(draw, 0) for _ in range(EXAMPLES // 4))]:
         assert_same_matches(pattern, [row() for _ in range(200)])
+
+
+@pytest.mark.parametrize("expressions", FAST_PATTERNS, ids=range(len(FAST_PATTERNS)))
+def test_the_patterns_that_have_a_faster_kernel(expressions):
+    """Runs of any length start at every place in a block of the kernel."""
+    reference = reference_of(splitters=[pre_tokenizers.Split(Regex(each), "isolated") for each in expressions])
+    tok, draw = ours_of(reference), random.Random(0)
+    units = [*"aaAZsStlLrevd'''  \n\r\t//!_1٣²жЖǅʰ日ぁ・゛\u3040\u3099\u0301\ufe0f\u200d\0\xa0\u3000ſ😀«", "'ll", "'rE"]
+
+    def row():
+        pool = draw.sample(units, draw.choice([3, 5, 8, len(units)]))
+        return "".join(draw.choice(pool) * draw.choice([1] * 20 + [2, 3, 4, 7, 70]) for _ in range(draw.randrange(40)))
+
+    rows = [row() for _ in range(50 * EXAMPLES)]
+    batch = tok(rows, return_offsets=True)
+    ours = [words[mask].tolist() for words, mask in zip(batch["word_ids"], batch["attention_mask"], strict=True)]
+    assert_rows(rows, ours, [row.word_ids for row in reference.encode_batch(rows)])
+
+
+@pytest.mark.parametrize("name", ["gpt-oss", "deepseek-v3"])
+def test_real_files_have_the_patterns_of_the_faster_kernel(data, name):
+    splitters = json.loads((real_folder(data, name) / "tokenizer.json").read_bytes())["pre_tokenizer"]["pretokenizers"]
+    assert tuple(step["pattern"]["Regex"] for step in splitters[:-1]) in FAST_PATTERNS
 
 
 def test_a_long_list_of_words():

@@ -170,3 +170,21 @@ def test_the_names_of_files_are_not_learnt(family, tmp_path):
     for texts in [["corpus.txt", "see corpus.txt"], ["corpus.txt\n"]]:
         tok = family.fit(texts)
         assert tok.unk_id not in tok.encode("corpus.txt")
+
+
+@pytest.mark.parametrize("max_size", [None, 3, 1000])
+def test_many_words_that_tie_are_in_the_order_of_their_code_points(max_size):
+    """There are more than the first table of counts holds, and some share long beginnings."""
+    draw = random.Random(0)
+    words = [
+        draw.choice(["", "", "x" * 20, "é" * 90]) + "".join(draw.choices("ab\0é日😀", k=draw.randint(1, 9)))
+        for _ in range(400_000)
+    ]
+    words += ["<PAD>", "<UNK>"] * 9
+    counts = Counter(words)
+    assert len(counts) > 1 << 17
+    expected = sorted(counts.keys() - {"<PAD>", "<UNK>"}, key=lambda word: (-counts[word], word))
+    rows = [" ".join(words[start : start + 500]) for start in range(0, len(words), 500)]
+    tok = tp.WordTokenizer.fit(rows, max_size=max_size)
+    assert tok.vocab.get_itos() == ["<PAD>", "<EDGE>", "<UNK>", *expected][:max_size]
+    assert tok.encode(f"a <PAD> {expected[0]}")[1:] == [2, 2 if max_size == 3 else 3]

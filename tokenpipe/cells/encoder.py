@@ -24,7 +24,14 @@ from tokenpipe.tokenizers.encoders.text_encoder import TextEncoder
 
 
 class CellEncoder(RowEncoder):
-    __jit_ignored_attributes__: ClassVar[list[str]] = ["spec", "gene_ids", "report", "annotator", "check_files"]
+    __jit_ignored_attributes__: ClassVar[list[str]] = [
+        "spec",
+        "tables",
+        "gene_ids",
+        "report",
+        "annotator",
+        "check_files",
+    ]
 
     layout: Layout
     gene_options: CallOptions  # these truncate the genes to what the other tokens leave of `max_length`
@@ -35,7 +42,7 @@ class CellEncoder(RowEncoder):
         given = dict(given)
         aliases = given.pop("aliases", {})  # they belong to the columns, so the tokenizer has no such option
         options, vocabulary = text.spec.options.updated(given), text.spec.vocabulary
-        super().__init__(_layout(text.layout, options), text.tables.decoder)
+        super().__init__(_layout(text.layout, options), text.tables)
         annotations, size = options.annotations or {}, self.layout.vocab_size
         others = added_count(template_of(self.layout, False)) + len(annotations) * options.prepend_annotations
         self.gene_options = _gene_options(self.layout.options, others, options)

@@ -61,7 +61,7 @@ class GeneTokenizer(Tokenizer):
         room = None
         if max_size is not None:
             room = check_count("max_size", max_size, untrained.vocab_size) - untrained.vocab_size
-        genes = fitting.by_frequency(fitting.count_pieces(untrained, texts, min_freq))[:room]
+        genes = fitting.rank_pieces(untrained, texts, min_freq, room).listed
         tokens = [*untrained.vocab, *(sorted(genes) if order == "sorted" else genes)]
         return fitting.trained(untrained, tokens, annotation_tokens=labels)
 

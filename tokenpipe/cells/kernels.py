@@ -12,8 +12,8 @@ from tokenpipe.cells import ranking
 from tokenpipe.core.dispatch import kernel_of
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.numba.array_ragged import ArrayRagged, Arrays, arrays
-from tokenpipe.engines.numba.intrinsics import copy, fill
-from tokenpipe.engines.numba.jit import inline, kernel
+from tokenpipe.jit.compiler import inline, kernel
+from tokenpipe.jit.intrinsics import copy, fill, get, put
 
 _ID_BITS = 32
 
@@ -63,15 +63,37 @@ def _sort_into(ranked: np.ndarray, keys: np.ndarray, spare: np.ndarray, tallies:
     ids_rise = True
     for at in range(1, len(keys)):
         ids_rise &= bool(np.int32(keys[np.uint64(at)]) > np.int32(keys[np.uint64(at - 1)]))
-    for half in range(ids_rise, 2):
-        _sort_by_half(keys, spare, half * _ID_BITS, tallies)
-        keys, spare = spare, keys
+    # Few scores differ only in their last digit. So that is left to an insertion sort, unless this takes too long.
+    for step in range(ids_rise, 3):
+        _sort_by_half(keys, spare, _ID_BITS * (step > 0), tallies, int(step == 1))
+        if step != 1:
+            keys, spare = spare, keys
+        elif _sort_by_insertion(keys):
+            break
     copy(ranked, 0, keys, 0, len(keys))  # the low halves
 
 
 @inline
-def _sort_by_half(keys: np.ndarray, ordered: np.ndarray, shift: int, tallies: np.ndarray) -> None:
-    """A stable sort by the 32 bits at `shift`, in three digits that are as narrow as their range allows."""
+def _sort_by_insertion(keys: np.ndarray) -> bool:
+    """Says whether it got done in a few moves for each key."""
+    moves_left = 4 * len(keys)
+    for at in range(1, len(keys)):
+        key = get(keys, at)
+        while at and get(keys, at - 1) > key:
+            put(keys, at, get(keys, at - 1))
+            at, moves_left = at - 1, moves_left - 1
+            put(keys, at, key)
+        if moves_left < 0:
+            return False
+    return True
+
+
+@inline
+def _sort_by_half(keys: np.ndarray, ordered: np.ndarray, shift: int, tallies: np.ndarray, skipped: int) -> None:
+    """A stable sort by the 32 bits at `shift`, in three digits that are as narrow as their range allows.
+
+    The lowest may be `skipped`. Each of the others moves the keys to the other array.
+    """
     size, lowest, highest = np.uint64(len(keys)), np.int32(2**31 - 1), np.int32(-(2**31))
     for at in range(size):
         lowest, highest = min(lowest, np.int32(keys[at] >> shift)), max(highest, np.int32(keys[at] >> shift))
@@ -84,8 +106,9 @@ def _sort_by_half(keys: np.ndarray, ordered: np.ndarray, shift: int, tallies: np
     for at in range(size):
         above = (keys[at] - base) >> shift & 0xFFFFFFFF
         for digit in range(3):
-            tallies[digit, np.uint64(above >> digit * width & mask)] += 1
-    for digit in range(3):
+            if digit >= skipped:
+                tallies[digit, np.uint64(above >> digit * width & mask)] += 1
+    for digit in range(skipped, 3):
         tally, before = tallies[digit], np.uint32(0)
         for lower in range(np.uint64(mask + 1)):
             tally[lower], before = before, np.uint32(before + tally[lower])

@@ -26,7 +26,7 @@ def compile_kernels(tokenizers: tuple[str, ...], kind: str | None, options: dict
     from tqdm import tqdm
 
     from tokenpipe.cli.first_calls import make_first_calls, sample_tokenizers
-    from tokenpipe.engines.numba.jit import check_cache
+    from tokenpipe.jit.compiler import check_cache
 
     check_cache()
     opened = [open_tokenizer(name, kind, options) for name in tokenizers] or sample_tokenizers()

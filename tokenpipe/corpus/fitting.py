@@ -15,6 +15,7 @@ from tokenpipe.readers.kinds import open_sources
 from tokenpipe.readers.paths import Paths
 from tokenpipe.readers.source import OnBatch, ReadOptions
 from tokenpipe.readers.splitting import Share, split_by_size
+from tokenpipe.tables.strings import Counts
 from tokenpipe.tokenizers import Tokenizer
 from tokenpipe.tokenizers.trainers.fitting import Count, Countable, Family
 
@@ -65,7 +66,7 @@ class _Corpus(Countable):
 def _count_share(count: Count, share: Share, on_batch: OnBatch) -> Counter[str]:
     counts: Counter[str] = Counter()
     for span in share.spans:
-        counts.update(span.source.count(span, count, on_batch))
+        counts.update(Counts.of(span.source.count(span, count, on_batch)).to_dict())
     return counts
 
 

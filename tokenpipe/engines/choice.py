@@ -12,7 +12,7 @@ from tokenpipe.core.forks import on_fork
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.transfer import work_device
 from tokenpipe.engines import definitions
-from tokenpipe.engines.numba_support import why_no_kernels
+from tokenpipe.jit.support import why_no_kernels
 
 ENGINES = ("torch", "numba", "triton")
 OLDEST_TRITON = (3, 6)

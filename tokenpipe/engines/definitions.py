@@ -46,7 +46,7 @@ class PieceCounter:
         self.counts: Counter[str] = Counter()
 
     def add(self, text: Ragged) -> None:
-        self.counts.update(spelled_pieces(self.spell(text)))
+        self.counts.update(spelled_pieces(self.spell(text)).listed)
 
     def total(self) -> Counter[str]:
         return self.counts

@@ -7,7 +7,7 @@ from tokenpipe.formats.chat_templates import read_chat_templates
 from tokenpipe.formats.errors import refusing
 from tokenpipe.formats.model_files import read_model_config, read_object
 from tokenpipe.formats.roles import ROLES
-from tokenpipe.vocab import Vocab
+from tokenpipe.vocab.tokens import by_id
 
 Config = dict[str, Any]
 
@@ -134,5 +134,5 @@ def listed_added(config: Config) -> list[dict[str, Any]]:
         added.append(
             {"content": token, "id": token_id, "special": token in special, "normalized": token not in special}
         )
-    ids = Vocab({entry["content"]: entry["id"] for entry in added})
+    ids = {token: token_id for token_id, token in by_id({entry["content"]: entry["id"] for entry in added}).items()}
     return sorted(added, key=lambda entry: ids[entry["content"]])

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 FORMAT = "tokenpipe"
@@ -17,14 +18,14 @@ _EARLIER_DEFAULTS: dict[str, dict[str, Any]] = {
 
 class Description(NamedTuple):
     family: str
-    tokens: list[str | None]  # by id
+    tokens: Sequence[str | None]  # by id
     default_index: int | None
     options: dict[str, Any]
 
 
 def to_json(description: Description) -> bytes:
     fields = description._asdict()
-    tokens = fields.pop("tokens")  # last, so that the head of the file is worth reading
+    tokens = list(fields.pop("tokens"))  # last, so that the head of the file is worth reading
     return _with_checksum(_dumped({"format": FORMAT, "version": VERSION, **fields, "tokens": tokens}))
 
 

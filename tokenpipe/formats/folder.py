@@ -46,7 +46,9 @@ def _written_earlier(folder: Path) -> set[str]:
     try:
         with refusing(folder):
             _, tokens, _, options = from_plain(read_json(folder / OWN_FILE), folder)
-            texts = plain_text_files(tokens, options.get("merges")) | chat_template_files(options.get("chat_template"))
+            texts = plain_text_files([*tokens], options.get("merges")) | chat_template_files(
+                options.get("chat_template")
+            )
         present = [name for name in texts if (folder / name).is_file()]
         return {name for name in present if (folder / name).read_bytes() == texts[name].encode()}
     except (OSError, ValueError):  # there is none, or it is damaged

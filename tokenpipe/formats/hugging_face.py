@@ -27,10 +27,13 @@ from tokenpipe.formats.roles import ROLES, usual_token
 from tokenpipe.formats.steps import DECODER, NORMALIZER, PRE_TOKENIZER, Component, flattened
 from tokenpipe.formats.templates import FIRST, SECOND, read_post_processor
 from tokenpipe.formats.tokenizer_json import read_tokenizer_json, tokens_of_model, with_added_tokens
+from tokenpipe.jit.support import why_no_kernels
 from tokenpipe.vocab import Vocab
+from tokenpipe.vocab.tokens import Tokens
 
 Writer = Callable[[Description], dict[str, Any]]  # gives its tokenizer.json
 
+WORTH_KERNELS = 1 << 20  # bytes in a tokenizer.json
 _RENAMED = {"padding_side": "padding_side", "truncation_side": "truncation"}
 _PAD_LEFT = ["llama", "codellama", "gemma"]
 OWN_KEY = "tokenpipe"  # in the config of a family that tokenizer.json alone does not identify
@@ -40,13 +43,21 @@ _BERT_SETTINGS = {"do_lower_case": "lowercase", "strip_accents": "strip_accents"
 def read_hugging_face(folder: Path, tokenizer_json: Path | None) -> Description:
     config = read_config(folder)
     if tokenizer_json:
-        description = from_hugging_face(read_json(tokenizer_json), config, tokenizer_json)
+        description = from_hugging_face(_read_json(tokenizer_json), config, tokenizer_json)
     else:
         with refusing(folder):
             description, guessed = read_older_files(folder, config)
             description = with_config(_with_missing_specials(description, guessed), guessed, only_added=False)
             description = _with_ordinary_delimiter(description)
     return description
+
+
+def _read_json(path: Path) -> Any:
+    if path.stat().st_size < WORTH_KERNELS or why_no_kernels():
+        return read_json(path)
+    from tokenpipe.formats.packed_json import read_packed  # Numba is slow to import
+
+    return read_packed(path)
 
 
 def check_needs_no_code(config: dict[str, Any], tokenizer_json: Path) -> None:
@@ -103,8 +114,7 @@ def with_later_changes(
         if not Vocab(description.tokens).get_stoi().items() <= Vocab(tokens).get_stoi().items():
             raise ValueError(f"its tokenizer.json has another vocabulary. To open that, pass {str(tokenizer_json)!r}.")
         known = len(description.tokens)
-        tokens = [*description.tokens, *tokens[known:]]
-        description = _with_new_tokens(description._replace(tokens=tokens), added)
+        description = _with_new_tokens(description._replace(tokens=[*description.tokens, *tokens[known:]]), added)
     config = read_config(folder, with_older_files=False)
     if "backend" not in config:  # transformers writes this key, and we do not
         return description
@@ -183,12 +193,12 @@ def _file_settings(data: dict[str, Any], description: Description) -> dict[str, 
 
 def _with_missing_specials(description: Description, config: dict[str, Any]) -> Description:
     """transformers appends a special token that the vocabulary lacks, and before it those with a role."""
-    known = {*description.tokens, None, ""}
-    missing = [token for token in map(content_of, listed_specials(config)) if token not in known]
+    tokens = Tokens.of(description.tokens)
+    missing = [token for token in map(content_of, listed_specials(config)) if token and token not in tokens]
     if not missing:
         return description
     roles = [content_of(config.get(f"{role}_token")) for role in ["bos", "eos", "unk", "sep", "pad", "cls", "mask"]]
-    new = [token for token in dict.fromkeys([*roles, *missing]) if token not in known]
+    new = [token for token in dict.fromkeys([*roles, *missing]) if token and token not in tokens]
     entries = [{"content": token, "special": True, "normalized": False, "in_model": False} for token in new]
     options = description.options | {"added_tokens": [*description.options["added_tokens"], *entries]}
     return description._replace(tokens=[*description.tokens, *new], options=options)
@@ -227,7 +237,7 @@ def with_config(description: Description, config: dict[str, Any], only_added: bo
     """`only_added`: a role that the config leaves open goes only to a token that is listed as special."""
     family, tokens, _, options = description
     options = options | _class_settings(description, config)
-    known = set(tokens)
+    known = tokens = Tokens.of(tokens)
     roles = {role: content_of(config[role]) for role in ROLE_KEYS if role in config}
     roles = {role: token if token in known else None for role, token in roles.items()}
     if only_added:
@@ -265,7 +275,7 @@ def _template_roles(template: list[str]) -> dict[str, str]:
 def _own_family(data: dict[str, Any], own: Any, source: object) -> Description:
     """One of our families that went through transformers, where tokens may have been added."""
     tokens, added = with_added_tokens(data["model"]["vocab"], data["added_tokens"])
-    return _with_new_tokens(from_plain(own | {"tokens": tokens}, source), added)
+    return _with_new_tokens(from_plain(own | {"tokens": list(tokens)}, source), added)
 
 
 def _with_new_tokens(description: Description, added: list[dict[str, Any]]) -> Description:

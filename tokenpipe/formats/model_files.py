@@ -1,5 +1,6 @@
 """What the files of the model beside a tokenizer say about the batches that it takes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ def decoder_start(model: Config) -> int | None:
     return start if type(start) is int else None
 
 
-def model_options(model: Config, class_name: str | None, tokens: list[str | None], options: Config) -> Config:
+def model_options(model: Config, class_name: str | None, tokens: Sequence[str | None], options: Config) -> Config:
     """For a tokenizer that has these tokens and options."""
 
     def id_of(role: str) -> int | None:
@@ -65,7 +66,7 @@ def model_options(model: Config, class_name: str | None, tokens: list[str | None
     }
 
 
-def language_options(config: Config, class_name: str | None, tokens: list[str | None], eos: str | None) -> Config:
+def language_options(config: Config, class_name: str | None, tokens: Sequence[str | None], eos: str | None) -> Config:
     """These classes of transformers build their template from the config, whatever tokenizer.json says."""
     if class_name == "whisper" and WHISPER_START in tokens:
         opening = [WHISPER_START, *["<|notimestamps|>"] * (not config.get("predict_timestamps"))]

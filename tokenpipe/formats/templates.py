@@ -19,7 +19,7 @@ def single_of(pair: Sequence[Any], names: Sequence[str]) -> list[Any]:
     return [*pair[: texts[0]], pair[names.index(FIRST)], *pair[texts[-1] + 1 :]]
 
 
-def read_post_processor(steps: list[Component], tokens: list[str | None]) -> dict[str, Any]:
+def read_post_processor(steps: list[Component], tokens: Sequence[str | None]) -> dict[str, Any]:
     templates = [_templates(step, tokens) for step in steps if step["type"] != "ByteLevel"]
     trimming = [step for step in steps if step.get("trim_offsets")]
     if len(templates) > 1 or len(trimming) > 1:
@@ -38,7 +38,7 @@ def _as_options(name: str, items: Named) -> dict[str, Any]:
     return {name: [token for token, _ in items], f"{name}_types": [type_id for _, type_id in items]}
 
 
-def _templates(step: Component, tokens: list[str | None]) -> tuple[Named, Named]:
+def _templates(step: Component, tokens: Sequence[str | None]) -> tuple[Named, Named]:
     """For one text, and for a pair."""
     if step["type"] in ("BertProcessing", "RobertaProcessing"):
         cls, sep = (_token_of(token, token_id, tokens) for token, token_id in [step["cls"], step["sep"]])
@@ -61,7 +61,7 @@ def _templates(step: Component, tokens: list[str | None]) -> tuple[Named, Named]
     return single, pair
 
 
-def _token_of(name: str, token_id: int, tokens: list[str | None]) -> str:
+def _token_of(name: str, token_id: int, tokens: Sequence[str | None]) -> str:
     """`tokenizers` takes a post-processor's ids as they are."""
     token = tokens[token_id] if 0 <= token_id < len(tokens) else None
     if token is None:

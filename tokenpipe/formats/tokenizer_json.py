@@ -12,8 +12,7 @@ from tokenpipe.formats.description import Description
 from tokenpipe.formats.steps import DECODER, NORMALIZER, PRE_TOKENIZER, Component, Unsupported, flattened, plain_steps
 from tokenpipe.formats.templates import read_post_processor
 from tokenpipe.tables.patterns import EXPRESSIONS
-from tokenpipe.vocab import Vocab
-from tokenpipe.vocab.tokens import tokens_by_id
+from tokenpipe.vocab.tokens import Tokens, by_id, checked_token
 
 ADDED_FLAGS = ["special", "lstrip", "rstrip", "single_word", "normalized"]
 
@@ -52,16 +51,16 @@ def tokens_of_model(model: dict[str, Any]) -> Any:
     return [token if ids[token] == token_id else None for token_id, (token, _) in enumerate(model["vocab"])]
 
 
-def with_added_tokens(model_vocab: Any, added: list[dict[str, Any]]) -> tuple[list[str | None], list[dict[str, Any]]]:
+def with_added_tokens(model_vocab: Any, added: list[dict[str, Any]]) -> tuple[Tokens, list[dict[str, Any]]]:
     """All tokens by id, and the added ones as an option. A token of the model keeps its id there."""
-    vocab = Vocab(model_vocab)
-    tokens = vocab.get_itos()
-    appended = {entry["content"]: entry["id"] for entry in added if entry["content"] not in vocab}
-    tokens += [None] * (len(tokens_by_id(appended)) - len(tokens))
-    for token, token_id in appended.items():
-        if tokens[token_id] is not None:
-            raise ValueError(f"the added token {token!r} has the id {token_id} of {tokens[token_id]!r}.")
-        tokens[token_id] = token
+    vocab = Tokens.of(model_vocab)
+    appended = by_id({entry["content"]: entry["id"] for entry in added if entry["content"] not in vocab})
+    rest = vocab.rest + [None] * (max(appended, default=0) + bool(appended) - len(vocab))
+    for token_id, token in appended.items():
+        if token_id < len(vocab) and vocab[token_id] is not None:
+            raise ValueError(f"the added token {token!r} has the id {token_id} of {vocab[token_id]!r}.")
+        rest[token_id - len(vocab.packed)] = checked_token(token, token_id)
+    tokens = Tokens(rest, vocab.packed)
     entries = {
         entry["content"]: {flag: entry[flag] for flag in ADDED_FLAGS if flag in entry}
         | {"content": entry["content"], "in_model": entry["content"] in vocab}
@@ -72,7 +71,7 @@ def with_added_tokens(model_vocab: Any, added: list[dict[str, Any]]) -> tuple[li
 
 def _numbered(added: list[dict[str, Any]], model_vocab: Any) -> list[dict[str, Any]]:
     """`tokenizers` counts added tokens on from the size of the model, whatever ids the file gives them."""
-    known = model_vocab if isinstance(model_vocab, dict) else set(model_vocab)
+    known = model_vocab if isinstance(model_vocab, dict | Tokens) else set(model_vocab)
     added = [entry for entry in added if entry["content"]]
     appended = dict.fromkeys(entry["content"] for entry in added if entry["content"] not in known)
     ids = {token: token_id for token_id, token in enumerate(appended, len(model_vocab))}

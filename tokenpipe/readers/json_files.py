@@ -9,6 +9,7 @@ from typing import Any
 from tokenpipe.chat.tidy import is_message
 from tokenpipe.core.files import parse_json
 from tokenpipe.core.transfer import CPU
+from tokenpipe.engines.numba.json_lines import read_field
 from tokenpipe.inputs.texts import Text, read_text
 from tokenpipe.readers.fields import Field, Fields, choose_field, format_names
 from tokenpipe.readers.lines import LineFile, read_blocks
@@ -60,6 +61,8 @@ class JsonLinesFile(LineFile, RowSource):
         return super().locate(span, next(islice(not_blank, row, None)))
 
     def _parse(self, block: bytes, first_line: int) -> tuple[Text, int]:
+        if not isinstance(self.options.field, int) and (found := read_field(block, self.options.field)):
+            return Text(found[0]), found[1]
         lines = block.decode().split("\n")[:-1]
         return read_text(list(self._texts(lines, first_line)), CPU), len(lines)
 

@@ -1,8 +1,7 @@
 """What a kind of file must offer (`Source`), and a part of one that is read on its own (`Span`)."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -68,7 +67,7 @@ class Source(ABC):
         """The ids of each batch, without truncation or special tokens. Text goes through `encode_text`."""
 
     @abstractmethod
-    def count(self, span: Span, count_text: Count, on_batch: OnBatch) -> Counter[str]:
+    def count(self, span: Span, count_text: Count, on_batch: OnBatch) -> Mapping[str, int]:
         """How often each token occurs, for a vocabulary. Text goes through `count_text`."""
 
     @abstractmethod
@@ -118,7 +117,7 @@ class TextSource(Source):
     def encode(self, span: Span, tokenizer: Tokenizer, encode_text: EncodeText) -> Iterator[Ragged]:
         return self._encode_batches(span, encode_text)
 
-    def count(self, span: Span, count_text: Count, on_batch: OnBatch) -> Counter[str]:
+    def count(self, span: Span, count_text: Count, on_batch: OnBatch) -> Mapping[str, int]:
         def batches() -> Iterator[Text]:
             for text in self.batches(span):
                 yield text

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from tokenpipe.core import ids
 from tokenpipe.core.indexing import arange_like, expand, extend, max_into, min_into, positions, sum_into
+from tokenpipe.core.tracing import surely_none
 from tokenpipe.core.utf8 import read_paged
 from tokenpipe.stages.stage import Stage
 from tokenpipe.tables import lexicon, merges
@@ -61,11 +62,10 @@ class Lookup(Stage):
         entries = buckets.gather(0, bucket).long()
         has_more = buckets.gather(0, bucket + 1) - entries > 1
         deeper = positions((hashes.gather(0, entries) != wanted) & has_more)  # few are
-        first, sought = entries[deeper], wanted[deeper]
-        found = first
-        for probe in range(1, self.depth):
-            found = found + (hashes[first + probe] == sought) * probe
-        entries = entries.scatter(0, deeper, found)
+        if not surely_none(deeper):
+            first, probes = entries[deeper], torch.arange(self.depth, device=starts.device)
+            is_found = hashes[first[:, None] + probes] == wanted[deeper][:, None]
+            entries = entries.scatter(0, deeper, first + (is_found * probes).amax(1))
 
         expected_at = (known_starts.gather(0, entries).gather(0, spans) + indices).clamp(0, known_chunks.size(0) - 1)
         mismatches = sum_into((chunks != known_chunks.gather(0, expected_at)).long(), spans, sizes.size(0))

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from tokenpipe.core.forks import cached_property
 from tokenpipe.core.ids import UNKNOWN
-from tokenpipe.tables.lexicon import Lexicon, build_lexicon
-from tokenpipe.tables.merges import token_bytes
+from tokenpipe.tables.lexicon import Lexicon, lexicon_of
+from tokenpipe.tables.strings import Strings
 from tokenpipe.vocab import Vocab
+from tokenpipe.vocab.vocab import tokens_of
 
 
 @dataclass(frozen=True)
@@ -70,13 +73,30 @@ class Vocabulary:
         added = {token.content for token in self.added_tokens}
         return {token: token_id for token, token_id in self.special_ids.items() if token not in added}
 
+    def model_id(self, token: str) -> int | None:
+        """`model_ids.get`, without that dict."""
+        token_id = tokens_of(self.vocab).find(token)
+        return token_id if token_id is not None and self.in_model[token_id] else None
+
+    @cached_property
+    def in_model(self) -> np.ndarray:
+        """By id, whether it is among the `model_ids`."""
+        flags = tokens_of(self.vocab).are_mapped_to()
+        flags[self.vocab([token.content for token in self.added_tokens if not token.in_model])] = False
+        return flags
+
+    @cached_property
+    def spellings(self) -> Strings:
+        return tokens_of(self.vocab).spellings()
+
     @cached_property
     def lexicon(self) -> Lexicon:
         """Of all that a model may find."""
-        ids = self.findable_ids() | self.label_ids()
-        return build_lexicon(dict(zip(map(str.encode, ids), ids.values(), strict=True)))
-
-    @cached_property
-    def token_bytes(self) -> list[bytes | None]:
-        """For a byte-level vocabulary."""
-        return token_bytes(self.tokens)
+        findable, spellings = self.in_model.copy(), self.spellings
+        findable[list(self.special_ids.values())] &= self.models_find_specials
+        findable[list(self.label_ids().values())] = True
+        if spellings is tokens_of(self.vocab).packed:  # which has a lexicon already
+            lexicon = spellings.lexicon
+            return lexicon._replace(ids=np.where(findable[lexicon.ids], lexicon.ids, np.int32(UNKNOWN)))
+        ids = np.flatnonzero(findable & (spellings.sizes > 0))
+        return lexicon_of(spellings.data, spellings.offsets[ids], spellings.sizes[ids], ids)

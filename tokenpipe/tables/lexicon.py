@@ -6,7 +6,6 @@ few hashes, and then proves its one candidate by the chunks.
 """
 
 from collections.abc import Callable, Mapping
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,8 @@ from tokenpipe.core.ragged import join_bytes
 
 BUCKET_SHIFT = 38
 DEEPEST_BUCKET = 16
+SEEDS = 64  # only equal strings fail with so many
+_LAST_CHUNK = np.array([-1, *((1 << 8 * size) - 1 for size in range(1, 8))], np.int64)  # by a string's size % 8
 
 
 class Lexicon(NamedTuple):
@@ -39,36 +40,69 @@ def mix(chunk: Tensor, index: Tensor, seed: int) -> Tensor:
 def build_lexicon(ids: Mapping[bytes, int]) -> Lexicon:
     strings = {string: ids[string] for string in ids if string} if b"" in ids else ids
     data, offsets = join_bytes(list(strings))
-    sizes = np.diff(offsets)
-    counts = (sizes + 7) // 8
-    starts, chunks = counts.cumsum() - counts, np.zeros(counts.sum(), "<i8")
-    chunks.view(np.uint8)[np.arange(len(data), dtype=np.int64) + np.repeat(8 * starts - offsets[:-1], sizes)] = data
-    indices = np.arange(len(chunks), dtype=np.int64) - np.repeat(starts, counts)
-    bucket_count = 2 << len(strings).bit_length()
+    return lexicon_of(data, offsets[:-1], np.diff(offsets), np.fromiter(strings.values(), np.int64, len(strings)))
+
+
+def lexicon_of(data: np.ndarray, firsts: np.ndarray, sizes: np.ndarray, ids: np.ndarray) -> Lexicon:
+    """Of spans of the data, none of them empty. It raises a ValueError if two are equal."""
+    counts = (sizes + 7) >> 3
+    starts = counts.cumsum() - counts
+    indices = np.arange(counts.sum(), dtype=np.int64) - starts.repeat(counts)
+    at_each_byte = np.ndarray(len(data) + 1, "<i8", np.pad(data, (0, 8)), strides=(1,))
+    chunks = np.pad(at_each_byte[firsts.repeat(counts) + 8 * indices], (0, 1))
+    chunks[starts + counts - 1] &= _LAST_CHUNK[sizes & 7]
+    bucket_count = 2 << len(sizes).bit_length()
     mix_arrays: Callable[..., np.ndarray] = mix  # type: ignore[assignment]
 
-    for seed in count(1, 0x9E3779B1):
-        hashes = sizes + np.add.reduceat(mix_arrays(chunks, indices, seed), starts)
+    for seed in range(1, SEEDS * 0x9E3779B1, 0x9E3779B1):
+        sums = np.pad(mix_arrays(chunks[:-1], indices, seed).cumsum(), (1, 0))
+        hashes = sizes + sums[starts + counts] - sums[starts]
         buckets = (hashes >> BUCKET_SHIFT) & (bucket_count - 1)
         depths = np.bincount(buckets, minlength=bucket_count)
         if depths.max() <= DEEPEST_BUCKET and np.diff(np.sort(hashes)).all():
             break
+    else:
+        raise ValueError("A token is listed twice.")
 
     depth = max(1, int(depths.max()))
-    places = np.arange(len(buckets), dtype=np.int64)
-    order = np.argsort(buckets * len(buckets) + places)  # as a stable sort would, but sooner
+    order = np.sort(buckets << 32 | np.arange(len(sizes), dtype=np.int64)) & 0xFFFFFFFF  # sooner than argsort
 
     def by_bucket(values: np.ndarray, dtype: type) -> np.ndarray:
-        return np.pad(values[order].astype(dtype), (0, depth), constant_values=-1)
+        return np.pad(values.astype(dtype, copy=False)[order], (0, depth), constant_values=-1)
 
     return Lexicon(
-        buckets=np.pad(depths.cumsum(), (1, 0)).astype(np.int32),
+        buckets=np.pad(depths.cumsum(dtype=np.int32), (1, 0)),
         hashes=by_bucket(hashes, np.int64),
-        ids=by_bucket(np.fromiter(strings.values(), np.int64, len(strings)), np.int32),
+        ids=by_bucket(ids, np.int32),
         sizes=by_bucket(sizes, np.int32),
         starts=by_bucket(starts, np.int32),
-        chunks=np.pad(chunks, (0, 1)),
+        chunks=chunks,
         seed=seed,
         depth=depth,
         longest=int(sizes.max(initial=0)),
     )
+
+
+def find_one(lexicon: Lexicon, string: bytes) -> int | None:
+    """The id of a string that is not empty."""
+    mix_arrays: Callable[..., np.ndarray] = mix  # type: ignore[assignment]
+    chunks = np.frombuffer(string + bytes(-len(string) % 8), "<i8")
+    hashed = len(string) + sum(mix_arrays(chunks, np.arange(len(chunks), dtype=np.int64), lexicon.seed).tolist())
+    bucket = (hashed >> BUCKET_SHIFT) & (len(lexicon.buckets) - 2)
+    for entry in range(lexicon.buckets.item(bucket), lexicon.buckets.item(bucket + 1)):
+        start = lexicon.starts.item(entry)
+        if lexicon.sizes.item(entry) == len(string) and lexicon.chunks[start:].data[: len(chunks)] == chunks.data:
+            return lexicon.ids.item(entry)
+    return None
+
+
+def strings_of(lexicon: Lexicon, entries: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes and offsets of these entries, or of all."""
+    chosen = slice(-lexicon.depth) if entries is None else entries
+    return gathered(lexicon.chunks.view(np.uint8), lexicon.starts[chosen] * np.int64(8), lexicon.sizes[chosen])
+
+
+def gathered(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Spans of the data end to end, and their offsets."""
+    offsets = np.pad(sizes.cumsum(dtype=np.int64), (1, 0))
+    return data[np.arange(offsets[-1], dtype=np.int64) + (starts - offsets[:-1]).repeat(sizes)], offsets

@@ -8,6 +8,7 @@ import numpy as np
 
 from tokenpipe.tables import unicode
 from tokenpipe.tables.doubling import Doubling, build_doubling
+from tokenpipe.tables.lexicon import build_lexicon
 from tokenpipe.tables.prefixes import Prefixes, build_prefixes
 
 # A literal's flags, named as in `tokenizers`.
@@ -41,7 +42,7 @@ def build_literals(literals: Sequence[Literal]) -> LiteralSet:
     opens[[text[0] for text in numbers]] = 1
     flags = np.array([literal.flags for literal in literals], np.int32)
     return LiteralSet(
-        prefixes=build_prefixes(numbers),
+        prefixes=build_prefixes(build_lexicon(numbers)),
         doubling=build_doubling(numbers),
         ids=np.array([literal.id for literal in literals], np.int32),
         flags=flags,

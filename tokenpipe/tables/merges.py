@@ -1,13 +1,16 @@
 """The tables of BPE's merges, and the alphabet that a byte-level vocabulary is spelled in."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import accumulate, pairwise, repeat
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
+
+from tokenpipe.core.forks import cached_property
+from tokenpipe.tables.strings import Strings
 
 ID_BITS = 21  # a slot holds a left id, a right id and a rank of this many bits each
 NO_MERGE = (1 << ID_BITS) - 1  # as a rank, after all others
@@ -15,6 +18,30 @@ LOW_IDS = 1 << 9
 DROPPED = -2  # in place of the id of a byte or a character
 
 Merge = str | tuple[str, str]  # two tokens with a space between, or a pair if one holds a space
+
+
+class MergesById(Sequence[Merge]):
+    """Merges that were looked up as they were read. They become strings only when they are asked for."""
+
+    def __init__(self, tokens: Strings, triples: np.ndarray) -> None:
+        self.tokens, self.triples = tokens, triples  # as from `merge_ids`
+
+    def __len__(self) -> int:
+        return self.triples.shape[1]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.spelled[index]
+
+    def __iter__(self) -> Iterator[Merge]:
+        return iter(self.spelled)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, tuple | MergesById) and len(self) == len(other) and self.spelled == tuple(other)
+
+    @cached_property
+    def spelled(self) -> tuple[Merge, ...]:
+        pairs = zip(*(map(self.tokens.listed.__getitem__, ids) for ids in self.triples[:2].tolist()), strict=True)
+        return tuple((left, right) if " " in left or " " in right else f"{left} {right}" for left, right in pairs)
 
 
 class Merges(NamedTuple):
@@ -32,17 +59,32 @@ def byte_alphabet() -> str:
     return "".join(chr(byte if byte in printable else next(spare)) for byte in range(256))
 
 
-def token_bytes(tokens: Sequence[str | None]) -> list[bytes | None]:
+def unspelled(tokens: Strings) -> tuple[Strings, np.ndarray]:
+    """The bytes that the tokens stand for, and for each whether it is spelled in the byte alphabet."""
+    data, offsets = tokens.data, tokens.offsets
+    pairs = np.ndarray(len(data), "<u2", np.pad(data, (0, 1)), strides=(1,))
+    opens = (data & 0xC0) != 0x80
+    values = _bytes_by_pair()[pairs[opens]]
+    offsets = np.pad(opens.cumsum(dtype=np.int32), (1, 0))[offsets].astype(np.int64)
+    is_spelled = tokens.sizes > 0
+    is_spelled[np.searchsorted(offsets, np.flatnonzero(values < 0), "right") - 1] = False
+    return Strings(values.astype(np.uint8), offsets), is_spelled
+
+
+@cache
+def _bytes_by_pair() -> np.ndarray:
+    """By the two bytes from the start of a character on: the byte that it spells, or -1."""
+    table = np.full((256, 256), -1, np.int16)
+    for byte, spelling in enumerate(map(str.encode, byte_alphabet())):
+        table[spelling[1] if len(spelling) > 1 else slice(None), spelling[0]] = byte
+    return table.ravel()
+
+
+def token_bytes(tokens: Iterable[str]) -> list[bytes | None]:
     """What each token stands for; None where it is not spelled in the byte alphabet."""
-    table = np.full(0x201, -1, np.int16)  # by code point; the last is for all others
-    table[list(map(ord, byte_alphabet()))] = range(256)
-    spelled = [token or " " for token in tokens]
-    values = table[np.frombuffer("".join(spelled).encode("utf-32-le"), np.uint32).clip(max=0x200)]
-    data, ends = values.astype(np.uint8).tobytes(), list(accumulate(map(len, spelled)))
-    found: list[bytes | None] = [data[start:end] for start, end in pairwise([0, *ends])]
-    for token in np.unique(np.searchsorted(ends, np.flatnonzero(values < 0), "right")).tolist():
-        found[token] = None
-    return found
+    found, is_spelled = unspelled(Strings.of(tokens))
+    data, spans = found.data.tobytes(), pairwise(found.offsets.tolist())
+    return [data[start:end] if known else None for (start, end), known in zip(spans, is_spelled.tolist(), strict=True)]
 
 
 def first_slot(pair: Tensor, shift: int) -> Tensor:
@@ -86,26 +128,29 @@ def _wrong_merge(merges: Sequence[Merge], number: int) -> ValueError:
 
 def build_merges(triples: np.ndarray) -> Merges:
     left, right, results = triples
-    entries = np.sort((((left << ID_BITS) | right) << ID_BITS) | np.arange(len(left), dtype=np.int64))
+    listed = (((left << ID_BITS) | right) << ID_BITS) | np.arange(len(left), dtype=np.int64)
+    entries = np.sort(listed)
     entries = entries[np.diff(entries >> ID_BITS, append=-1) != 0]  # of a merge that is listed twice, the later counts
     pairs, ranks = entries >> ID_BITS, entries & NO_MERGE
     bits = (2 * len(pairs) + 1).bit_length()
     homes: np.ndarray = first_slot(pairs, 63 - bits)  # type: ignore[assignment]
-    order = np.argsort((homes << ID_BITS) | ranks)
-    steps = np.arange(len(order), dtype=np.int64)
-    places = np.maximum.accumulate(homes[order] - steps) + steps
-    depth = int((places - homes[order]).max(initial=0)) + 1
+    by_home = np.sort((homes << ID_BITS) | ranks)  # sooner than argsort
+    steps = np.arange(len(by_home), dtype=np.int64)
+    ahead = (by_home >> ID_BITS) - steps
+    places = np.maximum.accumulate(ahead)
+    depth = int((places - ahead).max(initial=0)) + 1
     slots = np.full((1 << bits) + depth + 1, -1, np.int64)  # a kernel reads two at a time
-    slots[places] = entries[order]
+    slots[places + steps] = listed[by_home & NO_MERGE]
     return Merges(slots, results.astype(np.int32), 63 - bits, depth)
 
 
-def low_ranks(merges: Merges) -> np.ndarray:
+def low_ranks(triples: np.ndarray) -> np.ndarray:
     """A square table, flattened: the rank of each id below LOW_IDS followed by each. Most alphabets have such ids."""
-    high_bits = NO_MERGE & -LOW_IDS
-    slots = merges.slots[(merges.slots & ((high_bits << ID_BITS | high_bits) << ID_BITS)) == 0]
+    left, right, _ = triples
+    low = np.flatnonzero((left | right) < LOW_IDS).astype(np.int32)
     ranks = np.full(LOW_IDS * LOW_IDS, NO_MERGE, np.int32)
-    ranks[(slots >> 2 * ID_BITS) * LOW_IDS + ((slots >> ID_BITS) & NO_MERGE)] = slots & NO_MERGE
+    ranks[left[low] * LOW_IDS + right[low]] = 0
+    np.maximum.at(ranks, left[low] * LOW_IDS + right[low], low)
     return ranks
 
 

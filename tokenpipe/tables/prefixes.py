@@ -1,12 +1,11 @@
 """A lexicon that can be asked for the longest string at a position."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from tokenpipe.tables.lexicon import Lexicon, build_lexicon
+from tokenpipe.tables.lexicon import Lexicon
 from tokenpipe.tables.unicode import paged
 
 
@@ -21,8 +20,7 @@ def slot_of_four(opening: Tensor) -> Tensor:
     return (((opening & 0xFFFFFFFF) * 0x9E3779B1) >> 16) & 0xFFFF
 
 
-def build_prefixes(ids: Mapping[bytes, int]) -> Prefixes:
-    lexicon = build_lexicon(ids)
+def build_prefixes(lexicon: Lexicon) -> Prefixes:
     real = lexicon.sizes > 0
     sizes, openings = lexicon.sizes[real], lexicon.chunks[lexicon.starts[real]]
     longest = np.zeros((256, 256), np.int32)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, make_dataclass, replace
+from itertools import repeat
 from typing import Any, ClassVar, Optional, TypeVar
 
 import numpy as np
@@ -172,6 +173,8 @@ class Options(_CallOptions):
 
 
 def _checked(name: str, value: Any, kind: Any) -> Any:
+    if type(value) is kind:
+        return value
     if isinstance(value, np.generic):
         value = value.item()
     if kind in (float, float | None) and type(value) is int:
@@ -189,9 +192,7 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
     if getattr(kind, "__origin__", None) is Sequence:
         if isinstance(value, list | tuple):
             (item_kind,) = kind.__args__
-            return tuple(
-                item if type(item) is item_kind else _checked(f"each of {name}", item, item_kind) for item in value
-            )
+            return tuple(map(_checked, repeat(f"each of {name}"), value, repeat(item_kind)))
         raise TypeError(f"{name} must be a list, not {value!r:.60}.")
     if not isinstance(value, kind) or (isinstance(value, bool) and kind in (int, Optional[int])):
         raise TypeError(f"{name} must be {_spelled(kind)}, not {value!r:.60}.")

@@ -18,6 +18,7 @@ from tokenpipe.tokenizers.languages import language_codes, with_code, with_whisp
 from tokenpipe.tokenizers.options import GUESS, Options
 from tokenpipe.tokenizers.templates import given_template
 from tokenpipe.vocab import Vocab, freeze
+from tokenpipe.vocab.vocab import tokens_of
 
 MOST_UNUSED_IDS = 1 << 20  # each costs as much as a token, so a file of a few bytes could ask for gigabytes
 
@@ -43,7 +44,7 @@ class Spec:
         }
         vocabulary = self._vocabulary(named)
         self.vocabulary = previous if previous is not None and previous == vocabulary else vocabulary
-        if (unused := self.vocabulary.tokens.count(None)) > MOST_UNUSED_IDS:
+        if (unused := tokens_of(vocab).rest.count(None)) > MOST_UNUSED_IDS:
             raise ValueError(
                 f"The vocabulary leaves {unused:,} ids unused below its largest, {len(vocab) - 1:,}, "
                 f"and a tokenizer allows {MOST_UNUSED_IDS:,}. Number the tokens without such gaps."

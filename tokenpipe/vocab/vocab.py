@@ -12,7 +12,7 @@ from torch import Tensor
 from tokenpipe.core.checks import check_integer
 from tokenpipe.core.files import StrPath
 from tokenpipe.vocab.storage import read_vocab, write_vocab
-from tokenpipe.vocab.tokens import TokensById, checked_token, tokens_by_id
+from tokenpipe.vocab.tokens import Tokens, checked_token
 from tokenpipe.vocab.vectors import read_vectors
 
 
@@ -33,12 +33,7 @@ class Vocab:
 
     def __init__(self, tokens: Iterable[str | None] | Mapping[str, int]) -> None:
         source, default_index = _unwrap(tokens)
-        self._frozen = False
-        if type(tokens) is Vocab:  # a copy takes a tenth of the time
-            self._tokens: TokensById = source
-            self._ids: dict[str, int] = tokens._ids.copy()
-        else:
-            self._set_tokens(tokens_by_id(source))
+        self._frozen, self._tokens = False, Tokens.of(source)
         self.set_default_index(default_index)
 
     @classmethod
@@ -54,14 +49,14 @@ class Vocab:
 
     def save(self, path: StrPath) -> None:
         """Write a .txt or .json file. Neither holds the default index."""
-        write_vocab(self._tokens, path)
+        write_vocab(self.get_itos(), path)
 
     def load_vectors(self, path: StrPath) -> tuple[Tensor, Tensor]:
         """From a GloVe, fastText or word2vec text file: a float32 row for each id, and a mask of those that it has.
 
         The other rows are zero. The file may be compressed, and is never held in memory.
         """
-        matrix, found = read_vectors(path, self._tokens)
+        matrix, found = read_vectors(path, self.get_itos())
         return torch.from_numpy(matrix), torch.from_numpy(found)
 
     def __len__(self) -> int:
@@ -72,13 +67,12 @@ class Vocab:
         return (token for token in self._tokens if token is not None)
 
     def __contains__(self, token: object) -> bool:
-        return token in self._ids
+        return token in self._tokens
 
     def __getitem__(self, token: str) -> int:
         if not isinstance(token, str):
             raise TypeError(f"A token is a string, not {type(token).__name__}. For an id, use lookup_token(id).")
-        index = self._ids.get(token, self._default_index)
-        if index is None:
+        if (index := self._tokens.find(token)) is None and (index := self._default_index) is None:
             raise VocabError(
                 f"Token {token!r} not found and default index is not set. "
                 "To give unknown tokens an id, call set_default_index(id)."
@@ -109,11 +103,11 @@ class Vocab:
 
     def get_itos(self) -> list[str | None]:
         """The tokens by id, with None at an unused id."""
-        return self._tokens.copy()
+        return list(self._tokens)
 
     def get_stoi(self) -> dict[str, int]:
         """The id of every token."""
-        return self._ids.copy()
+        return self._tokens.ids()
 
     def get_default_index(self) -> int | None:
         """What an unknown token maps to; None if it is an error."""
@@ -126,9 +120,7 @@ class Vocab:
 
     def append_token(self, token: str) -> None:
         """Give a new token the id `len(self)`."""
-        token = self._checked_new_token(token, len(self))
-        self._ids[token] = len(self)
-        self._tokens.append(token)
+        self._tokens.append(self._checked_new_token(token, len(self)))
 
     def insert_token(self, token: str, index: int) -> None:
         """Give a new token this id, and move later tokens up by one. The default index stays as it is."""
@@ -136,7 +128,7 @@ class Vocab:
         token = self._checked_new_token(token, index)
         if not 0 <= index <= len(self):
             raise VocabError(f"Cannot insert {token!r} at {index}: choose an id from 0 to {len(self)}.")
-        self._set_tokens([*self._tokens[:index], token, *self._tokens[index:]])
+        self._tokens = Tokens([*self._tokens[:index], token, *self._tokens[index:]])
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Vocab):
@@ -152,7 +144,7 @@ class Vocab:
         return {"itos": self.get_itos(), "default_index": self._default_index, "frozen": self._frozen}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._set_tokens(state["itos"])
+        self._tokens = Tokens(state["itos"])
         self._default_index = state["default_index"]
         self._frozen = state["frozen"]
 
@@ -170,10 +162,6 @@ class Vocab:
             raise VocabError(f"Token {token!r} already exists in the vocabulary, with id {self[token]}.")
         return token
 
-    def _set_tokens(self, tokens: TokensById) -> None:
-        self._tokens = tokens
-        self._ids = {token: index for index, token in enumerate(tokens) if token is not None}
-
 
 VocabLike = Vocab | Iterable[str | None] | Mapping[str, int] | StrPath
 
@@ -183,6 +171,11 @@ def freeze(vocab: Vocab) -> None:
     vocab._frozen = True
 
 
+def tokens_of(vocab: Vocab) -> Tokens:
+    """Its own, which the caller must not change."""
+    return vocab._tokens
+
+
 def as_vocab(source: VocabLike) -> Vocab:
     """A new, unfrozen Vocab from anything that describes one, a path included."""
     return Vocab.load(source) if isinstance(source, str | os.PathLike) else Vocab(source)
@@ -190,7 +183,9 @@ def as_vocab(source: VocabLike) -> Vocab:
 
 def _unwrap(source: Any) -> tuple[Any, int | None]:
     """The tokens and the default index of a vocabulary object; anything else is the tokens already."""
-    if hasattr(source, "get_itos"):  # ours, or torchtext 0.18's
+    if type(source) is Vocab:
+        return tokens_of(source), source.get_default_index()
+    if hasattr(source, "get_itos"):  # torchtext 0.18's
         return source.get_itos(), source.get_default_index()
     if hasattr(source, "itos"):  # torchtext 0.6's
         return source.itos, getattr(source, "unk_index", None)

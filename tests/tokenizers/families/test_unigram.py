@@ -135,3 +135,19 @@ def test_sums_as_in_sentencepiece(engine, tmp_path):
     rows, engine = [*rows, "aazéb"], choose_engine()
     encode = engine.compile_pipeline(Pipeline([], model.stage(tok.row_encoder.spec.vocabulary)))
     assert_rows(rows, encode(engine.pack(rows, torch.device("cpu"))).tolist(), reference.encode(rows))
+
+
+def test_rounding_settles_ties_as_in_the_whole_piece(tmp_path):
+    """The kernel cuts "x-aaa" before the a's. Which of a + aa and aa + a wins depends on the sum up to there."""
+    draw = random.Random(0)
+    scores = {token: -9 * draw.random() - 1 for token in [*"▁-bcdefgh"]} | {"a": -3.3, "aa": -4.7}
+    vocab = [["<unk>", 0.0], ["<pad>", 0.0], *map(list, scores.items())]
+    data = drawn("zero", 0)[0]
+    data["model"] = {"type": "Unigram", "unk_id": 0, "vocab": vocab}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(data))
+    tok = tp.from_pretrained(tmp_path / "tokenizer.json", pad_token="<pad>")
+    rows = ["".join(draw.choices("bcdefgh", k=draw.randrange(9))) + "-aaa" * draw.randint(1, 3) for _ in range(300)]
+    rows += ["aaa-b", "b-aaa" * 20_000]
+    expected = [row.ids for row in tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode_batch(rows)]
+    assert len({tuple(ids[-2:]) for ids in expected[:300]}) == 2
+    assert_rows(rows, tok.encode_batch(rows).tolist(), expected)

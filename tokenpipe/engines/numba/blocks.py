@@ -7,8 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from tokenpipe.engines.numba.intrinsics import I8, I32, I64, call, lowest_bit, pointer
-from tokenpipe.engines.numba.jit import inline
+from tokenpipe.jit.compiler import inline
+from tokenpipe.jit.intrinsics import I8, I32, I64, call, lowest_bit, pointer
 from tokenpipe.tables.unicode import DECODE
 
 BLOCK = 64

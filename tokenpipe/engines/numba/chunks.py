@@ -11,10 +11,10 @@ import numpy as np
 
 from tokenpipe.core.ids import ROW
 from tokenpipe.engines.numba.array_ragged import SLACK
-from tokenpipe.engines.numba.jit import inline, kernel
 from tokenpipe.engines.numba.program import call_at, run_stages
 from tokenpipe.engines.numba.scratch import reset, take
 from tokenpipe.engines.numba.segments import MOST_BYTES, TOO_LONG, Segments, text_size
+from tokenpipe.jit.compiler import inline, kernel
 
 CHUNK_BYTES = 1 << 15
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.numba.array_ragged import SLACK, Arrays, arrays
-from tokenpipe.engines.numba.intrinsics import copy, copy16
-from tokenpipe.engines.numba.jit import fixed_kernel, inline
 from tokenpipe.engines.numba.lists import set_string
 from tokenpipe.engines.numba.program import STAGE, Program, run_stages
 from tokenpipe.engines.numba.scratch import OutOfScratch, new_scratch, reset, take
 from tokenpipe.engines.numba.segments import MOST_BYTES, TOO_LONG, Segments
 from tokenpipe.engines.numba.stages.kernels import KERNELS
+from tokenpipe.jit.compiler import fixed_kernel, inline
+from tokenpipe.jit.intrinsics import copy, copy16
 from tokenpipe.stages.decoders.table import DecodingTable
 from tokenpipe.tables.token_kinds import SPECIAL
 

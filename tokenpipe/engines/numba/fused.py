@@ -15,8 +15,6 @@ from numba.extending import intrinsic
 from tokenpipe.engines.numba import memory
 from tokenpipe.engines.numba.array_ragged import NUMPY_TYPES, SLACK
 from tokenpipe.engines.numba.chunks import Encoded, run_program
-from tokenpipe.engines.numba.intrinsics import I64, view
-from tokenpipe.engines.numba.jit import entry_for, fixed_kernel, stage_kernel
 from tokenpipe.engines.numba.layout.alignment import Aligner
 from tokenpipe.engines.numba.layout.ragged_ops import any_negative
 from tokenpipe.engines.numba.layout.template import PAIR, find_longest_row, frame_of, write_matrix
@@ -25,6 +23,8 @@ from tokenpipe.engines.numba.program import LONGS, Program, address_of, call_at,
 from tokenpipe.engines.numba.spellings import find_in_bytes
 from tokenpipe.engines.numba.strings import STR, open_rows, write_utf8
 from tokenpipe.engines.plan import Declined, FusedPlan
+from tokenpipe.jit.compiler import entry_for, fixed_kernel, stage_kernel
+from tokenpipe.jit.intrinsics import I64, view
 from tokenpipe.layout.batch import Matrices
 from tokenpipe.layout.options import long_row_size, row_limit
 from tokenpipe.layout.padding import padded_width

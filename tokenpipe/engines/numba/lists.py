@@ -12,8 +12,8 @@ from numba.extending import intrinsic
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.numba import memory
 from tokenpipe.engines.numba.array_ragged import ArrayRagged
-from tokenpipe.engines.numba.intrinsics import I32, I64, call
-from tokenpipe.engines.numba.jit import fixed_kernel, inline
+from tokenpipe.jit.compiler import fixed_kernel, inline
+from tokenpipe.jit.intrinsics import I32, I64, call
 
 # Passed to the kernel, since cached code can hold no address.
 LIST, INT = id(list), id(int)

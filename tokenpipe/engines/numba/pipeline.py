@@ -1,5 +1,6 @@
 """A pipeline as a program of kernels, and the memory and threads that run it."""
 
+import weakref
 from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise
 from typing import Any
@@ -12,10 +13,10 @@ from tokenpipe.engines import definitions
 from tokenpipe.engines.numba import memory
 from tokenpipe.engines.numba.array_ragged import SLACK, ArrayRagged, Arrays, adopt
 from tokenpipe.engines.numba.chunks import Encoded, run_program
-from tokenpipe.engines.numba.memo import new_memo
+from tokenpipe.engines.numba.memo import MemoIsFull, new_memo, new_window
 from tokenpipe.engines.numba.program import LONGS, POSITIONS, SEGMENTS, STAGE, Program
 from tokenpipe.engines.numba.scratch import OutOfScratch, new_scratch
-from tokenpipe.engines.numba.stages.kernels import KERNELS, Binding
+from tokenpipe.engines.numba.stages.kernels import Binding, bindings_of
 from tokenpipe.engines.numba.threads import SHARES_A_THREAD, share_out, thread_count
 from tokenpipe.stages.pipeline import Pipeline
 
@@ -27,9 +28,8 @@ _NOTHING = np.empty(0, np.int64)
 
 
 def compile_pipeline(pipeline: Pipeline) -> Callable[[Any], Ragged]:
-    stages = [*pipeline.stages, pipeline.model]
-    if all(type(stage) in KERNELS for stage in stages):
-        return CompiledPipeline([KERNELS[type(stage)](stage) for stage in stages], pipeline.needs_origins)
+    if bindings := bindings_of([*pipeline.stages, pipeline.model]):
+        return CompiledPipeline(bindings, pipeline.needs_origins)
     definition = definitions.compile_pipeline(pipeline)
     return lambda text: adopt(definition(text))
 
@@ -39,6 +39,10 @@ class CompiledPipeline:
         self.bindings, self.needs_origins = bindings, needs_origins
         # A call takes a workspace out and puts it back. So no two threads share one, and a fork copies none in use.
         self.idle: list[Workspace] = []
+        self.memo = None if bindings[-1].likely is None else new_memo()
+        self.idle.append(workspace := Workspace(self))
+        if (likely := bindings[-1].likely) is not None:
+            workspace.encode(likely, NO_ALIGNER, first_stage=-1)
 
     def __call__(self, text: ArrayRagged) -> Ragged:
         return ArrayRagged(*self.encode(text, NO_ALIGNER)[:2])
@@ -69,7 +73,7 @@ class CompiledPipeline:
         try:
             return self.idle.pop()
         except IndexError:
-            return Workspace(self.bindings, self.needs_origins)
+            return Workspace(self)
 
 
 def _joined(parts: list[Encoded]) -> Encoded:
@@ -85,22 +89,30 @@ def _joined(parts: list[Encoded]) -> Encoded:
 
 
 class Workspace:
-    """What one thread needs to run a pipeline: its program, scratch memory, and a memo if the model has one."""
+    """What one thread needs to run a pipeline: its program, and scratch memory."""
 
-    def __init__(self, bindings: list[Binding], needs_origins: bool) -> None:
-        *stages, model = bindings
-        self.dtype, self.needs_origins, self.scratch = model.dtype, needs_origins, new_scratch(SCRATCH_BYTES)
-        tables = model.tables if model.likely is None else (model.tables, new_memo())
+    def __init__(self, pipeline: CompiledPipeline) -> None:
+        self._pipeline: Any = weakref.proxy(pipeline)  # which holds this workspace
+        self.scratch = new_scratch(SCRATCH_BYTES)
+        self.dtype, self.needs_origins = pipeline.bindings[-1].dtype, pipeline.needs_origins
+        self._link()
+
+    def _link(self) -> None:
+        """With the pipeline's present memo."""
+        (*stages, model), self._memo = self._pipeline.bindings, self._pipeline.memo
+        tables = model.tables if self._memo is None else (model.tables, (self._memo, new_window()))
         signature = numba.none, SEGMENTS, LONGS, numba.typeof(np.empty(0, model.dtype)), POSITIONS
         self.program = Program(
             *[(each.kernel, each.tables, STAGE) for each in stages], (model.kernel, tables, signature)
         )
         self.fused: dict[Program, Any] = {}  # what fused plans keep here, for each aligner
-        if model.likely is not None:
-            self._run(self.program.addresses[-1:], NO_ALIGNER, model.likely)
 
-    def encode(self, text: Arrays, aligner: Program) -> Encoded:
-        return self._run(self.program.addresses, aligner, text)
+    def _replace_memo(self) -> None:
+        """If two threads do this at once, one keeps a memo of its own until that is full too."""
+        if self._pipeline.memo is self._memo:
+            self._pipeline.memo = new_memo()
+            self._pipeline.idle.clear()  # they would keep the full one alive
+        self._link()
 
     def new_encoded(self, count: int, offsets: np.ndarray, aligner: Program) -> Encoded:
         ids = memory.empty(count, self.dtype)
@@ -108,15 +120,20 @@ class Workspace:
             return Encoded(ids, offsets, _NOTHING, _NOTHING)
         return Encoded(ids, offsets, memory.empty(2 * count, np.int64), memory.empty(count, np.int64))
 
-    def _run(self, program: np.ndarray, aligner: Program, text: Arrays) -> Encoded:
+    def encode(self, text: Arrays, aligner: Program, first_stage: int = 0) -> Encoded:
         offsets, scratch, row = text[1], self.scratch, 0
         most = offsets.item(-1) - offsets.item(0) + 2 * len(offsets) + SLACK
         encoded = self.new_encoded(most, np.empty(len(offsets), np.int64), aligner)
         while True:
+            program = self.program.addresses[first_stage:]
             try:
                 row = run_program(program, aligner.addresses, int(self.needs_origins), text, row, scratch, encoded)
             except OutOfScratch:  # a long row
                 scratch = new_scratch(max(2 * scratch.nbytes, 16 * int(np.diff(offsets).max())))
+                row = encoded.offsets.item(-1)
+                continue
+            except MemoIsFull:
+                self._replace_memo()
                 row = encoded.offsets.item(-1)
                 continue
             if row == len(offsets) - 1:

@@ -12,8 +12,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tokenpipe.engines.numba.jit import Kernel, inline
 from tokenpipe.engines.numba.segments import Segments
+from tokenpipe.jit.compiler import Kernel, inline
 
 BYTES, POSITIONS, LONGS = types.uint8[::1], types.uint32[::1], types.int64[::1]
 SEGMENTS = types.NamedTuple([BYTES, POSITIONS, POSITIONS, LONGS, types.int32[::1], LONGS, LONGS], Segments)

@@ -6,7 +6,7 @@ A fourth, if it has one, is the document of its shard that it starts in, which s
 
 import numpy as np
 
-from tokenpipe.engines.numba.jit import kernel
+from tokenpipe.jit.compiler import kernel
 
 BAD_OFFSETS, BAD_ID = 1, 2
 

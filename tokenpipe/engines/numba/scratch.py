@@ -7,8 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tokenpipe.engines.numba.intrinsics import I64, array_at
-from tokenpipe.engines.numba.jit import inline
+from tokenpipe.jit.compiler import inline
+from tokenpipe.jit.intrinsics import I64, array_at
 
 ALIGNMENT = 64
 

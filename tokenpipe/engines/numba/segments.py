@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokenpipe.engines.numba.array_ragged import SLACK
-from tokenpipe.engines.numba.intrinsics import copy, copy16
-from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.scratch import take
+from tokenpipe.jit.compiler import inline, stage_kernel
+from tokenpipe.jit.intrinsics import copy, copy16
 
 MOST_BYTES = 2**32 - 2 * SLACK
 TOO_LONG = "A row can have up to 4 GiB of text. Split the longest one."

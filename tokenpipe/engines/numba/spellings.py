@@ -7,11 +7,11 @@ import numpy as np
 
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.numba.array_ragged import arrays
-from tokenpipe.engines.numba.intrinsics import view
-from tokenpipe.engines.numba.jit import fixed_kernel, inline
 from tokenpipe.engines.numba.strings import NOT_A_STRING, STR, _open_string
 from tokenpipe.engines.numba.text import Strings
 from tokenpipe.engines.numba.utf8 import previous_character
+from tokenpipe.jit.compiler import fixed_kernel, inline
+from tokenpipe.jit.intrinsics import view
 from tokenpipe.tables.spellings import ALONE, CLOSES, MASK_IN_BYTES, MASK_IN_STRING, OPENS, SLOTS, SPACE, slot_of
 
 _slot_of = inline(slot_of)

@@ -13,13 +13,14 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tokenpipe.engines.numba.blocks import splat
-from tokenpipe.engines.numba.intrinsics import I8, I64, call, copy, pointer, store64, view
-from tokenpipe.engines.numba.jit import fixed_kernel, inline, kernel
+from tokenpipe.engines.numba.utf8 import write_character
+from tokenpipe.jit.compiler import fixed_kernel, inline, kernel
+from tokenpipe.jit.intrinsics import I8, I32, I64, call, copy, pointer, view
 
 ASCII, NOT_A_STRING = 0, -1
 STR = id(str)  # passed to the kernels, since cached code can hold no address
 STRIDE = 16
-MARKERS = np.array([0, 0x80C0, 0x8080E0, 0x808080F0], np.int64)  # the fixed bits of a character, by its further bytes
+MARKERS = [0, 0x80C0, 0x8080E0, 0x808080F0]  # the fixed bits of a character, by its further bytes
 
 
 @intrinsic
@@ -59,22 +60,56 @@ def _copy_if_ascii(_: Any, values: Any, at: Any, codes: Any, start: Any) -> Any:
     return types.boolean(values, types.int64, codes, types.int64), build
 
 
+@intrinsic
+def _append_stride(_: Any, values: Any, at: Any, codes: Any, start: Any) -> Any:
+    """Write STRIDE characters without a branch. Returns the new size, and whether one is a surrogate."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits, words = codes.dtype.bitwidth, ir.VectorType(I32, STRIDE)
+        loaded = pointer(context, builder, codes, arguments[2:], ir.VectorType(ir.IntType(bits), STRIDE), 2 * bits)
+        code = builder.zext(builder.load(loaded, align=1), words)
+
+        def all_of(value: int) -> Any:
+            return words([value] * STRIDE)
+
+        def spelled(more: int) -> Any:
+            word = builder.or_(all_of(MARKERS[more]), builder.lshr(code, all_of(6 * more)))
+            for byte in range(1, more + 1):
+                six = builder.and_(builder.lshr(code, all_of(6 * (more - byte))), all_of(63))
+                word = builder.or_(word, builder.shl(six, all_of(8 * byte)))
+            return word
+
+        word, width, size = code, all_of(1), arguments[1]
+        for more, least in enumerate([0x80, 0x800, 0x10000], 1):
+            is_wider = builder.icmp_signed(">=", code, all_of(least))
+            word, width = (
+                builder.select(is_wider, spelled(more), word),
+                builder.select(is_wider, all_of(more + 1), width),
+            )
+        for lane in map(I32, range(STRIDE)):
+            target = pointer(context, builder, values, (arguments[0], size), I32, 4)
+            builder.store(builder.extract_element(word, lane), target, align=1)
+            size = builder.add(size, builder.zext(builder.extract_element(width, lane), I64))
+        halves = builder.icmp_signed("==", builder.lshr(code, all_of(11)), all_of(0xD800 >> 11))
+        surrogate = cgutils.is_not_null(builder, builder.bitcast(halves, ir.IntType(STRIDE)))
+        return context.make_tuple(builder, signature.return_type, [size, surrogate])
+
+    return types.Tuple([types.int64, types.boolean])(values, types.int64, codes, types.int64), build
+
+
 @inline
 def _append_utf8(values: np.ndarray, size: int, codes: np.ndarray) -> int:
     """Returns the new size, or -1 for a surrogate."""
     surrogate = False
-    for start in range(0, len(codes), STRIDE):
-        if start + STRIDE <= len(codes) and _copy_if_ascii(values, size, codes, start):
+    for start in range(0, len(codes) - STRIDE + 1, STRIDE):
+        if _copy_if_ascii(values, size, codes, start):
             size += STRIDE
-            continue
-        for unit in codes[start : start + STRIDE]:
-            code: Any = np.int64(unit)
-            surrogate |= (code >> 11) == (0xD800 >> 11)
-            # All four forms side by side, so that mixed text takes no branch.
-            spread = (code >> 18) | (((code >> 12) & 63) << 8) | (((code >> 6) & 63) << 16) | ((code & 63) << 24)
-            more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
-            store64(values, size, (spread >> (24 - 8 * more)) | MARKERS[more] | (code & (0x40 * (more == 0))))
-            size += more + 1
+        else:
+            size, has_one = _append_stride(values, size, codes, start)
+            surrogate |= has_one
+    for code in codes[len(codes) & -STRIDE :]:
+        surrogate |= (code >> 11) == (0xD800 >> 11)
+        size += write_character(values, size, np.int64(code))
     return -1 if surrogate else size
 
 

@@ -13,12 +13,12 @@ from tokenpipe.core.validation import check_bytes, validate_offsets
 from tokenpipe.engines.numba import memory
 from tokenpipe.engines.numba.array_ragged import SLACK, ArrayRagged, Arrays, arrays
 from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block
-from tokenpipe.engines.numba.intrinsics import copy, low_bits, lowest_bit
-from tokenpipe.engines.numba.jit import kernel
 from tokenpipe.engines.numba.segments import MOST_BYTES
 from tokenpipe.engines.numba.strings import STR, open_strings, write_utf8
-from tokenpipe.engines.numba.utf8 import is_valid
-from tokenpipe.engines.numba_support import why_no_kernels
+from tokenpipe.engines.numba.utf8 import continues, is_valid
+from tokenpipe.jit.compiler import kernel
+from tokenpipe.jit.intrinsics import copy, low_bits, lowest_bit
+from tokenpipe.jit.support import why_no_kernels
 
 MEASURED_AT_ONCE = 1 << 20  # characters
 
@@ -64,7 +64,7 @@ def validate_text(text: Ragged, device: object) -> Ragged:
         _check_size(int(sizes.argmax()), int(sizes.max()))
     # The copy is what is checked, so nothing that happens to the original can mislead a kernel.
     own = _copied(validate_offsets(text))
-    if not _are_text(*own.arrays):
+    if not are_text(*own.arrays):
         check_utf8(own)
     return own
 
@@ -86,12 +86,18 @@ def split_lines(block: bytes) -> Ragged:
     """Lines that each end in a newline, as rows without it. May raise UnicodeDecodeError."""
     if why_no_kernels():
         return Ragged.from_texts(block.decode().split("\n")[:-1])
-    padded, values = (memory.empty(len(block) + SLACK, np.uint8) for _ in range(2))
-    padded[: len(block)], offsets = np.frombuffer(block, np.uint8), memory.empty(len(block) + 1, np.int64)
-    offsets = offsets[: _copy_lines(padded, len(block), values, offsets) + 1].copy()
-    if not _are_text(values, offsets):
+    values, offsets = memory.empty(len(block) + SLACK, np.uint8), memory.empty(len(block) + 1, np.int64)
+    offsets = offsets[: _copy_lines(padded(block), len(block), values, offsets) + 1].copy()
+    if not are_text(values, offsets):
         block.decode()
     return ArrayRagged(values, offsets)
+
+
+def padded(block: bytes) -> np.ndarray:
+    """A copy with SLACK zeros after it."""
+    data = memory.empty(len(block) + SLACK, np.uint8)
+    data[: len(block)], data[len(block) :] = np.frombuffer(block, np.uint8), 0
+    return data
 
 
 @kernel
@@ -107,10 +113,11 @@ def _copy_lines(block: np.ndarray, size: int, values: np.ndarray, offsets: np.nd
 
 
 @kernel
-def _are_text(values: np.ndarray, offsets: np.ndarray) -> bool:
-    valid = True
-    for row in range(len(offsets) - 1):
-        valid &= is_valid(values, offsets[row], offsets[row + 1])
+def are_text(values: np.ndarray, offsets: np.ndarray) -> bool:
+    end = offsets[len(offsets) - 1]
+    valid = is_valid(values, offsets[0], end)
+    for start in offsets:
+        valid &= start == end or not continues(values, start)
     return valid
 
 

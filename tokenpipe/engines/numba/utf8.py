@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from tokenpipe.engines.numba.intrinsics import load64
-from tokenpipe.engines.numba.jit import inline
-
-HIGH_BITS = ~0x7F7F7F7F7F7F7F7F
+from tokenpipe.engines.numba.blocks import BLOCK, equal, has, load_block
+from tokenpipe.jit.compiler import inline
+from tokenpipe.jit.intrinsics import load64, low_bits
 
 
 @inline
@@ -55,19 +54,22 @@ def read_paged(table: np.ndarray, code: int) -> int:
 
 
 @inline
-def is_valid(values: np.ndarray, at: int, end: int) -> bool:
+def is_valid(values: np.ndarray, start: int, end: int) -> bool:
     """Whether any bytes are well-formed UTF-8."""
-    while at < end:
-        if ((load64(values, at) | load64(values, at + 8)) & HIGH_BITS) == 0:
-            at += 16
-            continue
-        code, size = read_character(values, at)
-        shortest = 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
-        sound = size == shortest and at + size <= end and code < 0x110000 and not 0xD800 <= code <= 0xDFFF
-        sound = sound and values[at] < 0xF8 and not continues(values, at)
-        for index in range(1, size):
-            sound = sound and continues(values, at + index)
-        if not sound:
-            return False
-        at += size
-    return True
+    wrong = owed = 0  # the continuation bytes that a block has to open with
+    for base in range(start, end + 1, BLOCK):
+        block, live = load_block(values, base), low_bits(end - base)
+        wide = has(block, 0x80) & live
+        if wide | owed:
+            two = wide & has(block, 0x40)
+            three = two & has(block, 0x20)
+            four = three & has(block, 0x10)
+            wrong |= (two << 1 | three << 2 | four << 3 | owed) ^ (wide & ~two)
+            owed = (two >> 63 & 1) | (three >> 62 & 3) | (four >> 61 & 7)
+            # Forms that are longer than needed, surrogates, and numbers past the last code point.
+            ahead = load_block(values, base + 1)
+            from_a0, from_90 = has(ahead, 0x20), has(ahead, 0x30)
+            wrong |= (two & ~has(block, 0x3E)) | (three & equal(block, 0xE0) & ~from_a0)
+            wrong |= (three & equal(block, 0xED) & from_a0) | (four & equal(block, 0xF0) & ~from_90)
+            wrong |= four & (has(block, 8) | (has(block, 4) & (has(block, 3) | from_90)))
+    return wrong | owed == 0

@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from tokenpipe.engines.stamps import stamp
+from tokenpipe.jit.stamps import stamp
 
 Kernel = Any
 Pointer: TypeAlias = tl.tensor

@@ -41,8 +41,8 @@ class DecodingTable(Stage):
         special = np.fromiter(map(vocabulary.special_ids.__contains__, tokens), bool, size)
         kinds = token_kinds.build_kinds(pool, offsets[starts[-1] :][: size + 1], special)
         for space in "▁Ġ":  # alone, it is a word's first piece
-            if space in vocabulary.model_ids and space not in vocabulary.special_ids:
-                kinds[vocabulary.model_ids[space]] |= token_kinds.JOINS_NEXT
+            if (space_id := vocabulary.model_id(space)) is not None and space not in vocabulary.special_ids:
+                kinds[space_id] |= token_kinds.JOINS_NEXT
         ordinary = np.flatnonzero(used[:-1] & ~special).astype(np.int32)
         arrays = pool, offsets, used, kinds, ordinary if len(ordinary) else np.zeros(1, np.int32), starts
         super().__init__(*arrays)
@@ -110,18 +110,17 @@ def _spellings(
     starts = np.array([len(tokens) * distinct.index(text) for text in by_place], np.int64)
     if operations and isinstance(operations[0], BytesOfAlphabet):
         del operations[0]
-        is_unchanged = distinct == [original] and not respelled
-        spellings = [_as_bytes(text, vocabulary, is_unchanged) for text in distinct]
+        spellings = [_as_bytes(text, vocabulary) for text in distinct]
         return *join_bytes(list(chain.from_iterable(spellings))), starts
     joined = np.frombuffer(_BETWEEN + b"".join(text[1:] for text in distinct), np.uint8)
     between = np.flatnonzero(joined == ord(_BETWEEN))
     return np.delete(joined, between), between - np.arange(len(between), dtype=np.int64), starts
 
 
-def _as_bytes(joined: bytes, vocabulary: Vocabulary, is_unchanged: bool) -> list[bytes]:
+def _as_bytes(joined: bytes, vocabulary: Vocabulary) -> list[bytes]:
     """What the tokens stand for, if they are spelled in the byte alphabet."""
     spellings = joined.split(_BETWEEN)[1:-1]
-    data = vocabulary.token_bytes if is_unchanged else token_bytes([spelling.decode() for spelling in spellings])
+    data = token_bytes(map(bytes.decode, spellings))
     found = [new or old for new, old in zip(data, spellings, strict=True)]
     for added in vocabulary.added_tokens:
         if not added.in_model:  # it is text, even where it looks like the byte alphabet

@@ -1,19 +1,20 @@
 """BPE, and its stage for pieces that are read as bytes. `character_pairs.py` has the one for characters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
 from tokenpipe.core.indexing import arange_like, expand, extend, offsets_of
-from tokenpipe.core.ragged import join_bytes
 from tokenpipe.stages.models.character_pairs import CharacterPairs, GrowingCharacterPairs
 from tokenpipe.stages.models.merger import Merger
 from tokenpipe.stages.models.subwords import Subwords, SubwordStage
 from tokenpipe.stages.stage import Model, Stage
 from tokenpipe.stages.vocabulary import Vocabulary
 from tokenpipe.tables import letters, merges
+from tokenpipe.tables.lexicon import Lexicon, build_lexicon, lexicon_of, strings_of
+from tokenpipe.vocab.vocab import tokens_of
 
 
 @dataclass(frozen=True)
@@ -27,41 +28,47 @@ class BPE(Model):
     end_of_word_suffix: str = ""
 
     def stage(self, vocabulary: Vocabulary) -> Stage:
-        ids = vocabulary.model_ids
-        triples = merges.merge_ids(ids, self.merges, self.continuing_subword_prefix)
+        triples = self._triples(vocabulary)
         missing_id = merges.DROPPED if vocabulary.on_unknown == "drop" else vocabulary.unknown_id
         if self.reads_bytes:
-            spellings = vocabulary.token_bytes
-            whole = {spelling: token_id for token_id in ids.values() if (spelling := spellings[token_id])}
-            byte_ids = np.array([ids.get(char, missing_id) for char in merges.byte_alphabet()], np.int32)
-            return BytePairs(byte_ids, triples, whole, self.ignore_merges)
+            spelled, is_spelled = merges.unspelled(vocabulary.spellings)
+            found = np.flatnonzero(is_spelled & vocabulary.in_model)
+            byte_ids, single = np.full(256, missing_id, np.int32), found[spelled.sizes[found] == 1]
+            byte_ids[spelled.data[spelled.offsets[single]]] = single
+            lexicon = lexicon_of(spelled.data, spelled.offsets[found], spelled.sizes[found], found)
+            return BytePairs(byte_ids, triples, lexicon, self.ignore_merges)
 
+        ids = vocabulary.model_ids
         prefix, suffix = self.continuing_subword_prefix, self.end_of_word_suffix
         alphabet = letters.build_letters(ids, triples, prefix, suffix, self.byte_fallback, missing_id, self.fuse_unk)
         ending = "" if self.ignore_merges else suffix
         whole = {token.removesuffix(ending).encode(): ids[token] for token in ids if token.endswith(ending)}
-        whole.pop(b"", None)
         kind = GrowingCharacterPairs if letters.spells_affixes(alphabet) else CharacterPairs
-        return kind(alphabet, triples, whole, self.ignore_merges)
+        return kind(alphabet, triples, build_lexicon(whole), self.ignore_merges)
+
+    def _triples(self, vocabulary: Vocabulary) -> np.ndarray:
+        known, prefix, packed = self.merges, self.continuing_subword_prefix, tokens_of(vocabulary.vocab).packed
+        is_plain = not prefix and len(vocabulary.vocab) < merges.NO_MERGE and vocabulary.in_model[: len(packed)].all()
+        if is_plain and isinstance(known, merges.MergesById) and known.tokens is packed:
+            return known.triples
+        return merges.merge_ids(vocabulary.model_ids, self.merges, prefix)
 
     def meets_unknown(self, vocabulary: Vocabulary) -> bool:
         if self.reads_bytes:
-            return any(char not in vocabulary.model_ids for char in merges.byte_alphabet())
+            return None in map(vocabulary.model_id, merges.byte_alphabet())
         return bool((letters.fallback_ids(vocabulary.model_ids, self.byte_fallback) < 0).any())
 
 
 class BytePairs(SubwordStage):
     __jit_ignored_attributes__ = ["byte_ids", "merges", "triples", "whole"]  # noqa: RUF012
 
-    def __init__(
-        self, byte_ids: np.ndarray, triples: np.ndarray, whole: Mapping[bytes, int], ignore_merges: bool
-    ) -> None:
+    def __init__(self, byte_ids: np.ndarray, triples: np.ndarray, whole: Lexicon, ignore_merges: bool) -> None:
         super().__init__(whole, ignore_merges, byte_ids)
         self.byte_ids, self.merges, self.triples = byte_ids, merges.build_merges(triples), triples
         self.drops_bytes = bool((byte_ids == merges.DROPPED).any())
 
     def prepare(self) -> None:
-        self.merger = Merger(self.merges, self.triples, merges.build_reach(*join_bytes(list(self.whole)), 256))
+        self.merger = Merger(self.merges, self.triples, merges.build_reach(*strings_of(self.whole), 256))
 
     def split(self, values: Tensor, starts: Tensor, sizes: Tensor) -> Subwords:
         byte_ids = self.tables_on_device(values)[0]

@@ -4,8 +4,6 @@ Llama 2 and Gemma have no pre-tokenizer, so a piece is a whole row. It is cut be
 side in no token, since no merge can cross there. Most parts are then one token, or in the kernel's memo.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,14 +16,13 @@ from tokenpipe.stages.segments import Pieces, Segments, cut_at, split_into
 from tokenpipe.stages.stage import Tokens
 from tokenpipe.tables import letters as tables
 from tokenpipe.tables import merges
+from tokenpipe.tables.lexicon import Lexicon
 
 
 class CharacterPairs(SubwordStage):
     __jit_ignored_attributes__ = ["letters", "merges", "triples", "whole"]  # noqa: RUF012
 
-    def __init__(
-        self, letters: tables.Letters, triples: np.ndarray, whole: Mapping[bytes, int], ignore_merges: bool
-    ) -> None:
+    def __init__(self, letters: tables.Letters, triples: np.ndarray, whole: Lexicon, ignore_merges: bool) -> None:
         affixes = np.pad(letters.affixes, (0, 1))
         super().__init__(
             whole, ignore_merges, letters.of_code, letters.ids, letters.byte_ids, affixes, tables.MAY_OPEN_A_PART > 0

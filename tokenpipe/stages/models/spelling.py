@@ -1,8 +1,5 @@
 """A stand-in for a model, which shows the pieces that one would get. A vocabulary is counted from those."""
 
-from collections import Counter
-from collections.abc import Iterable
-
 import numpy as np
 
 from tokenpipe.core import utf8
@@ -10,9 +7,9 @@ from tokenpipe.core.indexing import expand, extend
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.stages.segments import Segments
 from tokenpipe.stages.stage import Stage, Tokens, only_ids
+from tokenpipe.tables.strings import Strings
 
 BYTE, LAST_BYTE = 1 << 29, 1 << 30  # above the ids of added tokens, which stand between the pieces
-SEPARATOR = 0xFF  # never in UTF-8
 
 
 class Spelling(Stage):
@@ -31,20 +28,7 @@ class Spelling(Stage):
         return only_ids(segments.values[at] + BYTE * (1 + is_last), offsets)
 
 
-def spelled_pieces(ids: Ragged) -> list[str]:
+def spelled_pieces(ids: Ragged) -> Strings:
     values = ids.values.cpu().numpy()
     values = values[values >= BYTE]
-    return separated(np.insert(values.astype(np.uint8), np.flatnonzero(values >= LAST_BYTE) + 1, SEPARATOR))
-
-
-def separated(data: np.ndarray) -> list[str]:
-    """The strings in UTF-8 that has a SEPARATOR after each."""
-    return list(map(bytes.decode, data.tobytes().split(bytes([SEPARATOR]))[:-1]))
-
-
-def summed(counts: Iterable[Counter[str]]) -> Counter[str]:
-    """The others are added to the largest, in place: adding takes a step in Python for each piece."""
-    total, *others = sorted(counts, key=len, reverse=True) or [Counter()]
-    for other in others:
-        total.update(other)
-    return total
+    return Strings(values.astype(np.uint8), np.pad(np.flatnonzero(values >= LAST_BYTE) + 1, (1, 0)))

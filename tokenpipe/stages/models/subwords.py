@@ -1,7 +1,5 @@
 """What the subword models share. Most pieces are one token and cost one lookup; only the hard ones are split."""
 
-from collections.abc import Mapping
-from itertools import islice
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -9,12 +7,13 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core import utf8
+from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.core.indexing import arange_like, expand, extend, offsets_of, positions, sum_into
-from tokenpipe.core.ragged import join_bytes
+from tokenpipe.core.tracing import is_traced, surely_none
 from tokenpipe.stages.lookup import Lookup, chunks_at_each_byte, earlier_equals
 from tokenpipe.stages.segments import Segments
 from tokenpipe.stages.stage import Stage, Tokens, only_ids
-from tokenpipe.tables.lexicon import build_lexicon
+from tokenpipe.tables.lexicon import Lexicon, strings_of
 
 TOKENS_AT_ONCE = 1 << 14  # to bound the memory that splitting a whole vocabulary takes
 
@@ -31,7 +30,7 @@ class SubwordStage(Stage):
 
     __jit_ignored_attributes__: ClassVar[list[str]] = ["whole"]
 
-    def __init__(self, whole: Mapping[bytes, int], trusts_whole: bool, *tables: np.ndarray) -> None:
+    def __init__(self, whole: Lexicon, trusts_whole: bool, *tables: np.ndarray) -> None:
         super().__init__(*tables)
         self.whole, self.trusts_whole = whole, trusts_whole
 
@@ -46,19 +45,20 @@ class SubwordStage(Stage):
         if "lookup" not in self._modules:
             with torch.device("cpu"):
                 self.prepare()
-                self.lookup = Lookup(build_lexicon(self.whole if self.trusts_whole else self._reproducible()))
+                self.lookup = Lookup(self.whole if self.trusts_whole else self._reproducible())
         return self
 
-    def _reproducible(self) -> dict[bytes, int]:
-        kept: dict[bytes, int] = {}
-        waiting = iter(self.whole)
-        while pieces := list(islice(waiting, TOKENS_AT_ONCE)):
-            values, offsets = map(torch.from_numpy, join_bytes(pieces))
+    def _reproducible(self) -> Lexicon:
+        """`whole`, where each piece has the id that `split` gives it, or none if that gives several."""
+        whole, kept = self.whole, np.full_like(self.whole.ids, UNKNOWN)
+        count = len(kept) - whole.depth
+        for first in range(0, count, TOKENS_AT_ONCE):
+            entries = np.arange(first, min(first + TOKENS_AT_ONCE, count), dtype=np.int64)
+            values, offsets = map(torch.from_numpy, strings_of(whole, entries))
             ids, numbers, firsts, lasts = self.split(values, offsets[:-1], offsets.diff())
-            alone = (numbers.bincount()[numbers] == 1) & (lasts + 1 - firsts == offsets.diff()[numbers])
-            found = zip(map(pieces.__getitem__, numbers[alone].tolist()), ids[alone].tolist(), strict=True)
-            kept |= {piece: token_id for piece, token_id in found if token_id >= 0}
-        return kept
+            alone = (numbers.bincount()[numbers] == 1) & (lasts + 1 - firsts == offsets.diff()[numbers]) & (ids >= 0)
+            kept[first + numbers[alone].numpy()] = ids[alone].numpy()
+        return whole._replace(ids=kept)
 
     def forward(self, segments: Segments) -> Tokens:
         if not torch.jit.is_scripting():
@@ -70,14 +70,19 @@ class SubwordStage(Stage):
         chunks = chunks_at_each_byte(values)
         whole = self.lookup(chunks, starts, sizes)
         hard = positions((whole < 0) & (sizes > 0))
+        if surely_none(hard):
+            return combine(segments, whole, hard, hard, hard, hard, segments.origins is not None)
         ids, pieces, firsts, lasts = self._split_each_once(values, chunks, starts[hard], sizes[hard])
         return combine(segments, whole, ids, hard[pieces], firsts, lasts, segments.origins is not None)
 
     def _split_each_once(self, values: Tensor, chunks: Tensor, starts: Tensor, sizes: Tensor) -> Subwords:
         """A piece that repeats another gets a copy of its tokens."""
-        equals = earlier_equals(chunks, starts, sizes)
+        is_few = not is_traced() and starts.size(0) < 64
+        equals = arange_like(starts) if is_few else earlier_equals(chunks, starts, sizes)
         distinct = positions(equals == arange_like(equals))
         ids, pieces, firsts, lasts = self.split(values, starts[distinct], sizes[distinct])
+        if is_few:
+            return Subwords(ids, pieces, firsts, lasts)
         counts = sum_into(torch.ones_like(pieces), distinct[pieces], starts.size(0))
         pieces, ranks, _ = expand(counts[equals])
         copied, shifts = offsets_of(counts)[equals][pieces] + ranks, (starts - starts[equals])[pieces]
@@ -97,6 +102,8 @@ def combine(
 ) -> Tokens:
     """Each piece is the `subwords` that `pieces` assigns to it, or if there are none, its `whole` id."""
     starts, ends = segments.starts, segments.ends
+    if surely_none(pieces) and not (spans or segments.may_be_empty):
+        return only_ids(whole, torch.arange(whole.size(0) + 1, device=whole.device))
     counts = sum_into(torch.ones_like(pieces), pieces, starts.size(0))
     words, ranks, offsets = expand(torch.maximum(counts, (ends > starts).long()))
     slots = positions(counts[words] > 0)

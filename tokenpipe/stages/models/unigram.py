@@ -20,6 +20,7 @@ from tokenpipe.stages.models.viterbi import Viterbi, nodes_of
 from tokenpipe.stages.stage import Model, Stage
 from tokenpipe.stages.vocabulary import Vocabulary
 from tokenpipe.tables.letters import fallback_ids
+from tokenpipe.tables.lexicon import build_lexicon
 from tokenpipe.tables.prefixes import build_prefixes
 
 UNKNOWN_PENALTY = 10
@@ -59,9 +60,11 @@ class BestPath(SubwordStage):
     """The last of the `scores` is that of an unknown character."""
 
     __jit_ignored_attributes__ = ["byte_ids", "ids", "scores", "whole"]  # noqa: RUF012
+    takes_gaps = False  # the kernel cuts pieces into parts
 
     def __init__(self, tokens: Mapping[str, int], scores: np.ndarray, byte_ids: np.ndarray, unknown_id: int) -> None:
-        super().__init__({token.encode(): token_id for token, token_id in tokens.items()}, False, byte_ids, scores)
+        whole = build_lexicon(dict(zip(map(str.encode, tokens), tokens.values(), strict=True)))
+        super().__init__(whole, False, byte_ids, scores)
         self.ids, self.scores, self.byte_ids, self.unknown_id = tokens, scores, byte_ids, unknown_id
         self.longest, self.restarts = max(map(len, tokens), default=1), bool(scores.dtype == np.float32)
 

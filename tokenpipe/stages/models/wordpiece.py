@@ -12,11 +12,13 @@ from torch import Tensor
 
 from tokenpipe.core import utf8
 from tokenpipe.core.indexing import expand, positions, reachable, sum_into
+from tokenpipe.core.tracing import surely_none
 from tokenpipe.stages.lookup import LongestMatch, chunks_at_each_byte
 from tokenpipe.stages.models.subwords import combine
 from tokenpipe.stages.segments import Segments
 from tokenpipe.stages.stage import Model, Stage, Tokens
 from tokenpipe.stages.vocabulary import Vocabulary
+from tokenpipe.tables.lexicon import build_lexicon
 from tokenpipe.tables.prefixes import Prefixes, build_prefixes
 
 
@@ -32,7 +34,8 @@ class WordPiece(Model):
         prefix = self.continuing_subword_prefix.encode()
         first = {token.encode(): token_id for token, token_id in ids.items()}
         later = {token[len(prefix) :]: token_id for token, token_id in first.items() if token.startswith(prefix)}
-        return LongestPieces(build_prefixes(first), build_prefixes(later), self.max_input_chars_per_word, unknown_id)
+        opening, continuing = (build_prefixes(build_lexicon(pieces)) for pieces in [first, later])
+        return LongestPieces(opening, continuing, self.max_input_chars_per_word, unknown_id)
 
 
 class LongestPieces(Stage):
@@ -47,8 +50,10 @@ class LongestPieces(Stage):
 
     def tokens(self, segments: Segments, with_spans: bool) -> Tokens:
         values, starts, ends = segments.values, segments.starts, segments.ends
-        chunks, characters = chunks_at_each_byte(values), utf8.character_numbers(values)
-        sizes = (ends - starts) * (characters[ends] - characters[starts] <= self.most_characters)
+        chunks, sizes = chunks_at_each_byte(values), ends - starts
+        if not surely_none(positions(sizes > self.most_characters)):
+            characters = utf8.character_numbers(values)
+            sizes = sizes * (characters[ends] - characters[starts] <= self.most_characters)
         whole = self.first.lookup(chunks, starts, sizes)
         hard = positions((sizes > 0) & (whole < 0))
         ids, piece_starts, piece_ends, words = self._cover(values, chunks, starts[hard], ends[hard])
@@ -59,6 +64,8 @@ class LongestPieces(Stage):
         self, values: Tensor, chunks: Tensor, starts: Tensor, ends: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The id, span and word of each piece of those words that can be covered."""
+        if surely_none(starts):
+            return starts, starts, starts, starts
         words, ranks, word_offsets = expand(ends - starts)
         at, heads = starts[words] + ranks, word_offsets[:-1]
         room = ends[words] - at

@@ -17,6 +17,7 @@ from tokenpipe.stages.segments import Segments, rewritten, text_of
 from tokenpipe.stages.stage import Stage, Step
 from tokenpipe.tables import precompiled
 from tokenpipe.tables.graphemes import grapheme_kinds
+from tokenpipe.tables.lexicon import build_lexicon
 from tokenpipe.tables.prefixes import build_prefixes
 
 
@@ -90,7 +91,7 @@ class LongestRewriter(Stage):
     def __init__(self, rules: precompiled.Rules, symbols: Sequence[str]) -> None:
         super().__init__()
         self.finder = RuleFinder(rules, shortest=False, most_bytes=rules.longest)
-        self.symbols = LongestMatch(build_prefixes(dict.fromkeys(map(str.encode, symbols), 0)))
+        self.symbols = LongestMatch(build_prefixes(build_lexicon(dict.fromkeys(map(str.encode, symbols), 0))))
         self.has_symbols = bool(symbols)
 
     def forward(self, segments: Segments) -> Segments:

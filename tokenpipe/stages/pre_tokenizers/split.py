@@ -63,6 +63,7 @@ class MatchSplitter(Stage):
         self.cuts_before, self.cuts_after = (after, before) if invert else (before, after)
         self.finder, self.leaves_gaps = finder, behavior == "Removed"
         self.keeps_matches, self.keeps_rest = invert or not self.leaves_gaps, not (invert and self.leaves_gaps)
+        self.isolated = finder.expression if isinstance(finder, RegexFinder) and behavior == "Isolated" else ""
 
     def forward(self, segments: Segments) -> Segments:
         text = text_of(segments)

@@ -28,10 +28,14 @@ def is_named(name: str) -> bool:
 @cache
 def named(name: str) -> int:
     """A property by its name in lower case, or a POSIX class such as `[:alpha:]`, or `\\w`."""
+    return int.from_bytes(np.packbits(members(name), bitorder="little").tobytes(), "little")
+
+
+def members(name: str) -> np.ndarray:
+    """The same set, as a flag for each code point up to its last."""
     facts = unicode.facts("regex")
     runs = [int(length) for length in facts["sets"][facts["names"][name]].split()]
-    members = np.repeat(np.arange(len(runs), dtype=np.int64) % 2 == 1, runs)
-    return int.from_bytes(np.packbits(members, bitorder="little").tobytes(), "little")
+    return np.repeat(np.arange(len(runs), dtype=np.int64) % 2 == 1, runs)
 
 
 @cache

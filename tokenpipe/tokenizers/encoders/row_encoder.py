@@ -11,11 +11,13 @@ A row encoder never changes. To set an option replaces it, so a call that takes 
 
 from torch import Tensor, nn
 
+from tokenpipe.core.forks import cached_property
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.layout.batch import Rows
 from tokenpipe.layout.layout import Layout
 from tokenpipe.layout.options import Overrides
 from tokenpipe.stages.decoders.table import DecodingTable
+from tokenpipe.tokenizers.encoders.tables import Tables
 
 
 class RowEncoder(nn.Module):
@@ -23,9 +25,18 @@ class RowEncoder(nn.Module):
 
     layout: Layout  # under the tokenizer's own options
 
-    def __init__(self, layout: Layout, decoder: DecodingTable) -> None:
+    def __init__(self, layout: Layout, tables: Tables) -> None:
         super().__init__()
-        self.layout, self.decoder = layout, decoder
+        self.layout, self.tables = layout, tables
+
+    @cached_property
+    def decoder(self) -> DecodingTable:
+        """Many programs never need it, and it would double the time to open a tokenizer."""
+        return self._modules.setdefault("decoder", self.tables.decoder)  # type: ignore[return-value]
+
+    def __prepare_scriptable__(self) -> "RowEncoder":
+        self._modules["decoder"] = self.decoder
+        return self
 
     def __repr__(self) -> str:
         """Its parts are no concern of someone who prints a model."""

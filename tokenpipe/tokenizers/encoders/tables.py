@@ -33,9 +33,7 @@ class Tables:
         self.steps, self.vocabulary = steps, vocabulary = spec.steps, spec.vocabulary
         self.pipeline = Pipeline(stages_before_model(steps, vocabulary), steps.model.stage(vocabulary))
         self.meets_unknown = vocabulary.on_unknown != "unk" and steps.model.meets_unknown(vocabulary)
-        normalized = [token.content for token in spec.options.added_tokens if token.normalized]
-        respelled = dict(zip(normalized, normalize(steps, normalized), strict=True))
-        self.decoder = DecodingTable(steps.decoders, vocabulary, respelled)
+        self._normalized = [token.content for token in spec.options.added_tokens if token.normalized]
         self.trimmer = Trimmer(vocabulary, steps.trim_offsets == "keep_prefix") if steps.trim_offsets else None
         self._aligners: dict[Any, Any] = {}
         self._decoders: dict[Any, Any] = {}
@@ -66,6 +64,11 @@ class Tables:
         if skip_special_tokens not in self._transducers:
             self._transducers[skip_special_tokens] = Transducer(self.decoder, skip_special_tokens)
         return self._transducers[skip_special_tokens]
+
+    @cached_property
+    def decoder(self) -> DecodingTable:
+        respelled = dict(zip(self._normalized, normalize(self.steps, self._normalized), strict=True))
+        return DecodingTable(self.steps.decoders, self.vocabulary, respelled)
 
     @cached_property
     def stops_at_word_ends(self) -> bool:

@@ -56,6 +56,8 @@ class Encoded(NamedTuple):
 class TextEncoder(RowEncoder):
     __jit_ignored_attributes__: ClassVar[list[str]] = ["spec", "tables", "spellings", "_plans", "_variants"]
 
+    __constants__: ClassVar[list[str]] = ["meets_unknown", "drops_unknown"]
+
     layout: Layout
     opening: list[int]
     closing: list[int]
@@ -64,8 +66,8 @@ class TextEncoder(RowEncoder):
     target: Target
 
     def __init__(self, spec: Spec, tables: Tables) -> None:
-        super().__init__(spec.layout(), tables.decoder)
-        self.spec, self.tables = spec, tables
+        super().__init__(spec.layout(), tables)
+        self.spec = spec
         self.pipeline, self.trimmer = tables.pipeline, tables.trimmer
         self.meets_unknown, self.drops_unknown = tables.meets_unknown, spec.vocabulary.on_unknown == "drop"
         self.parses_special = spec.vocabulary.parse_special_tokens
@@ -174,12 +176,16 @@ class TextEncoder(RowEncoder):
 
     def align(self, text: Text) -> Alignment:
         """By the definitions."""
-        tokens, groups = self.tokens(text), text.groups
+        return self._aligned(self.tokens(text), text)
+
+    def _aligned(self, tokens: Tokens, text: Text) -> Alignment:
+        groups = text.groups
         spans = character_spans(tokens, text.rows)
         if self.trimmer is not None:
             starts, ends = self.trimmer(text.rows.values, tokens.ids, spans.starts, spans.ends, spans.row_starts)
             spans = Spans(starts, ends, spans.row_starts)
-        return align(tokens, spans) if groups is None else of_words(align(tokens, spans), groups)
+        alignment = align(tokens, spans)
+        return alignment if groups is None else of_words(alignment, groups)
 
     def tokens(self, text: Text) -> Tokens:
         """By the definitions, with the origin of each token, and before `on_unknown` is applied."""
@@ -275,14 +281,18 @@ class TextEncoder(RowEncoder):
 
     def _read_sound(self, text: Ragged, pair: Optional[Ragged], given: Overrides) -> Rows:
         layout = with_overrides(self.layout, given)
-        first = self._encode(text, layout.options.return_offsets)
-        return self._rows(first, None if pair is None else self._encode(pair, layout.options.return_offsets), layout)
+        # TorchScript copies the pipeline to each place that calls it, and its first calls take longer with each copy.
+        sides = [
+            self._encode(rows, layout.options.return_offsets) for rows in ([text] if pair is None else [text, pair])
+        ]
+        return self._rows(sides[0], None if pair is None else sides[1], layout)
 
     def _encode(self, rows: Ragged, aligns: bool) -> Encoded:
-        text, tokens = Text(rows, None), self.pipeline(rows, False)
+        text, tokens = Text(rows, None), self.pipeline(rows, aligns)
         ids = Ragged(tokens.ids, tokens.offsets)
-        ids = self._without_unknown(ids, text) if self.meets_unknown else ids
-        return Encoded(ids, self.align(text) if aligns else None)
+        if self.meets_unknown:
+            ids = self._without_unknown(ids, text)
+        return Encoded(ids, self._aligned(tokens, text) if aligns else None)
 
     def _encode_column(
         self, plan: Plan, column: Column, device: torch.device, for_collator: bool, is_alone: bool

@@ -21,7 +21,7 @@ from tokenpipe.stages.pre_tokenizers.classes import Digits
 from tokenpipe.stages.pre_tokenizers.metaspace import Metaspace
 from tokenpipe.stages.pre_tokenizers.split import Split
 from tokenpipe.stages.stage import Step
-from tokenpipe.tables.merges import byte_alphabet
+from tokenpipe.tables.merges import Merge, MergesById, byte_alphabet
 from tokenpipe.tables.patterns import EXPRESSIONS
 from tokenpipe.tokenizers.families.extensible import ExtensibleTokenizer
 from tokenpipe.tokenizers.families.subword import count_words, first_tokens
@@ -36,7 +36,7 @@ from tokenpipe.vocab import VocabLike, as_vocab
 class BPEOptions(Options):
     replaced_by: ClassVar = {"pre_tokenizer": ["pattern", "digits", "add_prefix_space"]}
 
-    merges: tuple = ()  # each two tokens with a space between, or a pair if one holds a space
+    merges: Sequence = ()  # each two tokens with a space between, or a pair if one holds a space
     pattern: str = "gpt2"
     digits: str | None = None
     add_prefix_space: bool = False
@@ -56,6 +56,9 @@ class BPEOptions(Options):
     @classmethod
     def completed(cls, options: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         return super().completed(options, prefix_space_changes(options, changes.get("add_prefix_space")) | changes)
+
+    def to_plain(self) -> dict[str, Any]:
+        return super().to_plain() | {"merges": tuple(self.merges)}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -117,6 +120,7 @@ class BPETokenizer(ExtensibleTokenizer):
 
     family = "bpe"
     options_class = BPEOptions
+    __jit_unused_properties__: ClassVar[list[str]] = ["merges"]
 
     def __init__(self, vocab: VocabLike, merges: StrPath | Iterable[str | Sequence[str]], **options: Any) -> None:
         vocab = as_vocab(vocab)
@@ -124,6 +128,12 @@ class BPETokenizer(ExtensibleTokenizer):
         if evident := merging_options(vocab, merges, options):
             options = evident | BPEOptions.completed(evident, options)
         super().__init__(vocab, merges=merges, **options)
+
+    @property
+    def merges(self) -> tuple[Merge, ...]:
+        """By rank. Each is two tokens with a space between, or a pair if one holds a space."""
+        merges = self.row_encoder.spec.options.merges
+        return merges.spelled if isinstance(merges, MergesById) else merges
 
     @classmethod
     def from_tiktoken(
@@ -172,7 +182,9 @@ def _in_byte_alphabet(words: Iterable[str]) -> list[str]:
     return codecs.charmap_decode(data, "strict", byte_alphabet())[0].split(byte_alphabet()[0xFF])
 
 
-def _merges(merges: Iterable[Any]) -> tuple[Any, ...]:
+def _merges(merges: Iterable[Any]) -> Sequence[Any]:
+    if isinstance(merges, MergesById):
+        return merges
     merges, lines = tuple(merges), []
     if {*map(type, merges)} == {str}:
         return merges

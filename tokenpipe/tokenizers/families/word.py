@@ -15,6 +15,7 @@ from tokenpipe.stages.pre_tokenizers.split import Split
 from tokenpipe.stages.stage import Step
 from tokenpipe.stages.vocabulary import AddedToken
 from tokenpipe.tables.regex.dfa import matches_empty
+from tokenpipe.tables.strings import Strings
 from tokenpipe.tokenizers.families.extensible import ExtensibleTokenizer
 from tokenpipe.tokenizers.options import Options
 from tokenpipe.tokenizers.spec import Spec
@@ -92,5 +93,5 @@ class WordTokenizer(ExtensibleTokenizer):
         untrained = fitting.of_specials(cls, {"pad": "<PAD>", "edge": "<EDGE>", "unk": "<UNK>"}, specials, options)
         if max_size is not None:
             check_count("max_size", max_size, untrained.vocab_size)
-        words = fitting.by_frequency(fitting.count_pieces(untrained, texts, min_freq))
-        return fitting.trained(untrained, [*untrained.vocab, *words][:max_size])
+        words = fitting.rank_pieces(untrained, texts, min_freq, max_size and max_size - untrained.vocab_size)
+        return fitting.trained(untrained, Strings.of(untrained.vocab) + words)

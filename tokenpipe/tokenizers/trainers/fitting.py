@@ -6,7 +6,10 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any, TypeVar
+
+import numpy as np
 
 from tokenpipe.core.checks import check_count
 from tokenpipe.core.transfer import CPU
@@ -17,15 +20,18 @@ from tokenpipe.formats.templates import FIRST, SECOND
 from tokenpipe.inputs import arrow
 from tokenpipe.inputs.columns import refuse_columns, without_name
 from tokenpipe.inputs.texts import Text, check_rows, read_text
-from tokenpipe.stages.models.spelling import Spelling, summed
+from tokenpipe.stages.models.spelling import Spelling
 from tokenpipe.stages.pipeline import Pipeline
+from tokenpipe.tables.strings import Counts, Strings
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.options import Options
+from tokenpipe.tokenizers.trainers.ranking import ranked
 from tokenpipe.vocab import Vocab
+from tokenpipe.vocab.tokens import Tokens
 
 Family = TypeVar("Family", bound=Tokenizer)
 Key = TypeVar("Key")
-Count = Callable[[Iterable[Text]], Counter[str]]
+Count = Callable[[Iterable[Text]], Mapping[str, int]]
 CHUNK_SIZE = 1 << 18  # characters, about
 _DATA_FILE = re.compile(
     r"\S+\.(txt|text|md|jsonl?|ndjson|[ct]sv|parquet|fa|fasta|fna|faa|fq|fastq|h5ad)(\.(gz|bgz|bz2|xz|zst))?",
@@ -66,9 +72,9 @@ def with_named_tokens(tokens: Iterable[str], options: dict[str, Any]) -> list[st
     return list(dict.fromkeys([*tokens, *named, *Options.of({"specials": options.get("specials", ())}).specials]))
 
 
-def trained(untrained: Family, tokens: Iterable[str], **learnt: Any) -> Family:
+def trained(untrained: Family, tokens: Iterable[str] | Strings, **learnt: Any) -> Family:
     """`untrained`, with this vocabulary. A repeated token counts where it comes first."""
-    vocab = Vocab(list(dict.fromkeys(tokens)))
+    vocab = Vocab(Tokens([], tokens) if isinstance(tokens, Strings) else list(dict.fromkeys(tokens)))
     options = untrained.row_encoder.spec.options
     unknown = options.unk_token
     vocab.set_default_index(None if unknown is None else vocab[unknown])
@@ -85,21 +91,28 @@ class Countable(ABC):
 
 
 def count_pieces(untrained: Tokenizer, texts: Iterable[Any], min_freq: int) -> dict[str, int]:
-    pieces = frequent(_tally(texts, partial(_count, untrained, False)), min_freq)
+    pieces = frequent(_tally(texts, partial(_count, untrained, False)).to_dict(), min_freq)
     for token in untrained.vocab:
         pieces.pop(token, None)
     return pieces
 
 
 def count_characters(untrained: Tokenizer, texts: Iterable[Any], min_freq: int) -> dict[str, int]:
-    return frequent(_tally(texts, partial(_count, untrained, True)), min_freq)
+    return frequent(_tally(texts, partial(_count, untrained, True)).to_dict(), min_freq)
 
 
-def _tally(texts: Iterable[Any], count: Count) -> Counter[str]:
-    return texts.tally(count) if isinstance(texts, Countable) else count(read_in_chunks(texts))
+def rank_pieces(untrained: Tokenizer, texts: Iterable[Any], min_freq: int, most: int | None) -> Strings:
+    """The `most` commonest, in that order and with ties by code point."""
+    check_count("min_freq", min_freq, 0)
+    counts = _tally(texts, partial(_count, untrained, False))
+    return ranked(counts, min_freq, most, without=untrained.vocab)
 
 
-def _count(untrained: Tokenizer, by_character: bool, texts: Iterable[Text]) -> Counter[str]:
+def _tally(texts: Iterable[Any], count: Count) -> Counts:
+    return Counts.of(texts.tally(count) if isinstance(texts, Countable) else count(read_in_chunks(texts)))
+
+
+def _count(untrained: Tokenizer, by_character: bool, texts: Iterable[Text]) -> Mapping[str, int]:
     tables = untrained.row_encoder.tables
     counters: dict[tuple[Any, Pipeline], Any] = {}
     for text in texts:
@@ -108,7 +121,8 @@ def _count(untrained: Tokenizer, by_character: bool, texts: Iterable[Text]) -> C
             spelling = Pipeline(list(pipeline.stages), Spelling(by_character))  # type: ignore[arg-type]
             counters[engine, pipeline] = engine.compile_counter(spelling) or PieceCounter(spelling)
         counters[engine, pipeline].add(text.rows)
-    return summed(counter.total() for counter in counters.values())
+    totals = [counter.total() for counter in counters.values()]
+    return totals[0] if len(totals) == 1 else sum(map(Counter, totals), Counter[str]())
 
 
 def frequent(counts: Mapping[Key, int], min_freq: int) -> dict[Key, int]:
@@ -142,6 +156,11 @@ def chunks(texts: Iterable[Any]) -> Iterator[list[Any]]:
     if isinstance(without_name(texts), str | bytes | os.PathLike):
         raise TypeError("fit takes an iterable of texts. Pass [text] for one, or tp.read_texts(path) for a file.")
     refuse_columns(texts)
+    if type(texts) is list and {*map(type, texts)} == {str}:  # without a step in Python for each
+        ends = np.fromiter(map(len, texts), np.int64, len(texts)).cumsum() + np.arange(len(texts), dtype=np.int64)
+        bounds = np.flatnonzero(np.diff(ends // CHUNK_SIZE)) + 1
+        yield from (texts[start:end] for start, end in pairwise([0, *bounds.tolist(), len(texts)]))
+        return
     chunk, size = [], 0
     for text in (cell.as_py() for cell in texts) if arrow.is_column(texts) else texts:
         if type(text) is str:
@@ -154,8 +173,3 @@ def chunks(texts: Iterable[Any]) -> Iterator[list[Any]]:
             yield chunk
             chunk, size = [], 0
     yield chunk
-
-
-def by_frequency(counts: dict[str, int]) -> list[str]:
-    """Falling, with ties by code point."""
-    return sorted(sorted(counts), key=counts.__getitem__, reverse=True)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenpipe.engines.numba.jit import inline, kernel
+from tokenpipe.jit.compiler import inline, kernel
 
 LONGEST_TOKEN = 1024  # characters; or a long run of one letter would become tokens of its own size
 MERGES_AT_ONCE, PLACES_AT_ONCE = 1024, 1 << 22  # between two chances to interrupt

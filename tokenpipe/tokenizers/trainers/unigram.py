@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenpipe.engines.numba.jit import inline, kernel
+from tokenpipe.jit.compiler import inline, kernel
 from tokenpipe.tokenizers.trainers.words import GAP, Words, cut, group, lay_out
 
 LONGEST_TOKEN = 16  # characters

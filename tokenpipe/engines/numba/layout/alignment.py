@@ -15,11 +15,11 @@ from tokenpipe.core.ids import ROW
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.numba.array_ragged import ArrayRagged, Arrays
 from tokenpipe.engines.numba.chunks import Encoded
-from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.pipeline import CompiledPipeline
 from tokenpipe.engines.numba.program import BYTES, LONGS, POSITIONS, SEGMENTS, Program
 from tokenpipe.engines.numba.segments import Segments, span
 from tokenpipe.engines.numba.utf8 import read_character, read_paged
+from tokenpipe.jit.compiler import inline, stage_kernel
 from tokenpipe.layout.alignment import Alignment
 from tokenpipe.stages.models.sizes import BYTE_OF_RUN, CHARACTER, REST, TokenSizes
 from tokenpipe.stages.trimming import Trimmer, Trims

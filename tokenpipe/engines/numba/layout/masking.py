@@ -10,8 +10,8 @@ from tokenpipe.core.dispatch import kernel_of
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.numba import memory
 from tokenpipe.engines.numba.array_ragged import ArrayRagged, arrays
-from tokenpipe.engines.numba.intrinsics import fill
-from tokenpipe.engines.numba.jit import fixed_kernel, inline, kernel
+from tokenpipe.jit.compiler import fixed_kernel, inline, kernel
+from tokenpipe.jit.intrinsics import fill
 from tokenpipe.layout.masking import Masking, hide
 from tokenpipe.tables.lexicon import mix
 from tokenpipe.tables.token_kinds import JOINS_NEXT, JOINS_PREVIOUS, SPECIAL

@@ -8,8 +8,8 @@ from tokenpipe.core.dispatch import kernel_of
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.numba import memory
 from tokenpipe.engines.numba.array_ragged import ArrayRagged
-from tokenpipe.engines.numba.intrinsics import copy
-from tokenpipe.engines.numba.jit import kernel
+from tokenpipe.jit.compiler import kernel
+from tokenpipe.jit.intrinsics import copy
 from tokenpipe.layout.packing import gather_spans
 
 

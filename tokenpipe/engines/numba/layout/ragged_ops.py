@@ -8,7 +8,7 @@ from tokenpipe.core.dispatch import kernel_of
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.numba import memory
 from tokenpipe.engines.numba.array_ragged import NUMPY_TYPES, ArrayRagged, adopt
-from tokenpipe.engines.numba.jit import inline, kernel
+from tokenpipe.jit.compiler import inline, kernel
 from tokenpipe.layout.ragged_ops import copied, holds_negative, interleave, rows_like
 
 

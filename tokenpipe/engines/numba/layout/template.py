@@ -11,9 +11,9 @@ from tokenpipe.core.ids import FIRST, SECOND
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.numba import memory
 from tokenpipe.engines.numba.array_ragged import NUMPY_TYPES, ArrayRagged, Arrays, arrays
-from tokenpipe.engines.numba.intrinsics import copy, fill
-from tokenpipe.engines.numba.jit import inline, kernel
 from tokenpipe.engines.numba.threads import for_ranges, thread_count
+from tokenpipe.jit.compiler import inline, kernel
+from tokenpipe.jit.intrinsics import copy, fill
 from tokenpipe.layout import padding
 from tokenpipe.layout.batch import PerToken, Rows, padded_values
 from tokenpipe.layout.layout import template_of

@@ -6,13 +6,13 @@ import numpy as np
 
 from tokenpipe.core.ids import ROW, UNKNOWN
 from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block, translate
-from tokenpipe.engines.numba.intrinsics import copy16, count_bits, low_bits, lowest_bit
-from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, append, new_text, rewritten, span, text_size
 from tokenpipe.engines.numba.stages.doubling import match_by_doubling, room_for_blocks
 from tokenpipe.engines.numba.stages.lookup import most_bytes
 from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged
+from tokenpipe.jit.compiler import inline, stage_kernel
+from tokenpipe.jit.intrinsics import copy16, low_bits, lowest_bit
 from tokenpipe.tables.literals import LSTRIP, RSTRIP, SINGLE_WORD, SPACE, WORD, LiteralSet
 
 
@@ -26,7 +26,10 @@ def match(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
     literals, values, old = tables[0], segments.values, segments.anchors
     most = 0
     for base in range(0, text_size(segments), BLOCK):
-        most += count_bits(_candidates(literals.opens, values, base, text_size(segments)))
+        likely = _candidates(literals.opens, values, base, text_size(segments))
+        while likely:
+            at, likely = base + lowest_bit(likely), likely & (likely - 1)
+            most += most_bytes(literals.prefixes, values, at, text_size(segments) - at) > 0
     if most == 0:
         return segments
 

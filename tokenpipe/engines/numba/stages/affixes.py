@@ -6,10 +6,10 @@ import numpy as np
 
 from tokenpipe.core.ids import ROW
 from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block
-from tokenpipe.engines.numba.intrinsics import copy16, count_bits, low_bits, lowest_bit
-from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, append, new_text, rewritten, span, spelled_at, text_size, trace
+from tokenpipe.jit.compiler import inline, stage_kernel
+from tokenpipe.jit.intrinsics import copy16, count_bits, get, low_bits, lowest_bit
 
 
 @stage_kernel
@@ -21,16 +21,17 @@ def add_prefix(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments
         _mark_first_segments(segments, opens_row)
     text, size = new_text(segments, text_size(segments) + total * count, scratch), 0
     for number in range(total):
-        start, end = span(segments, number)
+        start, end = span(segments, np.uint64(number))
         wanted = end > start and not (only_first and not opens_row[number])
         if wanted and unless_present:
-            wanted = values[start] != 0x20 and not spelled_at(values, start, prefix, count)
+            wanted = get(values, start) != 0x20 and not spelled_at(values, start, prefix, count)
         if wanted:
-            for done in range(0, count, 16):
+            copy16(text.values, size, prefix, 0)
+            for done in range(16, count, 16):
                 copy16(text.values, size + done, prefix, done)
             trace(text, size, count, start, 0)
             size += count
-        size = text.bounds[number + 1] = append(text, size, values, start, end)
+        size = text.bounds[np.uint64(number + 1)] = append(text, size, values, start, end)
     return rewritten(segments, text, size)
 
 

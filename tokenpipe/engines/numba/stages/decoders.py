@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from tokenpipe.engines.numba.intrinsics import load64, store64
-from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, append, new_text, rewritten, span, spelled_at, text_size
 from tokenpipe.engines.numba.utf8 import is_valid
+from tokenpipe.jit.compiler import inline, stage_kernel
+from tokenpipe.jit.intrinsics import load64, store64
 
 BYTE_TOKEN, BYTE_TOKEN_MASK = int.from_bytes(b"<0x\0\0>", "little"), 0xFF0000FFFFFF
 REPLACEMENT_CHARACTER = 0xBDBFEF

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tokenpipe.engines.numba.jit import inline
 from tokenpipe.engines.numba.stages.lookup import rank_of
+from tokenpipe.jit.compiler import inline
 from tokenpipe.tables.doubling import EMPTY, Doubling
 from tokenpipe.tables.merges import NO_MERGE
 

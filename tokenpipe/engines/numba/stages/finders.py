@@ -4,11 +4,11 @@ import numpy as np
 
 from tokenpipe.engines.numba.array_ragged import SLACK
 from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block, store_block, translate
-from tokenpipe.engines.numba.intrinsics import copy16, fill, low_bits, lowest_bit
-from tokenpipe.engines.numba.jit import inline, kernel
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, span, text_size
 from tokenpipe.engines.numba.utf8 import read_character, read_paged
+from tokenpipe.jit.compiler import inline, kernel
+from tokenpipe.jit.intrinsics import copy16, fill, low_bits, lowest_bit
 from tokenpipe.tables.regex.dfa import Dfa, Regex
 from tokenpipe.tables.regex.flags import INSIDE, OPENS
 from tokenpipe.tables.unicode import DECODE

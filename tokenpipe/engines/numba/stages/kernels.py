@@ -1,14 +1,13 @@
 """For each stage, its kernel and the tables that this takes."""
 
-from collections.abc import Callable
-from itertools import islice
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.engines.numba import segments
 from tokenpipe.engines.numba.array_ragged import Arrays
-from tokenpipe.engines.numba.jit import Kernel
 from tokenpipe.engines.numba.memo import likely_pieces
 from tokenpipe.engines.numba.stages import added_tokens, affixes, decoders
 from tokenpipe.engines.numba.stages.models import (
@@ -31,6 +30,7 @@ from tokenpipe.engines.numba.stages.pre_tokenizers import (
     scripts,
     split,
 )
+from tokenpipe.jit.compiler import Kernel
 from tokenpipe.stages.added_tokens import AddedTokenMatcher
 from tokenpipe.stages.affixes import ByteReplace, Prefix, byte_array
 from tokenpipe.stages.decoders.edits import ReplaceEnd
@@ -58,9 +58,10 @@ from tokenpipe.stages.pre_tokenizers.metaspace import CharacterSplitter
 from tokenpipe.stages.pre_tokenizers.scripts import ScriptSplitter
 from tokenpipe.stages.pre_tokenizers.split import MatchSplitter, Pattern
 from tokenpipe.stages.segments import CloseGaps
+from tokenpipe.tables.letters import build_letters
 from tokenpipe.tables.lexicon import build_lexicon
 from tokenpipe.tables.merges import low_ranks
-from tokenpipe.tables.patterns import pattern_classes
+from tokenpipe.tables.patterns import FAST_PATTERNS
 from tokenpipe.tables.trie import build_trie
 
 
@@ -128,9 +129,8 @@ def _pieces_or_whole(model: PiecesOrWhole) -> Binding:
 
 
 def _merging(kernel: Kernel, model: BytePairs | CharacterPairs, *own_tables: Any) -> Binding:
-    whole = build_lexicon(model.whole)
-    trusted = whole if model.trusts_whole else build_lexicon({})
-    return Binding(kernel, (model.merges, low_ranks(model.merges), trusted, *own_tables), likely_pieces(whole))
+    merges, trusted = (model.merges, low_ranks(model.triples)), model.whole if model.trusts_whole else build_lexicon({})
+    return Binding(kernel, (merges, trusted, *own_tables), likely_pieces(model.whole))
 
 
 def _character_pairs(model: CharacterPairs) -> Binding:
@@ -139,10 +139,12 @@ def _character_pairs(model: CharacterPairs) -> Binding:
 
 def _best_path(model: BestPath) -> Binding:
     trie, unknown_score = build_trie(model.ids, model.scores), model.scores[-1:].astype(np.float64)
-    tables = unigram.Model(trie, unknown_score, model.byte_ids, model.unknown_id, int(model.restarts), model.longest)
-    # Most pieces are longer than a token, and need the memo's room.
-    likely = dict(islice(model.whole.items(), 1 << 13))
-    return Binding(unigram.tokenize_unigram, tables, likely_pieces(build_lexicon(likely)))
+    # Sums in float32 round too much for that, and a spelled unknown token is fused with its neighbours.
+    cuts = not model.restarts and model.unknown_id not in model.ids.values()
+    letters = build_letters(model.ids if cuts else {}, np.empty((3, 0), np.int64), "", "", False, UNKNOWN, True)
+    margin = np.array([unigram.margin_for(model.scores) * cuts], np.float64)
+    settings = model.byte_ids, model.unknown_id, int(model.restarts), model.longest, letters, margin
+    return Binding(unigram.tokenize_unigram, unigram.Model(trie, unknown_score, *settings), likely_pieces(model.whole))
 
 
 def _character_lookup(model: CharacterLookup) -> Binding:
@@ -175,7 +177,7 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     ScriptSplitter: lambda stage: Binding(scripts.split_by_script, stage.scripts),
     ClassSplitter: lambda stage: Binding(classes.split, stage.classes),
     MatchSplitter: _match_splitter,
-    Pattern: lambda stage: Binding(pattern.split, (pattern_classes(), stage.most_digits)),
+    Pattern: _match_splitter,
     WordLookup: _word_lookup,
     WordsWithFallback: _words_with_fallback,
     LongestPieces: _longest_pieces,
@@ -190,3 +192,24 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     ReplaceEnd: _replace_end,
     StripOpening: lambda stage: Binding(decoders.strip_opening, int(stage.repeats)),
 }
+
+
+def bindings_of(stages: Sequence[Any]) -> list[Binding] | None:
+    """None if a stage has no kernel. Splits by the patterns of well-known models take one pass, in a faster kernel."""
+    if not all(type(stage) in KERNELS for stage in stages):
+        return None
+    followers = [*stages[1:], None]  # the kernel of a prefix closes gaps itself
+    stages = [
+        stage
+        for stage, then in zip(stages, followers, strict=False)
+        if (type(stage), type(then)) != (CloseGaps, Prefix)
+    ]
+    expressions = tuple(stage.isolated if isinstance(stage, MatchSplitter) else None for stage in stages)
+    bindings: list[Binding] = []
+    done = 0
+    while done < len(stages):
+        known = next((each for each in FAST_PATTERNS if expressions[done:][: len(each)] == each), None)
+        stage = stages[done]
+        bindings.append(Binding(pattern.split, FAST_PATTERNS[known]()) if known else KERNELS[type(stage)](stage))
+        done += len(known) if known else 1
+    return bindings

@@ -3,9 +3,9 @@
 import numpy as np
 
 from tokenpipe.core.ids import UNKNOWN
-from tokenpipe.engines.numba.intrinsics import load64, low_bits, prefetch
-from tokenpipe.engines.numba.jit import inline
 from tokenpipe.engines.numba.utf8 import continues, read_paged
+from tokenpipe.jit.compiler import inline
+from tokenpipe.jit.intrinsics import fill, get, load64, low_bits, prefetch
 from tokenpipe.tables.lexicon import BUCKET_SHIFT, Lexicon, mix
 from tokenpipe.tables.merges import ID_BITS, NO_MERGE, Merges, first_slot
 from tokenpipe.tables.prefixes import Prefixes, slot_of_four
@@ -41,25 +41,34 @@ def span_equals(values: np.ndarray, start: int, size: int, chunks: np.ndarray, a
 def find(lexicon: Lexicon, values: np.ndarray, start: int, size: int) -> int:
     if size > lexicon.longest:
         return UNKNOWN
-    wanted = hash_span(values, start, size, lexicon.seed)
-    bucket = _bucket(lexicon, wanted)
-    for entry in range(lexicon.buckets[bucket], lexicon.buckets[bucket + 1]):
-        if lexicon.hashes[entry] == wanted and lexicon.sizes[entry] == size:
-            same = span_equals(values, start, size, lexicon.chunks, lexicon.starts[entry])
-            return lexicon.ids[entry] if same else UNKNOWN
-    return UNKNOWN
+    return _find_hashed(lexicon, values, start, size, hash_span(values, start, size, lexicon.seed))
 
 
 @inline
-def ask_for_each(lexicon: Lexicon, values: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> None:
-    """Bring what `find` first reads for these spans into the cache."""
-    for step in range(2 if lexicon.longest else 0):
-        for span in range(len(sizes)):
-            bucket = _bucket(lexicon, hash_span(values, starts[span], min(sizes[span], lexicon.longest), lexicon.seed))
-            if step == 0:
-                prefetch(lexicon.buckets, bucket)
-            else:
-                prefetch(lexicon.hashes, lexicon.buckets[bucket])
+def find_each(lexicon: Lexicon, values: np.ndarray, starts: np.ndarray, sizes: np.ndarray, found: np.ndarray) -> None:
+    """Fill `found`, which is int64. Each step asks for the memory that the next one reads."""
+    if lexicon.longest == 0:
+        return fill(found, 0, len(found), UNKNOWN)
+    for span in range(np.uint64(len(found))):
+        found[span] = hash_span(values, starts[span], min(sizes[span], lexicon.longest), lexicon.seed)
+        prefetch(lexicon.buckets, _bucket(lexicon, found[span]))
+    for span in range(np.uint64(len(found))):
+        entry = get(lexicon.buckets, _bucket(lexicon, found[span]))
+        prefetch(lexicon.hashes, entry)
+        for table in (lexicon.sizes, lexicon.starts, lexicon.ids):
+            prefetch(table, entry)
+    for span in range(np.uint64(len(found))):
+        found[span] = _find_hashed(lexicon, values, starts[span], sizes[span], found[span])
+
+
+@inline
+def _find_hashed(lexicon: Lexicon, values: np.ndarray, start: int, size: int, wanted: int) -> int:
+    bucket = _bucket(lexicon, wanted)
+    for entry in range(get(lexicon.buckets, bucket), get(lexicon.buckets, bucket + 1)):
+        if get(lexicon.hashes, entry) == wanted and get(lexicon.sizes, entry) == size:
+            same = span_equals(values, start, size, lexicon.chunks, get(lexicon.starts, entry))
+            return get(lexicon.ids, entry) if same else UNKNOWN
+    return UNKNOWN
 
 
 @inline

@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.memo import LONGEST, tokenize_pieces
 from tokenpipe.engines.numba.segments import Segments
 from tokenpipe.engines.numba.stages.models.merger import by_merging, new_merger
+from tokenpipe.jit.compiler import inline, stage_kernel
 from tokenpipe.tables.merges import DROPPED
 
 
 @stage_kernel
 def tokenize_bpe(tables: Any, segments: Segments, scratch: np.ndarray, ids: np.ndarray, bounds: np.ndarray) -> None:
-    (merges, low_ranks, whole, byte_ids), memo = tables[0]
-    model = new_merger(merges, low_ranks, segments, scratch), whole, byte_ids
+    (merges, whole, byte_ids), memo = tables[0]
+    model = new_merger(merges, segments, scratch), whole, byte_ids
     tokenize_pieces(_tokenize, model, LONGEST, memo, segments, ids, bounds)
 
 

@@ -5,58 +5,28 @@ from typing import Any
 import numpy as np
 
 from tokenpipe.core.ids import UNKNOWN
-from tokenpipe.engines.numba.blocks import BLOCK, has, load_block, translate
-from tokenpipe.engines.numba.intrinsics import low_bits, lowest_bit
-from tokenpipe.engines.numba.jit import inline, stage_kernel
-from tokenpipe.engines.numba.memo import LONGEST, SHORT, tokenize_pieces
+from tokenpipe.engines.numba.memo import LONGEST, tokenize_pieces
 from tokenpipe.engines.numba.scratch import take
-from tokenpipe.engines.numba.segments import Segments, span, text_size
+from tokenpipe.engines.numba.segments import Segments
 from tokenpipe.engines.numba.stages.models.merger import by_merging, new_merger
-from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged
-from tokenpipe.tables.letters import CONTINUES, ENDS, MAY_OPEN_A_PART, PLACES, Letters
-from tokenpipe.tables.merges import DROPPED, reach_slot
-
-_reach_slot = inline(reach_slot)
+from tokenpipe.engines.numba.stages.models.parts import cut_into_parts
+from tokenpipe.engines.numba.utf8 import read_character, read_paged
+from tokenpipe.jit.compiler import inline, stage_kernel
+from tokenpipe.tables.letters import CONTINUES, ENDS, PLACES, Letters
+from tokenpipe.tables.merges import DROPPED
 
 
 @stage_kernel
 def tokenize_character_pairs(
     tables: Any, segments: Segments, scratch: np.ndarray, ids: np.ndarray, bounds: np.ndarray
 ) -> None:
-    (merges, low_ranks, whole, letters, cuts), memo = tables[0]
-    parts = _parts(letters, cuts, segments, bounds, scratch)
-    part_bounds, merger = take(scratch, len(parts.starts), np.uint32), new_merger(merges, low_ranks, parts, scratch)
-    tokenize_pieces(_tokenize, (merger, whole, letters), LONGEST, memo, parts, ids, part_bounds)
-    for number in range(len(bounds)):
+    (merges, whole, letters, cuts), memo = tables[0]
+    parts = cut_into_parts(letters, segments, bounds, scratch) if cuts else segments
+    part_bounds = take(scratch, len(parts.starts), np.uint32) if cuts else bounds
+    model = new_merger(merges, parts, scratch), whole, letters
+    tokenize_pieces(_tokenize, model, LONGEST, memo, parts, ids, part_bounds)
+    for number in range(len(bounds) * cuts):
         bounds[number] = part_bounds[bounds[number]]
-
-
-@inline
-def _parts(letters: Letters, cuts: int, segments: Segments, offsets: np.ndarray, scratch: np.ndarray) -> Segments:
-    """Also fills in the `offsets` of each segment's parts."""
-    values, most = segments.values, text_size(segments) * cuts + len(segments.starts)
-    starts, ends, count = take(scratch, most, np.uint32), take(scratch, most, np.uint32), np.uint64(0)
-    for number in range(len(segments.ends)):
-        start, end = span(segments, number)
-        offsets[number], starts[count] = count, start
-        for base in range(start + 1, end if cuts and end - start > SHORT else 0, BLOCK):
-            tried = has(translate(MAY_OPEN_A_PART, load_block(values, base)), 1) & low_bits(end - base)
-            while tried:
-                at = base + lowest_bit(tried)
-                tried &= tried - 1
-                left, right = _letter(letters, values, previous_character(values, at)), _letter(letters, values, at)
-                ends[count] = starts[count + np.uint64(1)] = at
-                count += np.uint64(letters.reach[np.uint64(_reach_slot(left, right))] == 0)
-        ends[count] = end
-        count += np.uint64(1)
-    offsets[len(segments.ends)], starts[count] = count, text_size(segments)
-    total = np.int64(count)
-    return Segments(values, starts[: total + 1], ends[:total], *segments[3:])
-
-
-@inline
-def _letter(letters: Letters, values: np.ndarray, at: int) -> int:
-    return read_paged(letters.of_code, read_character(values, at)[0])
 
 
 @inline

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from tokenpipe.engines.numba.blocks import translate_ascii
-from tokenpipe.engines.numba.jit import stage_kernel
 from tokenpipe.engines.numba.segments import Segments, span
 from tokenpipe.engines.numba.utf8 import read_character, read_paged
+from tokenpipe.jit.compiler import stage_kernel
 from tokenpipe.tables.alphabets import OTHER, SEPARATOR
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from tokenpipe.core.ids import UNKNOWN
-from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.memo import LONGEST, one_by_one, tokenize_pieces
 from tokenpipe.engines.numba.segments import Segments
 from tokenpipe.engines.numba.stages.models import word_level, wordpiece
+from tokenpipe.jit.compiler import inline, stage_kernel
 
 Model = tuple[word_level.Model, wordpiece.Model]
 

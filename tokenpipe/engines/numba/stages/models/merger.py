@@ -1,11 +1,10 @@
 """The kernel of `stages.models.merger`.
 
-A piece's symbols form a linked list. Each pair's rank is a leaf of a tree in which a node holds the least of its 32
-children. So a short piece is one scan a merge, and a long one takes n log n. The children of node n are those from
-32 (n + 1) on. A node's key is its rank and then its place among its siblings, so the leftmost of equals wins.
+Each merge waits for the ranks of the pairs that it makes, and a large table of those does not fit in the cache. So many
+pieces take turns, each in a lane: all ask for their ranks before any reads them.
 
-Each merge waits for the ranks of the pairs that it makes, and a large table of those does not fit in the cache.
-So several pieces take turns, each in a lane: all ask for their ranks before any reads them.
+A lane has up to 64 symbols, and a bit for each that is left. A pair's key is its rank and then its position, so one
+scan finds the next merge, and the leftmost of equals wins.
 """
 
 from typing import Any, NamedTuple
@@ -13,34 +12,37 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokenpipe.core.ids import UNKNOWN
-from tokenpipe.engines.numba.intrinsics import least, prefetch
-from tokenpipe.engines.numba.jit import Kernel, inline
-from tokenpipe.engines.numba.memo import Pieces, one_by_one
+from tokenpipe.engines.numba.memo import Pieces
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, longest_size
-from tokenpipe.engines.numba.stages.lookup import ask_for_each, ask_for_rank, find, pair_of, rank_of, rank_of_pair
+from tokenpipe.engines.numba.stages.lookup import ask_for_rank, find_each, pair_of, rank_of, rank_of_pair
+from tokenpipe.engines.numba.stages.models.long_merger import merge_long, room_for
+from tokenpipe.jit.compiler import Kernel, inline
+from tokenpipe.jit.intrinsics import get, highest_bit, least, low_bits, lowest_bit, prefetch, put
 from tokenpipe.tables.merges import LOW_IDS, NO_MERGE, Merges
 
-FAN_BITS = 5
-FAN, NO_KEY = 1 << FAN_BITS, NO_MERGE << FAN_BITS
-LANES, SHARED_ROOM = 32, 1 << 12
-# A lane: its piece, where that has its symbols, and where in the room it has its tree, its leaves and its links.
-# Then come the two pairs that wait for their ranks, each with its position.
-LANE, PIECE, SYMBOLS, TREE, LEAVES, LINKS, WAITING = 9, 0, 1, 2, 3, 4, 5
-FOLLOWING, PREVIOUS, NONE = 0, 1, 2**32 - 1
+POSITION_BITS, SCAN = 6, 32  # `least` scans so many keys
+WIDTH, NO_KEY = 1 << POSITION_BITS, NO_MERGE << POSITION_BITS
+LANES = 64
+LANE, LEFT, SYMBOLS, KEYS, PIECE = 4, 0, 1, 2, 3  # the bits, where the symbols and the keys are, and the piece's number
 
 
 class Merger(NamedTuple):
     merges: Merges
     low_ranks: np.ndarray
     lanes: np.ndarray
-    room: np.ndarray
+    busy: np.ndarray  # the lanes that may have a merge left
+    waiting: np.ndarray  # the pairs that wait for their ranks, each with the place of its key
+    keys: np.ndarray
+    room: np.ndarray  # for a long piece
 
 
 @inline
-def new_merger(merges: Merges, low_ranks: np.ndarray, segments: Segments, scratch: np.ndarray) -> Merger:
-    room = take(scratch, SHARED_ROOM + _room_for(longest_size(segments)), np.uint32)
-    return Merger(merges, low_ranks, take(scratch, LANES * LANE, np.int64), room)
+def new_merger(tables: tuple[Merges, np.ndarray], segments: Segments, scratch: np.ndarray) -> Merger:
+    lanes, busy = take(scratch, LANES * LANE, np.int64), take(scratch, LANES, np.int64)
+    waiting, keys = take(scratch, 4 * LANES, np.int64), take(scratch, LANES * WIDTH, np.uint32)
+    room = take(scratch, room_for(longest_size(segments)), np.uint32)
+    return Merger(*tables, lanes, busy, waiting, keys, room)
 
 
 def by_merging(spell: Kernel) -> Kernel:
@@ -49,173 +51,102 @@ def by_merging(spell: Kernel) -> Kernel:
     Its model is a `Merger`, the tokens that are taken whole without merging (if any), and the alphabet for `spell`.
     """
 
-    @one_by_one
-    @inline
-    def begin_each(tables: Any, values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int) -> int:
-        whole, alphabet = tables
-        ids[at] = find(whole, values, start, size)
-        return 1 if ids[at] != UNKNOWN else spell(alphabet, values, start, size, ids, at)
-
     @inline
     def tokenize(model: Any, values: np.ndarray, pieces: Pieces, ids: np.ndarray) -> None:
-        merger, whole, alphabet = model
-        ask_for_each(whole, values, pieces.starts, pieces.sizes[: len(pieces.counts)])
-        begin_each((whole, alphabet), values, pieces, ids)
-        _merge(merger, pieces, ids)
+        (merger, whole, alphabet), (starts, sizes, places, counts) = model, pieces
+        find_each(whole, values, starts, sizes, counts)
+        lanes = used = 0
+        for piece in range(np.uint64(len(counts))):
+            at, count = places[piece], 1
+            put(ids, at, counts[piece])
+            if counts[piece] == UNKNOWN:
+                count = spell(alphabet, values, starts[piece], sizes[piece], ids, at)
+            if count > WIDTH:
+                count = merge_long(merger.merges, ids[at : at + count], merger.room)
+            elif count > 1:
+                used, lanes = _start(merger, lanes, np.int64(piece), ids, at, count, used), lanes + 1
+            counts[piece] = count
+            if lanes == LANES or piece + 1 == len(counts):
+                _merge(merger, lanes, ids)
+                _close_up(merger, lanes, ids, counts)
+                lanes = used = 0
 
     return tokenize
 
 
 @inline
-def _merge(merger: Merger, pieces: Pieces, ids: np.ndarray) -> None:
-    """Merge each piece's symbols in place. They stand among the `ids`, and `pieces` counts them."""
-    lanes, piece = merger.lanes, 0
-    while piece < len(pieces.counts):
-        end = used = 0
-        while piece < len(pieces.counts) and end < len(lanes) and used <= SHARED_ROOM:
-            count = pieces.counts[piece]
-            if count > 1:
-                lanes[end + PIECE], lanes[end + SYMBOLS], lanes[end + TREE] = piece, pieces.places[piece], used
-                _start(merger, end, ids, count)
-                end, used = end + LANE, used + _room_for(count)
-            piece += 1
-        while end:
-            lane = 0
-            while lane < end:
-                if _merge_least(merger, lane, ids):
-                    lane += LANE
-                else:
-                    pieces.counts[lanes[lane + PIECE]] = _close_up(merger, lane, ids)
-                    end -= LANE
-                    for field in range(WAITING):  # the last lane has not had its turn, so it waits for no rank
-                        _put(lanes, lane + field, _get(lanes, end + field))
-            for lane in range(0, end, LANE):
-                _rank_waiting(merger, lane, 0)
-                _rank_waiting(merger, lane, 2)
-
-
-@inline
-def _inner_nodes(count: int) -> int:
-    """How many nodes stand above the leaves of so many symbols."""
-    nodes, width = 0, FAN
-    while width < count:
-        nodes, width = nodes + width, width * FAN
-    return nodes
-
-
-@inline
-def _room_for(count: int) -> int:
-    return _inner_nodes(count) + 3 * count + FAN
-
-
-@inline
-def _start(merger: Merger, lane: int, ids: np.ndarray, count: int) -> None:
-    """Link the symbols, and grow their tree."""
-    merges, low_ranks, lanes, room = merger
-    symbols, tree = _get(lanes, lane + SYMBOLS), _get(lanes, lane + TREE)
-    leaves = lanes[lane + LEAVES] = tree + _inner_nodes(count)
-    links = lanes[lane + LINKS] = leaves + count + FAN
+def _start(merger: Merger, number: int, piece: int, ids: np.ndarray, at: int, count: int, keys_at: int) -> int:
+    """Put a piece in a lane. Returns where the next lane's keys go."""
+    lanes, keys, lane, end = merger.lanes, merger.keys, number * LANE, keys_at
+    put(merger.busy, number, lane)
+    put(lanes, lane + LEFT, low_bits(count))
+    put(lanes, lane + SYMBOLS, at)
+    put(lanes, lane + KEYS, keys_at)
+    put(lanes, lane + PIECE, piece)
+    while end < keys_at + count:
+        for place in range(SCAN):
+            put(keys, end + place, NO_KEY)
+        end += SCAN
     for position in range(count - 1):
-        left, right = _get(ids, symbols + position), _get(ids, symbols + position + 1)
-        rank = _get(low_ranks, left * LOW_IDS + right) if 0 <= left | right < LOW_IDS else rank_of(merges, left, right)
-        _put(room, leaves + position, _key(rank, position))
-        _put(room, links + 2 * position + FOLLOWING, position + 1)
-        _put(room, links + 2 * (position + 1) + PREVIOUS, position)
-    room[links + PREVIOUS] = room[links + 2 * (count - 1) + FOLLOWING] = NONE
-    for position in range(count - 1, count - 1 + FAN):
-        _put(room, leaves + position, NO_KEY)
-
-    level = leaves - tree
-    while level:
-        level, count = level // FAN - 1, (count + FAN - 1) // FAN
-        for node in range(level + count, level + ((count + FAN - 1) & -FAN)):
-            _put(room, tree + node, NO_KEY)
-        for node in range(level, level + count):
-            _put(room, tree + node, _key_of_children(room, tree, node))
+        left, right = get(ids, at + position), get(ids, at + position + 1)
+        is_low = 0 <= left | right < LOW_IDS
+        rank = get(merger.low_ranks, left * LOW_IDS + right) if is_low else rank_of(merger.merges, left, right)
+        put(keys, keys_at + position, rank << POSITION_BITS | position)
+    return end
 
 
 @inline
-def _merge_least(merger: Merger, lane: int, ids: np.ndarray) -> bool:
-    """Make the lane's next merge, if it has one."""
-    merges, _, lanes, room = merger
-    tree, leaves, links = _get(lanes, lane + TREE), _get(lanes, lane + LEAVES), _get(lanes, lane + LINKS)
-    key = least(room, tree)
-    if key >= NO_KEY:
-        return False
-    node = key & (FAN - 1)
-    while tree + node < leaves:
-        node = FAN * (node + 1) + (least(room, tree + FAN * (node + 1)) & (FAN - 1))
-    left, symbols, merged = tree + node - leaves, _get(lanes, lane + SYMBOLS), _get(merges.results, key >> FAN_BITS)
-    before, right = _get(room, links + 2 * left + PREVIOUS), _get(room, links + 2 * left + FOLLOWING)
-    after = _get(room, links + 2 * right + FOLLOWING)
-    _put(ids, symbols + left, merged)
-    _put(room, links + 2 * left + FOLLOWING, after)
-    _set_rank(room, tree, leaves, right, NO_MERGE)
+def _merge(merger: Merger, count: int, ids: np.ndarray) -> None:
+    """Make all the merges of so many lanes, in place."""
+    merges, _, lanes, busy, waiting, keys, _ = merger
+    while count:
+        turns, count = count, 0
+        for turn in range(turns):
+            lane = get(busy, turn)
+            keys_at, left_bits = get(lanes, lane + KEYS), get(lanes, lane + LEFT)
+            key = least(keys, keys_at)
+            if left_bits >> SCAN:
+                key = min(key, least(keys, keys_at + SCAN))
+            if key < NO_KEY:
+                _merge_pair(merger, lane, key, ids, 4 * count)
+                put(busy, count, lane)
+                count += 1
+        for place in range(0, 4 * count, 2):
+            rank, where = rank_of_pair(merges, get(waiting, place)), get(waiting, place + 1)
+            prefetch(merges.results, rank * (rank != NO_MERGE))
+            put(keys, where >> POSITION_BITS, rank << POSITION_BITS | (where & (WIDTH - 1)))
 
+
+@inline
+def _merge_pair(merger: Merger, lane: int, key: int, ids: np.ndarray, at: int) -> None:
+    lanes, left, merged = merger.lanes, key & (WIDTH - 1), get(merger.merges.results, key >> POSITION_BITS)
+    symbols, keys_at, bits = get(lanes, lane + SYMBOLS), get(lanes, lane + KEYS), get(lanes, lane + LEFT)
+    earlier, later = bits & ((1 << left) - 1), bits & (-2 << left)
+    right, later = lowest_bit(later), later & (later - 1)
+    put(lanes, lane + LEFT, bits ^ (1 << right))
+    put(ids, symbols + left, merged)
+    put(merger.keys, keys_at + right, NO_KEY)
     # For a missing neighbour `right` stands in, which is gone, and the pair becomes -1, which never merges.
     # That saves branches that cannot be predicted.
-    opens, ends = before == NONE, after == NONE
-    before, after = right if opens else before, right if ends else after
-    _put(room, links + 2 * after + PREVIOUS, left)
-    _ask(merger, lane, 0, pair_of(_get(ids, symbols + before), merged) | -opens, before)
-    _ask(merger, lane, 2, pair_of(merged, _get(ids, symbols + after)) | -ends, left)
-    return True
+    before, after = highest_bit(earlier | (earlier == 0) << right), lowest_bit(later | (later == 0) << right)
+    _ask(merger, at, pair_of(get(ids, symbols + before), merged) | -(earlier == 0), keys_at, before)
+    _ask(merger, at + 2, pair_of(merged, get(ids, symbols + after)) | -(later == 0), keys_at, left)
 
 
 @inline
-def _ask(merger: Merger, lane: int, side: int, pair: int, position: int) -> None:
-    _put(merger.lanes, lane + WAITING + side, pair)
-    _put(merger.lanes, lane + WAITING + side + 1, position)
+def _ask(merger: Merger, asked: int, pair: int, keys_at: int, position: int) -> None:
+    """Let a pair wait for its rank."""
     ask_for_rank(merger.merges, pair)
+    put(merger.waiting, asked, pair)
+    put(merger.waiting, asked + 1, (keys_at + position) << POSITION_BITS | position)
 
 
 @inline
-def _rank_waiting(merger: Merger, lane: int, side: int) -> None:
-    merges, _, lanes, room = merger
-    rank = rank_of_pair(merges, _get(lanes, lane + WAITING + side))
-    prefetch(merges.results, rank * (rank != NO_MERGE))
-    _set_rank(room, _get(lanes, lane + TREE), _get(lanes, lane + LEAVES), _get(lanes, lane + WAITING + side + 1), rank)
-
-
-@inline
-def _close_up(merger: Merger, lane: int, ids: np.ndarray) -> int:
+def _close_up(merger: Merger, count: int, ids: np.ndarray, counts: np.ndarray) -> None:
     """Move the symbols that are left together, and count them."""
-    symbols, links = _get(merger.lanes, lane + SYMBOLS), _get(merger.lanes, lane + LINKS)
-    count = position = 0
-    while position != NONE:
-        _put(ids, symbols + count, _get(ids, symbols + position))
-        count, position = count + 1, _get(merger.room, links + 2 * position + FOLLOWING)
-    return count
-
-
-@inline
-def _set_rank(room: np.ndarray, tree: int, leaves: int, position: int, rank: int) -> None:
-    _put(room, leaves + position, _key(rank, position))
-    node = leaves - tree + position if leaves > tree else 0
-    while node >= FAN:
-        node = (node >> FAN_BITS) - 1
-        key = _key_of_children(room, tree, node)
-        if key == _get(room, tree + node):
-            return
-        _put(room, tree + node, key)
-
-
-@inline
-def _key_of_children(room: np.ndarray, tree: int, node: int) -> int:
-    return _key(least(room, tree + FAN * (node + 1)) >> FAN_BITS, node)
-
-
-@inline
-def _key(rank: int, node: int) -> int:
-    return (rank << FAN_BITS) | (node & (FAN - 1))
-
-
-@inline
-def _get(array: np.ndarray, index: int) -> int:
-    """With an unsigned index, Numba does not look for a negative one."""
-    return np.int64(array[np.uint64(index)])  # type: ignore[return-value]
-
-
-@inline
-def _put(array: np.ndarray, index: int, value: int) -> None:
-    array[np.uint64(index)] = value
+    for lane in range(0, count * LANE, LANE):
+        symbols, bits, kept = get(merger.lanes, lane + SYMBOLS), get(merger.lanes, lane + LEFT), 0
+        while bits:
+            put(ids, symbols + kept, get(ids, symbols + lowest_bit(bits)))
+            bits, kept = bits & (bits - 1), kept + 1
+        put(counts, get(merger.lanes, lane + PIECE), kept)

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from tokenpipe.core.ids import UNKNOWN
-from tokenpipe.engines.numba.jit import stage_kernel
 from tokenpipe.engines.numba.segments import Segments, span
 from tokenpipe.engines.numba.stages.lookup import find
 from tokenpipe.engines.numba.stages.models.character_pairs import fall_back
+from tokenpipe.jit.compiler import stage_kernel
 
 
 @stage_kernel

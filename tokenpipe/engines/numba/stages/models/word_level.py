@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from tokenpipe.core.ids import UNKNOWN
-from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.memo import SHORT, one_by_one, tokenize_pieces
 from tokenpipe.engines.numba.segments import Segments
 from tokenpipe.engines.numba.stages.lookup import find
+from tokenpipe.jit.compiler import inline, stage_kernel
 from tokenpipe.tables.lexicon import Lexicon
 
 Model = tuple[Lexicon, int]

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.memo import LONGEST, one_by_one, tokenize_pieces
 from tokenpipe.engines.numba.segments import Segments
 from tokenpipe.engines.numba.stages.lookup import find_longest
 from tokenpipe.engines.numba.utf8 import continues
+from tokenpipe.jit.compiler import inline, stage_kernel
 from tokenpipe.tables.prefixes import Prefixes
 
 Model = tuple[Prefixes, Prefixes, int, int]

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from tokenpipe.engines.numba.blocks import translate_ascii
-from tokenpipe.engines.numba.intrinsics import copy16
-from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.segments import Segments, new_text, rewritten, span, text_size, trace
 from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged
+from tokenpipe.jit.compiler import inline, stage_kernel
+from tokenpipe.jit.intrinsics import copy16
 from tokenpipe.tables.charmaps import CAPITAL_SIGMA, CASE_IGNORABLE, CASED, FINAL_SIGMA, SIZE_BITS
 
 

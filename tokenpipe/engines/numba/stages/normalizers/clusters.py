@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tokenpipe.engines.numba.jit import inline
 from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged
+from tokenpipe.jit.compiler import inline
 from tokenpipe.tables.graphemes import CONSONANT, CONSONANT_EXTEND, JOINER, LINK, PICTOGRAPH, PICTOGRAPH_EXTEND, bonded
 
 _bonded = inline(bonded)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tokenpipe.engines.numba.jit import inline
 from tokenpipe.engines.numba.segments import NewText, Segments, append, rewritten, span, trace
 from tokenpipe.engines.numba.utf8 import continues, read_character
+from tokenpipe.jit.compiler import inline
 
 
 @inline

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tokenpipe.engines.numba.intrinsics import lowest_bit
-from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import NewText, Segments, new_text, span, text_size, trace
 from tokenpipe.engines.numba.stages.normalizers.edits import aligned, keep
 from tokenpipe.engines.numba.stages.pre_tokenizers.classes import next_classed
 from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged, write_character
+from tokenpipe.jit.compiler import inline, stage_kernel
+from tokenpipe.jit.intrinsics import lowest_bit
 from tokenpipe.tables.forms import COLUMN_BITS, COUNT_BITS, MAY_CHANGE, RANK, Form
 
 WEIGHT, CODE = 6, 9

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.segments import NewText, Segments, append, new_text, rewritten, span, text_size, trace
 from tokenpipe.engines.numba.stages.lookup import find_longest
 from tokenpipe.engines.numba.stages.normalizers.clusters import cluster_around
 from tokenpipe.engines.numba.stages.normalizers.edits import aligned, keep
 from tokenpipe.engines.numba.stages.pre_tokenizers.classes import next_classed
 from tokenpipe.engines.numba.utf8 import continues, previous_character, read_character, read_paged
+from tokenpipe.jit.compiler import inline, stage_kernel
 from tokenpipe.tables.precompiled import FOLLOWS, SHORT_CLUSTER, Rules
 
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from tokenpipe.engines.numba.array_ragged import SLACK
 from tokenpipe.engines.numba.blocks import BLOCK, has, load_block
-from tokenpipe.engines.numba.intrinsics import count_bits, lowest_bit
-from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import NewText, Segments, append, new_text, rewritten, span, text_size, trace
 from tokenpipe.engines.numba.stages.finders import find_regex, find_string
+from tokenpipe.jit.compiler import inline, stage_kernel
+from tokenpipe.jit.intrinsics import count_bits, lowest_bit
 from tokenpipe.tables.regex.flags import EMPTY_AFTER, INSIDE, OPENS
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tokenpipe.engines.numba.jit import stage_kernel
 from tokenpipe.engines.numba.segments import Segments, new_text, rewritten, span, text_size, trace
+from tokenpipe.jit.compiler import stage_kernel
 
 
 @stage_kernel

@@ -9,11 +9,11 @@ import numpy as np
 
 from tokenpipe.engines.numba.array_ragged import SLACK
 from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block, store_positions, translate
-from tokenpipe.engines.numba.intrinsics import count_bits, low_bits, lowest_bit, top_bit
-from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, split_into, text_size
 from tokenpipe.engines.numba.utf8 import read_character, read_paged
+from tokenpipe.jit.compiler import inline, stage_kernel
+from tokenpipe.jit.intrinsics import count_bits, low_bits, lowest_bit, top_bit
 from tokenpipe.tables.classes import GAP, RUN, SOLO, Classes
 from tokenpipe.tables.unicode import DECODE
 

@@ -1,7 +1,7 @@
-"""The kernel of `stages.pre_tokenizers.split.Pattern`: a fast path for GPT-2's and cl100k's expressions.
+"""A fast path for the regular expressions of well-known models, which `tables.patterns` lists.
 
-Each byte gets its character's class. Comparing blocks of these with their neighbours gives a bit for each byte
-that opens a piece, and a list of the few places where that is not the whole story; those are settled one by one.
+Each byte gets its character's class. Blocks of these become bit masks, from which `pattern_masks` works out the bytes
+that open a piece. It also lists the few places where that is not the whole story, and those are settled one by one.
 """
 
 from typing import Any
@@ -9,28 +9,41 @@ from typing import Any
 import numpy as np
 
 from tokenpipe.engines.numba.array_ragged import SLACK
-from tokenpipe.engines.numba.blocks import BLOCK, equal, has, load_block, store_block, store_positions, translate
-from tokenpipe.engines.numba.intrinsics import count_bits, load64, low_bits, lowest_bit
-from tokenpipe.engines.numba.jit import inline, stage_kernel
+from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block, store_block, store_positions, translate
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, split_into, text_size
-from tokenpipe.engines.numba.utf8 import previous_character, read_character, read_paged
+from tokenpipe.engines.numba.stages.pre_tokenizers.pattern_masks import FIRST, QUOTE, mark_pieces
+from tokenpipe.engines.numba.utf8 import continues, previous_character, read_character, read_paged
+from tokenpipe.jit.compiler import inline, stage_kernel
+from tokenpipe.jit.intrinsics import count_bits, get, load64, low_bits, lowest_bit, put
 from tokenpipe.tables.classes import Classes
-from tokenpipe.tables.patterns import KIND, NEWLINE, NUMBER, OTHER, SPACE, WHITE
+from tokenpipe.tables.patterns import (
+    DEEPSEEK_RULES,
+    GPT2_RULES,
+    KIND,
+    LOWER,
+    NUMBER,
+    O200K_RULES,
+    UPPER,
+    WHITE,
+    Rules,
+)
 from tokenpipe.tables.unicode import DECODE
-
-FIRST = 32  # one more bit of a byte's class: it is the first of a segment, or past the last
-QUOTE = ord("'")
 
 
 @stage_kernel
 def split(tables: Any, segments: Segments, scratch: np.ndarray) -> Segments:
-    (classes, most_digits), values, offsets, size = tables[0], segments.values, segments.starts, text_size(segments)
+    rules, values, offsets, size = tables[0], segments.values, segments.starts, text_size(segments)
     bounds, piece_offsets = take(scratch, size + SLACK, np.uint32), take(scratch, len(offsets), np.int64)
     kinds, opens = take(scratch, size + SLACK, np.int8), take(scratch, (size + SLACK) // BLOCK, np.int64)
-    _classify(classes, values, offsets, kinds)
-    for place in bounds[: _mark_edges(values, size, kinds, most_digits, opens, bounds)]:
-        _settle(values, kinds, np.int64(place), most_digits, opens)
+    _classify(rules.classes, values, offsets, kinds)
+    settled = -1  # the end of the last contraction
+    for place in bounds[: mark_pieces(rules, values, size, kinds, opens, bounds)]:
+        at = np.int64(place)
+        if get(values, at) == QUOTE:
+            settled = _settle_contraction(rules, values, kinds, at, settled, opens)
+        elif at >= settled:
+            _settle(rules, values, kinds, at, opens)
 
     segment = count = 0
     for base in range(0, size + 1, BLOCK):
@@ -56,89 +69,57 @@ def _classify(classes: Classes, values: np.ndarray, offsets: np.ndarray, kinds: 
             wide &= wide - 1
             code, width = read_character(values, at)
             kind = read_paged(classes.of_code, code)
-            kinds[np.uint64(at)] = kind
-            if kind:
-                for index in range(1, width):
-                    kinds[at + index] = kind
+            for index in (0, 1, (width + 1) >> 1, width - 1):
+                put(kinds, at + index, kind)
     kinds[size] = 0
     for start in offsets:
         kinds[start] |= FIRST
 
 
 @inline
-def _mark_edges(
-    values: np.ndarray, size: int, kinds: np.ndarray, most_digits: int, opens: np.ndarray, exceptions: np.ndarray
-) -> int:
-    """Set the bits that follow from a byte's neighbours. Returns the number of `exceptions`."""
-    count = 0
-    for base in range(0, size + 1, BLOCK):
-        here, ahead = load_block(kinds, base), load_block(kinds, base + 1)
-        last = kinds[base - 1] if base else 0
-        white, number, other, first = has(here, WHITE), has(here, NUMBER), has(here, OTHER), has(here, FIRST)
-        letter, newline = ~(white | number | other), has(here, NEWLINE)
-        after_white, after_other = _after(white, last & WHITE, first), _after(other, last & OTHER, first)
-        after_space = _after(has(here, SPACE), last & SPACE, first)
-        edges = first | (white ^ after_white) | (other ^ after_other) | (number ^ _after(number, last & NUMBER, first))
-        last_white = white & ~has(ahead, WHITE | FIRST)
-
-        text = load_block(values, base)
-        later = has(text, 0x80) & ~has(text, 0x40)  # bytes of a character
-        unsettled = last_white & later
-        if most_digits == 0:
-            edges &= ~(after_space & ~white)
-        else:
-            last_white &= ~newline
-            edges &= ~((after_space & other) | (letter & after_white & ~_after(newline, last & NEWLINE, first)))
-            unsettled |= (number & edges) | newline | (letter & after_other)
-        opens[base // BLOCK] = edges | (last_white & ~later)
-        unsettled = (unsettled | (edges & equal(text, QUOTE))) & low_bits(size - base)
-        if unsettled:
-            store_positions(exceptions, count, base, unsettled)
-            count += count_bits(unsettled)
-    return count
-
-
-@inline
-def _after(mask: int, carried: int, first: int) -> int:
-    """The bytes that follow one of `mask` in their segment."""
-    return ((mask << 1) | (carried != 0)) & ~first
-
-
-@inline
-def _settle(values: np.ndarray, kinds: np.ndarray, at: int, most_digits: int, opens: np.ndarray) -> None:
+def _settle(rules: Rules, values: np.ndarray, kinds: np.ndarray, at: int, opens: np.ndarray) -> None:
     kind = kinds[at]
-    if kind & OTHER:
-        size = _contraction_size(values, kinds, at, most_digits > 0)
-        if size:
-            _close(opens, at + 1)
-            _open(opens, at + size)
-    elif kind & NEWLINE:
-        _settle_newline(kinds, at, opens)
-    elif kind & WHITE:
-        _open(opens, previous_character(values, at + 1))
-    elif kind & NUMBER:
+    if kind & NUMBER:  # it opens a long run
         digits = 0
         while digits == 0 or kinds[at] == NUMBER:
-            if digits % most_digits == 0:
+            if digits % rules.most_digits == 0:
                 _open(opens, at)
             at, digits = at + read_character(values, at)[1], digits + 1
-    elif _is_open(opens, previous_character(values, at)):  # a letter after a symbol
+    elif kind & WHITE and continues(values, at):  # it ends the last of its run
+        _open(opens, previous_character(values, at + 1))
+    elif kind & WHITE:  # it ends a line of whitespace, which therefore opens no piece
+        while not _is_open(opens, at):
+            at -= 1
         _close(opens, at)
+    elif rules.family == DEEPSEEK_RULES:  # a letter takes the unmatched character before it
+        _open(opens, previous_character(values, at))
+    elif _capital_opens(kinds, at, opens):
+        _open(opens, at)
 
 
 @inline
-def _settle_newline(kinds: np.ndarray, at: int, opens: np.ndarray) -> None:
-    if not kinds[at] & FIRST and kinds[at - 1] & OTHER:
-        _close(opens, at)
-        while kinds[at + 1] == (WHITE | NEWLINE):
-            at += 1
-        _open(opens, at + 1)
-        return
-    ahead = at + 1
-    while (kinds[ahead] & (FIRST | KIND | NEWLINE)) == WHITE:
+def _capital_opens(kinds: np.ndarray, at: int, opens: np.ndarray) -> bool:
+    """After a letter without case: if its piece already has a small letter, or if only capitals are left."""
+    before, ahead = at - 1, at
+    while not (kinds[before] & (UPPER | LOWER) or _is_open(opens, before)):
+        before -= 1
+    while kinds[ahead] == UPPER:
         ahead += 1
-    if kinds[ahead] != (WHITE | NEWLINE):
-        _open(opens, at + 1)
+    return (kinds[before] & LOWER or kinds[ahead] & (KIND | FIRST)) != 0
+
+
+@inline
+def _settle_contraction(
+    rules: Rules, values: np.ndarray, kinds: np.ndarray, at: int, settled: int, opens: np.ndarray
+) -> int:
+    """It is a piece by itself, or in o200k the end of a word that has none yet. Returns where the last one ends."""
+    size = _contraction_size(values, kinds, at, rules.family != GPT2_RULES)
+    if size == 0 or (rules.family == O200K_RULES and at == settled):
+        return settled
+    for inside in range(at + (rules.family != O200K_RULES), at + size):
+        _close(opens, inside)
+    _open(opens, at + size)
+    return at + size
 
 
 @inline

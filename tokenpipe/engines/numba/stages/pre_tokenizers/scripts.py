@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tokenpipe.engines.numba.jit import stage_kernel
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, span, split_into, text_size
 from tokenpipe.engines.numba.utf8 import read_character, read_paged
+from tokenpipe.jit.compiler import stage_kernel
 
 
 @stage_kernel

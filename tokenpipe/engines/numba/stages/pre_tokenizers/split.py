@@ -6,12 +6,12 @@ import numpy as np
 
 from tokenpipe.engines.numba.array_ragged import SLACK
 from tokenpipe.engines.numba.blocks import BLOCK, has, load_block, store_positions
-from tokenpipe.engines.numba.intrinsics import count_bits, low_bits, top_bit
-from tokenpipe.engines.numba.jit import inline, stage_kernel
 from tokenpipe.engines.numba.scratch import take
 from tokenpipe.engines.numba.segments import Segments, split_into, text_size
 from tokenpipe.engines.numba.stages.finders import find_regex, find_string
 from tokenpipe.engines.numba.stages.pre_tokenizers.classes import bounds_in_block
+from tokenpipe.jit.compiler import inline, stage_kernel
+from tokenpipe.jit.intrinsics import count_bits, low_bits, top_bit
 from tokenpipe.tables.regex.flags import INSIDE, OPENS
 
 

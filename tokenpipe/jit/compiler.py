@@ -16,8 +16,8 @@ from llvmlite.binding import ffi
 from numba.core import caching, compiler_lock, event, serialize
 
 from tokenpipe.core.forks import hold_during_forks
-from tokenpipe.engines.numba_support import why_no_kernels
-from tokenpipe.engines.stamps import stamp
+from tokenpipe.jit.stamps import stamp
+from tokenpipe.jit.support import why_no_kernels
 
 Kernel = Any
 

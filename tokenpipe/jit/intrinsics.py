@@ -1,13 +1,14 @@
-"""Machine operations that Numba has no syntax for: bit counts, and wide unaligned loads and stores."""
+"""Machine operations that Numba has no syntax for: bit counts, wide unaligned loads and stores, and atomic ones."""
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tokenpipe.engines.numba.jit import inline
+from tokenpipe.jit.compiler import inline
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
@@ -76,6 +77,45 @@ def copy16(_: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
 
 
 @intrinsic
+def acquire64(_: Any, array: Any, index: Any) -> Any:
+    """An aligned `load64`, after which this thread sees all that another wrote before its `release64`."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load_atomic(pointer(context, builder, array, values, I64, 8), "acquire", 8)
+
+    return types.int64(array, types.int64), build
+
+
+@intrinsic
+def release64(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        builder.store_atomic(values[2], pointer(context, builder, array, values[:2], I64, 8), "release", 8)
+
+    return types.none(array, types.int64, types.int64), build
+
+
+@intrinsic
+def claim64(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Store the value if there is a 0, and say whether there was. Of several threads, only one succeeds."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        place = pointer(context, builder, array, values[:2], I64, 8)
+        return builder.extract_value(builder.cmpxchg(place, I64(0), values[2], "acquire"), 1)
+
+    return types.boolean(array, types.int64, types.int64), build
+
+
+@intrinsic
+def fetch_add64(_: Any, array: Any, index: Any, amount: Any) -> Any:
+    """Add in one step, and return the value from before."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.atomic_rmw("add", pointer(context, builder, array, values[:2], I64, 8), values[2], "monotonic")
+
+    return types.int64(array, types.int64, types.int64), build
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     def build(context: Any, builder: Any, _: Any, values: Any) -> None:
         address = pointer(context, builder, array, values, I8, array.dtype.bitwidth // 8)
@@ -106,6 +146,16 @@ def lowest_bit(_: Any, mask: Any) -> Any:
 
 
 @intrinsic
+def highest_bit(_: Any, mask: Any) -> Any:
+    """The position of the highest set bit, or -1."""
+
+    def build(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.sub(I64(63), builder.ctlz(values[0], cgutils.false_bit))
+
+    return types.int64(types.int64), build
+
+
+@intrinsic
 def count_bits(_: Any, mask: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
 
@@ -119,6 +169,17 @@ def low_bits(count: int) -> int:
 @inline
 def top_bit(mask: int) -> int:
     return (mask >> 63) & 1
+
+
+@inline
+def get(array: Any, index: int) -> int:
+    """With an unsigned index, Numba does not look for a negative one."""
+    return np.int64(array[np.uint64(index)])  # type: ignore[return-value]
+
+
+@inline
+def put(array: Any, index: int, value: int) -> None:
+    array[np.uint64(index)] = value
 
 
 @intrinsic

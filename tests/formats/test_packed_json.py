@@ -1,0 +1,83 @@
+"""A large tokenizer.json is read by kernels, with the results and errors of Python's `json`."""
+
+import json
+import pickle
+import random
+from functools import cache
+
+import pytest
+import tokenizers
+from real_files import real_folder
+
+import tokenpipe as tp
+from tokenpipe.formats import hugging_face
+from tokenpipe.formats.packed_json import read_packed
+from tokenpipe.tables.merges import MergesById
+from tokenpipe.vocab.tokens import Tokens
+
+TEXTS = ['a "quoted" \\ back/slash\ttab', "héllo 日本語 😀😀 " * 3, "x" * 300]
+
+
+@cache
+def saved(byte_level=True):
+    splitting = {} if byte_level else {"pre_tokenizer": []}
+    tok = tp.BPETokenizer.fit(TEXTS * 3, 330, byte_level=byte_level, **splitting)
+    tok.add_tokens(["<new>"])
+    return tok.to_transformers().backend_tokenizer.to_str()
+
+
+def outcome(path, monkeypatch, limit):
+    monkeypatch.setattr(hugging_face, "WORTH_KERNELS", limit)
+    try:
+        tok = tp.from_pretrained(path)
+        return tok.encode_batch(TEXTS).tolist(), tok.merges, tok.vocab.get_stoi(), tok.get_extra_state().tolist()
+    except ValueError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize(
+    "form", [{}, {"ensure_ascii": False, "indent": 2}, {"separators": (",", ":")}], ids=["escaped", "indented", "tight"]
+)
+@pytest.mark.parametrize("kind", ["pairs", "lines", "tokens with spaces"])
+def test_each_way_to_write_it(tmp_path, monkeypatch, form, kind):
+    data, path = json.loads(saved(kind != "tokens with spaces")), tmp_path / "tokenizer.json"
+    if kind == "lines":
+        data["model"]["merges"] = list(map(" ".join, data["model"]["merges"]))
+    path.write_bytes(json.dumps(data, **form).replace("\n", "\r\n").encode("utf-8-sig"))
+    model = read_packed(path)["model"]
+    assert (type(model["vocab"]), type(model["merges"])) == (Tokens, MergesById)
+    packed = outcome(path, monkeypatch, 0)
+    assert packed == outcome(path, monkeypatch, 1 << 40)
+    assert packed[0] == [row.ids for row in tokenizers.Tokenizer.from_str(json.dumps(data)).encode_batch(TEXTS)]
+
+
+def test_a_damaged_file_gives_the_same_result_or_error(tmp_path, monkeypatch):
+    draw, path, content = random.Random(0), tmp_path / "tokenizer.json", saved().encode()
+    errors = 0
+    for _ in range(150):
+        at = draw.randrange(content.index(b'"vocab"'), len(content))
+        new = draw.choice([b"", b" ", b'"', b"\\", b",", b"0", b"a", b"]", b"}", b"\xff", b"\n", b"\\ud800", b".0"])
+        path.write_bytes(content[:at] + new + content[at + draw.randrange(2) :])
+        packed = outcome(path, monkeypatch, 0)
+        assert packed == outcome(path, monkeypatch, 1 << 40)
+        errors += isinstance(packed, str)
+    assert 0 < errors < 150
+
+
+def test_a_vocab_outside_the_model_is_left_alone(tmp_path):
+    data = {"notes": {"vocab": {"a": 0}}} | json.loads(saved())
+    (tmp_path / "tokenizer.json").write_text(json.dumps(data))
+    assert read_packed(tmp_path / "tokenizer.json") == data
+
+
+def test_a_packed_vocabulary_behaves_as_any_other(data):
+    folder = real_folder(data, "llama3")
+    tok, reference = tp.from_pretrained(folder), tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    assert [tok.vocab[token] for token in ["!", "Ġthe", "<|eot_id|>"]] == [0, 279, 128009]
+    assert not any(token in tok.vocab for token in ["", "Ġthe\0", "\ud800", None, 5])
+    assert tok.vocab.lookup_tokens([279, 128255]) == [reference.id_to_token(279), reference.id_to_token(128255)]
+    assert tok.add_tokens(["Ġthe", "<mine>"]) == 1
+    assert tok.vocab.get_stoi() == reference.get_vocab() | {"<mine>": 128256}
+    copy = pickle.loads(pickle.dumps(tok))
+    assert (copy.vocab, copy.merges) == (tok.vocab, tok.merges)
+    assert copy.encode("a <mine> b") == tok.encode("a <mine> b") == [128000, 64, 220, 128256, 293]
