@@ -21,7 +21,7 @@ from tokenpipe.chat import origins
 LONGEST_REPEAT = 1 << 24  # of `"x" * n`, and in bits of `a ** n`
 GENERATED = "_generated"  # the variable that collects the text of each {% generation %} block
 
-_SUM = "+"  # a filter's name that no template can spell
+SUM = "+"  # a filter's name that no template can spell
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _TEXT_FILTERS = (
     "capitalize center e escape forceescape indent lower pprint safe striptags title tojson trim truncate upper "
@@ -44,7 +44,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters["tojson"] = _to_json
         self.filters |= {name: _keeping_origins(self.filters[name]) for name in _TEXT_FILTERS.split()}
         self.filters |= {"string": origins.as_text, "join": _join, "replace": _replace, "format": _format}
-        self.filters[_SUM] = origins.summed
+        self.filters[SUM] = origins.summed
 
     def compiled(self, source: str) -> tuple[Template, set[str]]:
         """Also the variables that it reads."""
@@ -112,7 +112,7 @@ class _OperatorsToFilters(NodeTransformer):
         others: list[nodes.Expr] = []
         while isinstance(first, nodes.Add):
             first, others = first.left, [self.visit(first.right), *others]
-        return nodes.Filter(self.visit(first), _SUM, others, [], None, None).set_lineno(node.lineno)
+        return nodes.Filter(self.visit(first), SUM, others, [], None, None).set_lineno(node.lineno)
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
         parts = nodes.List([self.visit(part) for part in node.nodes])

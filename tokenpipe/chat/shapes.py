@@ -88,7 +88,7 @@ def read_dialogue(row: Any, field: str | None = None, kept: Collection[str] = ()
 
     With `learns`, a prompt alone is refused.
     """
-    if not isinstance(row, Mapping):
+    if type(row) is list or not isinstance(row, Mapping):  # the first is quicker to ask
         return Dialogue(tidy_messages(row), None, {})
     fields = _fields(row, kept)
     listed = _listed(fields) if field is None else row.get(field, fields.get(field.strip().lower()))

@@ -36,7 +36,7 @@ class ChatTemplate:
             name: value if type(value) in (str, int, float) else traced_data(plain(value, keeps_nulls=True))
             for name, value in variables.items()
         }
-        self._variables = {**sandbox().globals, "documents": None, **tokens, **given}
+        self.variables = {**sandbox().globals, "documents": None, **tokens, **given}
 
     def render(self, conversation: Conversation, add_generation_prompt: bool = False) -> Rendered:
         messages, tools = conversation
@@ -56,7 +56,7 @@ class ChatTemplate:
             "add_generation_prompt": add_generation_prompt,
             GENERATED: blocks,
         }
-        context = self._template.new_context(self._variables | given, shared=True)
+        context = self._template.new_context(self.variables | given, shared=True)
         parts = list(self._template.root_render_func(context))
         return Rendered("".join(parts), joined_shadow(parts), _spans(blocks, parts) if blocks else None)
 

@@ -86,6 +86,11 @@ class TurnFinder:
             raise _unsure("the turns overlap, or are not in their order")
         return spans
 
+    def telling_strings(self) -> set[str]:
+        """Besides the template's text, the spans so far depend only on whether the contents have one of these."""
+        beyond_gaps = (bounds.prompt[len(gaps[0]) :] for (gaps, *_), bounds in list(self._known.items()))
+        return {"</think>", *(text.strip()[:1] for text in beyond_gaps)} - {""}
+
     def _turn(self, conversation: Conversation, layout: Layout, number: int) -> Iterator[Span]:
         messages, place = conversation.messages, layout.place(number)
         roles = tuple(map(_ROLE, messages[max(number - 1, 0) : number + 2]))

@@ -76,7 +76,7 @@ class ReadsConversations:
     def _read_dialogues(self: Any, sides: Sequence[Sequence[Dialogue]], learns_all: bool = False) -> list[Rows]:
         """The rows of each side."""
         chats, layout, parts = self._chat_encoder(), self.layout(), []
-        ends = [len(each.messages) if learns_all else each.first or each.answers()[-1] for each in sides[0]]
+        ends = (len(each.messages) if learns_all else each.first or each.answers()[-1] for each in sides[0])
         for dialogues in chats.latest_turns(sides, ends, layout.options, chats.render):
             ids, is_learnt = chats.labelled(dialogues, learns_all)
             labels = Ragged(ids.values.masked_fill(~is_learnt, self.ignore_index), ids.offsets)

@@ -10,7 +10,9 @@ import unicodedata
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from functools import partial
 from itertools import accumulate
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +21,8 @@ from torch import Tensor
 
 from tokenpipe.chat.forms import Forms, forms_of
 from tokenpipe.chat.messages import Conversation
-from tokenpipe.chat.origins import DATA, MARKER, from_data
+from tokenpipe.chat.origins import DATA, FIRST_ORIGIN, MARKER, from_data
+from tokenpipe.chat.outlines import Outline, outline_of
 from tokenpipe.chat.shapes import Dialogue, is_conversation, is_row, read_dialogue
 from tokenpipe.chat.template import ChatTemplate, Rendered, Span, left_open, variables_of
 from tokenpipe.chat.tidy import is_answer, tidy_tools
@@ -37,6 +40,8 @@ from tokenpipe.tokenizers.encoders.tables import SEPARATOR
 from tokenpipe.tokenizers.encoders.text_encoder import TextEncoder
 
 _WHOLE_WITH_OFFSETS = Overrides(truncation="none", padding="longest", add_special_tokens=False, return_offsets=True)
+_ROLE, _CONTENT = itemgetter("role"), itemgetter("content")
+_MOST_OUTLINES = 1024
 _MOST_TEMPLATES = 256  # rows may have variables of their own
 _NOT_VARIABLES = {  # the value that is so anyway, and what to do for another
     "return_dict": (True, 'Take batch["input_ids"].'),
@@ -62,6 +67,7 @@ class ChatEncoder:
         _check_variables(variables, self._sources.values())
         self._templates: dict[tuple[str, str], tuple[ChatTemplate, Forms]] = {}
         self._finders: dict[ChatTemplate, TurnFinder] = {}
+        self._outlines: dict[tuple[Any, ...], Outline | None] = {}
 
     def render(
         self, dialogue: Dialogue, add_generation_prompt: bool = False, continues: bool | str = False
@@ -74,7 +80,7 @@ class ChatEncoder:
     def latest_turns(
         self,
         sides: Sequence[Sequence[Dialogue]],
-        ends: Sequence[int],
+        ends: Iterable[int],
         options: CallOptions,
         render: Callable[[Dialogue], Rendered],
         cuts_question: bool = False,
@@ -119,20 +125,36 @@ class ChatEncoder:
     def labelled(self, dialogues: Sequence[Dialogue], learns_all: bool = False) -> Labelled:
         """The answers are learnt, or with `learns_all` every token outside the messages that are only context."""
 
-        def spans(dialogue: Dialogue) -> tuple[Rendered, list[Span]]:
-            template, conversation = self._prepared(dialogue)
-            rendered = template.render(conversation)
-            context = {number for number, message in enumerate(dialogue.messages) if "weight" in message}
-            if learns_all:
-                return rendered, self._context_spans(template, conversation, rendered, context)
-            return rendered, self._finder(template).spans(conversation, rendered, dialogue.first, context)
-
-        found = for_each_row(spans, dialogues)
+        found = for_each_row(partial(self._with_spans, learns_all), dialogues)
         rendered = [each[0] for each in found]
         rows = self._read(rendered)
         ids = Ragged(rows.first.values.cpu().long(), rows.first.offsets.cpu())
         is_inside = self._overlaps(ids, _spans(rows), rendered, [each[1] for each in found])
         return Labelled(ids, torch.from_numpy(is_inside != learns_all))
+
+    def _with_spans(self, learns_all: bool, dialogue: Dialogue) -> tuple[Rendered, list[Span]]:
+        """From an outline, if the conversation fits one."""
+        messages, tools, variables, first = dialogue
+        key, contents = (learns_all, first, *map(_ROLE, messages)), list(map(_CONTENT, messages))
+        is_plain = sum(map(len, messages)) == 2 * len(messages) and {*map(type, contents)} == {str}
+        if tools is not None or variables or not is_plain:
+            return self._render_with_spans(learns_all, dialogue)
+        if (outline := self._outlines.get(key)) and outline.turns is not None and outline.fits(contents):
+            return outline.filled(contents)
+        found, template = self._render_with_spans(learns_all, dialogue), self._template(dialogue)[0]
+        if (outline and outline.is_outdated()) or (key not in self._outlines and len(self._outlines) < _MOST_OUTLINES):
+            outline = self._outlines[key] = outline_of(template, list(map(_ROLE, messages)))
+        if outline and outline.turns is None and not outline.learn(contents, *found, self._finder(template)):
+            self._outlines[key] = None
+        return found
+
+    def _render_with_spans(self, learns_all: bool, dialogue: Dialogue) -> tuple[Rendered, list[Span]]:
+        template, conversation = self._prepared(dialogue)
+        rendered = template.render(conversation)
+        context = {number for number, message in enumerate(dialogue.messages) if "weight" in message}
+        if learns_all:
+            return rendered, self._context_spans(template, conversation, rendered, context)
+        return rendered, self._finder(template).spans(conversation, rendered, dialogue.first, context)
 
     def _context_spans(
         self, template: ChatTemplate, conversation: Conversation, rendered: Rendered, context: set[int]
@@ -145,6 +167,10 @@ class ChatEncoder:
         return spans
 
     def _prepared(self, dialogue: Dialogue) -> tuple[ChatTemplate, Conversation]:
+        template, forms = self._template(dialogue)
+        return template, forms.conversation(dialogue.messages, dialogue.tools)
+
+    def _template(self, dialogue: Dialogue) -> tuple[ChatTemplate, Forms]:
         name = "tool_use" if dialogue.tools is not None and "tool_use" in self._sources else "default"
         if name not in self._sources:
             raise ValueError(
@@ -157,8 +183,7 @@ class ChatEncoder:
             variables = {**self._variables, **self._row_variables(dialogue.variables)}
             forms = forms_of(source, tuple(self._tokens.items()))
             self._templates[key] = ChatTemplate(source, self._tokens, variables), forms
-        template, forms = self._templates[key]
-        return template, forms.conversation(dialogue.messages, dialogue.tools)
+        return self._templates[key]
 
     def _row_variables(self, given: dict[str, Any]) -> dict[str, Any]:
         """They are data, so their strings write no marker."""
@@ -199,13 +224,16 @@ class ChatEncoder:
         found = self._is_marker[ids].nonzero()[0]
         breaks: dict[int, list[int]] = {}
         numbers = offsets.searchsorted(found, "right") - 1
+        # Most are wholly the template's, which one pass over all the shadows shows.
+        is_data = np.frombuffer("".join(shadows).encode("utf-32-le", "surrogatepass"), np.int32) >= FIRST_ORIGIN
+        data_at, bases = is_data.nonzero()[0], np.array([0, *accumulate(map(len, shadows))], np.int64)
+        passed = data_at.searchsorted(_spans(rows)[found] + bases[numbers, None])
+        found, numbers = (each[passed[:, 0] < passed[:, 1]] for each in (found, numbers))
         unknown, unknown_id = self.encoder.tables.vocabulary.unknown_token or "", self.encoder.layout.special.unk
         for row, token_id, (start, end) in zip(
             numbers.tolist(), ids[found].tolist(), _spans(rows)[found].tolist(), strict=True
         ):
             spelling = texts[row][start:end]
-            if spelling == shadows[row][start:end]:
-                continue
             if token_id == unknown_id and (len(unknown) < 2 or _folded(spelling) != _folded(unknown)):
                 continue  # it stands for text that the vocabulary lacks
             if not spelling.isspace():  # a token may take the spaces beside it
