@@ -21,6 +21,8 @@ def arange_like(values: Tensor) -> Tensor:
 
 def extend(values: Tensor, before: int, after: int, value: int = 0) -> Tensor:
     """`values` with `value` put so many times before and after it."""
+    if not is_traced() and values.size(0) < 4096:  # one operation, which writes each value twice
+        return torch.constant_pad_nd(values, [before, after], value)
     return torch.cat([values.new_full([before], value), values, values.new_full([after], value)])
 
 
@@ -45,7 +47,8 @@ def row_indices(offsets: Tensor, total: int) -> Tensor:
 def expand(counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Give item i `counts[i]` slots. Returns each slot's item and its rank there, and the offsets."""
     offsets = offsets_of(counts)
-    items = row_indices(offsets, as_size(offsets[-1]))
+    is_short = not is_traced() and counts.size(0) < 256  # then the number of operations counts
+    items = torch.repeat_interleave(counts.long()) if is_short else row_indices(offsets, as_size(offsets[-1]))
     return items, arange_like(items) - offsets.gather(0, items), offsets
 
 

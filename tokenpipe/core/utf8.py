@@ -6,6 +6,7 @@ from torch import Tensor
 from tokenpipe.core.errors import refuse_row
 from tokenpipe.core.indexing import expand, extend, fails, first_set, marks, offsets_of, positions
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.tracing import surely_none
 
 
 def opens_character(values: Tensor) -> Tensor:
@@ -21,6 +22,8 @@ def wide_characters(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def characters_at(values: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
     """The code point and size of the character that begins at each position."""
+    if surely_none(starts):
+        return starts, starts
     padded = extend(values, 0, 3)
     lead = padded.gather(0, starts).long()
     sizes = 1 + (lead >= 0xC0).long() + (lead >= 0xE0).long() + (lead >= 0xF0).long()
@@ -54,8 +57,10 @@ def read_paged(table: Tensor, codes: Tensor) -> Tensor:
 
 def per_byte(table: Tensor, values: Tensor) -> Tensor:
     """For each byte, what a paged table holds for the character that it is part of."""
-    found = read_paged(table, torch.arange(256, device=values.device))[values.long()]
-    starts, codes, sizes = wide_characters(values)
+    found, starts = table.gather(0, values.long() + table[:1]).long(), positions(values >= 0xC0)  # by the first page
+    if surely_none(starts):
+        return found
+    codes, sizes = characters_at(values, starts)
     wide = read_paged(table, codes)
     for index in range(4):
         found = found.scatter(0, starts + (sizes - 1).clamp(max=index), wide)
@@ -82,6 +87,8 @@ def invalid_bytes(text: Ragged) -> Tensor:
 
 
 def check_utf8(text: Ragged) -> None:
+    if surely_none(positions(text.values >= 0x80)):
+        return
     invalid = invalid_bytes(text)
     if fails(invalid, "A row is not valid UTF-8."):
         position = first_set(invalid)

@@ -25,6 +25,9 @@ def wrap_and_pad(
 def pad(rows: Ragged, options: CallOptions, value: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """The rows as a matrix filled up with `value`, and the mask of what is not padding."""
     lengths, left, count = rows.lengths(), options.padding_side == "left", row_count(rows)
+    size = rows.values.size(0)
+    if not is_traced() and count == 1 and checked_width(rows, size, options) == size:  # as a server gets them
+        return rows.values.to(dtype, copy=True)[None], torch.ones([1, size], dtype=torch.bool, device=lengths.device)
     longest = extend(lengths, 0, 1).max()
     width = _traced_width(longest, count, options) if is_traced() else checked_width(rows, int(longest), options)
     pads = (width - lengths) * int(left)

@@ -10,6 +10,7 @@ from tokenpipe.core.dispatch import has_kernels
 from tokenpipe.core.errors import refuse_row
 from tokenpipe.core.indexing import arange_like, expand, fails, first_set
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.tracing import is_traced
 from tokenpipe.layout.options import CallOptions, refuse_windows, row_limit
 
 
@@ -103,6 +104,14 @@ def fill_template(first: Ragged, second: Optional[Ragged], template: Template, l
     if second is None:
         second = Ragged(first.values[:0], torch.zeros_like(first.offsets))
     items = torch.tensor([0 if is_text(item) else item for item in template.items], device=first.values.device)
+    if not is_traced() and len(first) == 1:  # as a server gets them
+        parts = [
+            first.values if item == ids.FIRST else second.values if item == ids.SECOND else items[place : place + 1]
+            for place, item in enumerate(template.items)
+        ]
+        row = torch.cat(parts).long()
+        if row.size(0) <= limit:
+            return Ragged(row, torch.tensor([0, row.size(0)], device=row.device))
     pool = torch.cat([items, first.values.long(), second.values.long()])
 
     a_kept, b_kept = longest_first(first.lengths(), second.lengths(), text_room(template, limit))

@@ -7,8 +7,9 @@ from torch import Tensor
 from tokenpipe.core import utf8
 from tokenpipe.core.indexing import arange_like, extend, marks, offsets_of, positions, reachable
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.tracing import is_traced, surely_none
 from tokenpipe.stages.affixes import spelled_at
-from tokenpipe.stages.scanner import BLOCK, Scanner
+from tokenpipe.stages.scanner import BLOCK, MOST_LISTED, Scanner
 from tokenpipe.stages.stage import Stage
 from tokenpipe.tables.regex import flags
 from tokenpipe.tables.regex.dfa import compile_regex
@@ -31,16 +32,22 @@ class RegexFinder(Stage):
         super().__init__(regex.classes.of_code, regex.classes.of_byte.clip(min=0).astype(np.int64))
         self.expression = expression
         self.regex, self.leftward, self.rightward = regex, Scanner(regex.leftward), Scanner(regex.rightward)
-        self.block = BLOCK
+        is_listed = max(len(regex.leftward.following), len(regex.rightward.following)) <= MOST_LISTED
+        self.block, self.short = BLOCK, 400 if is_listed else -1  # bytes that take less time one by one
 
     def forward(self, text: Ragged) -> Tensor:
         of_code, of_byte = self.tables_on_device(text.values)
         values, offsets = text.values, text.offsets
         starts, codes, _ = utf8.wide_characters(values)
         classes = of_byte.gather(0, extend(values, 0, 2 * self.block).long())
-        classes = classes.scatter(0, starts, utf8.read_paged(of_code, codes))
+        classes = classes if surely_none(starts) else classes.scatter(0, starts, utf8.read_paged(of_code, codes))
         lasts = torch.where(offsets > 0, offsets - 1, offsets[-1])
         classes = _added_at(classes, lasts, self.leftward.restart)
+
+        if not is_traced() and values.size(0) <= self.short:
+            states = self.leftward.one_by_one(classes[: values.size(0)].flip(0)).flip(0)
+            states = _added_at(extend(states, 0, 1), offsets, self.rightward.restart)[:-1]
+            return self.rightward.one_by_one(states).to(torch.uint8)
 
         count = values.size(0) // self.block + 2  # one spare, so that an export has no size that may be 1
         firsts = torch.arange(count, device=values.device) * self.block

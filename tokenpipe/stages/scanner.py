@@ -15,6 +15,7 @@ from tokenpipe.stages.stage import Stage
 from tokenpipe.tables.regex.dfa import Dfa
 
 BLOCK = 8
+MOST_LISTED = 1 << 17  # entries of a table that `one_by_one` takes
 
 
 class Scanner(Stage):
@@ -23,6 +24,7 @@ class Scanner(Stage):
     def __init__(self, dfa: Dfa) -> None:
         super().__init__(dfa.following.astype(np.int64), dfa.outputs.astype(np.int64))
         self.restart, self.state_count = dfa.restart, len(dfa.following) // (2 * dfa.restart)
+        self.following: list[int] = dfa.following[:MOST_LISTED].tolist()
         self.guess_from, self.most_rounds = 3, 24  # a guess comes from the last symbols of the block before
 
     def forward(self, blocks: Tensor) -> Tensor:
@@ -33,6 +35,15 @@ class Scanner(Stage):
         redone = torch.stack(self._run(entries[wrong], blocks.index_select(1, wrong))[1])
         all_steps = torch.stack(steps).scatter(1, wrong.expand_as(redone), redone)
         return self.tables_on_device(blocks)[1].gather(0, all_steps.flatten()).view_as(blocks)
+
+    def one_by_one(self, symbols: Tensor) -> Tensor:
+        """For a short text, which is not in blocks. An operation on a tensor takes as long as dozens on a list."""
+        read: list[int] = symbols.tolist()
+        state, steps = 0, read[:0]
+        for symbol in read:
+            steps.append(state + symbol)
+            state = self.following[state + symbol]
+        return self.tables_on_device(symbols)[1][torch.tensor(steps, dtype=torch.int64, device=symbols.device)]
 
     def _run(self, states: Tensor, blocks: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The state after each block, and where each step read the tables."""

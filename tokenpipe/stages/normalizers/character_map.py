@@ -8,6 +8,7 @@ from torch import Tensor
 from tokenpipe.core import utf8
 from tokenpipe.core.indexing import arange_like, expand, extend, positions, row_indices
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.tracing import is_traced, surely_none
 from tokenpipe.stages.segments import Segments, rewritten, text_of
 from tokenpipe.stages.stage import Stage, Step
 from tokenpipe.tables import charmaps
@@ -69,15 +70,20 @@ class CharacterMap(Stage):
 
         unchanged = entries == 0
         sizes = (entries & ((1 << charmaps.SIZE_BITS) - 1)) * utf8.opens_character(values)
-        starts = torch.where(unchanged, arange_like(values) + pool.size(0), entries >> charmaps.SIZE_BITS)
-        sources, ranks, offsets = expand(sizes + unchanged)
-        new_values = torch.cat([pool, values])[starts[sources] + ranks]
+        starts, sizes = entries >> charmaps.SIZE_BITS, sizes + unchanged
+        if not is_traced() and bool((sizes == 1).all()):  # as for most ASCII
+            new_values = torch.where(unchanged, values, pool.gather(0, starts))
+            return rewritten(segments, Ragged(new_values, text.offsets), arange_like(values))
+        sources, ranks, offsets = expand(sizes)
+        new_values = torch.where(unchanged[sources], values[sources], pool.gather(0, starts[sources] + ranks))
         return rewritten(segments, Ragged(new_values, offsets[text.offsets]), sources)
 
 
 def _final_sigmas(text: Ragged, casing: Tensor) -> Tensor:
     """Capital sigmas with a cased letter before and none after, looking past case-ignorable characters."""
     values = text.values
+    if surely_none(positions(values == 0xCE)):
+        return torch.zeros_like(values, dtype=torch.bool)
     kinds = utf8.per_byte(casing, values)
     seen = positions(utf8.opens_character(values) & (kinds != charmaps.CASE_IGNORABLE))
     rows = row_indices(text.offsets, values.size(0))[seen]
