@@ -1,8 +1,10 @@
 """A folder of token files: two .npy arrays a shard, and a manifest, which is written last."""
 
 import json
+import os
 import zlib
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -19,7 +21,8 @@ UNFINISHED = "unfinished.json"  # the job, until there is a manifest
 LOCK = "unfinished.lock"  # held by the process that runs the job
 ID_TYPES: dict[str, np.dtype] = {"uint8": np.dtype("u1"), "uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
 OFFSET_TYPE = np.dtype("<i8")
-_CHECKSUM_BLOCK = 1 << 20
+_CHECKSUM_BLOCK = 1 << 18
+_SYNCED_AT_ONCE = 1 << 21  # ids
 
 
 def closing_id_of(tokenizer: Any) -> int | None:
@@ -48,12 +51,18 @@ def write_shard(folder: Path, number: int, dtype: str, batches: Iterable[tuple[n
         replacing(ids_path, tidy=False) as new_ids,
         new_offsets.open("wb") as offsets_file,
         new_ids.open("wb") as ids_file,
+        ThreadPoolExecutor(1) as waiting,
     ):
         ids, offsets = _GrowingArray(ids_file, ID_TYPES[dtype]), _GrowingArray(offsets_file, OFFSET_TYPE)
         offsets.extend(np.zeros(1, np.int64))
+        syncs = []
         for values, bounds in batches:
             offsets.extend(bounds[1:] + ids.size)
             ids.extend(values)
+            if ids.size % _SYNCED_AT_ONCE < len(values):  # so that the disk works while the next ones are encoded
+                syncs.append(waiting.submit(os.fsync, ids_file.fileno()))
+        for sync in syncs:
+            sync.result()  # the system reports a failed write only once
         ids.write_header()
         offsets.write_header()
 
