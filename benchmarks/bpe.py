@@ -47,10 +47,7 @@ def main() -> None:
     path = corpora.tokenizer_file(corpora.GPT2)
     makers = {
         "tokenpipe": partial(tp.from_pretrained, path),
-        "gigatoken": partial(peers.with_gigatoken, path, PAD),
-        "fastokens": partial(peers.with_fastokens, path, PAD),
-        "tokie": partial(peers.with_tokie, path, PAD),
-        "tokenizers 1.0": partial(peers.with_tokenizers_1, path, PAD),
+        **{name: partial(make, path, PAD) for name, make in peers.QUICKEST.items()},
         "tiktoken": partial(peers.with_tiktoken, path, PAD),
         "tokenizers 0.23": partial(peers.with_tokenizers_0, path, PAD),
     }

@@ -105,6 +105,16 @@ def translations(*languages: str) -> Corpus:
     return rows[::2], rows[1::2]
 
 
+def installed_code(megabytes: int) -> list[str]:
+    """The Python and C++ files of the installed packages, up to this size."""
+    texts, left = [], megabytes * 10**6
+    for file in sorted(Path(sysconfig.get_path("purelib")).rglob("*")):
+        if file.suffix in (".py", ".pyi", ".h") and file.is_file() and left > 0:
+            texts.append(file.read_text(encoding="utf-8", errors="replace"))
+            left -= len(texts[-1])
+    return texts
+
+
 # What a headline figure is a range over.
 KINDS = {"WikiText": wikitext, "Python": python_library, "Translations": translations}
 

@@ -1,5 +1,6 @@
-"""`encode_files` from plain text: its speed against gigatoken's, and its peak memory."""
+"""`encode_files` from plain text and JSON Lines: its speed against gigatoken's, and its peak memory."""
 
+import json
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -16,17 +17,25 @@ from tokenpipe.formats.token_files import read_manifest
 ENCODE = "import sys, tokenpipe as tp; tp.encode_files(tp.from_pretrained(sys.argv[1]), sys.argv[2], sys.argv[3])"
 
 
-def speeds(path: str, kind: corpora.Corpus, folder: Path) -> dict[str, list[float]]:
+def as_json_lines(kind: corpora.Corpus) -> corpora.Corpus:
+    rows = enumerate(row for part in kind for row in part)
+    return [json.dumps({"id": number, "text": row, "meta": {"source": "benchmark"}}) for number, row in rows], []
+
+
+def speeds(path: str, kind: corpora.Corpus, folder: Path, is_json: bool) -> dict[str, list[float]]:
     """Ours go to files on disk, and the peer's stay in memory."""
-    file, out = corpora.repeated(folder / "text.txt", 100, kind), folder / "tokens"
+    file = folder / ("text.jsonl" if is_json else "text.txt")
+    corpora.repeated(file, 100, as_json_lines(kind) if is_json else kind)
+    out, field = folder / "tokens", "text" if is_json else None
 
     def ours() -> Callable[[], int]:
         tok = tp.from_pretrained(path)
         tok.encode("Kernels are loaded first.")
-        return lambda: tp.encode_files(tok, file, out) and int(read_manifest(out)["tokens"])
+        return lambda: tp.encode_files(tok, file, out, field=field) and int(read_manifest(out)["tokens"])
 
     def theirs() -> Callable[[], int]:
         encode, source = gigatoken.Tokenizer(path).encode_files, gigatoken.TextFileSource([str(file)], separator="\n")
+        source = gigatoken.JsonlFileSource([str(file)], field="text") if is_json else source
         return lambda: len(encode(source, parallel=False).layout.content)
 
     contestants = {"encode_files": ours, "gigatoken": theirs}
@@ -50,7 +59,8 @@ def main() -> None:
         file, out = folder / "text.txt", folder / "tokens"
         table = Table("Token files from 100 MB of text")
         for name, read in corpora.KINDS.items():
-            table.row(name, speeds(path, read(), folder))
+            table.row(name, speeds(path, read(), folder, False))
+            table.row(f"{name}, JSON Lines", speeds(path, read(), folder, True))
 
         print("\n### Peak memory of encode_files, with GPT-2\n\n| input | MB |\n| --- | ---: |")
         for label, megabytes in [("100 MB", 100), ("1 GB", 1000)]:

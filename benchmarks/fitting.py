@@ -31,14 +31,18 @@ def with_tokenizers(texts: list[str]) -> tokenizers.Tokenizer:
     return learner
 
 
-def race_trainers(texts: list[str]) -> dict[str, list[float]]:
+def check_first_merges(ours: tp.Tokenizer, theirs: rustbpe.Tokenizer) -> None:
     """rustbpe numbers the bytes in another order, so it breaks ties otherwise. Its first merges must be ours."""
+    first = {bytes(token) for token, rank in theirs.get_mergeable_ranks() if rank < 2000}
+    assert len(first - set(token_bytes(list(ours.vocab)))) < 20
+
+
+def race_trainers(texts: list[str]) -> dict[str, list[float]]:
     fits = {"tokenpipe": lambda texts: tp.BPETokenizer.fit(texts, SIZE)}
     fits |= {"rustbpe": with_rustbpe, "tokenizers 0.23": with_tokenizers}
     ours, theirs, reference = (fit(texts) for fit in fits.values())
     assert ours.get_vocab() == reference.get_vocab()
-    first = {bytes(token) for token, rank in theirs.get_mergeable_ranks() if rank < 2000}
-    assert len(first - set(token_bytes(list(ours.vocab)))) < 20
+    check_first_merges(ours, theirs)
     megabytes, speeds = sum(len(text.encode()) for text in texts) / 1e6, {name: [] for name in fits}
     for _ in range(ROUNDS):
         for name, fit in fits.items():
@@ -48,12 +52,24 @@ def race_trainers(texts: list[str]) -> dict[str, list[float]]:
     return speeds
 
 
+def race_on_much_text(texts: list[str]) -> dict[str, list[float]]:
+    """Once, and without `tokenizers`, which would take minutes."""
+    megabytes, start = sum(len(text.encode()) for text in texts) / 1e6, perf_counter()
+    ours, middle = tp.BPETokenizer.fit(texts, SIZE), perf_counter()
+    theirs, end = with_rustbpe(texts), perf_counter()
+    check_first_merges(ours, theirs)
+    return {"tokenpipe": [megabytes / (middle - start)], "rustbpe": [megabytes / (end - middle)]}
+
+
 def main() -> None:
     table = Table(f"Fitting a BPE of {SIZE:,}")
     with cores(1):
         for name, read in corpora.KINDS.items():
             texts = [text for half in read() for text in half]
             table.row(f"{name}, {sum(len(text.encode()) for text in texts) / 1e6:.1f} MB", race_trainers(texts))
+        texts = corpora.installed_code(500)
+        label = f"installed code, {sum(len(text.encode()) for text in texts) / 1e6:.0f} MB"
+        table.row(label, race_on_much_text(texts))
         path, taken = corpora.path("dna/GCF_001457455.1_NCTC11397_genomic.fna.gz"), []
         genome = list(tp.read_texts(path))
         for _ in range(ROUNDS):

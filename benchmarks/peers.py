@@ -12,6 +12,8 @@ from types import ModuleType
 import fastokens
 import gigatoken
 import numpy as np
+import snaptokens
+import splintr
 import tiktoken
 import tokenizers
 import tokie
@@ -50,8 +52,18 @@ def with_gigatoken(path: str, pad_id: int, parallel: bool = False) -> Run:
 
 
 def with_fastokens(path: str, pad_id: int) -> Run:
-    encode = fastokens.Tokenizer.from_file(path).encode_batch_flat
+    return _from_bytes(fastokens.Tokenizer.from_file(path).encode_batch_flat, pad_id)
 
+
+def with_snaptokens(path: str, pad_id: int) -> Run:
+    return _from_bytes(snaptokens.Tokenizer.from_file(path).encode_batch_flat, pad_id)
+
+
+def with_splintr(path: str, pad_id: int) -> Run:
+    return _from_bytes(splintr.from_json(path).encode_batch_flat, pad_id)
+
+
+def _from_bytes(encode: Callable[[list[str]], tuple[bytes, bytes]], pad_id: int) -> Run:
     def run(rows: list[str]) -> Batch:
         ids, offsets = encode(rows)
         bounds = np.frombuffer(offsets, np.int64)
@@ -107,6 +119,8 @@ def _tokenizers_1() -> ModuleType:
 QUICKEST = {
     "gigatoken": with_gigatoken,
     "fastokens": with_fastokens,
+    "snaptokens": with_snaptokens,
+    "splintr": with_splintr,
     "tokie": with_tokie,
     "tokenizers 1.0": with_tokenizers_1,
 }

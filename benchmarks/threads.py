@@ -31,6 +31,8 @@ if __name__ == "__main__":
         "gigatoken": partial(peers.with_gigatoken, path, PAD, parallel=True),
         "gigatoken, one thread": partial(peers.with_gigatoken, path, PAD),
         "fastokens": partial(peers.with_fastokens, path, PAD),
+        "snaptokens": partial(peers.with_snaptokens, path, PAD),
+        "splintr": partial(peers.with_splintr, path, PAD),
         "tokie": partial(peers.with_tokie, path, PAD),
     }
     table = Table("BPE on two cores")

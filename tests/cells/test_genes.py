@@ -157,3 +157,12 @@ def test_scgpts_vocabulary(data):
     assert tok.encode(" ".join(ids)) == [60695, *ids.values()]
     versions = ["ENSG00000283886.3", "ENSG00000283886"]  # it has both
     assert tok.for_genes(versions)(torch.tensor([[2, 1]]))["input_ids"].tolist() == [[60695, *map(ids.get, versions)]]
+
+
+@pytest.mark.parametrize("close", [40, 3000])
+def test_scores_that_differ_only_in_their_last_bits(close):
+    """Beside one far larger, the kernel's radix sort does not tell them apart."""
+    counts = np.append(2**23 + np.random.default_rng(0).integers(400, size=close), 1e30).astype(np.float32)
+    genes = [f"G{number}" for number in range(len(counts))]
+    cells = tp.GeneTokenizer(["<pad>", *genes], medians=dict.fromkeys(genes, 1.0)).for_genes(genes)
+    assert cells(counts[None])["input_ids"][0].tolist() == (np.argsort(-counts, kind="stable") + 1).tolist()
