@@ -348,7 +348,7 @@ def test_saving_replaces_a_chat_template(tmp_path):
         ("post_processor", {"type": "BertProcessing", "cls": ["[CLS]", 999], "sep": ["[SEP]", 3]}, "id 999"),
         ("model", {"type": "Novel"}, "model Novel"),
         ("model", {"type": "WordPiece"}, "damaged"),
-        ("model", {"type": "BPE", "vocab": {"a": 0}, "merges": [], "dropout": 0.1}, "Pass dropout=0"),
+        ("model", {"type": "BPE", "vocab": {"a": 0}, "merges": [], "dropout": 1.5}, "from 0 to 1"),
     ],
 )
 def test_what_we_do_not_implement_is_refused_by_name(part, value, message, tmp_path):

@@ -1,6 +1,7 @@
 """Word vectors in the text formats of GloVe, fastText and word2vec."""
 
 import gzip
+import zipfile
 
 import pytest
 
@@ -59,3 +60,22 @@ def test_numbers_in_aligned_columns(tmp_path):
     (path := tmp_path / "v.txt").write_text("the    0.5 -1.0  2.0\n  1.0 2.0 3.0\n. . . -3.0  4.0  5.0\n")
     matrix, _ = tp.Vocab(["the", " ", ". . ."]).load_vectors(path)
     assert matrix.tolist() == [[0.5, -1, 2], [1, 2, 3], [-3, 4, 5]]
+
+
+def test_a_zip_as_glove_publishes_it(tmp_path):
+    vocab, path = tp.Vocab(["the", "cat"]), tmp_path / "glove.6B.zip"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("glove.6B.2d.txt", "the 0.5 1.5\n")
+        archive.writestr("__MACOSX/._glove.6B.2d.txt", "\0")
+        archive.writestr("README.txt", "Read me")
+    assert vocab.load_vectors(path)[0].tolist() == [[0.5, 1.5], [0, 0]]
+    with pytest.raises(ValueError, match="have 2 numbers, and not dim=3"):
+        vocab.load_vectors(path, dim=3)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("glove.6B.12d.txt", "cat" + " 0.25" * 12 + "\n")
+    with pytest.raises(ValueError, match=r"glove\.6B\.12d\.txt.*dim=100"):
+        vocab.load_vectors(path)
+    assert [vocab.load_vectors(path, dim=dim)[1].tolist() for dim in [2, 12]] == [[True, False], [False, True]]
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(ValueError, match="Fetch it again"):
+        vocab.load_vectors(path)

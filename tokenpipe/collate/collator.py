@@ -12,7 +12,7 @@ from tokenpipe.collate import cells
 from tokenpipe.collate.attention import Attention, with_attention
 from tokenpipe.collate.kept import kept_fields, kept_values, refuse_token_values, with_kept_tokens
 from tokenpipe.collate.model_probe import attention_for
-from tokenpipe.collate.padding import padded, scored_once
+from tokenpipe.collate.padding import bags, padded, scored_once
 from tokenpipe.collate.stored_ids import check_origins, refuse_learnt_masks, without_stored_padding
 from tokenpipe.core.checks import check_choice, check_names
 from tokenpipe.core.ragged import Ragged
@@ -45,10 +45,11 @@ class Collator(DrawingModule):
     causal = False  # whether each token is learnt from those before it, so that a document's first is never learnt
     packs = True  # whether `pack` means something
     makes_windows = True  # whether `overlap` does
+    makes_bags = False  # whether `padding="none"` does
     needs_pairs = False  # whether each row must be a pair
     scripts = True  # whether TorchScript can read the rows
     input_kind = "text"
-    __constants__: ClassVar[list[str]] = ["causal", "makes_windows", "needs_pairs"]
+    __constants__: ClassVar[list[str]] = ["causal", "makes_windows", "makes_bags", "needs_pairs"]
     __jit_ignored_attributes__: ClassVar[list[str]] = ["field", "keep", "_shortcut"]
     _shortcut = cast(Any, (None, None, None))  # the row encoder and the engine of the last call, and their fused plan
 
@@ -157,7 +158,12 @@ class Collator(DrawingModule):
 
     def encode(self, texts: list[str], pairs: Optional[list[str]], given: Overrides) -> Rows:
         """The step of `read` that calls the tokenizer."""
-        return self.tokenizer.row_encoder.read(texts, pairs, given, self.tokenizer.output_device(), True)
+        device = self.tokenizer.output_device()
+        return self.tokenizer.row_encoder.read(texts, pairs, given, device, True, self.samples())
+
+    def samples(self) -> bool:
+        """Whether the tokenizer is to sample its subwords, if it can."""
+        return self.training and self.tokenizer.training
 
     def read_field(self, columns: Columns, texts: Any, pairs: Any = None) -> Rows:
         """`read` for texts from `columns`, with the fields that hold a value for each of their tokens."""
@@ -240,7 +246,8 @@ class Collator(DrawingModule):
         batch: dict[str, Tensor] = {}
         for key, rows in examples.items():
             rows = scored_once(rows, self.ignore_index) if self.causal else rows
-            batch.update(padded(key, rows, self.ignore_index, self.causal))
+            is_bag = self.makes_bags and rows.layout.options.padding == "none"
+            batch.update(bags(rows) if is_bag else padded(key, rows, self.ignore_index, self.causal))
         return batch
 
     def delivered(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -269,7 +276,7 @@ class Collator(DrawingModule):
             if self.matrices is not None and self.pack is None and "token" not in self.keep.values():
                 plan = encoder.fused(self.overrides(), self.matrices, True, self.ignore_index)
             self._shortcut = encoder, forced_engine(), plan
-        if plan is None or tokenizer.output_device() is not CPU:
+        if plan is None or tokenizer.output_device() is not CPU or (encoder.sampling is not None and self.samples()):
             return None
         texts = columns.plain_texts(self.text_field(columns))
         return None if texts is None else plan(texts)
@@ -326,8 +333,10 @@ class Collator(DrawingModule):
             if self.padding_side == "left" or self.padding == "longest":
                 raise ValueError("Packed rows are filled up to max_length, on the right. Leave out padding options.")
         options = self.layout().options
-        if options.padding == "none":
-            raise ValueError('A collator always pads. Pass padding="longest" or "max_length".')
+        if options.padding == "none" and (self.pack is not None or not self.makes_bags):
+            raise ValueError('This collator always pads. Pass padding="longest" or "max_length".')
+        if options.padding == "none" and (self.padding_side or self.pad_to_multiple_of):
+            raise ValueError('With padding="none", padding_side and pad_to_multiple_of have no effect. Leave them out.')
         self._check_windows(options)
 
     def _check_windows(self, options: CallOptions) -> None:

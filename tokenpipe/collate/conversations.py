@@ -78,7 +78,7 @@ class ReadsConversations:
         chats, layout, parts = self._chat_encoder(), self.layout(), []
         ends = (len(each.messages) if learns_all else each.first or each.answers()[-1] for each in sides[0])
         for dialogues in chats.latest_turns(sides, ends, layout.options, chats.render):
-            ids, is_learnt = chats.labelled(dialogues, learns_all)
+            ids, is_learnt = chats.labelled(dialogues, learns_all, self.samples())
             labels = Ragged(ids.values.masked_fill(~is_learnt, self.ignore_index), ids.offsets)
             check_learnt(labels, layout.options, self.ignore_index, False)
             rows = self.labelled(plain_rows(ids, None, layout), {"labels": labels}, choose_engine().adopt(ids), True)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core.indexing import expand, extend
-from tokenpipe.layout.batch import PerToken, Rows, in_windows, position_ids, to_batch
+from tokenpipe.layout.batch import PerToken, Rows, assembled, in_windows, position_ids, to_batch
 from tokenpipe.layout.layout import template_of
 from tokenpipe.layout.padding import wrap_and_pad
 
@@ -29,6 +29,20 @@ def padded(key: str, rows: Rows, ignore_index: int, causal: bool) -> dict[str, T
         return batch
     prefix = key[: -len("input_ids")]
     return {(name if name == "labels" else prefix + name): value for name, value in batch.items()}
+
+
+def bags(rows: Rows) -> dict[str, Tensor]:
+    """The rows end to end, and where each begins, as `nn.EmbeddingBag` takes them."""
+    rows = assembled(rows)
+    ids = rows.first
+    batch = {"input_ids": ids.values.to(rows.layout.options.dtype, copy=True)}
+    batch["offsets"] = ids.offsets[:-1].to(torch.int32 if batch["input_ids"].dtype == torch.int32 else torch.int64)
+    for each in rows.per_token:
+        batch[each.key] = each.values
+    if rows.layout.options.return_position_ids:
+        batch["position_ids"] = expand(ids.lengths())[1] + rows.layout.first_position
+    batch.update(rows.per_row)
+    return batch
 
 
 def scored_once(rows: Rows, ignore_index: int) -> Rows:

@@ -21,6 +21,7 @@ class Supervised(Collator):
 
     __jit_ignored_attributes__: ClassVar[list[str]] = [*Collator.__jit_ignored_attributes__, "label_field"]
     __jit_unused_properties__: ClassVar[list[str]] = ["label_names"]
+    makes_bags = True
 
     def __init__(self, tokenizer: Tokenizer, label_field: LabelField, **options: Any) -> None:
         super().__init__(tokenizer, **options)

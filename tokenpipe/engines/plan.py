@@ -60,7 +60,7 @@ class Plan:
     """A pipeline on one engine, under one set of call options."""
 
     def __init__(self, engine: Engine, pipeline: Pipeline, layout: Layout) -> None:
-        self.engine, self.layout = engine, layout
+        self.engine, self.pipeline, self.layout = engine, pipeline, layout
         self.encode = compiled(engine, pipeline)
 
     def fused(self, aligner: Any, matrices: Matrices | None, declined: Declined) -> FusedPlan:

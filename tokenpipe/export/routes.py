@@ -5,8 +5,8 @@ import io
 import logging
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from itertools import chain
+from contextlib import ExitStack, contextmanager
+from itertools import chain, product
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,6 +23,7 @@ from tokenpipe.export.inputs import Inputs
 from tokenpipe.export.lengths import advice_on, unenforced_limits
 from tokenpipe.export.signatures import inputs_of
 from tokenpipe.export.tracing import save, trace
+from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.encoders.special_tokens import serving
 
 # Writes the file, and returns a function that runs it on the module's own arguments.
@@ -110,11 +111,23 @@ def _for_serving(module: nn.Module) -> Iterator[nn.Module]:
         module = copy.deepcopy(module).cpu()
     modes = [(part, part.training) for part in module.modules()]
     try:
-        with torch.no_grad(), _quietly(), serving():
+        with torch.no_grad(), _quietly(), serving(), _without_sampling(module):
             yield module.eval() if _is_model(module) else module
     finally:
         for part, training in modes:
             part.training = training
+
+
+@contextmanager
+def _without_sampling(module: nn.Module) -> Iterator[None]:
+    """So that a file does not sample its subwords in any mode."""
+    parts = [part for part in module.modules() if isinstance(part, Tokenizer)]
+    with ExitStack() as stack:
+        for part, name in product(parts, ["dropout", "alpha"]):
+            if (value := getattr(part, name, None)) != (default := getattr(part.options_class, name, None)):
+                stack.callback(setattr, part, name, value)
+                setattr(part, name, default)
+        yield
 
 
 @contextmanager

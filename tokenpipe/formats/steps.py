@@ -20,6 +20,7 @@ from tokenpipe.stages.models.bpe import BPE
 from tokenpipe.stages.models.characters import Characters
 from tokenpipe.stages.models.identifiers import IDENTIFIER, Identifiers
 from tokenpipe.stages.models.kmers import Kmers
+from tokenpipe.stages.models.ngrams import Ngrams
 from tokenpipe.stages.models.sentencepiece_words import SentencePieceWords
 from tokenpipe.stages.models.unigram import Unigram
 from tokenpipe.stages.models.word_level import WordLevel
@@ -202,6 +203,12 @@ def _(model: WordLevel, vocabulary: Vocabulary) -> Written:
 
 
 @write_step.register
+def _(model: Ngrams, vocabulary: Vocabulary) -> Written:
+    yield from write_step(WordLevel(), vocabulary)
+    yield LOSS, "ngrams"
+
+
+@write_step.register
 def _(model: SentencePieceWords, vocabulary: Vocabulary) -> Written:
     yield from write_step(WordLevel(), vocabulary)
     yield LOSS, f"{'byte_fallback' if model.byte_fallback else 'fuse_unk'} for words"
@@ -219,7 +226,7 @@ def _(model: WordPiece, vocabulary: Vocabulary) -> Written:
 @write_step.register
 def _(model: BPE, vocabulary: Vocabulary) -> Written:
     drops = vocabulary.on_unknown == "drop" or (model.reads_bytes and not model.meets_unknown(vocabulary))
-    settings = {name: value for name, value in vars(model).items() if value and name != "reads_bytes"}
+    settings = {name: value for name, value in vars(model).items() if value and name not in ("reads_bytes", "dropout")}
     merges: list[Any] = [*model.merges]
     if not all(isinstance(merge, str) and not merge.startswith("#version") for merge in merges):  # a line of comment
         merges = [merge.split(" ") if isinstance(merge, str) else [*merge] for merge in merges]

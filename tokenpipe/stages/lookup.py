@@ -32,6 +32,13 @@ def _chunks_of(text_chunks: Tensor, starts: Tensor, sizes: Tensor, spans: Tensor
     return _leading_bytes(chunks, sizes.gather(0, spans) - 8 * indices)
 
 
+def hashes_of(text_chunks: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
+    """As in a lexicon whose seed is 1."""
+    spans, indices, _ = expand((sizes + 7) >> 3)
+    mixed = lexicon.mix(_chunks_of(text_chunks, starts, sizes, spans, indices), indices, 1)
+    return sizes + sum_into(mixed, spans, sizes.size(0))
+
+
 def earlier_equals(text_chunks: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
     """For each span, the first one with the same bytes. Where that lost its slot to another, the span itself."""
     spans, indices, offsets = expand((sizes + 7) >> 3)

@@ -78,7 +78,7 @@ def stages_before_model(steps: Steps, vocabulary: Vocabulary, after_added: Seque
         *_stages_of(after_added),
         *_symbol_matcher(vocabulary, steps.symbols),
     ]
-    return _without_gaps([*_matcher(vocabulary, None), *normalizers, *matchers, *splitters])
+    return _without_gaps([*_matcher(vocabulary, None), *normalizers, *matchers, *splitters]) + steps.model.own_stages()
 
 
 def normalize(steps: Steps, texts: list[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """The two forms of a step: its settings, which are plain data, and the stages that are built from them."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ class Stage(nn.Module):
     leaves_gaps = False  # whether bytes may lie between the segments that it returns
     needs_origins = False  # to tell the start of a row, once other stages have changed the text
     takes_gaps = True  # of a model
+    reads_whole_rows = False  # so that it cannot take a row word by word
 
     def __init__(self, *tables: np.ndarray) -> None:
         super().__init__()
@@ -52,6 +53,14 @@ class Model:
 
     def stage(self, vocabulary: Vocabulary) -> Stage:
         raise NotImplementedError
+
+    def own_stages(self) -> list[Stage]:
+        """Those that come between the pre-tokenizers and it. They take segments with gaps."""
+        return []
+
+    def sampler(self, stage: Any) -> Stage | None:
+        """What takes the place of its `stage` in training, if it then draws its tokens at random."""
+        return None
 
     def meets_unknown(self, vocabulary: Vocabulary) -> bool:
         """Whether some text has no tokens in this vocabulary."""

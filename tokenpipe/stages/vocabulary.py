@@ -1,6 +1,6 @@
 """A vocabulary with its added tokens: all that the tables of a pipeline depend on, besides the steps."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,8 @@ from tokenpipe.tables.lexicon import Lexicon, lexicon_of
 from tokenpipe.tables.strings import Strings
 from tokenpipe.vocab import Vocab
 from tokenpipe.vocab.vocab import tokens_of
+
+BUCKET = "<ngram>"  # how the id of a bucket is spelled
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,14 @@ class Vocabulary:
     on_unknown: str
     unknown_token: str | None  # None unless `on_unknown` is "unk"
     models_find_specials: bool = False  # as in the reference, where a normalizer or a split leaves one whole
+    buckets: int = 0  # ids after those of the tokens, which many strings share
+
+    @property
+    def size(self) -> int:
+        return len(self.vocab) + self.buckets
+
+    def names_of(self, ids: Iterable[int]) -> list[str]:
+        return [BUCKET if token_id >= len(self.vocab) else self.vocab.lookup_token(token_id) for token_id in ids]
 
     @cached_property
     def tokens(self) -> list[str | None]:

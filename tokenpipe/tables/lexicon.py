@@ -32,7 +32,10 @@ class Lexicon(NamedTuple):
 
 
 def mix(chunk: Tensor, index: Tensor, seed: int) -> Tensor:
-    """Scramble a string's `index`-th chunk. Serves int64 tensors, arrays and scalars alike."""
+    """Scramble a string's `index`-th chunk. Serves int64 tensors, arrays and scalars alike.
+
+    It must never change: the ids of hashed n-grams follow from it.
+    """
     mixed = (chunk ^ (index * 0x3C6EF35F + seed)) * 0x2545F4914F6CDD1D
     return (mixed ^ (mixed >> 29)) * 0x5851F42D4C957F2D
 

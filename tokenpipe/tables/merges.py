@@ -15,6 +15,7 @@ from tokenpipe.tables.strings import Strings
 ID_BITS = 21  # a slot holds a left id, a right id and a rank of this many bits each
 NO_MERGE = (1 << ID_BITS) - 1  # as a rank, after all others
 LOW_IDS = 1 << 9
+HASH_FACTOR = 0x2545F4914F6CDD1D  # as in `first_slot`, where TorchScript cannot read a constant
 DROPPED = -2  # in place of the id of a byte or a character
 
 Merge = str | tuple[str, str]  # two tokens with a space between, or a pair if one holds a space

@@ -62,17 +62,18 @@ class Tokenizer(TransformersMethods, SerializableModule):
                 return self._compiled(texts, pairs, Overrides(**options))
             values, device = (*options.values(),), self.output_device()  # a plain tuple is quicker to make
             encoder = self.row_encoder if values[_PARSES] is None else self.row_encoder.parsing(values[_PARSES])
-            if pairs is None and type(texts) in (list, tuple) and device is CPU:
+            samples = self.training and encoder.sampling is not None
+            if pairs is None and type(texts) in (list, tuple) and device is CPU and not samples:
                 batch = encoder.fused(values, batch_matrices)(texts)
                 if batch is not None:
                     return batch
-            rows = encoder.read(*Columns(texts, pairs).texts(), Overrides(*values), device, False)
+            rows = encoder.read(*Columns(texts, pairs).texts(), Overrides(*values), device, False, samples)
             return deliver(to_batch(rows), device)
         given = Overrides(**options)
         self._check_parsing(given)
         _refuse_one_string(texts)
         device = self.output_device()
-        return deliver(to_batch(self.row_encoder.read(texts, pairs, given, device, False)), device)
+        return deliver(to_batch(self.row_encoder.read(texts, pairs, given, device, False, self.training)), device)
 
     @torch.jit.export
     @with_call_options
@@ -94,7 +95,8 @@ class Tokenizer(TransformersMethods, SerializableModule):
             return Tokenizer.forward(self, Ragged(values, offsets), pair, **options)  # type: ignore[arg-type]
         given, device = Overrides(**options), self.output_device()
         self._check_parsing(given)
-        return deliver(to_batch(self.row_encoder.read_bytes(Ragged(values, offsets), pair, given, device)), device)
+        rows = self.row_encoder.read_bytes(Ragged(values, offsets), pair, given, device, self.training)
+        return deliver(to_batch(rows), device)
 
     def encode(self, text: Any, pair: Any = None, **options: Any) -> Any:
         """The ids of one text, with its special tokens and cut to `max_length`.
@@ -108,7 +110,7 @@ class Tokenizer(TransformersMethods, SerializableModule):
             if given.return_tensors is not None:
                 return self._as_ragged([text], None if pair is None else [pair], given).values[None]
             _refuse_unused("encode gives a plain list of ids", given, _NOT_FOR_LISTS)
-        if pair is None and type(text) is str:
+        if pair is None and type(text) is str and not (self.training and self.row_encoder.sampling is not None):
             batch = self._encoder_for(given).fused(given, unpadded_matrix)([text], np.ndarray.tolist)
             if batch is not None:
                 return batch["input_ids"][0]
@@ -120,7 +122,8 @@ class Tokenizer(TransformersMethods, SerializableModule):
 
     def tokenize(self, text: Any) -> list[str]:
         """The tokens of one text, whole and with nothing added."""
-        return self.vocab.lookup_tokens(self.encode(text, add_special_tokens=False, truncation="none", spaces=0))
+        ids = self.encode(text, add_special_tokens=False, truncation="none", spaces=0)
+        return self.row_encoder.spec.vocabulary.names_of(ids)
 
     def apply_chat_template(
         self,
@@ -152,7 +155,7 @@ class Tokenizer(TransformersMethods, SerializableModule):
             _refuse_unused("tokenize=False gives text", given, frozenset(CallOptions._fields))
             return rendered[0].text if is_one else [each.text for each in rendered]
         given = given._replace(add_special_tokens=bool(given.add_special_tokens))
-        return deliver(to_batch(chats.rows(rendered, given)), self.output_device())
+        return deliver(to_batch(chats.rows(rendered, given, self.training)), self.output_device())
 
     def show(self, text: Any) -> TokenDisplay:
         """The tokens of one text with their ids, uncut: in colour in a notebook, and as lines if printed.
@@ -246,7 +249,8 @@ class Tokenizer(TransformersMethods, SerializableModule):
                 "encode and encode_batch give one row for each text. For windows, call tok(texts, overlap=)."
             )
         given = given._replace(return_offsets=False)
-        rows = self._encoder_for(given).read(*Columns(texts, pairs).texts(), given, self.output_device(), False)
+        columns = Columns(texts, pairs).texts()
+        rows = self._encoder_for(given).read(*columns, given, self.output_device(), False, self.training)
         windows = in_windows(rows)
         if len(windows.first) > len(rows.first):
             raise ValueError(

@@ -85,8 +85,8 @@ def display_tokens(encoder: TextEncoder, text: str | list[str]) -> TokenDisplay:
     shown, special = ids[:MOST_SHOWN], set(encoder.spec.vocabulary.special_ids.values())
     unknown = _unknown_texts(encoder, without_name(text)) if encoder.layout.special.unk in shown else {}
     tokens = [
-        ShownToken(encoder.spec.vocab.lookup_token(token_id), token_id, token_id in special, unknown.get(position, ""))
-        for position, token_id in enumerate(shown)
+        ShownToken(token, token_id, token_id in special, unknown.get(position, ""))
+        for position, (token, token_id) in enumerate(zip(encoder.spec.vocabulary.names_of(shown), shown, strict=True))
     ]
     return TokenDisplay(tokens, len(ids) - len(shown))
 

@@ -33,7 +33,7 @@ _CallOptions: Any = make_dataclass(
 
 @dataclass(frozen=True)
 class Options(_CallOptions):
-    """A family overrides `steps`. Few need to override the four methods after it."""
+    """A family overrides `steps`. Few need to override the five methods after it."""
 
     same_ids: ClassVar[Sequence[str]] = ()  # the family's own options that change no document's ids
     # For `normalizer`, `pre_tokenizer` and `decoder`: the family's own options, which have no effect beside it.
@@ -90,6 +90,10 @@ class Options(_CallOptions):
     def labels(self) -> Sequence[str]:
         """Special tokens that are not added ones: only a model finds them in a text."""
         return ()
+
+    def buckets(self) -> int:
+        """How many ids follow those of the vocabulary."""
+        return 0
 
     def special(self, token: str) -> AddedToken:
         """How a special token is found in a text, unless `added_tokens` says."""

@@ -65,7 +65,7 @@ class SerializableModule(DeviceModule):
             "add_bos": bool(opening_of(template)) or options.add_bos,
             "add_eos": bool(closing_of(template)) or options.add_eos,
             "vocab": vocabulary.vocab,
-            "vocab_size": len(vocabulary.vocab),
+            "vocab_size": vocabulary.size,
             "on_unknown": vocabulary.on_unknown,
         }
 
@@ -162,7 +162,7 @@ class SerializableModule(DeviceModule):
             for field in fields(options)
             if (value := getattr(options, field.name)) != (None if field.default is GUESS else field.default)
         ]
-        return f"{type(self).__name__}(vocab_size={len(self.vocab)}{''.join(changed)})"
+        return f"{type(self).__name__}(vocab_size={self.row_encoder.layout.vocab_size}{''.join(changed)})"
 
 
 def _inherited_annotations(cls: type) -> dict[str, Any]:

@@ -90,7 +90,8 @@ class Spec:
     def layout(self) -> Layout:
         options = CallOptions(*(getattr(self.options, name) for name in CallOptions._fields))
         template = self.template()
-        check_options(options, max(len(self.vocab), *(kind + 1 for _, kind in [*template.single, *template.pair])))
+        size = self.vocabulary.size
+        check_options(options, max(size, *(kind + 1 for _, kind in [*template.single, *template.pair])))
         single, single_types = map(list, zip(*template.single, strict=True))
         pair, pair_types = map(list, zip(*template.pair, strict=True))
         templates = Templates(
@@ -104,7 +105,7 @@ class Spec:
         padding = {"pad": self.role_ids["eos"]} if self.role_ids["pad"] is None else {}
         special, from_left = SpecialIds(**self.role_ids | padding), options.truncation == "left"
         limit, first_position = self.options.model_max_length, self.options.first_position
-        return Layout(options, templates, special, len(self.vocab), limit, from_left, first_position)
+        return Layout(options, templates, special, size, limit, from_left, first_position)
 
     def _customized(self, steps: Steps) -> Steps:
         """The family's steps, with those that the options give in their place."""
@@ -151,7 +152,8 @@ class Spec:
         unknown_token = named["unk"] if on_unknown == "unk" else None
         parses = bool(options.parse_special_tokens)
         finds = parses and (options.normalizer is not None or options.pre_tokenizer is not None)
-        return Vocabulary(self.vocab, list(added.values()), special_ids, parses, on_unknown, unknown_token, finds)
+        unknown = on_unknown, unknown_token
+        return Vocabulary(self.vocab, list(added.values()), special_ids, parses, *unknown, finds, options.buckets())
 
     def _guessed_roles(self, options: Options) -> dict[str, Any]:
         open_roles = [role for role in ROLES if getattr(options, f"{role}_token") is GUESS]

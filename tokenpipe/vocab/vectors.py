@@ -8,33 +8,66 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from itertools import chain, islice, takewhile
+from typing import IO
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
 from tokenpipe.core.files import StrPath, damaged, open_bytes
+from tokenpipe.core.storage.urls import as_path
 
 _SAMPLE_LINES, _SAMPLE_BYTES = 100, 1 << 16
 _HEADER = re.compile(rb"(\d{1,12}) (\d{1,6})")
 _NUMBER = re.compile(rb"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 _ENDS_WITH_COMPONENT = re.compile(rb" (-\d\.\d+|\d\.\d{3,})$")  # unlike the token "web 2.0"
 _ALIGNMENT = re.compile(rb"(?<=\S) {2,}(?=[-+]?\.?\d)")  # a token that is only spaces keeps them
-_FORMATS = "Expected the text format of GloVe, fastText or word2vec; unpack a .zip, and convert a .bin file to text."
+_ASIDE = re.compile(r"__MACOSX/|(^|/)(readme|licen[sc]e)[^/]*$", re.IGNORECASE)
+_FORMATS = "Expected the text format of GloVe, fastText or word2vec; convert a .bin file to text."
 
 
-def read_vectors(path: StrPath, tokens: Sequence[str | None]) -> tuple[np.ndarray, np.ndarray]:
+def read_vectors(path: StrPath, tokens: Sequence[str | None], dim: int | None) -> tuple[np.ndarray, np.ndarray]:
     """A row for each token, and whether the file has it. Only the lines of these tokens are parsed."""
+    file: IO[bytes]
+    with ExitStack() as stack:
+        if os.fspath(path).lower().endswith(".zip"):
+            try:
+                archive = stack.enter_context(ZipFile(stack.enter_context(as_path(path).open("rb"))))
+                name = _member(archive, path, dim)
+                path, file = f"{path}/{name}", stack.enter_context(archive.open(name))
+            except (BadZipFile, RuntimeError) as error:  # the second for a password, or an unknown compression
+                raise ValueError(f"{path} is not a .zip that can be read ({error}). Fetch it again.") from None
+        else:
+            file = stack.enter_context(open_bytes(path))
+        return _read(_lines(file, path), path, tokens, dim)
+
+
+def _member(archive: ZipFile, path: StrPath, dim: int | None) -> str:
+    """GloVe's archives have a file for each size, such as glove.6B.100d.txt."""
+    names = [name for name in archive.namelist() if name.lower().endswith((".txt", ".vec")) and not _ASIDE.search(name)]
+    chosen = [name for name in names if len(names) == 1 or re.search(rf"(?<!\d){dim}d\b", name)]
+    if len(chosen) != 1:
+        advice = "Choose one by its size, as in dim=100, or unpack it." if names else _FORMATS
+        raise ValueError(f"{path} has the files {names or archive.namelist()!r:.300}. {advice}")
+    return chosen[0]
+
+
+def _read(
+    lines: Iterator[tuple[int, bytes]], path: StrPath, tokens: Sequence[str | None], dim: int | None
+) -> tuple[np.ndarray, np.ndarray]:
     wanted = defaultdict(list)
     for index, token in enumerate(tokens):
         if token is not None:
             wanted[token.encode()].append(index)
-    lines = _lines(path)
     head = list(islice(lines, _SAMPLE_LINES))
     if len(head) == 1 and b"\r" in head[0][1]:
         raise ValueError(f"The lines of {path} end with a carriage return (CR) alone. Save it with LF or CRLF.")
     stated, size = _shape([line for _, line in head])
     if size == 0:
         raise ValueError(f"{path} holds no word vectors. {_FORMATS}")
+    if dim not in (None, size):
+        raise ValueError(f"The vectors in {path} have {size} numbers, and not dim={dim}.")
 
     matrix, found, count = np.zeros((len(tokens), size), np.float32), np.zeros(len(tokens), bool), 0
     for number, line in chain(head[stated is not None :], lines):
@@ -71,16 +104,15 @@ def holds_vectors(path: StrPath) -> bool:
     return size >= 2 and 2 * len(rows) >= max(len(lines), 1)
 
 
-def _lines(path: StrPath) -> Iterator[tuple[int, bytes]]:
+def _lines(file: IO[bytes], path: StrPath) -> Iterator[tuple[int, bytes]]:
     """Those that are not blank, with their numbers."""
     number, raw = 0, b""
-    with open_bytes(path) as file:
-        try:
-            for number, raw in enumerate(file, 1):
-                if line := _tidied(raw.removeprefix(codecs.BOM_UTF8) if number == 1 else raw):
-                    yield number, line
-        except Exception as error:  # every decompressor has error classes of its own
-            raise damaged(path, f"line {number}", error) from error
+    try:
+        for number, raw in enumerate(file, 1):
+            if line := _tidied(raw.removeprefix(codecs.BOM_UTF8) if number == 1 else raw):
+                yield number, line
+    except Exception as error:  # every decompressor has error classes of its own
+        raise damaged(path, f"line {number}", error) from error
     if not raw[-1:].isspace() and _ends_inside_number(raw):
         raise ValueError(f"{path} is cut short in the last number of line {number}. Fetch it again.")
 

@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 import torch
 from torch import Tensor
 
-from tokenpipe.core.checks import check_integer
+from tokenpipe.core.checks import check_count, check_integer
 from tokenpipe.core.files import StrPath
 from tokenpipe.vocab.storage import read_vocab, write_vocab
 from tokenpipe.vocab.tokens import Tokens, checked_token
@@ -51,12 +51,13 @@ class Vocab:
         """Write a .txt or .json file. Neither holds the default index."""
         write_vocab(self.get_itos(), path)
 
-    def load_vectors(self, path: StrPath) -> tuple[Tensor, Tensor]:
+    def load_vectors(self, path: StrPath, dim: int | None = None) -> tuple[Tensor, Tensor]:
         """From a GloVe, fastText or word2vec text file: a float32 row for each id, and a mask of those that it has.
 
         The other rows are zero. The file may be compressed, and is never held in memory.
+        Of the files in a .zip such as GloVe's, `dim` chooses the one with vectors of that size.
         """
-        matrix, found = read_vectors(path, self.get_itos())
+        matrix, found = read_vectors(path, self.get_itos(), None if dim is None else check_count("dim", dim, 1))
         return torch.from_numpy(matrix), torch.from_numpy(found)
 
     def __len__(self) -> int:

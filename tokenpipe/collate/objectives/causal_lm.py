@@ -51,8 +51,8 @@ class CausalLM(Collator):
         encoder = self.tokenizer.row_encoder
         device = self.tokenizer.output_device()
         if pairs is None:
-            return encoder.read(texts, None, given, device, True)
-        return encoder.read_joined(texts, pairs, given, device)
+            return encoder.read(texts, None, given, device, True, self.samples())
+        return encoder.read_joined(texts, pairs, given, device, self.samples())
 
     def objective(self, rows: Rows) -> dict[str, Rows]:
         prompts, completions, options = rows.first, rows.second, rows.layout.options

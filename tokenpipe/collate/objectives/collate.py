@@ -17,7 +17,7 @@ class Collate(Collator):
     ([[3, 4]], torch.Size([1, 3, 8, 8]))
     """
 
-    packs = False
+    packs, makes_bags = False, True
 
     def __init__(
         self,

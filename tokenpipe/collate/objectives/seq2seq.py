@@ -132,7 +132,7 @@ class Seq2Seq(Collator):
                 "This tokenizer has language codes, and the target's language is not set. Set tok.tgt_lang to its "
                 "code, or pass tgt_lang= to from_pretrained."
             )
-        targets = encoder.read(texts, None, given, self.tokenizer.output_device(), True)
+        targets = encoder.read(texts, None, given, self.tokenizer.output_device(), True, self.samples())
         inputs, labels = self._templates()
         if encoder.may_hold_special(texts, None):
             targets = without_ends(targets, encoder.opening, encoder.closing, True)

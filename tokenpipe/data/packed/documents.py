@@ -82,10 +82,11 @@ def check_writer(dataset: TokenDataset, collator: Collator) -> None:
     check_origins(Column([marked(torch.zeros(1, dtype=torch.int64, device="cpu"), origin)]), collator)
 
 
-def without_masking(collator: Collator) -> Collator:
-    """Masks differ from pass to pass, so `masked` draws them, and not whoever stores the documents."""
+def without_draws(collator: Collator) -> Collator:
+    """For whoever stores the documents. Subwords are not sampled, and `masked` draws the masks anew in each pass."""
+    collator = copy.copy(collator)
+    collator.samples = lambda: False  # type: ignore[method-assign]
     if isinstance(collator, MaskedLM):
-        collator = copy.copy(collator)
         collator.objective = lambda rows: {"input_ids": rows}  # type: ignore[method-assign]
     return collator
 

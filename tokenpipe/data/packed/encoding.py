@@ -24,7 +24,7 @@ from tokenpipe.data.packed.documents import (
     only_adds_ends,
     stored_documents,
     with_ends,
-    without_masking,
+    without_draws,
 )
 from tokenpipe.data.sources import checked_rows, file_readers, is_from_datasets, names_files, names_token_files
 from tokenpipe.data.tokens import TokenDataset
@@ -75,7 +75,7 @@ def open_corpus(collator: Collator, drops: bool, seed: int, source: Any, **how: 
             ends = documents.ids.opening, documents.ids.closing, documents.separators
             return Corpus(found.name, documents, cache_path("documents", found.files, digest([found.identity, ends])))
     key = cache_path("documents", found.files, digest([_VERSION, found.identity, _settings(collator, seed)]))
-    cached = CachedArrays(key, found.name, partial(_encode, without_masking(collator), found, seed, key))
+    cached = CachedArrays(key, found.name, partial(_encode, without_draws(collator), found, seed, key))
     about, length = cached.about, packed_length(collator.layout())
     documents = stored_documents(cached, {key: tuple(kind) for key, kind in about["kinds"].items()}, about["whole"])
     if about["labels_are_ids"]:

@@ -11,10 +11,13 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from tokenpipe.collate import CausalLM, Collator
+from tokenpipe.collate.conversations import renumbered
 from tokenpipe.core.transfer import CPU
+from tokenpipe.data.packed.digests import digest
 from tokenpipe.data.packed.documents import (
     Arrays,
     Documents,
@@ -32,7 +35,7 @@ from tokenpipe.data.sources import Cursor, Run, StreamSource
 from tokenpipe.data.tokens import TokenDataset
 from tokenpipe.engines.numba import memory
 from tokenpipe.formats.token_files import smallest_type
-from tokenpipe.layout.draws import keys_from
+from tokenpipe.layout.draws import keys_from, own_seed
 from tokenpipe.layout.packing import check_whole, packed_length
 
 _OFFSETS = "offsets", "row_offsets"
@@ -140,7 +143,17 @@ def _finisher(collator: Collator, source: Any, seed: int) -> _Finish:
         check_whole(rows)
         return arrays, kinds, rows.whole is not None
 
-    return finish
+    def finish_each(block: list[Any]) -> tuple[Arrays, Kinds, bool]:
+        """A row's sampled subwords follow from the row, since a stream that is resumed reads other blocks."""
+        finished = []
+        for number, row in enumerate(block):
+            with own_seed(int(digest([seed, row])[:15], 16)), renumbered(torch.tensor([number], device=CPU)):
+                finished.append(finish([row]))
+            check_same_kinds(finished[0][1], finished[-1][1])
+        return _joined([each[0] for each in finished]), finished[0][1], any(each[2] for each in finished)
+
+    samples = text is None and collator.samples() and collator.tokenizer.row_encoder.sampling is not None
+    return finish_each if samples else finish
 
 
 def _after(arrays: Arrays, tokens: int, rows: int) -> Arrays:

@@ -18,6 +18,7 @@ from tokenpipe.engines.numba.program import LONGS, POSITIONS, SEGMENTS, STAGE, P
 from tokenpipe.engines.numba.scratch import OutOfScratch, new_scratch
 from tokenpipe.engines.numba.stages.kernels import Binding, bindings_of
 from tokenpipe.engines.numba.threads import SHARES_A_THREAD, share_out, thread_count
+from tokenpipe.stages.models.sampling import draw_seed
 from tokenpipe.stages.pipeline import Pipeline
 
 SCRATCH_BYTES = 1 << 23
@@ -49,7 +50,8 @@ class CompiledPipeline:
 
     def encode(self, text: ArrayRagged, aligner: Program) -> Encoded:
         sizes, rows = text.byte_bounds, len(text)
-        threads = thread_count(sizes.item(-1), BYTES_WORTH_A_THREAD)
+        draws = self.bindings[-1].draws  # one after another, so that a seed gives the same tokens
+        threads = 1 if draws else thread_count(sizes.item(-1), BYTES_WORTH_A_THREAD)
         bounds = [0, rows]
         if threads > 1:
             shares = threads * SHARES_A_THREAD
@@ -61,6 +63,8 @@ class CompiledPipeline:
         def work(spans: Iterator[tuple[int, int]]) -> None:
             workspace = self.take_workspace()
             try:
+                if draws:
+                    workspace.random_state[0] = draw_seed()
                 for start, end in spans:
                     parts[start] = workspace.encode(text.share(start, end), aligner)
             finally:
@@ -93,7 +97,7 @@ class Workspace:
 
     def __init__(self, pipeline: CompiledPipeline) -> None:
         self._pipeline: Any = weakref.proxy(pipeline)  # which holds this workspace
-        self.scratch = new_scratch(SCRATCH_BYTES)
+        self.scratch, self.random_state = new_scratch(SCRATCH_BYTES), np.zeros(1, np.int64)
         self.dtype, self.needs_origins = pipeline.bindings[-1].dtype, pipeline.needs_origins
         self._link()
 
@@ -101,6 +105,7 @@ class Workspace:
         """With the pipeline's present memo."""
         (*stages, model), self._memo = self._pipeline.bindings, self._pipeline.memo
         tables = model.tables if self._memo is None else (model.tables, (self._memo, new_window()))
+        tables = (tables, self.random_state) if model.draws else tables
         signature = numba.none, SEGMENTS, LONGS, numba.typeof(np.empty(0, model.dtype)), POSITIONS
         self.program = Program(
             *[(each.kernel, each.tables, STAGE) for each in stages], (model.kernel, tables, signature)

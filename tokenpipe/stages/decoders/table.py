@@ -20,7 +20,7 @@ from tokenpipe.stages.decoders.merging import BytesOfAlphabet, FuseTokens, Repai
 from tokenpipe.stages.decoders.steps import Decoder, Join
 from tokenpipe.stages.segments import Segments, segments_of, text_of
 from tokenpipe.stages.stage import Stage
-from tokenpipe.stages.vocabulary import Vocabulary
+from tokenpipe.stages.vocabulary import BUCKET, Vocabulary
 from tokenpipe.tables import token_kinds
 from tokenpipe.tables.merges import token_bytes
 
@@ -36,7 +36,7 @@ class DecodingTable(Stage):
         while operations and isinstance(operations[-1], FuseTokens | Repair):  # making a string does both
             operations.pop()
         pool, offsets, starts = _spellings(operations, vocabulary, respelled)
-        tokens, size = vocabulary.tokens, len(vocabulary.tokens)
+        tokens, size = vocabulary.tokens + [BUCKET] * vocabulary.buckets, vocabulary.size
         used = np.append(np.not_equal(np.array(tokens, object), None), False)  # type: ignore[call-overload]
         special = np.fromiter(map(vocabulary.special_ids.__contains__, tokens), bool, size)
         kinds = token_kinds.build_kinds(pool, offsets[starts[-1] :][: size + 1], special)
@@ -96,7 +96,7 @@ def _spellings(
 
     Takes the operations that it has applied off the list.
     """
-    tokens = [token or "" for token in vocabulary.tokens]
+    tokens = [token or "" for token in vocabulary.tokens] + [BUCKET] * vocabulary.buckets
     for token, spelling in respelled.items():
         tokens[vocabulary.vocab[token]] = spelling
     original = "\udcff".join(["", *tokens, ""]).encode(errors="surrogateescape")  # which gives _BETWEEN

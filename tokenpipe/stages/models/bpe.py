@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from tokenpipe.core.indexing import arange_like, expand, extend, offsets_of
 from tokenpipe.stages.models.character_pairs import CharacterPairs, GrowingCharacterPairs
 from tokenpipe.stages.models.merger import Merger
+from tokenpipe.stages.models.sampling import DroppingMerger, Sampling
 from tokenpipe.stages.models.subwords import Subwords, SubwordStage
 from tokenpipe.stages.stage import Model, Stage
 from tokenpipe.stages.vocabulary import Vocabulary
@@ -26,6 +28,7 @@ class BPE(Model):
     fuse_unk: bool = False
     continuing_subword_prefix: str = ""
     end_of_word_suffix: str = ""
+    dropout: float = 0.0
 
     def stage(self, vocabulary: Vocabulary) -> Stage:
         triples = self._triples(vocabulary)
@@ -45,6 +48,16 @@ class BPE(Model):
         whole = {token.removesuffix(ending).encode(): ids[token] for token in ids if token.endswith(ending)}
         kind = GrowingCharacterPairs if letters.spells_affixes(alphabet) else CharacterPairs
         return kind(alphabet, triples, build_lexicon(whole), self.ignore_merges)
+
+    def sampler(self, stage: Any) -> Stage | None:
+        if self.dropout == 0:
+            return None
+        kind = {BytePairs: SampledBytePairs, CharacterPairs: SampledCharacterPairs}.get(
+            type(stage), SampledGrowingPairs
+        )
+        sampler = kind(stage.byte_ids if self.reads_bytes else stage.letters, stage.triples, stage.whole, False)
+        sampler.dropout = self.dropout
+        return sampler
 
     def _triples(self, vocabulary: Vocabulary) -> np.ndarray:
         known, prefix, packed = self.merges, self.continuing_subword_prefix, tokens_of(vocabulary.vocab).packed
@@ -82,6 +95,26 @@ class BytePairs(SubwordStage):
         ids, firsts = self.merger(byte_ids[data].long(), data, pieces != extend(pieces, 1, 0, -1)[:-1])
         lasts = extend(firsts, 0, 1, data.size(0))[1:] - 1
         return Subwords(ids, pieces[firsts], first_at[firsts], last_at[lasts])
+
+
+class _Dropping(Sampling):
+    if TYPE_CHECKING:  # TorchScript reads the annotations that exist at run time
+        merger: Any
+
+    def prepare(self: Any) -> None:
+        self.merger = DroppingMerger(self.merges, self.dropout)
+
+
+class SampledBytePairs(_Dropping, BytePairs):
+    pass
+
+
+class SampledCharacterPairs(_Dropping, CharacterPairs):
+    pass
+
+
+class SampledGrowingPairs(_Dropping, GrowingCharacterPairs):
+    pass
 
 
 def _closed_up(data: Tensor, ranks: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:

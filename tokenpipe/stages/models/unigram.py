@@ -7,6 +7,7 @@ in the tokens of their bytes if the model falls back to those.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,8 +16,9 @@ from torch import Tensor
 from tokenpipe.core import ids
 from tokenpipe.core.indexing import as_size, expand, extend, marks, offsets_of, positions, sum_into
 from tokenpipe.stages.lookup import LongestMatch, Sieve, chunks_at_each_byte
+from tokenpipe.stages.models.sampling import Sampling, drawn_path
 from tokenpipe.stages.models.subwords import Subwords, SubwordStage, characters_of
-from tokenpipe.stages.models.viterbi import Viterbi, nodes_of
+from tokenpipe.stages.models.viterbi import Nodes, Viterbi, nodes_of
 from tokenpipe.stages.stage import Model, Stage
 from tokenpipe.stages.vocabulary import Vocabulary
 from tokenpipe.tables.letters import fallback_ids
@@ -31,6 +33,7 @@ class Unigram(Model):
     scores: Sequence[float | None]  # by id. A token whose score is None or not finite is never found in a text
     byte_fallback: bool = False
     sentencepiece: bool = False  # add as that library does: in float32, and from 0 again when a sum gets large
+    alpha: float | None = None  # in training, a path's chance is in proportion to e to its sum times this
 
     def stage(self, vocabulary: Vocabulary) -> Stage:
         scores = np.array(self.scores, np.float32 if self.sentencepiece else np.float64)
@@ -39,6 +42,9 @@ class Unigram(Model):
         scores = np.append(scores, lowest - UNKNOWN_PENALTY).astype(scores.dtype)
         byte_ids = fallback_ids(vocabulary.model_ids, self.byte_fallback)
         return BestPath(self.findable_ids(vocabulary), scores, byte_ids, vocabulary.unknown_id)
+
+    def sampler(self, stage: Any) -> Stage | None:
+        return None if self.alpha is None else SampledPath(stage, self.alpha)
 
     def findable_ids(self, vocabulary: Vocabulary) -> dict[str, int]:
         scored = np.isfinite(np.array(self.scores, np.float32 if self.sentencepiece else np.float64))
@@ -81,9 +87,8 @@ class BestPath(SubwordStage):
         characters = offsets_of(lengths)[nodes.pieces] + nodes.steps  # the one after each node
         room = lengths[nodes.pieces] - nodes.steps
         sources, spans, found = self._edges(chunks, at, widths, characters, room)
-        targets = nodes.offsets[nodes.steps[sources] + spans] + nodes.lanes[sources]
         edge_scores = scores[torch.where(found < 0, scores.size(0) - 1, found)]
-        path = self.viterbi(nodes, sources, targets, edge_scores, room == 0)
+        path = self._path(nodes, characters, room, sources, spans, edge_scores)
 
         # From here on, a token sits at its first character.
         on_path = torch.full_like(at, ids.NO_TOKEN).scatter(0, characters[sources[path]], found[path])
@@ -95,6 +100,12 @@ class BestPath(SubwordStage):
         lasts = (at + widths - 1)[extend(firsts, 0, 1, at.size(0))[1:] - 1]
         tokens = Subwords(found[kept], pieces[firsts], at[firsts], lasts)
         return self._settled(values, chunks, tokens, positions(unknown[kept]))
+
+    def _path(
+        self, nodes: Nodes, characters: Tensor, room: Tensor, sources: Tensor, spans: Tensor, scores: Tensor
+    ) -> Tensor:
+        targets = nodes.offsets[nodes.steps[sources] + spans] + nodes.lanes[sources]
+        return self.viterbi(nodes, sources, targets, scores, room == 0)
 
     def _edges(
         self, chunks: Tensor, at: Tensor, widths: Tensor, characters: Tensor, room: Tensor
@@ -124,3 +135,14 @@ class BestPath(SubwordStage):
         settled = tokens.ids.scatter(0, unknown, torch.where(found < 0, self.unknown_id, found))[sources]
         settled = settled.scatter(0, positions(byte_counts[sources] > 0), spelled[positions(falls_back[owners])])
         return Subwords(settled, tokens.pieces[sources], tokens.firsts[sources], tokens.lasts[sources])
+
+
+class SampledPath(Sampling, BestPath):
+    def __init__(self, best: BestPath, alpha: float) -> None:
+        super().__init__(best.ids, best.scores, best.byte_ids, best.unknown_id)
+        self.alpha = alpha
+
+    def _path(
+        self, nodes: Nodes, characters: Tensor, room: Tensor, sources: Tensor, spans: Tensor, scores: Tensor
+    ) -> Tensor:
+        return drawn_path(characters[sources], spans, scores.double() * self.alpha, int((room > 0).sum()))

@@ -118,16 +118,16 @@ class ChatEncoder:
         rows = for_each_row(fitted, zip(*sides, strict=True), sizes, ends)
         return list(zip(*rows, strict=True)) or sides
 
-    def rows(self, rendered: Sequence[Rendered], given: Overrides) -> Rows:
-        layout, rows = with_overrides(self.encoder.layout, given), self._read(rendered)
+    def rows(self, rendered: Sequence[Rendered], given: Overrides, training: bool) -> Rows:
+        layout, rows = with_overrides(self.encoder.layout, given), self._read(rendered, training)
         return rows._replace(layout=layout, per_token=rows.per_token if layout.options.return_offsets else [])
 
-    def labelled(self, dialogues: Sequence[Dialogue], learns_all: bool = False) -> Labelled:
+    def labelled(self, dialogues: Sequence[Dialogue], learns_all: bool = False, training: bool = False) -> Labelled:
         """The answers are learnt, or with `learns_all` every token outside the messages that are only context."""
 
         found = for_each_row(partial(self._with_spans, learns_all), dialogues)
         rendered = [each[0] for each in found]
-        rows = self._read(rendered)
+        rows = self._read(rendered, training)
         ids = Ragged(rows.first.values.cpu().long(), rows.first.offsets.cpu())
         is_inside = self._overlaps(ids, _spans(rows), rendered, [each[1] for each in found])
         return Labelled(ids, torch.from_numpy(is_inside != learns_all))
@@ -205,13 +205,13 @@ class ChatEncoder:
             self._finders[template] = TurnFinder(template, list(self.encoder.spec.vocabulary.special_ids))
         return self._finders[template]
 
-    def _read(self, rendered: Sequence[Rendered]) -> Rows:
+    def _read(self, rendered: Sequence[Rendered], training: bool = False) -> Rows:
         texts, shadows = [each.text for each in rendered], [each.shadow for each in rendered]
         if self._parses:
-            return self.encoder.parsing(True).read(texts, None, _WHOLE_WITH_OFFSETS, CPU, False)
+            return self.encoder.parsing(True).read(texts, None, _WHOLE_WITH_OFFSETS, CPU, False, training)
         encoder = self.encoder.parsing(False).for_chats()
         while True:  # to break one token may uncover another that it overlapped
-            rows = encoder.read(texts, None, _WHOLE_WITH_OFFSETS, CPU, False)
+            rows = encoder.read(texts, None, _WHOLE_WITH_OFFSETS, CPU, False, training)
             breaks = self._breaks(rows, texts, shadows)
             if not breaks:
                 return _without_separators(rows, texts)

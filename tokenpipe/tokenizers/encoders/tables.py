@@ -12,6 +12,7 @@ import torch
 from tokenpipe.core.forks import cached_property
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.plan import Engine, compiled
+from tokenpipe.inputs.texts import Text
 from tokenpipe.layout.alignment import Alignment, Spans, align, character_spans
 from tokenpipe.stages.decoders.table import DecodingTable
 from tokenpipe.stages.decoders.transducer import Transducer
@@ -32,6 +33,7 @@ class Tables:
     def __init__(self, spec: Spec) -> None:
         self.steps, self.vocabulary = steps, vocabulary = spec.steps, spec.vocabulary
         self.pipeline = Pipeline(stages_before_model(steps, vocabulary), steps.model.stage(vocabulary))
+        self.sampling = _sampling(self.pipeline, steps.model.sampler(self.pipeline.model))
         self.meets_unknown = vocabulary.on_unknown != "unk" and steps.model.meets_unknown(vocabulary)
         self._normalized = [token.content for token in spec.options.added_tokens if token.normalized]
         self.trimmer = Trimmer(vocabulary, steps.trim_offsets == "keep_prefix") if steps.trim_offsets else None
@@ -85,11 +87,16 @@ class Tables:
         alone, twice = Ragged(tokens.ids, tokens.offsets).tolist()
         return twice != alone * 2
 
+    def pipeline_for(self, text: Text, pipeline: Pipeline) -> Pipeline:
+        """`pipeline`, or what takes its place for words that came already split."""
+        return pipeline if text.groups is None else self._word_pipeline or pipeline
+
     @cached_property
-    def word_pipeline(self) -> Pipeline:
-        """For words that came already split."""
+    def _word_pipeline(self) -> Pipeline | None:
+        if any(stage.reads_whole_rows for stage in self.pipeline.stages):
+            raise TypeError('N-grams are made from whole texts, and not from lists of words. Pass " ".join(words).')
         if self.steps.word_normalizers is None:
-            return self.pipeline
+            return None
         steps = replace(self.steps, normalizers=self.steps.word_normalizers, pre_tokenizers=())
         return Pipeline(stages_before_model(steps, self.vocabulary), self.pipeline.model)
 
@@ -100,7 +107,12 @@ class Tables:
         stages = stages_before_model(self.steps, vocabulary, [Replace({"String": SEPARATOR}, "")])
         tables = copy.copy(self)
         tables.pipeline = Pipeline(stages, self.pipeline.model)
+        tables.sampling = _sampling(tables.pipeline, self.sampling and self.sampling.model)
         return tables
+
+
+def _sampling(pipeline: Pipeline, sampler: Any) -> Pipeline | None:
+    return None if sampler is None else Pipeline(list(pipeline.stages), sampler)  # type: ignore[arg-type]
 
 
 def _aligned(pipeline: Pipeline, trimmer: Trimmer | None, refuses_unknown: bool, text: Ragged) -> Alignment | None:

@@ -68,7 +68,7 @@ class TextEncoder(RowEncoder):
     def __init__(self, spec: Spec, tables: Tables) -> None:
         super().__init__(spec.layout(), tables)
         self.spec = spec
-        self.pipeline, self.trimmer = tables.pipeline, tables.trimmer
+        self.pipeline, self.sampling, self.trimmer = tables.pipeline, tables.sampling, tables.trimmer
         self.meets_unknown, self.drops_unknown = tables.meets_unknown, spec.vocabulary.on_unknown == "drop"
         self.parses_special = spec.vocabulary.parse_special_tokens
         self.spellings = None if spec.options.parse_special_tokens is False else Spellings(spec)
@@ -90,33 +90,44 @@ class TextEncoder(RowEncoder):
         load_before_fork(self)
 
     def read(
-        self, texts: list[str], pairs: Optional[list[str]], given: Overrides, device: torch.device, for_collator: bool
+        self,
+        texts: list[str],
+        pairs: Optional[list[str]],
+        given: Overrides,
+        device: torch.device,
+        for_collator: bool,
+        training: bool = False,
     ) -> Rows:
         """In eager mode the rows may be any `Column` of texts or words, and for a collator also one of ids.
 
         A single text that is over `max_length` stays so, but may lose tokens that truncation would drop.
+        In `training`, a tokenizer that samples its subwords does so.
         """
         if not torch.jit.is_scripting():
-            return self._read_columns(as_column(texts), pairs, given, device, for_collator)
+            return self._read_columns(as_column(texts), pairs, given, device, for_collator, training)
         device = work_device(device)
         pair = None if pairs is None else Ragged.from_texts(pairs).to(device)
-        return self._read_sound(Ragged.from_texts(texts).to(device), pair, given)
+        return self._read_sound(Ragged.from_texts(texts).to(device), pair, given, training)
 
-    def read_bytes(self, text: Ragged, pair: Optional[Ragged], given: Overrides, device: torch.device) -> Rows:
+    def read_bytes(
+        self, text: Ragged, pair: Optional[Ragged], given: Overrides, device: torch.device, training: bool
+    ) -> Rows:
         if not torch.jit.is_scripting():
-            return self.read(text, pair, given, device, False)  # type: ignore[arg-type]
+            return self.read(text, pair, given, device, False, training)  # type: ignore[arg-type]
         return self._read_sound(
-            validate_text(text, device), None if pair is None else validate_text(pair, device), given
+            validate_text(text, device), None if pair is None else validate_text(pair, device), given, training
         )
 
-    def read_joined(self, texts: list[str], pairs: list[str], given: Overrides, device: torch.device) -> Rows:
+    def read_joined(
+        self, texts: list[str], pairs: list[str], given: Overrides, device: torch.device, training: bool
+    ) -> Rows:
         """`read` for a collator, where each pair has the ids of its two texts written as one."""
         if not self.joins_texts:
-            return self.read(texts, pairs, given, device, True)
+            return self.read(texts, pairs, given, device, True, training)
         if not torch.jit.is_scripting():
-            return self._read_joined_columns(as_column(texts), as_column(pairs), given, device)
+            return self._read_joined_columns(as_column(texts), as_column(pairs), given, device, training)
         first, second = Ragged.from_texts(texts), Ragged.from_texts(pairs)
-        alignment = self._encode(joined_texts(first, second).to(work_device(device)), True).alignment
+        alignment = self._encode(joined_texts(first, second).to(work_device(device)), True, training).alignment
         assert alignment is not None
         first, second = split_at_join(alignment, first)
         return plain_rows(first, second, with_overrides(self.layout, given))
@@ -191,16 +202,17 @@ class TextEncoder(RowEncoder):
         """By the definitions, with the origin of each token, and before `on_unknown` is applied."""
         if not torch.jit.is_scripting():  # noqa: SIM102
             if text.groups is not None:
-                return self.tables.word_pipeline(text.rows, True)
+                return self.tables.pipeline_for(text, self.pipeline)(text.rows, True)
         return self.pipeline(text.rows, True)
 
-    def plan(self, engine: Any, given: Overrides) -> Plan:
-        key = engine, given, *map(type, given)
+    def plan(self, engine: Any, given: Overrides, training: bool = False) -> Plan:
+        pipeline = (training and self.tables.sampling) or self.tables.pipeline
+        key = engine, given, pipeline, *map(type, given)
         try:
             return self._plans[key]
         except (KeyError, TypeError):  # an option may be unhashable. Building the plan checks it
             pass
-        return self._keep(key, Plan(engine, self.tables.pipeline, with_overrides(self.layout, given)))
+        return self._keep(key, Plan(engine, pipeline, with_overrides(self.layout, given)))
 
     def fused(
         self,
@@ -248,11 +260,13 @@ class TextEncoder(RowEncoder):
             self._plans[key] = plan
         return plan
 
-    def _read_columns(self, first: Column, pairs: Any, given: Overrides, device: torch.device, takes_ids: bool) -> Rows:
+    def _read_columns(
+        self, first: Column, pairs: Any, given: Overrides, device: torch.device, takes_ids: bool, training: bool
+    ) -> Rows:
         second = None if pairs is None else as_column(pairs)
         if second is not None:
             first, second = on_one_device(first, second)
-        plan = self.plan(choose_engine(first.rows), given)
+        plan = self.plan(choose_engine(first.rows), given, training)
         try:
             encoded = self._encode_column(plan, first, device, takes_ids, second is None)
         except TypeError:  # looked for only now, so that other batches pay nothing
@@ -268,31 +282,40 @@ class TextEncoder(RowEncoder):
         encoded = self._encode_column(plan, texts, device, True, False).ids.tolist()
         return Column([new if isinstance(row, str) else row for row, new in zip(rows, encoded, strict=True)])
 
-    def _read_joined_columns(self, first: Column, second: Column, given: Overrides, device: torch.device) -> Rows:
+    def _read_joined_columns(
+        self, first: Column, second: Column, given: Overrides, device: torch.device, training: bool
+    ) -> Rows:
         if first.kind != TEXTS or second.kind != TEXTS:
-            return self._read_columns(first, second, given, device, True)
+            return self._read_columns(first, second, given, device, True, training)
         first, second = on_one_device(first, second)
         engine = choose_engine(first.rows)
         prompts, completions = (self._checked_text(side.rows, device, engine, False).rows for side in (first, second))
         text = read_text(joined_texts(prompts, completions), device, engine)
-        alignment = self._encode_text(self.plan(engine, _WITH_OFFSETS), text).alignment
+        alignment = self._encode_text(self.plan(engine, _WITH_OFFSETS, training), text).alignment
         assert alignment is not None
         return plain_rows(*split_at_join(alignment, prompts), self.plan(engine, given).layout)
 
-    def _read_sound(self, text: Ragged, pair: Optional[Ragged], given: Overrides) -> Rows:
+    def _read_sound(self, text: Ragged, pair: Optional[Ragged], given: Overrides, training: bool) -> Rows:
         layout = with_overrides(self.layout, given)
         # TorchScript copies the pipeline to each place that calls it, and its first calls take longer with each copy.
         sides = [
-            self._encode(rows, layout.options.return_offsets) for rows in ([text] if pair is None else [text, pair])
+            self._encode(rows, layout.options.return_offsets, training)
+            for rows in ([text] if pair is None else [text, pair])
         ]
         return self._rows(sides[0], None if pair is None else sides[1], layout)
 
-    def _encode(self, rows: Ragged, aligns: bool) -> Encoded:
-        text, tokens = Text(rows, None), self.pipeline(rows, aligns)
+    def _encode(self, rows: Ragged, aligns: bool, training: bool) -> Encoded:
+        text, tokens = Text(rows, None), self._tokens(rows, aligns, training)
         ids = Ragged(tokens.ids, tokens.offsets)
         if self.meets_unknown:
             ids = self._without_unknown(ids, text)
         return Encoded(ids, self._aligned(tokens, text) if aligns else None)
+
+    def _tokens(self, rows: Ragged, aligns: bool, training: bool) -> Tokens:
+        if self.sampling is not None:  # noqa: SIM102 (TorchScript leaves out only what a plain test rules out)
+            if training:
+                return self.sampling(rows, aligns)
+        return self.pipeline(rows, aligns)
 
     def _encode_column(
         self, plan: Plan, column: Column, device: torch.device, for_collator: bool, is_alone: bool
@@ -339,19 +362,25 @@ class TextEncoder(RowEncoder):
     def _encode_text(self, plan: Plan, text: Text) -> Encoded:
         if not plan.layout.options.return_offsets:
             return Encoded(self._run(plan, text), None)
-        pipeline = self.tables.pipeline if text.groups is None else self.tables.word_pipeline
+        pipeline = self.tables.pipeline_for(text, plan.pipeline)
         aligner = self.tables.aligner_on(plan.engine, pipeline)
         alignment = aligner and aligner(text.rows)
         if alignment is None:
-            return Encoded(self._run(plan, text), self.align(text))
+            tokens = pipeline(text.rows, True)
+            ids = plan.engine.adopt(Ragged(tokens.ids, tokens.offsets))
+            return Encoded(self._of_rows(ids, text), self._aligned(tokens, text))
         alignment = alignment if text.groups is None else of_words(alignment, text.groups)
         return Encoded(alignment.ids, alignment)
 
     def _run(self, plan: Plan, text: Text) -> Ragged:
-        if text.groups is None:
-            ids = plan.encode(text.rows)
-        else:
-            ids = ragged_ops.regroup(compiled(plan.engine, self.tables.word_pipeline)(text.rows), text.groups)
+        encode = (
+            plan.encode if text.groups is None else compiled(plan.engine, self.tables.pipeline_for(text, plan.pipeline))
+        )
+        return self._of_rows(encode(text.rows), text)
+
+    def _of_rows(self, ids: Ragged, text: Text) -> Ragged:
+        """From the ids that a pipeline gives."""
+        ids = ids if text.groups is None else ragged_ops.regroup(ids, text.groups)
         return self._without_unknown(ids, text) if self.meets_unknown else ids
 
     def _without_unknown(self, ids: Ragged, text: Text) -> Ragged:

@@ -34,6 +34,7 @@ from tokenpipe.vocab import VocabLike, as_vocab
 
 @dataclass(frozen=True)
 class BPEOptions(Options):
+    same_ids = ("dropout",)
     replaced_by: ClassVar = {"pre_tokenizer": ["pattern", "digits", "add_prefix_space"]}
 
     merges: Sequence = ()  # each two tokens with a space between, or a pair if one holds a space
@@ -68,8 +69,8 @@ class BPEOptions(Options):
             check_choice("digits", self.digits, ["individual", "runs"])
         if self.add_prefix_space and (self.pattern != "gpt2" or self.byte_level is False):
             raise ValueError('add_prefix_space goes only with pattern="gpt2" and bytes.')
-        if self.dropout != 0:
-            raise ValueError(f"BPE with dropout={self.dropout} gives other ids at each call. Pass dropout=0.")
+        if not 0 <= self.dropout <= 1:
+            raise ValueError(f"dropout is the chance that a merge is passed over, from 0 to 1, not {self.dropout}.")
 
     def steps(self, spec: Spec) -> Steps:
         splitters = self._own_splitting() if self.pre_tokenizer is None else self.given_splitting()
@@ -77,7 +78,7 @@ class BPEOptions(Options):
         if self.byte_level is False and any(is_byte_level):
             raise ValueError("byte_level=False does not go with a pre_tokenizer that has ByteLevel.")
         is_plain = not (self.byte_fallback or self.fuse_unk or self.prefix or self.suffix)
-        settings = self.byte_fallback, self.fuse_unk, self.prefix, self.suffix
+        settings = self.byte_fallback, self.fuse_unk, self.prefix, self.suffix, self.dropout
         model = BPE(self.merges, self.ignore_merges, is_plain and is_byte_level[-1:] == [True], *settings)
         return Steps(model, [], splitters, self._own_decoders(any(is_byte_level)), symbols=self.user_symbols)
 
@@ -112,6 +113,8 @@ class BPEOptions(Options):
 
 class BPETokenizer(ExtensibleTokenizer):
     """Splits by a pattern, and merges the bytes of each piece. `merges` is merges.txt, or its lines, or pairs.
+
+    In `train()`, each merge is passed over with the chance `dropout`.
 
     >>> tok = BPETokenizer(["a", "b", "Ġ", "ab", "Ġab"], ["a b", "Ġ ab"])
     >>> tok.tokenize("aab ab"), tok.decode([0, 3, 4])

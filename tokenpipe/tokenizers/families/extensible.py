@@ -33,5 +33,7 @@ class ExtensibleTokenizer(Tokenizer):
             added[token] = AddedToken(token, is_special, lstrip, rstrip, single_word, not is_special, in_model)
             if token not in vocab:
                 vocab.append_token(token)
+        if spec.vocabulary.buckets and len(vocab) > len(spec.vocab):
+            raise ValueError("A new token would move the ids of the hash_buckets. Add it before you set that option.")
         self._configure(vocab, spec.options.updated({"added_tokens": list(added.values())}))
         return len(vocab) - len(spec.vocab)

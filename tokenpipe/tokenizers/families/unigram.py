@@ -21,9 +21,17 @@ LARGEST_SCORE = 1e30  # so that no sum overflows, which would leave a piece with
 
 @dataclass(frozen=True)
 class UnigramOptions(Options):
+    same_ids = ("alpha",)
+
     scores: Sequence[float | None] = ()  # by id; None for a token that is never found in a text
     byte_fallback: bool = False
     sentencepiece: bool = False  # add the scores in float32, as that library does
+    alpha: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.alpha is not None and not 0 <= self.alpha <= LARGEST_SCORE:
+            raise ValueError(f"alpha is a number from 0 up, such as 0.1, or None for no sampling, not {self.alpha}.")
 
     def steps(self, spec: Spec) -> Steps:
         size = len(spec.vocab) - sum(not token.in_model for token in self.added_tokens)
@@ -33,13 +41,15 @@ class UnigramOptions(Options):
             if score is not None and LARGEST_SCORE < abs(score) < math.inf:
                 raise ValueError(f"Token {token_id} has the score {score}. Keep scores within ±{LARGEST_SCORE}.")
         decoders: list[Decoder] = [MetaspaceDecoder(), *[ByteFallback()] * self.byte_fallback]
-        return Steps(Unigram(self.scores, self.byte_fallback, self.sentencepiece), [], [Metaspace()], decoders)
+        model = Unigram(self.scores, self.byte_fallback, self.sentencepiece, self.alpha)
+        return Steps(model, [], [Metaspace()], decoders)
 
 
 class UnigramTokenizer(ExtensibleTokenizer):
     """Splits before spaces, and takes the tokens whose scores have the highest sum.
 
     `vocab` may also be a list of (token, score), as in a tokenizer.json.
+    In `train()`, `alpha` draws the tokens as SentencePiece does. The smaller it is, the more they vary.
 
     >>> UnigramTokenizer([("<unk>", 0), ("▁", -2), ("a", -3), ("b", -3), ("▁a", -4), ("ab", -1)]).tokenize("a ab")
     ['▁a', '▁', 'ab']

@@ -116,7 +116,7 @@ def _count(untrained: Tokenizer, by_character: bool, texts: Iterable[Text]) -> M
     tables = untrained.row_encoder.tables
     counters: dict[tuple[Any, Pipeline], Any] = {}
     for text in texts:
-        engine, pipeline = choose_engine(text.rows), tables.pipeline if text.groups is None else tables.word_pipeline
+        engine, pipeline = choose_engine(text.rows), tables.pipeline_for(text, tables.pipeline)
         if (engine, pipeline) not in counters:
             spelling = Pipeline(list(pipeline.stages), Spelling(by_character))  # type: ignore[arg-type]
             counters[engine, pipeline] = engine.compile_counter(spelling) or PieceCounter(spelling)

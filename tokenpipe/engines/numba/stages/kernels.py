@@ -15,6 +15,8 @@ from tokenpipe.engines.numba.stages.models import (
     character_pairs,
     characters,
     identifiers,
+    ngrams,
+    sampling,
     sentencepiece_words,
     unigram,
     word_level,
@@ -37,13 +39,14 @@ from tokenpipe.stages.decoders.edits import ReplaceEnd
 from tokenpipe.stages.decoders.merging import FuseTokens, JoinBytes
 from tokenpipe.stages.decoders.sentencepiece import StripOpening
 from tokenpipe.stages.finders import RegexFinder
-from tokenpipe.stages.models.bpe import BytePairs
+from tokenpipe.stages.models.bpe import BytePairs, SampledBytePairs, SampledCharacterPairs
 from tokenpipe.stages.models.character_pairs import CharacterPairs
 from tokenpipe.stages.models.characters import CharacterLookup
 from tokenpipe.stages.models.identifiers import PiecesOrWhole
 from tokenpipe.stages.models.kmers import KmerLookup
+from tokenpipe.stages.models.ngrams import NgramLookup, NgramWriter
 from tokenpipe.stages.models.sentencepiece_words import WordsWithFallback
-from tokenpipe.stages.models.unigram import BestPath
+from tokenpipe.stages.models.unigram import BestPath, SampledPath
 from tokenpipe.stages.models.word_level import WordLookup
 from tokenpipe.stages.models.wordpiece import LongestPieces
 from tokenpipe.stages.normalizers.character_map import CharacterMap
@@ -70,6 +73,7 @@ class Binding(NamedTuple):
     tables: Any = 0
     likely: Arrays | None = None  # for a model with a memo: the pieces to fill that with. It gets (tables, memo)
     dtype: type = np.int32  # of a model's ids
+    draws: bool = False  # whether it is a model that gets (tables, the state of a random generator)
 
 
 def _padded(string: list[int]) -> np.ndarray:
@@ -137,14 +141,32 @@ def _character_pairs(model: CharacterPairs) -> Binding:
     return _merging(character_pairs.tokenize_character_pairs, model, model.letters, int(model.cuts))
 
 
+def _dropping(kernel: Kernel, model: Any, alphabet: Any) -> Binding:
+    return Binding(kernel, (model.merges, alphabet, np.array([model.dropout], np.float64)), draws=True)
+
+
 def _best_path(model: BestPath) -> Binding:
-    trie, unknown_score = build_trie(model.ids, model.scores), model.scores[-1:].astype(np.float64)
-    # Sums in float32 round too much for that, and a spelled unknown token is fused with its neighbours.
+    # Sums in float32 round too much for cuts, and a spelled unknown token is fused with its neighbours.
     cuts = not model.restarts and model.unknown_id not in model.ids.values()
+    return Binding(unigram.tokenize_unigram, _unigram_tables(model, cuts), likely_pieces(model.whole))
+
+
+def _sampled_path(model: SampledPath) -> Binding:
+    return Binding(
+        sampling.draw_paths, (_unigram_tables(model, False), np.array([model.alpha], np.float64)), draws=True
+    )
+
+
+def _ngram_lookup(model: NgramLookup) -> Binding:
+    return Binding(ngrams.look_up, (model.lookup.lexicon, model.unknown_id, model.first_bucket, model.buckets))
+
+
+def _unigram_tables(model: BestPath, cuts: bool) -> unigram.Model:
+    trie, unknown_score = build_trie(model.ids, model.scores), model.scores[-1:].astype(np.float64)
     letters = build_letters(model.ids if cuts else {}, np.empty((3, 0), np.int64), "", "", False, UNKNOWN, True)
     margin = np.array([unigram.margin_for(model.scores) * cuts], np.float64)
     settings = model.byte_ids, model.unknown_id, int(model.restarts), model.longest, letters, margin
-    return Binding(unigram.tokenize_unigram, unigram.Model(trie, unknown_score, *settings), likely_pieces(model.whole))
+    return unigram.Model(trie, unknown_score, *settings)
 
 
 def _character_lookup(model: CharacterLookup) -> Binding:
@@ -185,6 +207,11 @@ KERNELS: dict[type, Callable[[Any], Binding]] = {
     BytePairs: lambda model: _merging(bpe.tokenize_bpe, model, model.byte_ids),
     CharacterPairs: _character_pairs,
     BestPath: _best_path,
+    SampledBytePairs: lambda model: _dropping(sampling.drop_byte_merges, model, model.byte_ids),
+    SampledCharacterPairs: lambda model: _dropping(sampling.drop_letter_merges, model, model.letters),
+    SampledPath: _sampled_path,
+    NgramWriter: lambda stage: Binding(ngrams.write_ngrams, stage.longest),
+    NgramLookup: _ngram_lookup,
     CharacterLookup: _character_lookup,
     KmerLookup: _kmer_lookup,
     FuseTokens: lambda stage: Binding(decoders.fuse_tokens),

@@ -19,7 +19,7 @@ def tokenize_bpe(tables: Any, segments: Segments, scratch: np.ndarray, ids: np.n
 
 
 @inline
-def _spell(byte_ids: np.ndarray, values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int) -> int:
+def spell(byte_ids: np.ndarray, values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int) -> int:
     count = 0
     for byte in values[start : start + size]:
         ids[np.uint64(at + count)] = byte_ids[byte]
@@ -27,4 +27,4 @@ def _spell(byte_ids: np.ndarray, values: np.ndarray, start: int, size: int, ids:
     return count
 
 
-_tokenize = by_merging(_spell)
+_tokenize = by_merging(spell)

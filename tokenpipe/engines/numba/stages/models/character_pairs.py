@@ -30,7 +30,7 @@ def tokenize_character_pairs(
 
 
 @inline
-def _spell(letters: Letters, values: np.ndarray, start: int, size: int, ids: np.ndarray, first: int) -> int:
+def spell(letters: Letters, values: np.ndarray, start: int, size: int, ids: np.ndarray, first: int) -> int:
     symbols, end = ids[first : first + size], start + size
     count, at, holds_unknown = 0, start, False
     while at < end:
@@ -53,7 +53,7 @@ def _spell(letters: Letters, values: np.ndarray, start: int, size: int, ids: np.
     return count + holds_unknown
 
 
-_tokenize = by_merging(_spell)
+_tokenize = by_merging(spell)
 
 
 @inline

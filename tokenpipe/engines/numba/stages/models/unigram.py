@@ -54,13 +54,17 @@ class Lattice(NamedTuple):
     winners: np.ndarray  # that path's last token: its slot << 32 | its first character
 
 
+@inline
+def new_lattice(segments: Segments, scratch: np.ndarray) -> Lattice:
+    size = longest_size(segments) + 1
+    codes, places = take(scratch, size, np.int32), take(scratch, size, np.uint32)
+    return Lattice(codes, places, take(scratch, size, np.float64), take(scratch, size, np.int64))
+
+
 @stage_kernel
 def tokenize_unigram(tables: Any, segments: Segments, scratch: np.ndarray, ids: np.ndarray, bounds: np.ndarray) -> None:
     model, memo = tables[0]
-    size = longest_size(segments) + 1
-    codes, places = take(scratch, size, np.int32), take(scratch, size, np.uint32)
-    lattice = Lattice(codes, places, take(scratch, size, np.float64), take(scratch, size, np.int64))
-    cuts = model.margin[0] > 0
+    lattice, cuts = new_lattice(segments, scratch), model.margin[0] > 0
     offsets = take(scratch, len(bounds), np.uint32)
     parts = cut_into_parts(model.letters, segments, offsets, scratch) if cuts else segments
     part_ids = take(scratch, text_size(segments) + SLACK, np.int32) if cuts else ids
@@ -110,19 +114,27 @@ def _tokenize_piece(
     both: tuple[Model, Lattice], values: np.ndarray, start: int, size: int, ids: np.ndarray, at: int
 ) -> int:
     model, lattice = both
-    length = _read(model.trie, values, start, start + size, lattice)
+    length = read_piece(model.trie, values, start, start + size, lattice)
     closest = np.inf if size <= LONGEST else 0.0
     for first in range(length):
         closest = min(closest, _offer_tokens(model, lattice, first, length))
 
     # Turn the path round, so that each token is found at its first character, with its end.
-    winners, places, end = lattice.winners, lattice.places, length
+    winners, end = lattice.winners, length
     winner = winners[end]
     while end:
         first = winner & 0xFFFFFFFF
         prefetch(model.trie.ids, max(winner >> 32, 0))
         winners[first], winner, end = winner - first + end, winners[first], first
+    count = spell_path(model, lattice, length, values, ids, at)
+    ids[at] += NEAR_TIE * (closest < model.margin[0])
+    return count
 
+
+@inline
+def spell_path(model: Model, lattice: Lattice, length: int, values: np.ndarray, ids: np.ndarray, at: int) -> int:
+    """Write the ids from `at` on, and count them. The `winners` have each token's slot << 32 | its end."""
+    winners, places = lattice.winners, lattice.places
     count = first = 0
     while first < length:
         found, end = _id_of(model, winners[first] >> 32), winners[first] & 0xFFFFFFFF
@@ -135,7 +147,6 @@ def _tokenize_piece(
                 continue
         ids[at + count] = model.unknown_id if found == UNKNOWN else found
         count, first = count + 1, end
-    ids[at] += NEAR_TIE * (closest < model.margin[0])
     return count
 
 
@@ -143,7 +154,7 @@ _tokenize = one_by_one(_tokenize_piece)
 
 
 @inline
-def _read(trie: Trie, values: np.ndarray, at: int, end: int, lattice: Lattice) -> int:
+def read_piece(trie: Trie, values: np.ndarray, at: int, end: int, lattice: Lattice) -> int:
     """Set the lattice up, and count the characters. Meanwhile the likeliest nodes come into the cache."""
     length = one = two = three = opening = 0
     while at < end:
@@ -168,7 +179,7 @@ def _offer_tokens(model: Model, lattice: Lattice, first: int, length: int) -> fl
             best[node] = np.float32(best[node] - reached)
         reached = 0.0
     closest = np.inf
-    state, slot = _child(trie, 0, ROOT, np.int64(codes[np.uint64(first)]))
+    state, slot = child(trie, 0, ROOT, np.int64(codes[np.uint64(first)]))
     if slot == NO_SLOT or np.isnan(trie.scores[np.uint64(2 * slot + 1)]):
         closest = _offer(model, lattice, first + 1, reached + model.unknown_score[0], NO_SLOT << 32 | first)
     end = first + 1
@@ -178,7 +189,7 @@ def _offer_tokens(model: Model, lattice: Lattice, first: int, length: int) -> fl
         code = np.int64(codes[np.uint64(end)])
         if end == length or not trie.keys[np.uint64(2 * slot)] & _hint(code):
             break
-        state, slot = _child(trie, state, slot, code)
+        state, slot = child(trie, state, slot, code)
         end += 1
     return closest
 
@@ -194,7 +205,7 @@ def _offer(model: Model, lattice: Lattice, end: int, total: float, token: int) -
 
 
 @inline
-def _child(trie: Trie, state: int, parent: int, code: int) -> tuple[int, int]:
+def child(trie: Trie, state: int, parent: int, code: int) -> tuple[int, int]:
     """From a node's hash and slot to those of its child, or NO_SLOT."""
     state = _extended_hash(state, code)
     slot, wanted = state >> trie.shift, parent << CODE_BITS | code
@@ -211,7 +222,7 @@ def _child(trie: Trie, state: int, parent: int, code: int) -> tuple[int, int]:
 def _find(trie: Trie, codes: np.ndarray, first: int, end: int) -> int:
     state, slot = 0, ROOT
     for at in range(first, end):
-        state, slot = _child(trie, state, slot, np.int64(codes[at]))
+        state, slot = child(trie, state, slot, np.int64(codes[at]))
         if slot == NO_SLOT:
             return UNKNOWN
     return trie.ids[slot]
