@@ -13,6 +13,7 @@ import torch
 from conversations import CHATML, assistant, user
 from real_files import real_folder
 from reference import GPT2, content
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tokenpipe as tp
 
@@ -179,7 +180,7 @@ def test_a_stream_samples_and_resumes_exactly(options):
     def listed(batches):
         return [batch["input_ids"].tolist() for batch in batches]
 
-    first, resumed = stream(sampler()), stream(sampler())
+    first, resumed = (StatefulDataLoader(stream(sampler()), batch_size=None) for _ in range(2))
     whole, batches = listed(stream(sampler())), iter(first)
     assert listed(next(batches) for _ in range(70)) == whole[:70]
     resumed.load_state_dict(first.state_dict())
