@@ -14,6 +14,7 @@ from tiers import full_except
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SLOW_PAGES = ["export.md", "generation.md", "embedder.md", "long-documents.md", "chat.md", "trl.md"]
+SLOW_PAGES += ["tagging.md", "speech.md"]
 QUICK_PAGES = [page.name for page in PAGES if page.name not in SLOW_PAGES]
 
 

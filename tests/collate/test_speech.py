@@ -120,3 +120,78 @@ def test_lengths_in_tokens_leave_the_features_of_whisper_alone(options):
         batch = collator([(row, "a " * 100)])
         assert torch.equal(batch["input_features"], features)
         assert batch["labels"].size(1) == options["max_length"]
+
+
+@pytest.mark.parametrize("options", [{}, {"group_tokens": False}, {"skip_special_tokens": True}])
+def test_frames_of_words_and_characters_equal_transformers(options):
+    name, ids = "facebook/wav2vec2-base-960h", frames(32)
+    if "skip_special_tokens" in options:  # transformers drops those frames, and so shifts all that follow
+        ours = tp.from_pretrained(name).batch_decode([[1, 0, 5, 3, 4, 6]], output_word_offsets=True, **options)
+        assert [tuple(word.values()) for word in ours.word_offsets[0]] == [("E", 2, 3), ("T", 5, 6)]
+        return
+    options |= {"output_char_offsets": True, "output_word_offsets": True}
+    lengths = torch.arange(len(ids)) % 9 + 1
+    rows = [row[:length] for row, length in zip(ids.tolist(), lengths, strict=True)]
+    theirs = transformers.AutoTokenizer.from_pretrained(name).batch_decode(rows, **options)
+    assert tp.from_pretrained(name).batch_decode(ids, lengths=lengths, **options) == dict(theirs)
+
+
+def test_frames_of_subwords():
+    tok = tp.from_pretrained("openai-community/gpt2", blank_token="<|endoftext|>")
+    ids = [each for token in tok.encode("Hi Kellermann 😀") for each in (token, token, tok.blank_id)]
+    (words,) = tok.batch_decode([ids], output_word_offsets=True).word_offsets
+    assert [word["word"] for word in words] == ["Hi", "Kellermann", "😀"]
+    assert (words[1]["start_offset"], words[2]["end_offset"]) == (3, len(ids) - 1)
+    with pytest.raises(ValueError, match="lengths must"):
+        tok.batch_decode([ids], output_word_offsets=True, lengths=[16000])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        " No times.",
+        "<|0.00|> Zoë sang.<|1.50|><|2.00|> 東京<|3.00|>",
+        "<|0.00|> One<|9.00|><|9.00|> two<|28.00|><|0.00|> three<|4.00|><|0.50|> four<|1.00|>",
+        "<|0.00|> One<|9.00|><|9.00|> two<|21.00|><|22.00|><|0.00|> three<|4.00|><|4.00|> four<|6.00|>",
+    ],
+)
+def test_timestamps_equal_transformers(text):
+    tok, theirs = (
+        tp.from_pretrained("openai/whisper-tiny"),
+        transformers.AutoTokenizer.from_pretrained("openai/whisper-tiny"),
+    )
+    rows = [theirs.encode(text), [*theirs.get_prompt_ids("Names", return_tensors="np").tolist(), *theirs.encode(text)]]
+    for skips in [True, False]:
+        for timed in [True, False]:
+            options = {"skip_special_tokens": skips, "decode_with_timestamps": timed}
+            assert tok.batch_decode(rows, **options) == [theirs.decode(row, **options) for row in rows]
+    for ours, row in zip(tok.batch_decode(rows, True, output_offsets=True), rows, strict=True):
+        wanted = theirs.decode(row, skip_special_tokens=True, output_offsets=True)
+        for each in wanted["offsets"]:
+            each["timestamp"] = pytest.approx(each["timestamp"])
+        assert ours == wanted
+    unfinished = tok.batch_decode([tok.encode("<|1.00|> Cut")], output_offsets=True)[0]["offsets"]
+    assert unfinished == [{"text": " Cut", "timestamp": (1.0, None)}]
+
+
+def test_whisper_trains_with_the_loss_of_transformers():
+    name, texts = "openai/whisper-tiny", [" Hello there, Zoë.", "<|0.00|> Yes.<|1.00|>"]
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(name).eval()
+    processor = transformers.AutoProcessor.from_pretrained(name)
+    clips = list(np.random.default_rng(0).normal(size=(2, 8000)))
+    features = processor.feature_extractor(clips, sampling_rate=16000, return_tensors="pt")["input_features"]
+    labels = []
+    for text, is_timed in zip(texts, [False, True], strict=True):
+        processor.tokenizer.set_prefix_tokens("en", "transcribe", is_timed)
+        labels.append(torch.tensor(processor.tokenizer.encode(text)[1:]))
+    labels = torch.nn.utils.rnn.pad_sequence(labels, True, -100)
+    collator = tp.Seq2Seq(tp.from_pretrained(name, language="en", task="transcribe"))
+    batch = collator({"input_features": features.tolist(), "text": texts})
+    assert torch.equal(batch["labels"], labels)
+    stored = [
+        {"input_features": a, "labels": [50258, *b[b >= 0].tolist()]} for a, b in zip(features, labels, strict=True)
+    ]
+    torch.testing.assert_close(collator(stored), batch)
+    torch.testing.assert_close(tp.Seq2Seq(tp.from_pretrained(name, language="fr"))(stored), batch)
+    with torch.no_grad():
+        torch.testing.assert_close(model(**batch).loss, model(features, labels=labels).loss)

@@ -205,3 +205,8 @@ def test_a_label_never_leaks_from_a_table_of_another_form(tok, rows):
 def test_a_space_between_thousands_is_not_one_between_numbers(tok):
     with pytest.raises(ValueError, match="space inside a number"):
         tp.Regression(tok)([("a", "1\u202f250")])
+
+
+def test_numbers_in_a_list_that_a_table_holds(tok):
+    assert tp.Classification(tok, ["1.1", "1.10"], multi_label=True)([("a", "[1.10]")])["labels"].tolist() == [[0, 1]]
+    assert tp.Regression(tok)([("a", "[np.float64(0.5), np.int64(-2)]")])["labels"].tolist() == [[0.5, -2]]

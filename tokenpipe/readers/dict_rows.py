@@ -1,4 +1,4 @@
-"""Stream rows, as dicts, from JSON, tables and Parquet."""
+"""Stream rows, as dicts, from JSON, tables, Parquet, CoNLL and parallel files."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -10,12 +10,13 @@ from tokenpipe.core.files import StrPath
 from tokenpipe.core.storage.urls import StorageOptions, matching
 from tokenpipe.readers.fields import Fields, as_fields
 from tokenpipe.readers.kinds import open_file
+from tokenpipe.readers.parallel import parallel_readers
 from tokenpipe.readers.source import FileReader, ReadOptions, RowSource, checked
 from tokenpipe.readers.tables import CsvFile
 
 
 def read_rows(
-    path: StrPath,
+    path: StrPath | tuple[StrPath, StrPath] | Mapping[str, StrPath],
     fields: Iterable[str] | Mapping[str, str | int] | None = None,
     *,
     encoding: str | None = None,
@@ -27,8 +28,15 @@ def read_rows(
     `fields` lists the names to keep, or maps new names to those in the file. For a table without a header, it maps
     them to column numbers from 0: `{"label": 0, "text": 2}`. The cells of .csv and .tsv stay strings.
 
+    A row of CoNLL or CoNLL-U is a sentence, with lists as "text" and "label". A row of SQuAD's file is a question.
+    A pair of paths are parallel text files, whose lines become "source" and "target". A dict gives them other names.
+
     The other arguments are as for `read_texts`. A `TextStream` takes the result, or a list of them, as files.
     """
+    if isinstance(path, tuple | Mapping):
+        if fields is not None:
+            raise TypeError('Parallel files take no fields. Name them in a dict: {"de": "train.de", "en": "train.en"}.')
+        return checked(parallel_readers(path, ReadOptions(encoding=encoding, format=format), storage_options))
     chosen = None if fields is None else as_fields(fields)
     return checked([_Rows(file, chosen, encoding, format) for file in matching(path, storage_options)])
 
@@ -45,7 +53,7 @@ class _Rows(FileReader):
         source = open_file(self.path, ReadOptions(encoding=self.encoding, format=self.format))
         if not isinstance(source, RowSource):
             raise ValueError(
-                f'{self.path} has no fields. If it is a table, name its format, as in format="tsv". '
+                f'{self.path} has no fields. If it is a table, name its format, as in format="tsv" or "conll". '
                 "Or else use read_texts, read_sequences or CellDataset."
             )
         return source

@@ -14,6 +14,7 @@ from tokenpipe.inputs.texts import Text, read_text
 from tokenpipe.readers.fields import Field, Fields, choose_field, format_names
 from tokenpipe.readers.lines import LineFile, read_blocks
 from tokenpipe.readers.source import RowSource, Span
+from tokenpipe.readers.squad import is_squad, squad_rows
 
 _Values = Iterator[tuple[Any, str]]  # each value, and where it is
 
@@ -38,6 +39,9 @@ class JsonFile(RowSource):
             yield from _line_values(self.path, chain(head, lines), 1)
             return
         records = parse_json("".join(chain(head, lines)), self.path)
+        if is_squad(records):
+            yield from squad_rows(records, self.path)
+            return
         if not isinstance(records, list):
             found = f"an object with the keys {format_names(records)}" if isinstance(records, dict) else "one value"
             raise ValueError(f"{self.path} holds {found}. Save a list of strings or of records.")

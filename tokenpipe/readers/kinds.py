@@ -10,6 +10,7 @@ from tokenpipe.core.checks import check_choice
 from tokenpipe.core.files import codec_name
 from tokenpipe.core.storage.urls import StorageOptions, is_url
 from tokenpipe.readers.cells import CellFile
+from tokenpipe.readers.conll import ConllFile, ConlluFile
 from tokenpipe.readers.fields import check_field
 from tokenpipe.readers.json_files import JsonFile, JsonLinesFile
 from tokenpipe.readers.lines import LineFile
@@ -28,12 +29,14 @@ KINDS: dict[str, type[Source]] = {
     ".csv": CsvFile,
     ".tsv": TsvFile,
     ".parquet": ParquetFile,
+    **dict.fromkeys([".conll", ".iob", ".iob2", ".bio"], ConllFile),
+    ".conllu": ConlluFile,
     **dict.fromkeys([".fasta", ".fa", ".fna", ".ffn", ".faa", ".fas", ".fastq", ".fq"], SequenceFile),
     ".h5ad": CellFile,
     ".h5": CellFile,
 }
 _DOCUMENTS: dict[str, type[Source]] = {"line": LineFile, "paragraph": ParagraphFile, "file": WholeFile}
-_USUAL_FORMATS = "txt", "json", "jsonl", "csv", "tsv", "parquet", "fasta", "fastq", "h5ad"
+_USUAL_FORMATS = "txt", "json", "jsonl", "csv", "tsv", "parquet", "conll", "conllu", "fasta", "fastq", "h5ad"
 
 
 def open_sources(
@@ -91,7 +94,7 @@ def accepted_options(path: Path, format: str | None) -> set[str]:
 def _kind_of(path: Path, format: str | None) -> type[Source] | None:
     if format is None:
         return KINDS.get(ending_of(path))
-    name = str(format).lower().removeprefix(".")
+    name = str(format).lower().removeprefix(".").replace("-", "")
     if (kind := KINDS.get(".txt" if name == "text" else f".{name}")) is None:
         raise ValueError(f"There is no format {format!r}. The formats are {', '.join(_USUAL_FORMATS)}.")
     return kind

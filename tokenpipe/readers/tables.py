@@ -20,6 +20,7 @@ _COMPARED_ROWS = 1000  # with the first, to tell whether that is a header
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,:/ -]*(?:[eE][+-]?\d+)?%?")  # or a date
 _NOT_A_NAME = re.compile(r".{100}|.*[.!?。]$|[ACGTUN]{8,}$|.*://|[\[{]", re.DOTALL)
 _USUAL_NAME = re.compile(r"(\w+[ _]){0,2}(text|label|sentence|id|name|question|answer|prompt|sequence)s?\d?", re.I)
+_USUAL_LABEL = re.compile(r"pos(itive)?|neg(ative)?|neu(tral)?|spam|ham|true|false|yes|no|good|bad|real|fake", re.I)
 _MOST_CELL_LINES = 100_000  # in a .tsv file, where a quote may never be closed
 _MOST_TITLES = 3  # above a header whose names are not known
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
@@ -118,7 +119,8 @@ def _looks_like_data(names: list[str], below: list[list[str]]) -> bool:
     return any(
         _NUMBER.fullmatch(name)
         or _NOT_A_NAME.match(name)
-        or name in cells
+        or name.casefold() in map(str.casefold, cells)
+        or (cells and all(map(_USUAL_LABEL.fullmatch, [name, *cells])))
         or (" " in name and 2 * sum(" " in cell for cell in cells) > len(cells))
         for name, cells in columns.items()
     )

@@ -1,4 +1,4 @@
-"""A class for each row or for each of its words, or any number of classes for each row."""
+"""A class for each row, word, character or span, or any number of classes for each row."""
 
 import operator
 import re
@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence, Set
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate, islice
 from numbers import Integral
 from typing import Any, ClassVar
@@ -14,14 +15,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenpipe.collate.collator import Collator, refuse_ignore_index
+from tokenpipe.collate.characters import MIXED_RULES, as_array, check_length, label_tokens, token_classes, token_means
+from tokenpipe.collate.collator import refuse_ignore_index
 from tokenpipe.collate.kept import with_kept_tokens
-from tokenpipe.collate.row_labels import LabelField, Supervised, plain, split_cell, split_numbers
-from tokenpipe.core.checks import check_count, check_flag
-from tokenpipe.core.errors import refuse_row, row_error
+from tokenpipe.collate.predicted_spans import predicted_spans
+from tokenpipe.collate.row_labels import LabelField, Supervised, as_value, is_list, plain, split_cell, split_numbers
+from tokenpipe.collate.tags import TagScheme
+from tokenpipe.core.checks import check_choice, check_count, check_flag
+from tokenpipe.core.errors import for_each_row, refuse_row, row_error
 from tokenpipe.core.indexing import extend, row_indices
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.inputs.columns import Columns
+from tokenpipe.inputs.kinds import TEXTS, Column
+from tokenpipe.inputs.spans import are_spans, read_spans
 from tokenpipe.inputs.words import Words
 from tokenpipe.layout.batch import Rows
 from tokenpipe.tokenizers.base import Tokenizer
@@ -36,10 +42,13 @@ _WHOLE_NUMBER = re.compile(r"\s*([+-]?\d{1,18})(\.0*)?\s*")
 
 
 class Classification(Supervised):
-    """Collates (text, label), (first, second, label), (words, labels) or cells.
+    """Collates (text, label), (first, second, label), (words, labels), (text, spans) or cells.
 
     `classes` are the names in order, their number, or a model's `label2id` or `id2label`.
     A word's label goes to its first token. In dict rows, `label_field` names the label.
+    Spans are (start, end, label) in characters. They become the tags that the classes name, such as "B-PER" and "O".
+    A text may also have a label for each character. If those of one token differ, `on_mixed` is "error", or takes the
+    "first" or the "middle" one, or says to "ignore" the token.
     With `multi_label`, a label is a list of names or a vector of 0 and 1, and `labels` are float32, rows x classes.
 
     >>> import tokenpipe as tp
@@ -57,7 +66,6 @@ class Classification(Supervised):
         "_by_value",
         "_by_tidy_name",
     ]
-    scripts, matrices = True, staticmethod(Collator.matrices)
 
     def __init__(
         self,
@@ -66,10 +74,15 @@ class Classification(Supervised):
         *,
         label_field: LabelField = "label",
         multi_label: bool = False,
+        on_mixed: str = "error",
         **options: Any,
     ) -> None:
         super().__init__(tokenizer, label_field, **options)
         self.multi_label = check_flag("multi_label", multi_label)
+        check_choice("on_mixed", on_mixed, MIXED_RULES)
+        self.on_mixed = on_mixed
+        if multi_label and on_mixed != "error":
+            raise ValueError("With multi_label=True, a token gets the mean of its characters. Leave on_mixed out.")
         if multi_label:
             refuse_ignore_index("With multi_label=True, Classification", options)
         elif not isinstance(label_field, str):
@@ -87,12 +100,14 @@ class Classification(Supervised):
                 f'classes must not hold both a number and its string, as 3 and "3": {self.classes!r:.200}.'
             )
         self._by_value, self._by_tidy_name = _by_value(self.classes), _by_tidy_name(self.classes)
+        self._is_tagger = TagScheme(self.classes).has_places()
         if not isinstance(label_field, str) and len(label_field) != len(self.classes):
             raise ValueError(f"label_field names {len(label_field)} fields, but there are {len(self.classes)} classes.")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         tables = {"_by_value": _by_value(state["classes"]), "_by_tidy_name": _by_tidy_name(state["classes"])}
-        super().__setstate__({"multi_label": False} | state | tables)  # which earlier releases lacked
+        lacked = {"multi_label": False, "on_mixed": "error", "_is_tagger": False}  # by earlier releases
+        super().__setstate__(lacked | state | tables)
 
     def forward(
         self, rows: list[str], pairs: list[str] | None = None, labels: list[str] | None = None
@@ -107,22 +122,87 @@ class Classification(Supervised):
         indices = [self._index(label, row) for row, label in enumerate(labels)]
         return self._scripted(rows, pairs, torch.tensor(indices, dtype=torch.int64, device="cpu"))
 
-    def examples(self, columns: Columns) -> dict[str, Rows]:
-        labels = self._labels_of(columns)
-        if not self._are_for_words(labels):
-            return super().examples(columns)
-        return {"input_ids": self._with_word_labels(columns, labels or [])}
+    def spans(self, rows: Any, predictions: Any, *, whole_words: bool = True) -> list[list[dict[str, Any]]]:
+        """The labelled spans of each row, from the logits or the classes that a model gives for the batch of `rows`.
 
-    def per_row(self, columns: Columns) -> dict[str, Tensor]:
-        labels = self._labels_of(columns)
-        if labels is not None and not self._are_for_words(labels):
-            return {"labels": self._targets(labels)}
-        if labels is not None and not isinstance(columns.texts(self.field)[0].rows[0], list):
-            raise _not_words(0)
-        return {}
+        A span has "start", "end", "label", "text" and, from logits, a "score". In a list of words it counts words.
+        Windows are joined. A word has the tag of its first token, unless `whole_words` is False.
 
-    def _are_for_words(self, labels: Any) -> bool:
-        return bool(labels) and type(labels[0]) not in (str, int) and not self.multi_label and np.ndim(labels[0]) > 0
+        >>> import tokenpipe as tp
+        >>> tagger = Classification(tp.WordTokenizer.fit(["in New York"]), ["O", "B-LOC", "I-LOC"])
+        >>> tagger.spans(["in New York"], [[0, 1, 2]])
+        [[{'start': 3, 'end': 11, 'label': 'LOC', 'text': 'New York'}]]
+        """
+        if self.multi_label or self.input_kind != "text":
+            raise TypeError("Spans need one class for each token of a text, so neither multi_label=True nor cells.")
+        columns = Columns(rows)
+        columns.take_labels()
+        texts = self._single_texts(columns)
+        is_labelled = columns.labels is not None or all(name in columns for name in self.label_names)
+        labels = self._token_labels(columns) if is_labelled else None
+        texts = _listed_words(texts) if self._is_tagger and not is_labelled else texts
+        texts = _as_words(texts, None if labels is None else for_each_row(as_value, labels))
+        predictions = getattr(predictions, "logits", predictions)
+        return predicted_spans(
+            self, TagScheme(self.classes), texts, predictions, check_flag("whole_words", whole_words)
+        )
+
+    def read_field(self, columns: Columns, texts: Any, pairs: Any = None) -> Rows:
+        if pairs is None and self._is_tagger and self._labels_of(columns) is None and texts.kind == TEXTS:
+            texts = Column(_listed_words(texts.tolist()))
+        return super().read_field(columns, texts, pairs)
+
+    def _in_one_step(self, columns: Columns) -> dict[str, Tensor] | None:
+        return None if self._is_tagger else super()._in_one_step(columns)
+
+    def _are_for_tokens(self, labels: list[Any], columns: Columns) -> bool:
+        if not labels or type(label := labels[0]) is int or (type(label) is str and label in self._by_name):
+            return False
+        if self.input_kind != "text" or not isinstance(self.label_field, str):
+            return False
+        if isinstance(label, str) and self._name_of(label) not in self._by_name:
+            (label,) = for_each_row(as_value, [label])
+        if self.multi_label:
+            return is_list(label) and len(label) > 0 and is_list(label[0])
+        return is_list(label) or isinstance(label, Mapping)
+
+    def _with_token_labels(self, columns: Columns, texts: list[Any], labels: list[Any]) -> Rows:
+        texts = _as_words(texts, labels)
+        if isinstance(texts[0], list) and not self.multi_label:
+            return self._with_word_labels(columns, texts, labels)
+        if isinstance(texts[0], list):
+            raise TypeError("With multi_label=True, labels are for a row or for each character, not for each word.")
+        return label_tokens(self, columns, texts, labels, partial(self._of_tokens, TagScheme(self.classes)))
+
+    def _of_tokens(self, scheme: TagScheme, label: Any, text: str, tokens: np.ndarray) -> np.ndarray:
+        """From the spans of one text, or from the labels of its characters."""
+        if self.multi_label:
+            bits = as_array(label, np.float32)
+            if bits.shape[1:] != (len(self.classes),) or not np.isin(bits[~np.isnan(bits)], [0, 1]).all():
+                raise ValueError(f"each of its characters needs a vector of {len(self.classes)} zeros and ones")
+            return token_means(bits, text, tokens)
+        if not (is_list(label) or isinstance(label, Mapping)):
+            raise TypeError(f"it needs spans or a label for each character, as row 0 has, not {label!r:.60}")
+        if getattr(label, "ndim", 1) == 2 and len(label) == len(text) > 0:  # tracks, and not spans
+            if label.shape[1] > 1:
+                raise ValueError(f"it has {label.shape[1]} labels for each character. Pass multi_label=True")
+            label = label[:, 0]
+        if are_spans(label):
+            return scheme.tags_of(read_spans(label, text), tokens)
+        check_length(label, text)
+        if isinstance(label, list | tuple) or (label := as_array(label)).dtype.kind not in "biuf":
+            numbers: dict[Any, int] = {}
+            places = np.array([numbers.setdefault(plain(each), len(numbers)) for each in label])
+            values = list(numbers)
+        else:
+            values, places = np.unique(label, return_inverse=True)  # type: ignore[assignment]
+        # A track of a genome holds whole numbers as floats.
+        names = [int(each) if isinstance(each, float) and each.is_integer() else each for each in plain(values)]
+        try:
+            indices = np.array(self._indices_for(names, 0), np.int64)
+        except ValueError as error:
+            raise ValueError(f"it{vars(error)['problem']}") from None
+        return token_classes(indices[places], tokens, self.on_mixed, self.ignore_index)
 
     def _index(self, label: str, row: int) -> int:
         if not torch.jit.is_scripting():  # noqa: SIM102
@@ -220,30 +300,42 @@ class Classification(Supervised):
                 return list(map({label: self._index(label, 0) for label in set(labels)}.__getitem__, labels))
         return [self._index(label, number if row is None else row) for number, label in enumerate(labels)]
 
-    def _with_word_labels(self, columns: Columns, labels: list[Any]) -> Rows:
-        texts, pairs = columns.texts(self.text_field(columns))
-        if pairs is not None or isinstance(texts.rows, Ragged):
-            raise TypeError("A list of labels goes with one list of words.")
-        if len(texts) != len(labels):
-            raise ValueError(f"There are {len(texts)} rows but {len(labels)} labels.")
-        for row, (words, names) in enumerate(zip(texts.rows, labels, strict=True)):
-            if not isinstance(words, list) or not all(isinstance(word, str) for word in words) or np.ndim(names) != 1:
-                raise _not_words(row)
+    def _with_word_labels(self, columns: Columns, texts: list[Any], labels: list[Any]) -> Rows:
+        for row, (words, names) in enumerate(zip(texts, labels, strict=True)):
+            is_words = isinstance(words, list) and all(isinstance(word, str) for word in words)
+            if not (is_words and is_list(names)) or (len(names) > 0 and are_spans(names)):
+                problem = " must be a list of words with a list of labels, one for each word. Spans go with a string."
+                raise row_error(row, f"{problem} For several labels of one text, pass multi_label=True.", TypeError)
             if len(words) != len(names):
                 raise row_error(row, f" has {len(words)} words but {len(names)} labels.")
         indices = [index for row, names in enumerate(labels) for index in self._indices_for(names, row)]
-        rows = self.read(list(map(Words, texts.rows)), None, self.own_overrides(True))  # type: ignore[arg-type]
+        rows = self.read(texts, None, self.own_overrides(True))
         word_ids = next(each.values for each in rows.per_token if each.key == "word_ids")
-        row_starts = word_ids.new_tensor(list(accumulate(map(len, texts.rows), initial=0)))
+        row_starts = word_ids.new_tensor(list(accumulate(map(len, texts), initial=0)))
         words = word_ids + row_starts[row_indices(rows.first.offsets, len(word_ids))]
         first_only = words.new_tensor(indices)[words].where(words != extend(words, 1, 0, -1)[:-1], self.ignore_index)
         rows = with_kept_tokens(rows._replace(per_token=[]), columns, self.keep)
         return self.labelled(rows, {"labels": Ragged(first_only, rows.first.offsets)})
 
 
-def _not_words(row: int) -> Exception:
-    problem = " must be a list of words with a list of labels, one for each word."
-    return row_error(row, f"{problem} For several labels of one text, pass multi_label=True.", TypeError)
+def _as_words(texts: list[Any], labels: list[Any] | None) -> list[Any]:
+    """A table holds a list of words as text. It is such a list only if the labels are those of words."""
+
+    def read(text: Any, label: Any) -> Any:
+        if isinstance(text, str) and is_list(label) and len(label) != len(text):
+            words = as_value(text)
+            if isinstance(words, list) and (not are_spans(label) or len(words) == len(label) == 0):
+                text = words
+        return Words(plain(text)) if isinstance(text, list | np.ndarray) else text
+
+    return for_each_row(read, texts, labels or [None] * len(texts))
+
+
+def _listed_words(texts: list[Any]) -> list[Any]:
+    """For a tagger's rows without labels: they are lists of words if every text spells one."""
+    rows = for_each_row(as_value, texts)
+    are_words = all(isinstance(row, list) and all(isinstance(word, str) for word in row) for row in rows)
+    return list(map(Words, rows)) if are_words else texts
 
 
 def _in_order(classes: Mapping[Any, Any]) -> list[Any]:

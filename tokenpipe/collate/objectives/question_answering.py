@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.collate.collator import Collator, check_tokenizer, refuse_ignore_index
+from tokenpipe.collate.row_labels import as_value
 from tokenpipe.core.checks import check_flag, check_integer
 from tokenpipe.core.errors import for_each_row, row_error
 from tokenpipe.core.indexing import first_set, max_into, min_into, row_indices
@@ -91,6 +92,7 @@ class QuestionAnswering(Collator):
 
 def _answer_span(answers: Any, context: Any) -> tuple[int, int]:
     """The first answer's characters, without the spaces around it."""
+    answers = as_value(answers)
     if isinstance(answers, Mapping) and {"text", "answer_start"} <= answers.keys():
         texts, starts = answers["text"], answers["answer_start"]
         if isinstance(texts, str):

@@ -1,5 +1,6 @@
 """From one text to another, for an encoder and a decoder."""
 
+from itertools import takewhile
 from typing import Any, Optional
 
 import torch
@@ -10,9 +11,11 @@ from tokenpipe.collate.collator import Collator, check_tokenizer
 from tokenpipe.collate.next_token import in_template, shifted
 from tokenpipe.collate.stored_ids import check_origins, stored_targets
 from tokenpipe.core.checks import check_count
-from tokenpipe.formats.model_files import decoder_start
-from tokenpipe.inputs.columns import Columns
-from tokenpipe.inputs.kinds import IDS, SIGNALS
+from tokenpipe.core.ragged import Ragged
+from tokenpipe.formats.model_files import WHISPER_START, decoder_start
+from tokenpipe.inputs.columns import Columns, Field, matching_names
+from tokenpipe.inputs.ids import read_ids
+from tokenpipe.inputs.kinds import IDS, SIGNALS, Column
 from tokenpipe.layout.batch import Rows
 from tokenpipe.layout.layout import SpecialIds, closing_id, opening_id, own_opening
 from tokenpipe.layout.options import Overrides
@@ -20,6 +23,9 @@ from tokenpipe.layout.ragged_ops import check_pairs
 from tokenpipe.layout.repeats import without_ends
 from tokenpipe.layout.template import Template, around, closing_of, opening_of, wrap
 from tokenpipe.tokenizers.base import Tokenizer
+from tokenpipe.tokenizers.timing import timestamp_ids
+
+_USUAL_FIELDS = [("source", "target"), ("input_features", "labels"), ("input_features", "text")]
 
 
 class Seq2Seq(Collator):
@@ -28,7 +34,7 @@ class Seq2Seq(Collator):
     A pretrained model gets the labels and the decoder's start that transformers gives it. The tokenizer knows them from
     the model's folder; or pass `model`, a transformers model or its config. Otherwise the decoder starts with the
     target's opening token, or with `decoder_start_id`. Targets are cut to `max_target_length` and padded on the right.
-    A source may also be audio features, as for Whisper.
+    A source may also be audio features, as for Whisper. In dict rows, `field` is ("source", "target") by default.
 
     >>> import tokenpipe as tp
     >>> batch = Seq2Seq(tp.WordTokenizer.fit(["a b"]), tp.WordTokenizer.fit(["x y"]))([("a b", "y"), ("a", "x y")])
@@ -92,6 +98,12 @@ class Seq2Seq(Collator):
             raise TypeError("Each row must be a pair: pass the targets as a second list.")
         return self.delivered(self.laid_out(self._with_targets(self.read(rows), rows if pairs is None else pairs)))
 
+    def text_field(self, columns: Columns) -> Field:
+        for pair in _USUAL_FIELDS if self.field is None and columns.pairs is None else []:
+            if all(matching_names(columns.names, name) for name in pair):
+                return pair
+        return super().text_field(columns)
+
     def examples(self, columns: Columns) -> dict[str, Rows]:
         sources, targets = columns.texts(self.text_field(columns), True)
         check_origins(targets, self, self.target_tokenizer)
@@ -101,7 +113,33 @@ class Seq2Seq(Collator):
             return self._with_targets(self.read_field(columns, sources), targets)
         if len(sources) != len(targets):
             raise ValueError(f"There are {len(sources)} rows of audio, but {len(targets)} transcripts.")
-        return {"decoder_input_ids": self._decoder_rows(targets)}
+        is_whisper = bool(timestamp_ids(self.target_tokenizer))
+        return {"decoder_input_ids": self._whisper_rows(targets) if is_whisper else self._decoder_rows(targets)}
+
+    def _whisper_rows(self, targets: Any) -> Rows:
+        """The tokens before a transcript differ by row.
+
+        Stored ids keep their own language and task. A transcript with timestamps loses `<|notimestamps|>`.
+        """
+        timestamps, start = timestamp_ids(self.target_tokenizer), self.target_tokenizer.vocab[WHISPER_START]
+
+        def split(ids: list[int]) -> tuple[list[int], list[int]]:
+            prefix = list(takewhile(range(start, timestamps.start).__contains__, ids))
+            return prefix, ids[len(prefix) :]
+
+        prefixes: list[list[int]] = [[]] * len(targets)
+        if targets.kind == IDS:
+            prefixes, transcripts = map(list, zip(*map(split, read_ids(targets.rows).tolist()), strict=True))
+            targets = Column(read_ids(transcripts))
+        rows = self._decoder_rows(targets)
+        inputs, labels = rows.first.tolist(), Ragged(rows.per_token[-1].values, rows.first.offsets).tolist()
+        for row, own in enumerate(prefixes):
+            usual, transcript = split(labels[row])
+            is_timed = any(token in timestamps for token in transcript)
+            unwanted = (start, timestamps.start - 1) if is_timed else (start,)
+            labels[row] = [token for token in own or usual if token not in unwanted] + transcript
+            inputs[row] = inputs[row][:1] + labels[row][:-1]
+        return self.labelled(rows, {"labels": labels}, inputs)  # type: ignore[arg-type, dict-item]
 
     def per_row(self, columns: Columns) -> dict[str, Tensor]:
         sources = columns.texts(self.text_field(columns), True)[0]

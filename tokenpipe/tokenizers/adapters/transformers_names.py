@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from tokenpipe.core.checks import check_choice, check_integer
+from tokenpipe.core.checks import check_choice, check_integer, check_names
 from tokenpipe.formats.configs import ROLE_KEYS
 from tokenpipe.inputs.ids import read_ids, read_lengths
 from tokenpipe.layout.ragged_ops import interleave, shorten
+from tokenpipe.tokenizers import timing
 
 
 class Alias(NamedTuple):
@@ -123,6 +124,15 @@ def advice_on(name: str, options: Any) -> str | None:
     return ADVICE.get(name)
 
 
+class CTCOutput(dict[str, Any]):
+    """As in transformers, its keys are attributes too."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("text", "char_offsets", "word_offsets"):
+            raise AttributeError(name)
+        return self.get(name)
+
+
 class TransformersMethods:
     """The methods of a tokenizer that go by transformers' names."""
 
@@ -159,16 +169,54 @@ class TransformersMethods:
         skip_special_tokens: bool = False,
         clean_up_tokenization_spaces: bool | None = None,
         group_tokens: bool = True,
+        *,
+        output_char_offsets: bool = False,
+        output_word_offsets: bool = False,
+        output_offsets: bool = False,
+        decode_with_timestamps: bool = False,
+        lengths: Any = None,
         **options: Any,
-    ) -> list[str]:
-        """`decode_batch`. A tokenizer from the folder of a CTC model merges repeats, unless `group_tokens=False`."""
+    ) -> Any:
+        """`decode_batch`. A tokenizer from the folder of a CTC model merges repeats, unless `group_tokens=False`.
+
+        For CTC, `output_char_offsets` and `output_word_offsets` add frames; `lengths` are those of the model's output.
+        Whisper's timestamps are left out, unless `decode_with_timestamps`. `output_offsets` adds its segments.
+        """
         if clean_up_tokenization_spaces:
             raise ValueError(f"There is no clean_up_tokenization_spaces. {ADVICE['clean_up_tokenization_spaces']}")
-        if self.audio is not None and self.blank_id is not None and "collapse" not in options:
+        rows = read_ids(sequences)
+        rows = rows if lengths is None else shorten(rows, read_lengths(lengths))
+        has_frames, skips = output_char_offsets or output_word_offsets, skip_special_tokens
+        if has_frames and (self.blank_id is None or options):
+            raise ValueError("Offsets in frames need a tokenizer with a blank_token, and the plain output of CTC.")
+        if timing.timestamp_ids(self) and not (has_frames or options.get("collapse")):
+            check_names(options, ["collapse", "skip_invalid_ids", "stop_at_eos"])
+            rows = self.row_encoder.trim(rows, bool(options.get("skip_invalid_ids")), bool(options.get("stop_at_eos")))
+            return [_transcript(self, ids, skips, decode_with_timestamps, output_offsets) for ids in rows.tolist()]
+        if output_offsets or decode_with_timestamps:
+            raise ValueError("Only Whisper's tokenizer has timestamps. For CTC, pass output_word_offsets=True.")
+        spaced = rows
+        if (has_frames or self.audio is not None) and self.blank_id is not None and "collapse" not in options:
             options["collapse"] = True
-            if not group_tokens:  # no token is next to its like
-                rows, lengths = read_ids(sequences), options.pop("lengths", None)
-                sequences = interleave(
-                    rows if lengths is None else shorten(rows, read_lengths(lengths)), self.blank_id, 1
-                )
-        return self.decode_batch(sequences, skip_special_tokens=skip_special_tokens, **options)
+            spaced = rows if group_tokens else interleave(rows, self.blank_id, 1)  # no token is next to its like
+        texts = self.decode_batch(spaced, skip_special_tokens=skips, **options)
+        if not has_frames:
+            return texts
+        characters = [timing.character_offsets(self, frames, skips, group_tokens) for frames in rows.tolist()]
+        output = CTCOutput(text=texts, **{"char_offsets": characters} if output_char_offsets else {})
+        output.update({"word_offsets": list(map(timing.word_offsets, characters))} if output_word_offsets else {})
+        return output
+
+
+def _transcript(tokenizer: Any, ids: list[int], skips: bool, with_times: bool, with_segments: bool) -> Any:
+    """Of one row of Whisper's ids."""
+    spoken, timestamps = timing.without_prompt(tokenizer, ids), timing.timestamp_ids(tokenizer)
+    ids = spoken if skips else ids
+    if with_times:
+        items = timing.timeline(tokenizer, ids, skips)
+        text = "".join(item if isinstance(item, str) else f"<|{item:.2f}|>" for item in items)
+    else:
+        text = tokenizer.decode([token for token in ids if token not in timestamps], skips)
+    if not with_segments:
+        return text
+    return {"text": text, "offsets": timing.segments(timing.timeline(tokenizer, spoken, True))}

@@ -1,0 +1,128 @@
+"""CoNLL and CoNLL-U: a word with its tags on each line, and a blank line after each sentence."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+from tokenpipe.inputs.words import Words
+from tokenpipe.readers.fields import Fields, choose_field
+from tokenpipe.readers.source import RowSource, Span
+
+Sentence = tuple[int, list[list[str]]]  # the line of its first word, and the cells of each word
+
+_UD_COLUMNS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
+_UD_ID = re.compile(r"\d+([-.]\d+)?")  # a word, a range of words, or an empty node
+_METADATA = re.compile(r"#\s*([\w.:-]+ = | (id|newdoc|newpar)\b)")
+_COMPARED_SENTENCES = 20
+
+
+class ConllFile(RowSource):
+    """The words are in the first column, and their labels in the last."""
+
+    accepted_options = ("encoding",)
+
+    def __iter__(self) -> Iterator[str]:
+        return (" ".join(row["text"]) for row in self.rows(None))
+
+    def rows(self, fields: Fields | None) -> Iterator[dict[str, Any]]:
+        sentences = self._sentences()
+        if not (head := list(islice(sentences, _COMPARED_SENTENCES))):
+            return
+        is_numbered = fields is not None and all(isinstance(field, int) for field in fields.values())
+        columns: dict[str, Any] = dict(fields or {}) if is_numbered else self._named_columns(head)
+        if fields is not None and not is_numbered:
+            names, advice = list(columns), " Or pass column numbers, counting from 0."
+            columns = {
+                key: columns[choose_field(names, field, str(self.path), advice, "fields")]
+                for key, field in fields.items()
+            }
+        if (last := max(columns.values())) >= (width := len(head[0][1][0])):
+            raise ValueError(f"{self.path}, line {head[0][0]} has no column {last}, only 0 to {width - 1}.")
+        for _, words in chain(head, sentences):
+            row = {key: [cells[column] for cells in words] for key, column in columns.items()}
+            yield row | {"text": Words(row["text"])} if "text" in row else row
+
+    def locate(self, span: Span, row: int) -> str:
+        return f"line {next(islice(self._sentences(), row, None))[0]}"
+
+    def _named_columns(self, head: list[Sentence]) -> dict[str, int]:
+        line, words = head[0]
+        if len(words[0]) > 2 and all(_count_words([cells[0] for cells in each]) for _, each in head):
+            raise ValueError(
+                f"{self.path}, line {line}: the first column holds the numbers of the words. Say where the words and "
+                'the labels are, as in fields={"text": 1, "label": 2}, or pass format="conllu".'
+            )
+        return {"text": 0, "label": len(words[0]) - 1} if len(words[0]) > 1 else {"text": 0}
+
+    def _sentences(self) -> Iterator[Sentence]:
+        blocks = self._blocks()
+        head = list(islice(blocks, _COMPARED_SENTENCES))
+        lines_without_hash = (line for block in head for _, line in block if not line.startswith("#"))
+        usual_width, first_line, width = len(_cells(next(lines_without_hash, ""))), 0, 0
+        for block in chain(head, blocks):
+            if not (lines := self._word_lines(block, usual_width)):
+                continue
+            if not width:
+                first_line, width = lines[0][0], len(lines[0][1])
+            for number, cells in lines:
+                if len(cells) != width:
+                    raise ValueError(
+                        f"{self.path}, line {number} has {len(cells)} column(s), but line {first_line} has {width}. "
+                        "Each line must hold one word and its tags. If a word holds a space, put tabs between columns."
+                    )
+            yield lines[0][0], [cells for _, cells in lines]
+
+    def _blocks(self) -> Iterator[list[tuple[int, str]]]:
+        """The numbered lines between blank ones. A word may be any other kind of space."""
+        block: list[tuple[int, str]] = []
+        for number, line in enumerate(chain(self.lines(), [""]), 1):
+            if (line := line.rstrip(" \t\n")) and not line.lstrip(" ").startswith("-DOCSTART-"):
+                block.append((number, line))
+            elif block:
+                yield block
+                block = []
+
+    def _word_lines(self, block: list[tuple[int, str]], width: int) -> list[tuple[int, list[str]]]:
+        """Comments stand before a sentence. But a line that has the columns of a word is one, even if it is `#`."""
+        lines = [(number, _cells(line)) for number, line in block]
+        for at, (_, line) in enumerate(block):
+            if not line.startswith("#") or (width in (0, len(lines[at][1])) and not _METADATA.match(line)):
+                return lines[at:]
+        return []
+
+
+class ConlluFile(ConllFile):
+    """Universal Dependencies. The label of a word is its universal part of speech."""
+
+    def _named_columns(self, head: list[Sentence]) -> dict[str, int]:
+        return {"text": 1, "label": 3} | {name: column for column, name in enumerate(_UD_COLUMNS)}
+
+    def _word_lines(self, block: list[tuple[int, str]], width: int) -> list[tuple[int, list[str]]]:
+        """A range such as 2-3 only spells its words as one, and an empty node such as 2.1 is not in the text."""
+        lines = [(number, _cells(line)) for number, line in block if not line.startswith("#")]
+        for number, cells in lines:
+            if len(cells) != len(_UD_COLUMNS) or not _UD_ID.fullmatch(cells[0]):
+                raise ValueError(
+                    f"{self.path}, line {number} is not CoNLL-U, which has a word's number and 9 more columns with "
+                    'tabs between them. For other columns, pass format="conll".'
+                )
+        lines = [(number, cells) for number, cells in lines if cells[0].isdecimal()]
+        for wanted, (number, cells) in enumerate(lines, 1):
+            if int(cells[0]) != wanted:
+                raise ValueError(
+                    f"{self.path}, line {number} has word {cells[0]} where word {wanted} is due. A sentence must have "
+                    "all its words, and a blank line after it."
+                )
+        return lines
+
+
+def _cells(line: str) -> list[str]:
+    if "\t" not in line:
+        return [cell for cell in line.split(" ") if cell]
+    return [cell.strip(" ") or cell for cell in line.split("\t") if cell]
+
+
+def _count_words(cells: list[str]) -> bool:
+    numbers = [int(cell) for cell in cells if cell.isdecimal()]
+    return bool(numbers) and numbers[0] <= 1 and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
