@@ -436,3 +436,23 @@ def test_the_command_line_reads_conversations(tok, tmp_path):
     (path := tmp_path / "pairs.json").write_text(json.dumps([{"instruction": "q", "chosen": "a", "rejected": "bc"}]))
     assert json.loads(run("stats", path, "--json"))["learnt"] == 5
     assert json.loads(run("stats", path, "--json", "--field", "rejected"))["tokens"] == 2
+
+
+@pytest.mark.parametrize("part", [{"system": "b"}, {"History": [["b", "b"]]}, {"tools": '[{"name": "f"}]'}])
+def test_causal_lm_leaves_out_no_part_of_a_prompt(part):
+    tok, row = tp.WordTokenizer.fit(["a b"]), {"prompt": "a", "completion": "b"}
+    with pytest.raises(ValueError, match=r"Row 1.*left out.*tp\.Chat"):
+        tp.CausalLM(tok)([row, row | part])
+    for collator, more in [
+        (tp.CausalLM(tok, field=("prompt", "completion")), part),
+        (tp.CausalLM(tok), {"system": ""}),
+    ]:
+        assert collator([row | more])["labels"].tolist() == [[-100, 4, 1]]
+
+
+def test_a_preference_in_strings_keeps_its_history():
+    tok = tp.WordTokenizer.fit(["user assistant q a p c r"], specials=["<end>"])
+    tok.chat_template = "{% for m in messages %}{{ m.role }} {{ m.content }}<end>{% endfor %}"
+    batch = tp.Preference(tok)([{"prompt": "p", "chosen": "c", "rejected": "r", "history": [["q", "a"]]}])
+    assert tok.decode(batch["input_ids"][0]) == "user q <end> assistant a <end> user p <end> assistant c <end>"
+    assert tok.decode(batch["labels"][0], skip_invalid_ids=True) == "c <end>"

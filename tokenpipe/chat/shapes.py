@@ -12,7 +12,7 @@ from tokenpipe.chat.values import LISTS, fields_of, given_fields, parsed, plain
 
 _LISTS_OF_MESSAGES = ("messages", "conversations", "conversation")
 _INSTRUCTIONS = ("instruction", "question", "input")
-_FOR_TEMPLATES = ("system", "tools", "chat_template_kwargs")
+_FOR_TEMPLATES = ("system", "history", "tools", "chat_template_kwargs")
 _PARTS = ("prompt", "completion", "chosen", "rejected")
 _NOT_READ = {"context": "input", "system_prompt": "system"}  # with the name that is read
 _SYSTEM_ROLES = ("system", "developer")
@@ -149,6 +149,16 @@ def refuse_steering(name: Any, value: Any) -> None:
         raise ValueError(f'its "{key}" is false, which marks an answer that should not be learnt. Leave out such rows')
     if value is not None and _STEERING.fullmatch(key) and plain(value) != (0 if key in ("mask", "masked") else 1):
         raise steering_error("it", name)
+
+
+def refuse_template_parts(name: Any, value: Any) -> None:
+    """For a field beside a prompt and a completion that are joined as plain text."""
+    is_part = str(name).strip().lower() in ("system", "history", "tools")
+    if is_part and given_fields({name: value}) and str(plain(value)).strip() not in ("", "[]", "()"):
+        raise ValueError(
+            f"its {name!r} would be left out, since only a chat template can join it to the prompt. Use tp.Chat. "
+            'To leave it out, pass field=("prompt", "completion")'
+        )
 
 
 def start_of(row: Any) -> str:

@@ -1,11 +1,12 @@
 """Next-token prediction for transformers' models, which shift the labels themselves."""
 
 from functools import partial
+from itertools import chain
 from typing import Any, Optional
 
 import torch
 
-from tokenpipe.chat.shapes import refuse_steering
+from tokenpipe.chat.shapes import refuse_steering, refuse_template_parts
 from tokenpipe.collate.collator import Collator
 from tokenpipe.collate.kept import with_kept_tokens
 from tokenpipe.collate.next_token import check_learnt, in_template
@@ -76,9 +77,13 @@ class CausalLM(Collator):
             if bring_labels(columns):
                 return "input_ids"
             if "text" not in columns.names and all(matching_names(columns.names, name) for name in _PAIR):
-                for name in columns.names:
+                # A later row may have fields that the first lacks.
+                for name in dict.fromkeys(
+                    chain(columns.names, *(row for row in columns.rows if isinstance(row, dict)))
+                ):
                     if name not in (*_PAIR, *self.keep):
                         for_each_row(partial(refuse_steering, name), columns.optional(name))
+                        for_each_row(partial(refuse_template_parts, name), columns.optional(name))
                 return _PAIR
         return super().text_field(columns)
 
