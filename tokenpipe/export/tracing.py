@@ -86,7 +86,7 @@ def _shapes_of_a_loop(condition: Any, body: Any, carried: list[Tensor]) -> Any:
 def save(program: Any, file: IO[bytes], extra_files: dict[str, str]) -> None:
     for part in program.graph_module.modules():
         if isinstance(part, torch.fx.GraphModule):
-            _allow_narrow_batches(part.graph)
+            _drop_needless_checks(part.graph)
             _split_sums(part.graph)
             for node in part.graph.nodes:
                 node.meta.pop("stack_trace", None)  # it holds paths of this computer
@@ -98,8 +98,10 @@ def save(program: Any, file: IO[bytes], extra_files: dict[str, str]) -> None:
     torch.export.save(program, file, extra_files=extra_files)
 
 
-def _allow_narrow_batches(graph: torch.fx.Graph) -> None:
-    """Take back what `traced_width` assumed, and what PyTorch did: that no size is 0 or 1."""
+def _drop_needless_checks(graph: torch.fx.Graph) -> None:
+    """Those of dtypes, which take time, and what `traced_width` and PyTorch assumed: that no size is 0 or 1."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default):
+        graph.erase_node(node)
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
         if re.search(r"expression (u\d+ >= 2|2 <= u\d+|Ne\(.*, [01]\)) on node", node.args[1]):
             graph.erase_node(node)

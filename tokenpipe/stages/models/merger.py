@@ -37,7 +37,7 @@ class Merger(Stage):
         ids = extend(symbols, 0, 1, -1)
         following = extend(torch.where(extend(opens, 0, 1, 1)[1:], size, here + 1), 0, 1, size)
         previous = extend(torch.where(opens, size, here - 1), 0, 1, size)
-        ranks = self._ranks(ids, ids[following])
+        ranks = self._ranks(ids, ids[following], False)
         if not torch.jit.is_scripting():  # noqa: SIM102
             if is_traced():
                 return _survivors(self._traced_rounds((ids, ranks, following, previous), groups, joins_previous))
@@ -71,7 +71,8 @@ class Merger(Stage):
         previous = previous.scatter(0, after, torch.where(after == none, none, left))
         changed = torch.cat([left, previous.gather(0, left)])
         ranks = ranks.scatter(0, right, torch.full_like(right, merges.NO_MERGE))
-        new_ranks = self._ranks(ids.gather(0, changed), ids.gather(0, following.gather(0, changed)))
+        # At once in an export: else PyTorch derives a size's bound beyond int64, which AOTInductor cannot compile.
+        new_ranks = self._ranks(ids.gather(0, changed), ids.gather(0, following.gather(0, changed)), is_traced())
         return ids, ranks.scatter(0, changed, new_ranks), following, previous
 
     def _ready(self, ranks: Tensor, previous: Tensor, groups: Tensor, joins_previous: Tensor) -> Tensor:
@@ -96,8 +97,8 @@ class Merger(Stage):
         leftmost = ready_groups != extend(ready_groups, 1, 0, -1)[:-1]
         return ready[chosen & (leftmost | ~disruptive.gather(0, ready_ranks))]
 
-    def _ranks(self, left: Tensor, right: Tensor) -> Tensor:
-        return ranks_of_pairs(self.tables_on_device(left)[0], self.shift, self.depth, left, right)
+    def _ranks(self, left: Tensor, right: Tensor, at_once: bool) -> Tensor:
+        return ranks_of_pairs(self.tables_on_device(left)[0], self.shift, self.depth, left, right, at_once)
 
 
 def _can_merge(ranks: Tensor) -> Tensor:
