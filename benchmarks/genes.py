@@ -1,10 +1,11 @@
 """Ranking cells against a NumPy argsort for each: in memory, and from an .h5ad file with its peak memory."""
 
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -98,6 +99,41 @@ def from_file(path: Path) -> None:
         table.row(label, race(runs, list(order.reshape(-1, BATCH_SIZE)), count / 1e3))
 
 
+def compressed(count: int = 100_000, clock: Callable[[], float] = perf_counter) -> None:
+    """Whole epochs, from the file to ranked batches. `shuffle=True` is timed on its first batches only."""
+    block = random_cells(2000, 500, 1501, 0)
+    adata = anndata.AnnData(sparse.vstack([block] * (count // 2000), "csr"), var=pd.DataFrame(index=GENES))
+    cells, table = with_tokenpipe(MAX_LENGTH), Table(f"Shuffling {count:,} cells of a compressed file", "k cells/s")
+    with cores(1), TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore", tp.TokenpipeWarning)  # about shuffle=True
+        adata.write_h5ad(Path(folder, "cells.h5ad"), compression="gzip")
+        adata.write_zarr(Path(folder, "cells.zarr"))
+        for path in sorted(Path(folder).iterdir()):
+            dataset = tp.CellDataset(path)
+            stream = tp.TextStream(dataset, cells, BATCH_SIZE, shuffle_buffer=16384, seed=0)
+            at_random = DataLoader(dataset, BATCH_SIZE, shuffle=True, collate_fn=cells)
+            ways: dict[str, Callable[[], Any]] = {
+                "shuffled by blocks": partial(DataLoader, stream, None),
+                "in order": partial(DataLoader, dataset, BATCH_SIZE, collate_fn=cells),
+                "in order by blocks": partial(DataLoader, tp.TextStream(dataset, cells, BATCH_SIZE), None),
+                "shuffle=True": partial(islice, at_random, 8),
+            }
+            for name, batches in ways.items():
+                seen = []
+                for batch in batches():
+                    seen.append(batch["cell_index"].numpy())
+                    if not torch.equal(batch["input_ids"], cells(adata.X[seen[-1]])["input_ids"]):
+                        raise AssertionError(f"{name} gives other ids than the matrix in memory")
+                if name != "shuffle=True" and not np.array_equal(np.sort(np.concatenate(seen)), np.arange(count)):
+                    raise AssertionError(f"{name} does not give each cell once")
+            speeds: dict[str, list[float]] = {name: [] for name in ways}
+            for _ in range(3):
+                for name, batches in ways.items():
+                    start = clock()
+                    speeds[name].append(sum(len(batch["input_ids"]) for batch in batches()) / 1e3 / (clock() - start))
+            table.row(path.suffix, speeds)
+
+
 def epoch(path: Path) -> tuple[float, float]:
     """The cells a second of a whole shuffled pass, and this process's peak memory in MB."""
     dataset, cells = tp.CellDataset(path), with_tokenpipe(MAX_LENGTH)
@@ -122,3 +158,4 @@ def main() -> None:
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
                 speed, peak = process.submit(epoch, path).result()
             print(f"| {count:,} | {path.stat().st_size / 1e6:,.0f} | {speed:,.0f} | {peak:.0f} |", flush=True)
+    compressed()

@@ -5,6 +5,7 @@ from typing import Any
 
 from tokenpipe.cells import GeneTokenizer
 from tokenpipe.cells.files import read_gene_files
+from tokenpipe.cells.geneformer import dictionaries_in, read_geneformer
 from tokenpipe.core.files import StrPath
 from tokenpipe.core.storage.urls import StorageOptions, as_path, is_url
 from tokenpipe.formats.configs import NAMED_KEY, ROLE_KEYS, name_of
@@ -77,6 +78,8 @@ def from_pretrained(
         local_files_only=local_files_only,
         force_download=force_download,
     )
+    if dictionaries_in(path):
+        return _build(read_geneformer(path), source, options)
     return _build(read_source(path, {"GeneTokenizer": read_gene_files}, _tokenizer_json), source, options)
 
 

@@ -297,7 +297,7 @@ def test_bad_input_files(text_file, tmp_path):
         ("cut.txt.gz", {}, "cut short"),
         ("a.docx", {}, "cannot tell the format"),
         ("a.txt", {"field": "text"}, "has no fields"),
-        ("a.txt", {"layer": "raw"}, "for .h5ad files"),
+        ("a.txt", {"layer": "raw"}, "are for cells"),
         (".", {}, "not a regular file"),
     ]:
         with pytest.raises(ValueError, match=message):

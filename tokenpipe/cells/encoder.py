@@ -51,6 +51,12 @@ class CellEncoder(RowEncoder):
         column_ids, medians, self.report = match_columns(
             gene_ids, aliases, ids, size, options.medians, options.missing_median
         )
+        if options.needs_medians and options.medians is None:
+            raise ValueError(
+                "This is Geneformer's vocabulary, and its model reads genes in the order of count / median. Pass "
+                "medians=PATH with its gene_median_dictionary.pkl, or open the folder that holds both dictionaries. "
+                "To rank by plain counts, pass medians=None to the tokenizer."
+            )
         self.check_files = FileCheck(gene_ids, ids, column_ids, self.report.unknown)
         self.spec, self.gene_ids, self.width = text.spec, gene_ids, len(gene_ids)
         self.annotator = Annotator(annotations, text.spec, options.unknown_annotation == "unk")

@@ -8,6 +8,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from tokenpipe.cells.geneformer import dictionaries_in, read_geneformer
 from tokenpipe.core.files import read_json, read_lines
 from tokenpipe.formats.configs import ROLE_KEYS, listed_added, read_config
 from tokenpipe.formats.description import Description
@@ -25,6 +26,8 @@ _GENE_LIKE = re.compile(r"[A-Z][A-Z0-9._-]*")  # nothing else tells an added gen
 
 def read_gene_folder(folder: Path) -> Description:
     """Like `read_source`, but a bare vocabulary is one of genes."""
+    if dictionaries_in(folder):
+        return read_geneformer(folder)
     if not (folder / OWN_FILE).is_file() and OWN_KEY not in (config := read_config(folder)):
         return read_gene_files(folder, config)
     description = read_source(folder, {})

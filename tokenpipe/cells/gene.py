@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 
 from tokenpipe.cells.cells import Cells
 from tokenpipe.cells.files import read_gene_folder
+from tokenpipe.cells.geneformer import median_options
 from tokenpipe.cells.options import GeneOptions
 from tokenpipe.core.checks import check_choice, check_count
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.saving import vocab_of
 from tokenpipe.tokenizers.trainers import fitting
-from tokenpipe.vocab import VocabLike
+from tokenpipe.vocab import VocabLike, as_vocab
 
 
 class GeneTokenizer(Tokenizer):
@@ -31,12 +32,16 @@ class GeneTokenizer(Tokenizer):
     ]
 
     def __init__(self, vocab: VocabLike, **options: Any) -> None:
-        if isinstance(vocab, str | os.PathLike) and Path(vocab).is_dir():
-            description = read_gene_folder(Path(vocab))
+        path = Path(vocab) if isinstance(vocab, str | os.PathLike) else None
+        if path is not None and path.is_dir():
+            description = read_gene_folder(path)
             more = GeneOptions.of({"annotation_tokens": options.get("annotation_tokens", ())}).annotation_tokens
-            labels = list(dict.fromkeys([*description.options["annotation_tokens"], *more]))
+            labels = list(dict.fromkeys([*description.options.get("annotation_tokens", ()), *more]))
             changes = GeneOptions.completed(description.options, options | {"annotation_tokens": labels})
             vocab, options = vocab_of(description), description.options | changes
+        if "medians" not in options:  # a saved tokenizer always has that option
+            vocab = as_vocab(vocab)
+            options = median_options(vocab, path) | options
         super().__init__(vocab, **options)
 
     @classmethod

@@ -26,11 +26,13 @@ class GeneOptions(Options):
     same_ids = (
         *("expression", "bins", "logged", "annotations", "prepend_annotations", "unknown_annotation"),
         *TRAINING_OPTIONS,
+        "needs_medians",
     )
 
     annotation_tokens: Sequence[str] = ()
 
     medians: dict | None = None
+    needs_medians: bool = False  # the vocabulary is of a model that ranks by them, and none were given yet
     missing_median: str = "drop"
     logged: bool | None = None  # whether a matrix holds log1p of the counts
     expression: str | None = None
@@ -63,6 +65,10 @@ class GeneOptions(Options):
     @classmethod
     def parse(cls, given: dict[str, Any]) -> dict[str, Any]:
         return super().parse(read_files(given))
+
+    @classmethod
+    def completed(cls, options: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        return ({"needs_medians": False} if "medians" in changes else {}) | super().completed(options, changes)
 
     def labels(self) -> Sequence[str]:
         return self.annotation_tokens

@@ -22,7 +22,7 @@ from tokenpipe.cli.verify import verify
 from tokenpipe.core.escapes import visible
 
 _FLAGS = {
-    r"\b(field|genes)=(?=[ .])": r"--\1",
+    r"\b(field|genes|where|exclude)=(?=[ .])": r"--\1",
     r'\b(encoding|format)="([\w-]+)"': r"--\1 \2",
     r"for_genes\(adata[^)]*\) or CellDataset\(path, genes=(\S+)\)": r"--genes \1",
     r"CellDataset\(\.\.\., (layer=\S+)\)": r"\1",
@@ -31,6 +31,7 @@ _FLAGS = {
     r"\bcheck dtype=": "check --dtype",
     r"\blayer=None": "X (leave --layer out)",
     r"\bvocab_size=(?=\d)|^max_size ": "--vocab-size ",
+    r"\bPass medians=PATH(.*) pass medians=None": r"Pass -o medians=PATH\1 pass -o medians=null",
     r'choose on_unknown="drop"': "choose -o on_unknown=drop",
 }
 

@@ -46,7 +46,8 @@ def encode(
 ) -> None:
     """Write the ids of each document to token files, for tp.TokenDataset.
 
-    FILES are text, JSON, tables, Parquet, FASTA, FASTQ or .h5ad. If it is interrupted, run the same command again.
+    FILES are text, JSON, tables, Parquet, FASTA, FASTQ, or cells: .h5ad, .loom, zarr, and 10x's .h5 or folder.
+    If it is interrupted, run the same command again.
     """
     from tokenpipe.formats.token_files import read_manifest
 

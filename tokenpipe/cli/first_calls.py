@@ -67,6 +67,8 @@ def make_first_calls(tok: tp.Tokenizer) -> None:
     if isinstance(tok, tp.GeneTokenizer):
         genes = [token for token in tok.vocab if token[0] != "<"][:2]
         calls.append(lambda: tok.for_genes(genes)(torch.ones(1, len(genes))))
+    if isinstance(tok, tp.DNATokenizer | tp.KmerTokenizer):
+        calls.append(lambda: tok.one_hot(TEXTS))
     for call in calls:
         with suppress(ValueError):  # it lacks a special token for this call, or refuses these texts
             call()

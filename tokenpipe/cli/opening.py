@@ -51,7 +51,7 @@ def open_tokenizer(source: str, kind: str | None, options: dict[str, Any]) -> An
         )
     if kind == "kmer" and tokens:
         options = {"k": max(map(len, tokens))} | options
-    tokenizer: Any = FAMILIES[kind](vocab=vocab, **options)
+    tokenizer: Any = FAMILIES[kind](vocab=path if kind == "gene" else vocab, **options)  # medians may lie beside it
     # A family may add tokens around a text that this vocabulary lacks.
     if tokenizer.add_bos and "add_bos" not in options and tokenizer.bos_id is None and tokenizer.cls_id is None:
         tokenizer.add_bos = False

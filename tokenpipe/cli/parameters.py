@@ -68,10 +68,30 @@ def reads_text(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def _selecting(flag: str, help: str) -> Callable[..., Any]:
+    def by_column(context: click.Context, parameter: click.Parameter, settings: tuple[str, ...]) -> Any:
+        values: dict[str, list[str]] = {}
+        for setting in settings:
+            column, equals, value = setting.partition("=")
+            if not equals:
+                raise click.BadParameter(f"{setting!r} is not COLUMN=VALUE.")
+            values.setdefault(column, []).append(value)
+        return values or None
+
+    return click.option(flag, multiple=True, metavar="COLUMN=VALUE", callback=by_column, help=help)
+
+
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     for parameter in [
-        click.option("--genes", help="In .h5ad, the column of var that holds the gene ids, if its index does not."),
-        click.option("--layer", help='In .h5ad, the layer that holds the counts, or "raw".'),
+        _selecting("--exclude", "Leave out the cells with this value in obs. May be repeated."),
+        _selecting("--where", "Keep only the cells with this value in obs. Repeat it for more values or columns."),
+        click.option(
+            "--genes",
+            multiple=True,
+            callback=lambda context, parameter, names: names[0] if len(names) == 1 else names or None,
+            help="Of cells, the column of var with the gene ids, if its index is not. Give it once, or for each file.",
+        ),
+        click.option("--layer", help='Of cells, the layer that holds the counts, or "raw".'),
         click.argument("files", nargs=-1, required=True, type=Location(exists=True)),
     ]:
         command = parameter(command)

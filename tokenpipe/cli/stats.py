@@ -47,6 +47,7 @@ def stats(
     from tokenpipe.corpus.statistics import describe
     from tokenpipe.data.tokens import TokenDataset, are_token_files
     from tokenpipe.readers.kinds import open_sources
+    from tokenpipe.readers.matrices.selection import selection_of
     from tokenpipe.readers.paths import list_paths
     from tokenpipe.readers.source import ReadOptions
 
@@ -56,6 +57,7 @@ def stats(
     for name, value in given.items() if are_tokens else [("dtype", dtype)]:
         if value is not None:
             raise click.UsageError(f"--{name} is {'not ' * are_tokens}for token files.")
+    given["selection"] = selection_of(given.pop("where"), given.pop("exclude")) or None
     sources = (
         TokenDataset(paths, tokenizer=loaded, dtype=dtype)
         if are_tokens

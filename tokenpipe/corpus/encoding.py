@@ -24,7 +24,9 @@ from tokenpipe.formats.other_token_files import with_ending, write_megatron
 from tokenpipe.formats.token_files import LOCK, MANIFEST, UNFINISHED, shard_paths
 from tokenpipe.readers.fields import Field
 from tokenpipe.readers.kinds import open_sources
-from tokenpipe.readers.paths import Paths
+from tokenpipe.readers.matrices.opening import Genes
+from tokenpipe.readers.matrices.selection import Values, selection_of
+from tokenpipe.readers.paths import Paths, files_in
 from tokenpipe.readers.source import OnBatch, ReadOptions, Source
 from tokenpipe.readers.splitting import SHARE_BYTES, Share, split_by_size
 from tokenpipe.tokenizers import Tokenizer
@@ -44,7 +46,9 @@ def encode_files(
     format: str | None = None,
     document: str | None = None,
     layer: str | None = None,
-    genes: str | None = None,
+    genes: Genes = None,
+    where: Values = None,
+    exclude: Values = None,
     shard_bytes: int = SHARE_BYTES,
     output_format: str = "tokenpipe",
     storage_options: StorageOptions = None,
@@ -54,7 +58,7 @@ def encode_files(
     """Write the ids of each document of these files to the folder `out`. The same call finishes an interrupted one.
 
     Files are those of `read_texts` (with `field`, `encoding`, `format` and `document`), or of `CellDataset` (with
-    `layer` and `genes`). Both they and `out` may be URLs of fsspec, with its `storage_options`.
+    `layer`, `genes`, `where` and `exclude`). Both they and `out` may be URLs of fsspec, with its `storage_options`.
     With `output_format="megatron"`, `out` is the prefix of a .bin and an .idx, and each document ends with eos.
     A shard comes from about `shard_bytes` of input. With `ray`, the address of a cluster, the shards are written there.
     """
@@ -63,7 +67,7 @@ def encode_files(
     check_choice("output_format", output_format, ["tokenpipe", "megatron"])
     folder, options = (
         as_path(out, storage_options).absolute(),
-        ReadOptions(field, layer, genes, encoding, format, document),
+        ReadOptions(field, layer, genes, encoding, format, document, selection_of(where, exclude) or None),
     )
     sources = open_sources(files, options, type(tokenizer), storage_options)
     encode = partial(_encode, tokenizer, sources, options, shard_bytes, ray, progress)
@@ -102,10 +106,12 @@ def _encode(
     progress: bool,
     folder: Path,
 ) -> TokenDataset:
-    field, layer, genes, _, format, document = options
+    field, layer, genes = options.field, options.layer, options.genes
+    genes = genes if genes is None or isinstance(genes, str) else [source.options.genes for source in sources]
+    selection = options.selection and [[option, column, list(values)] for option, column, values in options.selection]
     # Only those that change the documents are recorded, so a job that was begun without them can be finished.
-    how = {"encoding": sources[0].options.encoding, "format": format, "document": document}
-    how = {name: value for name, value in how.items() if value not in (None, UTF8, "line")}
+    how: dict[str, Any] = {"encoding": sources[0].options.encoding, "format": options.format, "document": options.document}
+    how = {name: value for name, value in (how | {"selection": selection}).items() if value not in (None, UTF8, "line")}
     job: Job = {
         "format": token_files.FORMAT,
         "version": token_files.VERSION,
@@ -183,8 +189,9 @@ def _advice_if_full(folder: Path) -> Iterator[None]:
 
 
 def _identity(source: Source) -> dict[str, Any]:
-    status = source.path.stat()
-    return {"path": str(source.path), "bytes": status.st_size, "modified_ns": status.st_mtime_ns}
+    files = [path.stat() for path in files_in(source.path)]
+    size, modified = sum(file.st_size for file in files), max((file.st_mtime_ns for file in files), default=0)
+    return {"path": str(source.path), "bytes": size, "modified_ns": modified}
 
 
 def _check_same_job(folder: Path, found: Any, job: Job) -> None:

@@ -12,6 +12,8 @@ from tokenpipe.core.storage.urls import StorageOptions
 from tokenpipe.corpus.runner import map_shares
 from tokenpipe.readers.fields import Field
 from tokenpipe.readers.kinds import open_sources
+from tokenpipe.readers.matrices.opening import Genes
+from tokenpipe.readers.matrices.selection import Values, selection_of
 from tokenpipe.readers.paths import Paths
 from tokenpipe.readers.source import OnBatch, ReadOptions
 from tokenpipe.readers.splitting import Share, split_by_size
@@ -29,7 +31,9 @@ def fit_files(
     format: str | None = None,
     document: str | None = None,
     layer: str | None = None,
-    genes: str | None = None,
+    genes: Genes = None,
+    where: Values = None,
+    exclude: Values = None,
     storage_options: StorageOptions = None,
     ray: str | None = None,
     progress: bool = False,
@@ -37,11 +41,12 @@ def fit_files(
 ) -> Family:
     """`family.fit(texts, **options)` on the documents of these files, which are read as by `encode_files`.
 
-    With `ray`, the address of a cluster, they are counted there. In .h5ad, a gene counts once a cell that has it.
+    With `ray`, the address of a cluster, they are counted there. A gene counts once for each cell that has it.
     """
     if not (isinstance(family, type) and issubclass(family, Tokenizer) and hasattr(family, "fit")):
         raise TypeError(f"fit_files takes a tokenizer's class, such as tp.WordTokenizer, not {family!r:.60}.")
-    sources = open_sources(files, ReadOptions(field, layer, genes, encoding, format, document), family, storage_options)
+    how = ReadOptions(field, layer, genes, encoding, format, document, selection_of(where, exclude) or None)
+    sources = open_sources(files, how, family, storage_options)
     return cast(Any, family).fit(_Corpus(split_by_size(sources), ray, progress), **options)
 
 

@@ -3,25 +3,35 @@
 import operator
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, get_worker_info
 
-from tokenpipe.cells.matrices import TAKEN_NAMES
+from tokenpipe.cells.matrices import COLUMNS, COUNTS, TAKEN_NAMES
 from tokenpipe.cells.sources import SourceFiles
 from tokenpipe.core import notices
 from tokenpipe.core.files import StrPath
+from tokenpipe.data.checksums import checksum
+from tokenpipe.data.sharding import Part
+from tokenpipe.data.sources import HEAD, RowsInPython, StreamSource, file_readers
 from tokenpipe.readers.matrices.base import CellMatrix, cell_row, check_named
-from tokenpipe.readers.matrices.opening import list_sources, open_object, open_path
+from tokenpipe.readers.matrices.opening import Genes, gene_columns, list_sources, open_object, open_path
+from tokenpipe.readers.matrices.selection import Selection, Selector, Values, selection_of
 from tokenpipe.readers.paths import open_file_limit
 
 MOST_OPEN_FILES = 4096  # to open one again takes as long as to read ten cells
 _MOST_CACHED_FILES = 128  # HDF5 keeps megabytes of chunks for each; among more files, a chunk is rarely read twice
+_MANY_CELLS = 10_000  # from here on, it matters how a compressed file is shuffled
+# A block shares its first and its last compressed chunk with its neighbours, so one in nine is unpacked twice.
+_CHUNKS_PER_BLOCK = 8
+_LEAST_BLOCK, _LARGEST_BLOCK = 128, 4096  # cells
+_BLOCKS_PER_BUFFER = 32  # at least: a batch has cells from so many places
+_CELL_BYTES = 8192  # roughly. Only the proportions of the blocks matter
 
 
 class _File(NamedTuple):
@@ -30,25 +40,39 @@ class _File(NamedTuple):
     columns: np.ndarray | None  # where its columns are among the dataset's; None if they are its first
     obs: dict[str, tuple[np.ndarray, list[Any] | None]]
     held: CellMatrix | None = None  # an object cannot be opened again
+    rows: np.ndarray | None = None  # the chosen cells; None is all
+    cells_per_chunk: int = 0  # if it is compressed
+
+    def size(self) -> int:
+        return self.shape[0] if self.rows is None else len(self.rows)
 
 
 class CellDataset(Dataset[dict[str, Any]]):
     """Cells, for the `collate_fn` that `tok.for_genes(dataset.gene_ids)` makes.
 
-    `paths` is one or several of: an .h5ad file, a zarr store, 10x's .h5 file or .mtx folder, or an `AnnData`.
+    `paths` is one or several of: an .h5ad or .loom file, a zarr store, 10x's .h5 file or .mtx folder, or an `AnnData`.
     `layer` is None for X, the name of a layer, or "raw". `genes` names the column of `var` that holds the gene ids,
     if its index does not; a list or a dict by path names one for each file. The `obs` columns and each cell's
     `cell_index` are passed on to the batch.
+    `where={"donor": ["d1", "d2"]}` keeps only the cells with these values in `obs`, and `exclude` all but those.
+    To shuffle a compressed file quickly, give the dataset to a `TextStream` with a `shuffle_buffer`.
     """
+
+    _selection: Selection = ()
+    _has_advised = False
 
     def __init__(
         self,
         paths: StrPath | Iterable[StrPath] | Any,
         layer: str | None = None,
-        genes: str | Sequence[str | None] | Mapping[Any, str | None] | None = None,
+        genes: Genes = None,
         obs: Iterable[str] = (),
+        *,
+        where: Values = None,
+        exclude: Values = None,
     ) -> None:
-        self.layer = layer
+        self.layer, self._selection = layer, selection_of(where, exclude)
+        selector = Selector(self._selection)
         obs = [obs] if isinstance(obs, str) else list(obs)
         if taken := [name for name in obs if name in TAKEN_NAMES]:
             raise ValueError(f"A row or a batch has its own {taken[0]!r}. Rename that column of obs in the file.")
@@ -57,7 +81,7 @@ class CellDataset(Dataset[dict[str, Any]]):
             raise ValueError("There are no paths. If they come from a pattern, it matches no file.")
         self._files: list[_File] = []
         places: dict[tuple[str, int], int] = {}
-        for number, (source, column) in enumerate(zip(sources, _gene_columns(genes, sources), strict=True)):
+        for number, (source, column) in enumerate(zip(sources, gene_columns(genes, sources), strict=True)):
             if isinstance(source, str | os.PathLike):
                 name, held = os.path.abspath(source), None
             else:
@@ -69,11 +93,13 @@ class CellDataset(Dataset[dict[str, Any]]):
                 check_named(gene_ids, column, name)
             columns = _place(gene_ids, places)
             metadata = {field: matrix.obs(field) for field in obs}
-            matrix.counts()  # a matrix that is not stored by cell is copied here, and not by each worker
-            self._files.append(_File(name, matrix.shape, columns, metadata, held))
+            rows = selector.rows(matrix)
+            counts = matrix.counts()  # a matrix that is not stored by cell is copied here, and not by each worker
+            self._files.append(_File(name, matrix.shape, columns, metadata, held, rows, counts.cells_per_chunk))
+        selector.check()
         self.gene_ids = tuple(gene for gene, _ in places)
         self._sources = self._source_files()
-        self._offsets = np.cumsum([0, *(file.shape[0] for file in self._files)])
+        self._offsets = np.cumsum([0, *(file.size() for file in self._files)])
         self._open: dict[int, CellMatrix] = {}
         self._process = os.getpid()
         if sum(file.held is None for file in self._files) > (most := _most_open_files()):
@@ -95,17 +121,26 @@ class CellDataset(Dataset[dict[str, Any]]):
             raise IndexError(f"There is no cell {outside[0]}: there are {count}.")
         wanted, order = np.unique(np.array(numbers, np.int64) % max(count, 1), return_inverse=True)
         files = self._offsets.searchsorted(wanted, side="right") - 1
-        rows = [row for file in np.unique(files).tolist() for row in self._read(file, wanted[files == file])]
+        touched = np.unique(files).tolist()
+        if not self._has_advised and (np.diff(order) < 0).sum() > 1 and wanted[-1] - wanted[0] > 16 * len(wanted):
+            self._advise_on_shuffling(touched)
+        rows = [row for file in touched for row in self._read(file, wanted[files == file])]
         return [dict(rows[place]) for place in order]
 
     def categories(self, column: str) -> list[Any]:
-        """The values that occur in a column of `obs`, in any file, sorted: the classes of a `Classification`."""
+        """The values that occur in a column of `obs`, in any file, sorted: the classes of a `Classification`.
+
+        A selection by another column does not change them, so that all splits have the same classes.
+        """
         labels = {label for number in range(len(self._files)) for label in self._matrix(number).labels(column)}
+        for condition in self._selection:
+            labels = set(filter(condition.keeps, labels)) if condition.column == column else labels
         return sorted(labels, key=lambda label: (isinstance(label, str), label))
 
     def lengths(self) -> Tensor:
         """The number of non-zero counts in each cell, to batch cells by length. This reads the counts once."""
-        return torch.from_numpy(np.concatenate([self._matrix(number).lengths() for number in range(len(self._files))]))
+        each = ((self._matrix(number).lengths(), file.rows) for number, file in enumerate(self._files))
+        return torch.from_numpy(np.concatenate([lengths if rows is None else lengths[rows] for lengths, rows in each]))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_open": {}, "_sources": None, "_files": list(map(tuple, self._files))}
@@ -114,15 +149,30 @@ class CellDataset(Dataset[dict[str, Any]]):
         vars(self).update(state, _files=[_File(*file) for file in state["_files"]])
         self._sources = self._source_files()
 
+    def _stream_source(self, field: Any = None, **how: Any) -> StreamSource:
+        file_readers(self, field, **how)  # it refuses the options that are for paths
+        return _Blocks(self)
+
+    def _advise_on_shuffling(self, numbers: list[int]) -> None:
+        compressed = [self._files[number].path for number in numbers if self._files[number].cells_per_chunk > 1]
+        if compressed and len(self) >= _MANY_CELLS:
+            self._has_advised = True
+            if (worker := get_worker_info()) is None or worker.id == 0:
+                notices.warn(
+                    f"{compressed[0]} is compressed, so to read its cells in random order is several times slower than "
+                    "in order. To read blocks and shuffle them in a buffer, use DataLoader(tp.TextStream(dataset, "
+                    "collate_fn, batch_size, shuffle_buffer=16384), batch_size=None)."
+                )
+
     def _source_files(self) -> SourceFiles:
         """With these, `for_genes` checks each file's genes by themselves. A file without cells can do no harm."""
-        files = (file for file in self._files if file.shape[0])
+        files = (file for file in self._files if file.size())
         columns = {file.path: slice(file.shape[1]) if file.columns is None else file.columns for file in files}
         return SourceFiles(self.gene_ids, columns)
 
     def _read(self, number: int, cells: np.ndarray) -> list[dict[str, Any]]:
         file, local = self._files[number], cells - self._offsets[number]
-        rows = []
+        local, rows = local if file.rows is None else file.rows[local], []
         for cell, at, (columns, counts) in zip(cells.tolist(), local, self._matrix(number).read(local), strict=True):
             columns = columns if file.columns is None else file.columns[columns]
             row = cell_row(self.gene_ids, columns, counts, cell)
@@ -147,31 +197,32 @@ class CellDataset(Dataset[dict[str, Any]]):
         return matrix
 
 
+class _Blocks(RowsInPython):
+    """For a stream: blocks of neighbouring cells, each read in one step. The stream shuffles them, and its buffer."""
+
+    def chunks(self, readers: int, shuffle_buffer: int) -> list[Part]:
+        largest = max(shuffle_buffer // _BLOCKS_PER_BUFFER, 1) if shuffle_buffer else _LARGEST_BLOCK
+        blocks = []
+        for file, start in zip(self.rows._files, self.rows._offsets.tolist(), strict=False):
+            size = min(max(_CHUNKS_PER_BLOCK * file.cells_per_chunk, _LEAST_BLOCK), _LARGEST_BLOCK, largest)
+            cells = range(start, start + file.size())
+            blocks += [cells[at : at + size] for at in range(0, len(cells), size)]
+        return [Part(block.__iter__, len(block) * _CELL_BYTES, self._read) for block in blocks]
+
+    def _read(self, cells: Iterator[int]) -> Iterator[dict[str, Any]]:
+        return iter(self.rows.__getitems__(list(cells)))
+
+    def rows_of(self, items: list[Any]) -> list[Any]:
+        return items
+
+    def sample(self) -> int:
+        """It covers all that the blocks follow from."""
+        first = [[row[COLUMNS], row[COUNTS]] for row in self._read(iter(range(min(HEAD, len(self.rows)))))]
+        return checksum([first, [[file.size(), file.cells_per_chunk, file.rows] for file in self.rows._files]])
+
+
 def _most_open_files() -> int:
     return min(open_file_limit() // 3, MOST_OPEN_FILES)
-
-
-def _gene_columns(genes: Any, sources: list[Any]) -> list[str | None]:
-    """For each source, the column of `var` that holds its gene ids."""
-    if isinstance(genes, Mapping):
-        by_path = {os.path.abspath(key) if isinstance(key, str | os.PathLike) else key: genes[key] for key in genes}
-        paths = [os.path.abspath(source) if isinstance(source, str | os.PathLike) else "" for source in sources]
-        if strays := [key for key in by_path if key not in paths]:
-            raise ValueError(
-                f"genes= names {strays[0]!r}, which is not one of the paths. Use those as its keys, or pass a list "
-                "with one column for each."
-            )
-        columns = [by_path.get(path) for path in paths]
-    else:
-        columns = list(genes) if isinstance(genes, Iterable) and not isinstance(genes, str) else [genes] * len(sources)
-    if len(columns) != len(sources):
-        raise ValueError(
-            f"genes= lists {len(columns)} columns of var for {len(sources)} files. Give one name for all files, or one "
-            "for each, with None for the index."
-        )
-    if not all(column is None or isinstance(column, str) for column in columns):
-        raise TypeError(f"genes= takes the names of columns of var, not {genes!r:.60}.")
-    return columns
 
 
 def _place(gene_ids: list[str], places: dict[tuple[str, int], int]) -> np.ndarray | None:

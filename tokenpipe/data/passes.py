@@ -108,7 +108,8 @@ class Passes(NamedTuple):
         """The rest of the pass, the checksum of its head, and whether the runs are of `chunks`."""
         random = random_for("order", *self.key, position.passes)
         one_pass = Pass(self.reader, self.steps, self.shuffle_buffer, random, self.text_field)
-        if (chunks := source.chunks(self.reader.world_size * self.reader.workers) if self.seeks else None) is not None:
+        readers = self.reader.world_size * self.reader.workers
+        if (chunks := source.chunks(readers, self.shuffle_buffer) if self.seeks else None) is not None:
             runs, head = read_runs(chunks, one_pass, (position.part, position.skipped)), source.sample()
         else:  # only reading can tell that a function's rows changed
             documents = source.documents(one_pass)

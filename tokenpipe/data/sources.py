@@ -69,7 +69,7 @@ class StreamSource(ABC):
         They may depend on nothing but the data and `one_pass`, since a stream may read the pass again.
         """
 
-    def chunks(self, readers: int) -> list[Part] | None:
+    def chunks(self, readers: int, shuffle_buffer: int) -> list[Part] | None:
         """If it can seek: small parts, which take the place of `documents` except under the states of old releases."""
         return None
 
@@ -121,10 +121,10 @@ def file_readers(source: Any, field: Field = None, **how: Any) -> list[FileReade
 
 
 def open_source(source: Any, field: Field = None, **how: Any) -> StreamSource:
-    if hasattr(source, "_stream_source"):  # a Mixture, which opens its own sources with this function
+    if hasattr(source, "_stream_source"):  # a CellDataset; or a Mixture, which opens its own sources with this
         return source._stream_source(field, **how)
     readers = file_readers(source, field, **how)
-    return _Rows(checked_rows(source)) if readers is None else _Files(readers)
+    return RowsInPython(checked_rows(source)) if readers is None else _Files(readers)
 
 
 def checked_rows(source: Any) -> Any:
@@ -140,7 +140,7 @@ def sample_in_memory(source: Any) -> int | None:
     """A checksum of a list of rows or a `datasets.Dataset`. Nothing in these tells that they were split by rank."""
     if is_from_datasets(source, "Dataset"):
         return checksum([len(source), source.with_format(None)[:HEAD]])
-    return _Rows(source).checksum() if isinstance(source, list | tuple) else None
+    return RowsInPython(source).checksum() if isinstance(source, list | tuple) else None
 
 
 def read_parts(parts: list[Part], one_pass: Pass) -> Iterator[Any]:
@@ -191,7 +191,7 @@ class _Files(StreamSource):
     def documents(self, one_pass: Pass) -> Iterator[Any]:
         return read_parts(self.files, one_pass)
 
-    def chunks(self, readers: int) -> list[Part]:
+    def chunks(self, readers: int, shuffle_buffer: int) -> list[Part]:
         if readers not in self._chunks:
             total = int(sum(file.size for file in self.files))
             size = min(max(total // (_CHUNKS_PER_READER * readers), _LEAST_CHUNK_BYTES), _CHUNK_BYTES)
@@ -219,7 +219,7 @@ class _Files(StreamSource):
         return self.readers, None
 
 
-class _Rows(StreamSource):
+class RowsInPython(StreamSource):
     """An iterable, or a function that gives one."""
 
     def __init__(self, rows: Any) -> None:
@@ -236,7 +236,7 @@ class _Rows(StreamSource):
             rows, reader = rows if reader.workers == 1 else _all_rows(rows), _for_split(rows, reader)
         return read_parts([Part(partial(iter, rows))], one_pass._replace(reader=reader))
 
-    def chunks(self, readers: int) -> list[Part] | None:
+    def chunks(self, readers: int, shuffle_buffer: int) -> list[Part] | None:
         """Their items are the rows' numbers. Those of token files end with their shards, so that few are fetched."""
         rows = self.rows
         if not isinstance(rows, list | tuple | TokenDataset) and not is_from_datasets(rows, "Dataset"):

@@ -16,6 +16,7 @@ _VOCABULARIES = [OWN_FILE, STANDARD_FILE, "vocab.txt", "merges.txt"]
 _OTHER_FILES = [
     *["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", *MODEL_FILES],
     *["vocab.json", "annotation_tokens.txt", DEFAULT_FILE, f"{NAMED_FOLDER}/*.jinja"],
+    *["token_dictionary*.pkl", "gene_median_dictionary*.pkl"],  # Geneformer's
 ]
 _CONFIGS = [OWN_FILE, "tokenizer_config.json", "config.json"]
 # Other files that end with .model may be weights.

@@ -9,11 +9,12 @@ from typing import Any
 from tokenpipe.core.checks import check_choice
 from tokenpipe.core.files import codec_name
 from tokenpipe.core.storage.urls import StorageOptions, is_url
-from tokenpipe.readers.cells import CellFile
+from tokenpipe.readers.cells import CellFile, with_cell_options
 from tokenpipe.readers.conll import ConllFile, ConlluFile
 from tokenpipe.readers.fields import check_field
 from tokenpipe.readers.json_files import JsonFile, JsonLinesFile
 from tokenpipe.readers.lines import LineFile
+from tokenpipe.readers.matrices.opening import is_store
 from tokenpipe.readers.parquet import ParquetFile
 from tokenpipe.readers.paths import Paths, ending_of, list_paths
 from tokenpipe.readers.prose import ParagraphFile, WholeFile
@@ -32,8 +33,7 @@ KINDS: dict[str, type[Source]] = {
     **dict.fromkeys([".conll", ".iob", ".iob2", ".bio"], ConllFile),
     ".conllu": ConlluFile,
     **dict.fromkeys([".fasta", ".fa", ".fna", ".ffn", ".faa", ".fas", ".fastq", ".fq"], SequenceFile),
-    ".h5ad": CellFile,
-    ".h5": CellFile,
+    **dict.fromkeys([".h5ad", ".h5", ".loom", ".mtx", ".zarr"], CellFile),
 }
 _DOCUMENTS: dict[str, type[Source]] = {"line": LineFile, "paragraph": ParagraphFile, "file": WholeFile}
 _USUAL_FORMATS = "txt", "json", "jsonl", "csv", "tsv", "parquet", "conll", "conllu", "fasta", "fastq", "h5ad"
@@ -47,20 +47,20 @@ def open_sources(
     if not paths:
         raise ValueError("There are no files. If they come from a pattern, it matches none.")
     for path in paths:
-        if not S_ISREG(path.stat().st_mode):
+        if not S_ISREG(path.stat().st_mode) and _kind_of(path, None) is not CellFile:
             raise ValueError(
                 f"{path} is not a regular file. For a folder, name the files in it, as in {path / '*.txt'}."
             )
     sources = [open_file(path, options) for path in paths]
     for source in sources:
         source.check_family(family)
-    return sources
+    return with_cell_options(sources)
 
 
 def open_file(path: Path, options: ReadOptions) -> Source:
     """Nothing is read yet. But a mistyped name or option fails here, and not later in a worker."""
     check_field(options.field)
-    if S_ISDIR(path.stat().st_mode):
+    if S_ISDIR(path.stat().st_mode) and _kind_of(path, None) is not CellFile:
         raise ValueError(f"{path} is a folder. Name the files in it, as in {path / '*.txt'}.")
     kind = _kind_of(path, options.format)
     given = {name for name, value in options._asdict().items() if value is not None}
@@ -72,7 +72,7 @@ def open_file(path: Path, options: ReadOptions) -> Source:
     if "encoding" in refused:
         raise ValueError(f"{path} is not a text file, so it has no encoding to choose. Leave encoding out.")
     if refused:
-        raise ValueError(f"layer and genes are for .h5ad files, and {path} is none. Leave them out.")
+        raise ValueError(f"layer, genes, where and exclude are for cells, and {path} holds none. Leave them out.")
     if kind is None:
         raise ValueError(
             f'{path}: cannot tell the format from its ending. Name it, as in format="txt" for plain text. '
@@ -93,7 +93,7 @@ def accepted_options(path: Path, format: str | None) -> set[str]:
 
 def _kind_of(path: Path, format: str | None) -> type[Source] | None:
     if format is None:
-        return KINDS.get(ending_of(path))
+        return CellFile if not is_url(path) and is_store(path) else KINDS.get(ending_of(path))
     name = str(format).lower().removeprefix(".").replace("-", "")
     if (kind := KINDS.get(".txt" if name == "text" else f".{name}")) is None:
         raise ValueError(f"There is no format {format!r}. The formats are {', '.join(_USUAL_FORMATS)}.")

@@ -18,6 +18,11 @@ def list_paths(paths: Paths, storage_options: StorageOptions = None) -> list[Pat
     return [path for pattern in listed for path in matching(pattern, storage_options)]
 
 
+def files_in(path: Path) -> list[Path]:
+    """A file itself, or all that a local folder holds, as a zarr store does."""
+    return sorted(filter(Path.is_file, path.rglob("*"))) if isinstance(path, Path) and path.is_dir() else [path]
+
+
 def open_file_limit() -> int:
     """`ulimit -n`, or a large number where there is no such limit."""
     limit = os.sysconf("SC_OPEN_MAX") if os.name == "posix" else -1

@@ -23,10 +23,11 @@ class ReadOptions(NamedTuple):
 
     field: Field = None
     layer: str | None = None
-    genes: str | None = None
+    genes: Any = None  # a name; until the files are opened, perhaps one for each
     encoding: str | None = None
     format: str | None = None
     document: str | None = None
+    selection: Any = None  # of cells
 
 
 class Span(NamedTuple):

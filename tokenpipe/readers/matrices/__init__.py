@@ -1,1 +1,1 @@
-"""Matrices of cells x genes, read by rows: from anndata's files and objects, and from Cell Ranger's files."""
+"""Matrices of cells x genes, read by rows: from anndata's files and objects, Cell Ranger's files, and loom."""

@@ -43,8 +43,11 @@ class CellMatrix(ABC):
             dtype = getattr(kind, "numpy_dtype", kind)  # pandas has types of its own for numbers that may be missing
             has_missing = kind.kind != "f" and column.isna().any()
             return column.astype(np.float64 if has_missing else dtype).to_numpy(), None
-        codes, labels = column.factorize()
-        return codes.astype(np.int32), [*labels, None]  # a missing one has the code -1
+        return _coded(column)
+
+    def coded(self, name: str) -> tuple[np.ndarray, list[Any]]:
+        """Any column of obs as codes, with the values that they index."""
+        return _coded(self._column("obs", name))
 
     def labels(self, name: str) -> list[Any]:
         """The values that occur in a column of obs."""
@@ -84,6 +87,12 @@ class CellMatrix(ABC):
             if getattr(error, "errno", None):  # such as a full disk
                 raise
             raise OSError(f"{self.name} is damaged ({error}). Fetch or write it again.") from None
+
+
+def _coded(column: Any) -> tuple[np.ndarray, list[Any]]:
+    codes, labels = column.factorize()
+    values = labels.to_numpy() if labels.dtype.kind == "f" else labels  # as a Python float, a float32 gains digits
+    return codes.astype(np.int32), [*values, None]  # a missing one has the code -1
 
 
 def check_named(gene_ids: Sequence[str], column: str | None, name: object) -> None:

@@ -13,6 +13,7 @@ Rows = list[tuple[np.ndarray, np.ndarray]]  # the columns and counts of each
 class DenseCounts:
     def __init__(self, array: Any) -> None:
         self._array = array
+        self.cells_per_chunk = _compressed_chunk(array)
 
     def read(self, rows: np.ndarray) -> Rows:
         return [(at := np.flatnonzero(cell).astype(np.int32), cell[at]) for part in self._parts(rows) for cell in part]
@@ -38,6 +39,8 @@ class SparseCounts:
     ) -> None:
         self._indptr = checked_indptr(indptr, shape[0], indices, data)
         self._indices, self._data, self._width = indices, data, shape[1]
+        entries = max(_compressed_chunk(indices), _compressed_chunk(data))
+        self.cells_per_chunk = min(-(-entries * shape[0] // max(int(self._indptr[-1]), 1)), shape[0])
         self._numbers = None if kept is None or kept.all() else np.where(kept, kept.cumsum() - 1, -1).astype(np.int32)
 
     def read(self, rows: np.ndarray) -> Rows:
@@ -63,7 +66,11 @@ class SparseCounts:
         return indices if self._numbers is None else self._numbers[indices]
 
 
-Counts = DenseCounts | SparseCounts
+Counts = DenseCounts | SparseCounts  # `cells_per_chunk` is how many are compressed together, or else 0
+
+
+def _compressed_chunk(array: Any) -> int:
+    return array.chunks[0] if hasattr(array, "vindex") or getattr(array, "compression", None) else 0
 
 
 def checked_indptr(indptr: Any, count: int, indices: Any, data: Any) -> np.ndarray:
