@@ -40,6 +40,7 @@ if TYPE_CHECKING:
         TextStream,
         TokenBudgetSampler,
         TokenDataset,
+        VariantWindows,
     )
     from tokenpipe.engines.choice import engine
     from tokenpipe.inputs.words import Words
@@ -121,6 +122,7 @@ __all__ = [
     "Tokenizer",
     "TokenpipeWarning",
     "UnigramTokenizer",
+    "VariantWindows",
     "Vocab",
     "WordPieceTokenizer",
     "WordTokenizer",

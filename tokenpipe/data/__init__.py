@@ -9,6 +9,7 @@ from tokenpipe.data.packed.dataset import PackedDataset
 from tokenpipe.data.sampler import TokenBudgetSampler
 from tokenpipe.data.stream import TextStream
 from tokenpipe.data.tokens import TokenDataset
+from tokenpipe.data.variants import VariantWindows
 
 __all__ = [
     "CellDataset",
@@ -20,4 +21,5 @@ __all__ = [
     "TextStream",
     "TokenBudgetSampler",
     "TokenDataset",
+    "VariantWindows",
 ]

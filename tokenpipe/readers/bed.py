@@ -1,20 +1,24 @@
-"""Regions of a genome from a BED file."""
+"""Regions of a genome from a BED file, or from rows in memory."""
 
 import csv
-import difflib
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from typing import NamedTuple
+from numbers import Real
+from typing import Any, NamedTuple
 
 from tokenpipe.core.files import StrPath, read_lines
+from tokenpipe.readers.genome import Chromosomes
 from tokenpipe.readers.tables import unquoted
 
 _SEPARATORS = "\t ,;|"  # the format's two, then those that spreadsheets write
 _STRANDS = {"+": "+", "-": "-", ".": ".", "*": ".", "": "."}
 _FLOAT = re.compile(r"(\d+(?:\.\d*)?)(?:([eE])\+?\d{1,2})?")
 _START_HEADINGS = ("start", "chromstart")
+# The names that bioframe, PyRanges, GenomicRanges and UCSC give the columns of a table.
+_HEADINGS = [("chrom", "chromosome", "chr", "seqnames", "seqname"), _START_HEADINGS, ("end", "chromend", "stop")]
 
 
 class Region(NamedTuple):
@@ -24,14 +28,49 @@ class Region(NamedTuple):
     start: int
     end: int
     strand: str = "."
-    fields: tuple[str, ...] = ()
+    fields: tuple[Any, ...] = ()
 
 
-def read_bed(path: StrPath, lengths: Mapping[str, int], columns: Sequence[int] = ()) -> Iterator[Region]:
-    """The regions in a file, each checked against the `lengths` of the genome's sequences.
+def read_regions(source: Any, chosen: Chromosomes, columns: Sequence[int | str] = ()) -> Iterator[Region]:
+    """Those on the `chosen` sequences, from a file, a table or rows. `fields` are their cells in these `columns`."""
+    if isinstance(source, str | os.PathLike):
+        rows = _rows_of_file(source)
+    elif hasattr(source, "columns") and hasattr(source, "to_dict"):  # pandas
+        rows = _rows_in_memory(source.to_dict("records"))
+    elif isinstance(source, Iterable) and not isinstance(source, Mapping):
+        rows = _rows_in_memory(source)
+    else:
+        raise TypeError(f"bed must be a path, a DataFrame, or rows of (name, start, end), not {source!r:.60}.")
+    for location, cells, named in rows:
+        if chosen.has(cells[0], location):
+            yield _region(cells, named, chosen.lengths, columns, location)
 
-    A region's `fields` are its cells in these `columns`.
-    """
+
+Row = tuple[str, list[Any], Mapping[Any, Any] | None]  # its location, its cells as in BED, and perhaps its own dict
+
+
+def _rows_in_memory(rows: Iterable[Any]) -> Iterator[Row]:
+    for number, row in enumerate(rows):
+        location, named = f"Region {number}", row._asdict() if hasattr(row, "_asdict") else row
+        by_name = {str(key).lower().lstrip("#"): named[key] for key in named} if isinstance(named, Mapping) else {}
+        cells = [next((by_name[name] for name in names if name in by_name), None) for names in _HEADINGS]
+        if all(cell is not None for cell in cells):
+            cells += [None, None, by_name.get("strand", ".")]
+        else:
+            cells = (
+                list(named.values() if by_name else row)
+                if isinstance(row, Iterable) and not isinstance(row, str)
+                else []
+            )
+            named = None
+        if len(cells) < 3 or not all(isinstance(at, Real) and float(at) >= 0 and at % 1 == 0 for at in cells[1:3]):
+            raise ValueError(f"{location}: {row!r:.80} is not a name, a start and an end in whole numbers from 0 up.")
+        if named is None and len(cells) == 4 and isinstance(cells[3], str) and cells[3] in _STRANDS:
+            cells += [None, cells[3]]  # as `GenomeWindows.coordinates` gives it
+        yield location, [str(cells[0]), *cells[1:]], named
+
+
+def _rows_of_file(path: StrPath) -> Iterator[Row]:
     for number, line in enumerate(read_lines(path), 1):
         text = line.strip(f"{_SEPARATORS}\n")
         if not text or text.isspace() or text.lstrip('"').startswith("#"):
@@ -46,7 +85,7 @@ def read_bed(path: StrPath, lengths: Mapping[str, int], columns: Sequence[int] =
             )
         if cells[1].isdecimal():  # otherwise it is the header
             empty_cells = [""] * line[len(line.rstrip()) :].count("\t")
-            yield _region(cells + empty_cells, lengths, columns, location)
+            yield location, cells + empty_cells, None
 
 
 def _cells(line: str) -> list[str]:
@@ -84,15 +123,11 @@ def _split(line: str, separator: str) -> list[str]:
     return [unquoted(cell.strip()) for cell in line.split(None if separator == " " else separator)]
 
 
-def _region(cells: list[str], lengths: Mapping[str, int], columns: Sequence[int], location: str) -> Region:
+def _region(
+    cells: list[Any], named: Mapping[Any, Any] | None, lengths: Mapping[str, int], columns: Sequence[Any], location: str
+) -> Region:
     name, start, end = cells[0], int(cells[1]), int(cells[2])
-    strand = cells[5] if len(cells) > 5 else "."
-    if name not in lengths:
-        nearest = difflib.get_close_matches(name, list(lengths), cutoff=0)
-        raise ValueError(
-            f"{location}: the genome has no sequence {name!r}; its nearest names are {nearest}. "
-            "Use the genome's names, or remove the line."
-        )
+    strand = str(cells[5]) if len(cells) > 5 else "."
     if start > end:
         raise ValueError(f"{location}: the start, {start}, is after the end, {end}. Put the smaller first.")
     if end > lengths[name]:
@@ -100,13 +135,16 @@ def _region(cells: list[str], lengths: Mapping[str, int], columns: Sequence[int]
             f"{location}: the region ends at {end}, but {name} has {lengths[name]} bases. "
             "Check that both files are of the same assembly, or clip the region."
         )
-    if columns and max(columns) >= len(cells):
-        raise ValueError(
-            f"{location}: there is no column {max(columns)}. The line has {len(cells)}, and they are numbered from 0."
-        )
+    own = cells if named is None else list(named.values())
+    by_column = dict(enumerate(own)) | dict(named or {}) if columns else {}
+    if absent := [column for column in columns if column not in by_column]:
+        choices = f"Choose from {list(named)}." if named else f"The line has {len(own)}, and they are numbered from 0."
+        raise ValueError(f"{location}: there is no column {absent[-1]!r}. {choices}")
+    if strand not in _STRANDS and named is not None:
+        raise ValueError(f"{location}: the strand is '+', '-' or '.', not {strand!r}.")
     if strand not in _STRANDS and 5 not in columns:  # a table of targets may have one in the strand's place
         raise ValueError(
             f"{location}: the sixth column is the strand, '+', '-' or '.', not {strand!r}. "
             "If the file has no strands, keep only its first three columns, or name column 5 in columns=."
         )
-    return Region(name, start, end, _STRANDS.get(strand, "."), tuple(cells[column] for column in columns))
+    return Region(name, start, end, _STRANDS.get(strand, "."), tuple(by_column[column] for column in columns))
