@@ -78,6 +78,25 @@ def one_long_sequence(tok: tp.Tokenizer, genome: str) -> None:
     print(f"\nOne sequence of 1 M bases takes {median(ratios):.2f} times as long as filling its output.")
 
 
+def one_hot() -> None:
+    """Against `np.take` from a table of 256 x 4, for all rows at once. Plain indexing is several times slower."""
+    (_, genome), *_ = tp.read_sequences(corpora.path("dna/GCF_001457455.1_NCTC11397_genomic.fna.gz"))
+    dna, channels = tp.DNATokenizer(), np.zeros((256, 4), np.float32)
+    channels[list(b"ACGTacgt")] = np.tile(np.eye(4), (2, 1))
+
+    def looked_up(rows: list[str]) -> Batch:
+        width = max(map(len, rows))
+        letters = np.frombuffer("".join([row.ljust(width) for row in rows]).encode(), np.uint8)
+        return {"bases": torch.from_numpy(channels.take(letters, 0).reshape(len(rows), width, 4))}
+
+    makers = {"tokenpipe": lambda: lambda rows: {"bases": dna.one_hot(rows)}, "NumPy": lambda: looked_up}
+    windows = [genome[start : start + 131_072] for start in range(0, 16 * 131_072, 131_072)]
+    with cores(1):
+        table = Table("One-hot bases, float32")
+        for label, rows, size in [("reads of 500 to 1,000", reads(genome), 256), ("windows of 131,072", windows, 4)]:
+            table.row(f"{label}, batch {size}", race(makers, rows[:size], rows[size:], size))
+
+
 def main() -> None:
     (_, genome), *_ = tp.read_sequences(corpora.path("dna/GCF_001457455.1_NCTC11397_genomic.fna.gz"))
     warm, timed = reads(genome[: len(genome) // 2]), reads(genome[len(genome) // 2 :])
@@ -95,3 +114,4 @@ def main() -> None:
             tok = tp.CharTokenizer.fit(warm)
             makers = {"tokenpipe": lambda tok=tok: tok, "tokenizers 0.23": hugging_face(tok, None)}
             table.row(f"characters, {name}", race(makers, warm, timed, 256))
+    one_hot()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from engines import on_triton_too
 from models import LINES
 from reference import BERTS, ROBERTA, standard_file
 from scipy import sparse
@@ -261,3 +262,36 @@ def test_cells_from_a_file(tmp_path):
 def test_bad_options(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@on_triton_too
+@pytest.mark.parametrize(
+    "tok",
+    [
+        tp.DNATokenizer(alphabet="ACGTNRY"),
+        tp.KmerTokenizer(2),
+        tp.KmerTokenizer(2, vocab=["<pad>", "<unk>", "<cls>", "<mask>", "AC", "GT", "AN", *"ACGTN"]),
+        tp.WordPieceTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"ACGTN", "##C", "##G", "##T", "##NN"]),
+    ],
+)
+def test_ambiguous_bases_are_neither_learnt_nor_drawn(tok, engine):
+    rows, options = ["ACGTNNNN A N " * 20, "N"], {"mask_share": 0, "random_share": 1}
+    ids = tok(rows)["input_ids"]
+    ambiguous = torch.tensor([at for at, token in enumerate(tok.vocab) if token[-1] in "NRY"])
+    batch = tp.MaskedLM(tok, 1.0, **options)(rows)
+    assert torch.equal(torch.isin(batch["input_ids"], ambiguous), torch.isin(ids, ambiguous))
+    assert not torch.isin(batch["labels"], ambiguous).any()
+    assert chosen(batch).sum(1).bool().tolist() == [True, False]
+    assert chosen(tp.MaskedLM(tok, 1.0, learn_ambiguous=True, **options)(rows))[1].any()
+
+
+def test_subwords_that_were_fitted_on_a_genome_skip_n():
+    tok = tp.BPETokenizer.fit(["ACGTTGCANNNNACGGT"] * 5, vocab_size=270, mask_token="<mask>")
+    labels = tp.MaskedLM(tok, 1.0)(["ACGT", "NNNNN"])["labels"]
+    assert (labels >= 0).any(1).tolist() == [True, False]
+
+
+def test_scripted_it_skips_n_too_but_not_in_proteins_or_text():
+    assert chosen(torch.jit.script(tp.MaskedLM(tp.DNATokenizer(), 1.0))(["AN"])).int().tolist() == [[0, 1, 0, 0]]
+    for tok in [tp.DNATokenizer(alphabet="ACDEFGHIKLMNPQRSTVWY"), tp.CharTokenizer.fit(["A CAT CAN GO"])]:
+        assert chosen(tp.MaskedLM(tok, 1.0)(["AN"])).int().tolist() == [[0, 1, 1, 0]]

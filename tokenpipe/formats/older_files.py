@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tokenpipe.formats import bare_files, configs
 from tokenpipe.formats.description import Description
+from tokenpipe.formats.dna_classes import read_dna_class
 from tokenpipe.formats.sentencepiece import SUFFIXES, read_sentencepiece
 from tokenpipe.formats.standard_classes import STANDARD_CLASSES, bos_and_eos, read_merges, vocabulary_file
 from tokenpipe.formats.tiktoken import is_tiktoken
@@ -18,6 +19,8 @@ PLAIN_CLASSES = ["pretrained", "tokenizersbackend", "gemma", "gemma2", "gemma3",
 
 def read_older_files(folder: Path, config: configs.Config) -> tuple[Description, configs.Config]:
     """Also returns the config, with what the vocabulary shows."""
+    if found := read_dna_class(folder, config):
+        return _with_listed_tokens(*found), found[1]
     models = _model_files(folder)
     if configs.class_of(config) is None and models and configs.name_of(config) in [None, *PLAIN_CLASSES]:
         if len(models) > 1:
@@ -52,6 +55,8 @@ def _with_listed_tokens(description: Description, config: configs.Config) -> Des
         for token in [*map(config.get, configs.ROLE_KEYS), *configs.listed_specials(config)]:
             if isinstance(token, dict) and (token["content"] in known or token["content"] in listed):
                 listed[token["content"]] = listed.get(token["content"], {}) | token | {"special": True}
+    if description.family == "kmer":  # some versions of transformers list each of ESM's tokens as an added one
+        listed = {token: entry for token, entry in listed.items() if entry.get("special") or token not in known}
     tokens, entries = with_added_tokens(description.tokens, list(listed.values()))
     options = {name: value for name, value in description.options.items() if name not in configs.ROLE_KEYS}
     return description._replace(tokens=tokens, options=options | {"added_tokens": entries})

@@ -12,6 +12,7 @@ from tokenpipe.core.checks import check_count
 from tokenpipe.core.files import StrPath, read_json, read_lines
 from tokenpipe.formats.configs import ROLE_KEYS, Config, content_of
 from tokenpipe.formats.description import Description
+from tokenpipe.formats.dna_classes import as_kmers
 from tokenpipe.formats.sentencepiece import CONTROL, SPACE, USER_DEFINED, ModelFile, read_model_file
 from tokenpipe.formats.steps import Component, Unsupported, replacement
 from tokenpipe.formats.templates import FIRST, SECOND
@@ -81,7 +82,9 @@ def _esm(folder: Path, config: Config) -> Description:
     tokens = [token and token.strip() for token in Vocab.load(vocabulary_file(folder, ["vocab.txt"])).get_itos()]
     template = [*_tokens(config, "cls"), FIRST, *_tokens(config, "eos"), SECOND, *_tokens(config, "eos")]
     added = [_added(token, special=False) for token in tokens if token]
-    return Description("word", tokens, None, {"template": template, "added_tokens": added})
+    return as_kmers(tokens, template) or Description(
+        "word", tokens, None, {"template": template, "added_tokens": added}
+    )
 
 
 def _wav2vec2(folder: Path, config: Config) -> Description:

@@ -256,6 +256,9 @@ def _(model: Kmers, vocabulary: Vocabulary) -> Written:
     bases = "".join(sorted(model.bases[0]))
     if model.overlapping:
         yield from _overlapping_kmers(model.k, bases)
+    elif model.fuse_unknown:
+        letters = re.escape("".join(token for token in vocabulary.ordinary_ids() if len(token) == 1))
+        yield _find_all(rf"[{bases}]{{{model.k}}}|[^{bases}{letters} \t-\r]+|[^ \t-\r]")
     else:
         yield _find_all(f"[{bases}]{{{model.k}}}|{EACH_CHARACTER}")
     yield from write_step(WordLevel(), vocabulary)

@@ -1,4 +1,4 @@
-"""The reverse complement of rows of ids."""
+"""The reverse complement of rows of ids, and the table of `one_hot`."""
 
 from collections.abc import Collection, Sequence
 
@@ -8,6 +8,16 @@ from torch import Tensor
 
 from tokenpipe.core.indexing import arange_like, expand, extend, fails, offsets_of, run_bounds
 from tokenpipe.stages.stage import Stage
+
+
+class BaseChannels(Stage):
+    """For each byte, a flag for each of A, C, G and T. The table is empty if the alphabet is not of nucleotides."""
+
+    def forward(self, beside: Tensor) -> Tensor:
+        channels = self.tables_on_device(beside)[0]
+        if channels.size(0) == 0:
+            raise ValueError("This alphabet is not one of nucleotides, so it has no four channels for one_hot.")
+        return channels
 
 
 class OtherStrand(Stage):

@@ -12,6 +12,8 @@ BASES = "ATCG"  # a k-mer's number has these as digits, the first base being the
 RNA_BASES = "AUCG"
 OTHER = 4  # in place of a digit
 SEPARATOR = 5
+FUSED = 6  # a byte of an unknown character, if a run of those is one token
+SKIPPED = 7  # whitespace, if that gives no token
 
 
 class Alphabet(NamedTuple):
@@ -34,6 +36,13 @@ class KmerTables(NamedTuple):
 
 def every_kmer(k: int, bases: str = BASES) -> list[str]:
     return list(map("".join, product(bases, repeat=k)))
+
+
+def fusing(digits: np.ndarray, letters: str) -> np.ndarray:
+    """The digits for a model that fuses all characters other than these `letters` of ASCII."""
+    is_unknown = ~np.isin(np.arange(len(digits)), list(letters.encode()))
+    digits = np.where((digits == OTHER) & is_unknown, FUSED, digits)
+    return np.where(digits == SEPARATOR, SKIPPED, digits).astype(np.int8)
 
 
 def build_kmers(

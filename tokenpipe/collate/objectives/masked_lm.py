@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.collate.collator import Collator
-from tokenpipe.core.checks import check_choice, check_count
+from tokenpipe.core.checks import check_choice, check_count, check_flag
 from tokenpipe.core.indexing import offsets_of, positions, row_indices
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.engines.choice import choose_engine
@@ -23,6 +23,7 @@ class MaskedLM(Collator):
 
     Of the chosen, `mask_share` become the mask token, `random_share` a random ordinary one, and the rest stay.
     They are chosen `span` tokens at a time, or with `whole_words` so many words. In `eval()`, a row's mask is fixed.
+    In DNA, a token with N or another ambiguous base is neither chosen nor drawn, unless `learn_ambiguous` is set.
     In training each rank draws its own masks; `rank` replaces that of torch.distributed.
     Given `tok.for_genes(...)`, it takes cells, and with `mask="expression"` hides their values instead of their ids.
     With `pack`, pass `model`. A text that is longer than a row then becomes several windows.
@@ -42,6 +43,7 @@ class MaskedLM(Collator):
         random_share: float | None = None,
         whole_words: bool = False,
         span: int = 1,
+        learn_ambiguous: bool = False,
         mask: str = "genes",
         mask_value: float = -2,
         rank: int | None = None,
@@ -57,16 +59,18 @@ class MaskedLM(Collator):
         if whole_words and not steps.shows_words:
             raise ValueError(f"The tokens of this {type(tokenizer).__name__} do not show its words. Use span= instead.")
         self.whole_words, self.span = bool(whole_words), check_count("span", span, 1)
+        self.learn_ambiguous = check_flag("learn_ambiguous", learn_ambiguous)
         self._overlap = steps.model.overlap  # a base is hidden only once all the k-mers that hold it are
         self.mask, self.mask_value = mask, self._checked_mask_value(mask, mask_value)
         self._mask_id(self.layout().special)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"mask": "genes", "mask_value": -2.0} | state)  # which earlier releases had only for cells
+        # Earlier releases had the first two only for cells, and learnt every token.
+        super().__setstate__({"mask": "genes", "mask_value": -2.0, "learn_ambiguous": True} | state)
 
     def objective(self, rows: Rows) -> dict[str, Rows]:
         ids, _, layout, per_token, per_row, _ = assembled(rows)
-        kinds, ordinary = self.tokenizer.row_encoder.token_kinds(ids)
+        kinds, ordinary = self._token_kinds(ids.offsets)
         if self.mask == "expression":
             if len(per_token) == 0:
                 raise ValueError(_lacks_expression())
@@ -88,8 +92,11 @@ class MaskedLM(Collator):
             encoder, ids = self.tokenizer.row_encoder, batch["input_ids"]
             masking = self._masking(self._mask_id(encoder.layout.special), self.ignore_index)
             keys = self.draw_keys(ids.size(0)) if self.training else None
-            batch["labels"] = choose_engine().hide_in_batch(batch, keys, *encoder.decoder.token_kinds(ids), masking)
+            batch["labels"] = choose_engine().hide_in_batch(batch, keys, *self._token_kinds(ids), masking)
         return batch
+
+    def _token_kinds(self, beside: Tensor) -> tuple[Tensor, Tensor]:
+        return self.tokenizer.row_encoder.decoder.token_kinds(beside, not self.learn_ambiguous)
 
     def _mask_id(self, special: SpecialIds) -> int:
         return need(special.mask, "mask", "MaskedLM") if self.mask_share > 0 and self.mask == "genes" else 0

@@ -22,6 +22,7 @@ from tokenpipe.stages.segments import Segments, segments_of, text_of
 from tokenpipe.stages.stage import Stage
 from tokenpipe.stages.vocabulary import BUCKET, Vocabulary
 from tokenpipe.tables import token_kinds
+from tokenpipe.tables.ambiguous import ambiguous_tokens
 from tokenpipe.tables.merges import token_bytes
 
 _BETWEEN = b"\xff"  # a byte that UTF-8 never has
@@ -39,19 +40,22 @@ class DecodingTable(Stage):
         tokens, size = vocabulary.tokens + [BUCKET] * vocabulary.buckets, vocabulary.size
         used = np.append(np.not_equal(np.array(tokens, object), None), False)  # type: ignore[call-overload]
         special = np.fromiter(map(vocabulary.special_ids.__contains__, tokens), bool, size)
-        kinds = token_kinds.build_kinds(pool, offsets[starts[-1] :][: size + 1], special)
+        inside = offsets[starts[-1] :][: size + 1]  # of the spellings inside a text
+        kinds = token_kinds.build_kinds(pool, inside, special)
         for space in "▁Ġ":  # alone, it is a word's first piece
             if (space_id := vocabulary.model_id(space)) is not None and space not in vocabulary.special_ids:
                 kinds[space_id] |= token_kinds.JOINS_NEXT
-        ordinary = np.flatnonzero(used[:-1] & ~special).astype(np.int32)
-        arrays = pool, offsets, used, kinds, ordinary if len(ordinary) else np.zeros(1, np.int32), starts
-        super().__init__(*arrays)
+        ordinary, is_added = used[:-1] & ~special, np.zeros(size, bool)
+        is_added[vocabulary.vocab([token.content for token in vocabulary.added_tokens])] = True
+        ambiguous = ambiguous_tokens(pool, inside, ordinary & ~is_added)
+        arrays = pool, offsets, used, kinds, _ids(ordinary), starts
+        super().__init__(*arrays, np.where(ambiguous, kinds | token_kinds.SPECIAL, kinds), _ids(ordinary & ~ambiguous))
         stages = [stage for each in operations for stage in (each.stages() if isinstance(each, Edit) else [each])]
         self.arrays, self.stages = arrays, torch.nn.ModuleList(stages)
         self.operations = operations  # those that are left after the lookup
 
     def forward(self, ids: Ragged, skip_special_tokens: bool) -> Ragged:
-        pool, offsets, _, kinds, _, starts_by_place = self.tables_on_device(ids.values)
+        pool, offsets, _, kinds, _, starts_by_place, _, _ = self.tables_on_device(ids.values)
         self.check(ids)
         if skip_special_tokens:
             ids = keep(ids, kinds[ids.values.long()] != token_kinds.SPECIAL)
@@ -63,10 +67,10 @@ class DecodingTable(Stage):
             segments = stage(segments)
         return Ragged(segments.values, text_of(segments).offsets[segments.anchors])
 
-    def token_kinds(self, beside: Tensor) -> tuple[Tensor, Tensor]:
-        """The kind of each id, and the ids that are not special."""
+    def token_kinds(self, beside: Tensor, only_definite: bool = False) -> tuple[Tensor, Tensor]:
+        """The kind of each id, and the ids that are not special. With `only_definite`, ambiguous ones are too."""
         tables = self.tables_on_device(beside)
-        return tables[3], tables[4]
+        return (tables[6], tables[7]) if only_definite else (tables[3], tables[4])
 
     def without_invalid(self, ids: Ragged) -> Ragged:
         """Drop the ids that have no token."""
@@ -87,6 +91,11 @@ class DecodingTable(Stage):
                 f"Row {row_of(position, ids.offsets)} has the id {value}, which no token has "
                 f"(the vocabulary's size is {size}).{hint}"
             )
+
+
+def _ids(flags: np.ndarray) -> np.ndarray:
+    """Never empty, since one is drawn from them."""
+    return np.flatnonzero(flags).astype(np.int32) if flags.any() else np.zeros(1, np.int32)
 
 
 def _spellings(

@@ -1,6 +1,7 @@
 """The model that takes k bases as one token.
 
-Side by side, k-mers are taken from the left of each stretch of bases, and all else is single characters.
+Side by side, k-mers are taken from the left of each stretch of bases, and all else is single characters. With
+`fuse_unknown`, whitespace gives no token, and a run of unknown characters gives one.
 Overlapping, every k characters with no whitespace among them are a token, unknown unless all are bases.
 """
 
@@ -23,12 +24,18 @@ class Kmers(Model):
     fold_case: bool
     characters: Characters
     bases: tuple[str, ...]  # as the vocabulary spells them, and then any other spelling that is read
+    fuse_unknown: bool = False
 
     def stage(self, vocabulary: Vocabulary) -> Stage:
         ids, unknown_id = vocabulary.ordinary_ids(), vocabulary.unknown_id
         if not any(len(token) == self.k and set(token) <= set(self.bases[0]) for token in ids):
             raise ValueError(f"The vocabulary has no k-mer of k={self.k} bases. Pass the k that it was made for.")
         tables = alphabets.build_kmers(ids, unknown_id, self.k, self.fold_case, self.bases)
+        if self.fuse_unknown:
+            letters = "".join(token for token in [*ids, *self.characters.aliases] if len(token) == 1)
+            if not all("!" <= letter <= "~" for letter in letters):
+                raise ValueError("fuse_unknown needs single letters that are visible ASCII. Leave it out.")
+            tables = tables._replace(digits=alphabets.fusing(tables.digits, letters))
         return KmerLookup(tables, self.characters.stage(vocabulary), self.k, self.overlapping, unknown_id)
 
     @property
@@ -64,12 +71,15 @@ class KmerLookup(Stage):
             inside = digits != alphabets.SEPARATOR
             whole = inside & (here + k <= run_bounds(inside, edges)[1])
             ids = torch.where(base & (here + k <= stretch_ends), kmer_ids[numbers].long(), self.unknown_id)
-            opens = whole
+            opens, ends = whole, here + 1
         else:
             phase = (here - stretch_starts) % k
             whole = base & (here - phase + k <= stretch_ends)
             ids = torch.where(whole, kmer_ids[numbers].long(), single_ids)
-            opens = ~whole | (phase == 0)
+            fused = digits == alphabets.FUSED
+            run_starts, run_ends = run_bounds(fused, edges)
+            opens = torch.where(fused, here == run_starts, ~whole | (phase == 0)) & (digits != alphabets.SKIPPED)
+            ends = torch.where(fused, run_ends, here + 1)
         at = positions(opens)
-        lasts = starts[at + (k - 1) * whole[at]]
+        lasts = starts[ends[at] - 1 + (k - 1) * whole[at]]
         return Tokens(ids[at], offsets_of(opens)[offsets], starts[at], lasts, opens[at])

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tokenpipe.formats.dna_classes import SPECIAL_TOKENS
 from tokenpipe.formats.roles import usual_token
 from tokenpipe.stages.decoders.steps import Fuse
 from tokenpipe.stages.pipeline import Steps
@@ -16,7 +17,6 @@ from tokenpipe.tokenizers.trainers import fitting
 from tokenpipe.vocab import VocabLike, as_vocab
 
 RESERVED = "[RESERVED]"
-SPECIAL_TOKENS = ["[CLS]", "[SEP]", "[BOS]", "[MASK]", "[PAD]", RESERVED, "[UNK]"]
 
 
 @dataclass(frozen=True)

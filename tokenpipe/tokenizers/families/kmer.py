@@ -28,6 +28,7 @@ LARGEST_K = 11
 class KmerOptions(LetterOptions):
     k: int = 6
     stride: int | None = None
+    fuse_unknown: bool = False  # as the Nucleotide Transformer's own tokenizer does, which also skips whitespace
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -37,6 +38,8 @@ class KmerOptions(LetterOptions):
             raise ValueError('For k-mers, ambiguous cannot be a base. Use "N".')
         if self.stride not in (None, 1, self.k):
             raise ValueError(f"stride must be 1 (overlapping k-mers) or k (side by side), not {self.stride}.")
+        if self.fuse_unknown and self.overlapping:
+            raise ValueError("fuse_unknown is for k-mers side by side. With stride=1, leave it out.")
 
     @property
     def overlapping(self) -> bool:
@@ -45,7 +48,14 @@ class KmerOptions(LetterOptions):
     def steps(self, spec: Spec) -> Steps:
         bases = (RNA_BASES, BASES) if t_or_u(spec) == "U" else (BASES, RNA_BASES)
         return Steps(
-            Kmers(self.k, self.overlapping, self.fold_case, letter_model(spec), bases if synonyms(spec) else bases[:1]),
+            Kmers(
+                self.k,
+                self.overlapping,
+                self.fold_case,
+                letter_model(spec),
+                bases if synonyms(spec) else bases[:1],
+                self.fuse_unknown,
+            ),
             decoders=[] if self.overlapping else [Fuse()],
             shows_words=False,
             template=wrapping(spec.needed("cls", "bos"), spec.optional("sep", "eos"), spec.optional("sep")),

@@ -8,7 +8,7 @@ from tokenpipe.engines.numba.blocks import translate_ascii
 from tokenpipe.engines.numba.segments import Segments, span
 from tokenpipe.engines.numba.utf8 import read_character, read_paged
 from tokenpipe.jit.compiler import stage_kernel
-from tokenpipe.tables.alphabets import OTHER, SEPARATOR
+from tokenpipe.tables.alphabets import FUSED, OTHER, SEPARATOR, SKIPPED
 
 
 @stage_kernel
@@ -37,6 +37,7 @@ def tokenize_kmers(tables: Any, segments: Segments, scratch: np.ndarray, ids: np
     count = bounds[0] = 0
     for segment in range(len(segments.ends)):
         at, end = span(segments, segment)
+        start = at
         while at < end:
             number = size = 0
             while size < k and at + size < end and digits[values[np.uint64(at + size)]] < OTHER:
@@ -48,8 +49,9 @@ def tokenize_kmers(tables: Any, segments: Segments, scratch: np.ndarray, ids: np
                 continue
             for _ in range(max(size, 1)):
                 code, width = read_character(values, at)
-                ids[count] = read_paged(of_code, code)
-                at, count = at + width, count + 1
+                ids[count], digit = read_paged(of_code, code), digits[values[at]]
+                goes_on = digit == FUSED and at > start and digits[values[at - 1]] == FUSED
+                at, count = at + width, count + (not goes_on and digit != SKIPPED)
         bounds[segment + 1] = count
 
 

@@ -65,12 +65,18 @@ def _kmers(
     marked = tl.load(marks + at, live, 0)
     stretch_end = bounds + places(starts, marked) + marked
     phase = (at - tl.load(stretch_end - 1, live, 0)) % K
-    base = live & (tl.load(digits + byte_at(text.data, at, live)) < alphabets.OTHER)
+    digit = tl.load(digits + byte_at(text.data, at, live))
+    base, fused = live & (digit < alphabets.OTHER), live & (digit == alphabets.FUSED) & ~is_first(text, at, live)
+    goes_on = fused & (tl.load(digits + byte_at(text.data, at - 1, fused)) == alphabets.FUSED)
     whole = base & (at - phase + K <= tl.load(stretch_end, live, 0))
     opens, number = whole & (phase == 0), tl.zeros_like(at)
     for index in tl.static_range(K):
         number = number * 4 + tl.load(digits + byte_at(text.data, at + index, opens), opens, 0)
-    tl.store(slots + at, tl.load(kmer_ids + number, opens, ids.NO_TOKEN), whole)
+    tl.store(
+        slots + at,
+        tl.load(kmer_ids + number, opens, ids.NO_TOKEN),
+        whole | goes_on | (live & (digit == alphabets.SKIPPED)),
+    )
 
 
 def tokenize_overlapping_kmers(model: KmerLookup, text: Spans) -> Tensor:
