@@ -62,6 +62,15 @@ def test_labels_for_each_base_or_bin(fasta, track):
     assert next(iter(loader))["label"][..., 0].tolist() == labels(fasta, 4, labels=track)
 
 
+def test_labels_go_into_regression(fasta, track):
+    def batch(**options):
+        return tp.Regression(tp.DNATokenizer())([tp.GenomeWindows(fasta, 4, **options)[1]])["labels"].tolist()
+
+    assert batch(labels=track) == [[0, 4, 5, 6, 7, 0]]
+    assert batch(labels=[track], bin_size=2) == [[[4.5], [6.5]]]
+    assert batch(labels=track, crop=1) == [[5, 6]]
+
+
 def test_labels_follow_the_strand(fasta, track, tmp_path):
     minus = write_track(tmp_path / "minus.bw", {"chr1": -np.arange(12.0)})
     options = {"bed": [("chr1", 0, 4, "+"), ("chr1", 0, 4, "-")], "labels": [track, minus], "bin_size": 2}

@@ -110,7 +110,11 @@ def _encode(
     genes = genes if genes is None or isinstance(genes, str) else [source.options.genes for source in sources]
     selection = options.selection and [[option, column, list(values)] for option, column, values in options.selection]
     # Only those that change the documents are recorded, so a job that was begun without them can be finished.
-    how: dict[str, Any] = {"encoding": sources[0].options.encoding, "format": options.format, "document": options.document}
+    how: dict[str, Any] = {
+        "encoding": sources[0].options.encoding,
+        "format": options.format,
+        "document": options.document,
+    }
     how = {name: value for name, value in (how | {"selection": selection}).items() if value not in (None, UTF8, "line")}
     job: Job = {
         "format": token_files.FORMAT,

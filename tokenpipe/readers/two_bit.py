@@ -39,8 +39,8 @@ class TwoBit:
         lengths = {name: len(sequence) for name, sequence in sequences.items()}
         if self.lengths and lengths != self.lengths:
             raise ValueError(f"{self.path} has changed since it was opened. Make the dataset again.")
-        if not any(lengths.values()):
-            raise self._damaged("it holds no bases")
+        if not (lengths and all(lengths.values())):  # faToTwoBit writes no empty sequence, but a cut can look like one
+            raise self._damaged("a sequence has no bases")
         self._sequences, self.lengths, self._pid = sequences, lengths, os.getpid()
 
     def _damaged(self, error: object) -> ValueError:

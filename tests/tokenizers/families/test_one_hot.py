@@ -30,7 +30,7 @@ def test_channels_are_in_the_order_acgt(engine):
 
 @settings(deadline=None)
 @given(
-    st.lists(st.text("ACGTacgtN \0é🧬", max_size=12), max_size=4),
+    st.lists(st.text("ACGTacgtN \0é🧬", max_size=12).map(lambda row: row * len(row)), max_size=4),
     st.none() | st.integers(1, 9),
     st.sampled_from(["left", "right"]),
     st.sampled_from(["left", "right", "none"]),

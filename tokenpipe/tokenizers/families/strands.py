@@ -59,7 +59,8 @@ class NucleotideTokenizer(Tokenizer):
             text = _as_text(sequences, dtype, device)
         else:
             text = Ragged.from_texts(sequences).to(work_device(device))
-        return one_hot(text, self._channels(text.offsets), options, dtype).to(device)
+        bases = one_hot(text, self._channels.forward(text.offsets), options, dtype)
+        return bases if bases.device == device else bases.to(device)
 
     @torch.jit.export
     def reverse_complement(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
