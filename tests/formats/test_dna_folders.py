@@ -107,3 +107,8 @@ def test_real_reads_have_the_ids_of_transformers(transformer, data):
     tok, reference, *_ = transformer
     reads = [bases for _, bases in tp.read_sequences(data / "dna/biopython/ls_orchid.fasta")]
     assert tok.encode_batch(reads).tolist() == reference(reads)["input_ids"]
+
+
+@pytest.mark.full
+def test_it_exports_to_onnx(transformer, tmp_path):
+    tp.export.onnx(transformer[0], tmp_path / "tok.onnx")  # which compares the file's ids with the tokenizer's

@@ -8,7 +8,7 @@ import pytest
 
 import tokenpipe as tp
 from tokenpipe.core.files import COMPRESSIONS, read_json, read_lines, replacing
-from tokenpipe.readers.bed import read_bed
+from tokenpipe.readers import bed
 
 
 def test_replacing_swaps_the_file_only_at_the_end(tmp_path):
@@ -126,7 +126,7 @@ READERS = {
     "a.csv": (lambda path: list(tp.read_texts(path, 0)), "a,b\n"),
     "a.tsv": (lambda path: list(tp.read_texts(path, "text")), "text\na\n"),
     "a.fa": (lambda path: list(tp.read_sequences(path)), ">a\nACGT\n"),
-    "a.bed": (lambda path: list(read_bed(path, {"a": 4})), "a\t0\t4\n"),
+    "a.bed": (lambda path: list(bed._rows_of_file(path)), "a\t0\t4\n"),
 }
 
 

@@ -53,6 +53,7 @@ class KmerLookup(Stage):
         self.kmers = tables
         self.characters = characters
         self.k, self.overlapping, self.unknown_id = k, overlapping, unknown_id
+        self.fuses = alphabets.FUSED in tables.digits
 
     def forward(self, segments: Segments) -> Tokens:
         single_ids, offsets, starts, _, _ = self.characters(segments)
@@ -71,15 +72,17 @@ class KmerLookup(Stage):
             inside = digits != alphabets.SEPARATOR
             whole = inside & (here + k <= run_bounds(inside, edges)[1])
             ids = torch.where(base & (here + k <= stretch_ends), kmer_ids[numbers].long(), self.unknown_id)
-            opens, ends = whole, here + 1
+            opens = whole
         else:
             phase = (here - stretch_starts) % k
             whole = base & (here - phase + k <= stretch_ends)
             ids = torch.where(whole, kmer_ids[numbers].long(), single_ids)
+            opens = ~whole | (phase == 0)
+        lasts = here + (k - 1) * whole
+        if self.fuses:
             fused = digits == alphabets.FUSED
             run_starts, run_ends = run_bounds(fused, edges)
-            opens = torch.where(fused, here == run_starts, ~whole | (phase == 0)) & (digits != alphabets.SKIPPED)
-            ends = torch.where(fused, run_ends, here + 1)
+            opens = opens & (~fused | (here == run_starts)) & (digits != alphabets.SKIPPED)
+            lasts = torch.where(fused, run_ends - 1, lasts)
         at = positions(opens)
-        lasts = starts[ends[at] - 1 + (k - 1) * whole[at]]
-        return Tokens(ids[at], offsets_of(opens)[offsets], starts[at], lasts, opens[at])
+        return Tokens(ids[at], offsets_of(opens)[offsets], starts[at], starts[lasts[at]], opens[at])
