@@ -56,6 +56,8 @@ def write(tmp_path):
         "\ufeff" + CONLL.replace("\n", "\r\n"),
         CONLL.replace("\n\n", "\n\t\n\n").rstrip(),
         CONLL.replace("Ada", "# id 7 domain=en\n# text = Ada sang\n# a remark\nAda"),
+        CONLL.replace(" ", "\t").replace("Ada", "# is a remark\nAda"),
+        CONLL.replace("-DOCSTART- -X- -X- O", "Word POS Chunk Tag", 1),
     ],
 )
 def test_conll(write, text):
@@ -70,6 +72,13 @@ def test_conll(write, text):
 def test_a_first_sentence_of_hash_signs_is_no_comment(write, text):
     words = [word for row in tp.read_rows(write("a.conll", text)) for word in row["text"]]
     assert words == text.split()[::2]
+
+
+def test_conll_with_the_tags_first(write):
+    rows = tp.read_rows(write("a.bio", "O\t-DOCSTART-\n\nB-PER\tAda\nO\tsang\n"))
+    assert list(rows) == SENTENCES[:1]
+    with pytest.raises(ValueError, match="the first column holds tags"):
+        list(tp.read_rows(write("a.bio", "B-PER 0 Ada\nO 1 sang\n")))
 
 
 def test_conllu_goes_into_classification(write):

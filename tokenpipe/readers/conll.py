@@ -13,12 +13,14 @@ Sentence = tuple[int, list[list[str]]]  # the line of its first word, and the ce
 
 _UD_COLUMNS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _UD_ID = re.compile(r"\d+([-.]\d+)?")  # a word, a range of words, or an empty node
-_METADATA = re.compile(r"#\s*([\w.:-]+ = | (id|newdoc|newpar)\b)")
+_METADATA = re.compile(r"#\s*([\w.:-]+ = | (id|sent_id|newdoc|newpar)\b)")
+_HEADER = re.compile(r"(words?|tokens?|text|form)\s(.*\s)?((ner|pos)[_-]?)?(tags?|labels?|ner)", re.IGNORECASE)
+_TAG = re.compile(r"O|[BIESLUM]-.+")
 _COMPARED_SENTENCES = 20
 
 
 class ConllFile(RowSource):
-    """The words are in the first column, and their labels in the last."""
+    """The words are in the first column, and their labels in the last, unless only the first holds BIO tags."""
 
     accepted_options = ("encoding",)
 
@@ -53,15 +55,23 @@ class ConllFile(RowSource):
                 f"{self.path}, line {line}: the first column holds the numbers of the words. Say where the words and "
                 'the labels are, as in fields={"text": 1, "label": 2}, or pass format="conllu".'
             )
+        firsts, lasts = ({cells[column] for _, each in head for cells in each} for column in (0, -1))
+        if len(firsts) > 1 and all(map(_TAG.fullmatch, firsts)) and not all(map(_TAG.fullmatch, lasts)):
+            if len(words[0]) > 2:
+                raise ValueError(
+                    f"{self.path}, line {line}: the first column holds tags. Say where the words and the labels are, "
+                    'as in fields={"text": 1, "label": 0}.'
+                )
+            return {"text": 1, "label": 0}
         return {"text": 0, "label": len(words[0]) - 1} if len(words[0]) > 1 else {"text": 0}
 
     def _sentences(self) -> Iterator[Sentence]:
         blocks = self._blocks()
         head = list(islice(blocks, _COMPARED_SENTENCES))
         lines_without_hash = (line for block in head for _, line in block if not line.startswith("#"))
-        usual_width, first_line, width = len(_cells(next(lines_without_hash, ""))), 0, 0
+        usual_line, first_line, width = next(lines_without_hash, ""), 0, 0
         for block in chain(head, blocks):
-            if not (lines := self._word_lines(block, usual_width)):
+            if not (lines := self._word_lines(block, usual_line)):
                 continue
             if not width:
                 first_line, width = lines[0][0], len(lines[0][1])
@@ -77,17 +87,19 @@ class ConllFile(RowSource):
         """The numbered lines between blank ones. A word may be any other kind of space."""
         block: list[tuple[int, str]] = []
         for number, line in enumerate(chain(self.lines(), [""]), 1):
-            if (line := line.rstrip(" \t\n")) and not line.lstrip(" ").startswith("-DOCSTART-"):
+            line = line.rstrip(" \t\n")
+            if line and "-DOCSTART-" not in line and not (number == 1 and _HEADER.fullmatch(line)):
                 block.append((number, line))
             elif block:
                 yield block
                 block = []
 
-    def _word_lines(self, block: list[tuple[int, str]], width: int) -> list[tuple[int, list[str]]]:
-        """Comments stand before a sentence. But a line that has the columns of a word is one, even if it is `#`."""
+    def _word_lines(self, block: list[tuple[int, str]], usual: str) -> list[tuple[int, list[str]]]:
+        """Comments stand before a sentence. But a line with the columns of the `usual` one is a word, even `#`."""
         lines = [(number, _cells(line)) for number, line in block]
         for at, (_, line) in enumerate(block):
-            if not line.startswith("#") or (width in (0, len(lines[at][1])) and not _METADATA.match(line)):
+            is_alike = len(lines[at][1]) == len(_cells(usual)) and ("\t" in line or "\t" not in usual)
+            if not line.startswith("#") or ((is_alike or not usual) and not _METADATA.match(line)):
                 return lines[at:]
         return []
 
@@ -98,7 +110,7 @@ class ConlluFile(ConllFile):
     def _named_columns(self, head: list[Sentence]) -> dict[str, int]:
         return {"text": 1, "label": 3} | {name: column for column, name in enumerate(_UD_COLUMNS)}
 
-    def _word_lines(self, block: list[tuple[int, str]], width: int) -> list[tuple[int, list[str]]]:
+    def _word_lines(self, block: list[tuple[int, str]], usual: str) -> list[tuple[int, list[str]]]:
         """A range such as 2-3 only spells its words as one, and an empty node such as 2.1 is not in the text."""
         lines = [(number, _cells(line)) for number, line in block if not line.startswith("#")]
         for number, cells in lines:

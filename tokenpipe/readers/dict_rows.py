@@ -33,7 +33,7 @@ def read_rows(
 
     The other arguments are as for `read_texts`. A `TextStream` takes the result, or a list of them, as files.
     """
-    if isinstance(path, tuple | Mapping):
+    if isinstance(path, tuple | list | Mapping):
         if fields is not None:
             raise TypeError('Parallel files take no fields. Name them in a dict: {"de": "train.de", "en": "train.en"}.')
         return checked(parallel_readers(path, ReadOptions(encoding=encoding, format=format), storage_options))

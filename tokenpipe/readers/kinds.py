@@ -30,7 +30,7 @@ KINDS: dict[str, type[Source]] = {
     ".csv": CsvFile,
     ".tsv": TsvFile,
     ".parquet": ParquetFile,
-    **dict.fromkeys([".conll", ".iob", ".iob2", ".bio"], ConllFile),
+    **dict.fromkeys([".conll", ".iob", ".iob2", ".bio", ".bmes"], ConllFile),
     ".conllu": ConlluFile,
     **dict.fromkeys([".fasta", ".fa", ".fna", ".ffn", ".faa", ".fas", ".fastq", ".fq"], SequenceFile),
     **dict.fromkeys([".h5ad", ".h5", ".loom", ".mtx", ".zarr"], CellFile),

@@ -61,7 +61,7 @@ def parallel_readers(
     if not isinstance(patterns, Mapping) or len(patterns) < 2:
         raise TypeError(
             'Parallel files are a pair, as in ("train.de", "train.en"), or a dict of two or more names and their '
-            f"paths, not {patterns!r:.100}."
+            f'paths, not {patterns!r:.100}. To read files one after the other, pass a pattern, such as "data/*.csv".'
         )
     files = {name: matching(pattern, storage_options) for name, pattern in patterns.items()}
     if len(set(map(len, files.values()))) > 1:

@@ -89,7 +89,7 @@ class CsvFile(RowSource):
         if _looks_like_data(names, [cells for _, cells in below]):
             raise ValueError(
                 f"{self.path}: line {line} looks like a row, and not like a header: {format_names(names)}. "
-                f"{advice} If it is the header, list the names in fields=."
+                f'{advice} If it is the header, list the names in fields=. For a word a line, pass format="conll".'
             )
         for at, name in enumerate(names):
             if at and not name and below and all(row[at] for _, row in below):  # pandas' index, the first, has no name
