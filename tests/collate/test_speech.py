@@ -195,3 +195,18 @@ def test_whisper_trains_with_the_loss_of_transformers():
     torch.testing.assert_close(tp.Seq2Seq(tp.from_pretrained(name, language="fr"))(stored), batch)
     with torch.no_grad():
         torch.testing.assert_close(model(**batch).loss, model(features, labels=labels).loss)
+
+
+def test_decode_gives_the_times_and_frames_of_one_row():
+    row = TOK.vocab(["H", "H", "I", "|", "A"])
+    output = TOK.decode(torch.tensor(row), output_word_offsets=True)
+    assert output.text == "HI A"
+    assert output.word_offsets[1] == {"word": "A", "start_offset": 4, "end_offset": 5}
+    with pytest.raises(torch.jit.Error, match="eager"):
+        torch.jit.script(TOK).decode(row, output_word_offsets=True)
+    ours, theirs = (
+        load("openai/whisper-tiny") for load in (tp.from_pretrained, transformers.AutoTokenizer.from_pretrained)
+    )
+    ids = theirs.encode("<|0.00|> Hello.<|1.50|><|2.00|> Bye.<|3.00|>")
+    for option in ["decode_with_timestamps", "output_offsets"]:
+        assert ours.decode(ids, True, **{option: True}) == theirs.decode(ids, True, **{option: True})

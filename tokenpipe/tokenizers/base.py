@@ -174,14 +174,32 @@ class Tokenizer(TransformersMethods, SerializableModule):
         collapse: bool = False,
         skip_invalid_ids: bool = False,
         stop_at_eos: bool = False,
+        output_char_offsets: bool = False,
+        output_word_offsets: bool = False,
+        output_offsets: bool = False,
+        decode_with_timestamps: bool = False,
     ) -> str:
         """The text of one row, or of one id. `collapse` is CTC decoding: merge repeats, then drop blanks.
 
         `skip_invalid_ids` drops ids that no token has, such as `ignore_index`. `stop_at_eos` ends before the first eos.
+        With any of the last four options, it gives what `batch_decode` gives for one row.
         """
+        is_timed = output_char_offsets or output_word_offsets or output_offsets or decode_with_timestamps
         if not torch.jit.is_scripting():
             rows = self.row_encoder.trim(read_row_of_ids(ids), skip_invalid_ids, stop_at_eos)
+            if is_timed:
+                found = self.batch_decode(
+                    rows,
+                    skip_special_tokens,
+                    output_char_offsets=output_char_offsets,
+                    output_word_offsets=output_word_offsets,
+                    output_offsets=output_offsets,
+                    decode_with_timestamps=decode_with_timestamps,
+                )
+                return found[0] if isinstance(found, list) else type(found)({key: found[key][0] for key in found})
             return self.row_encoder.decode(rows, skip_special_tokens, collapse)[0]
+        if is_timed:
+            raise ValueError("A scripted tokenizer decodes no times or frames. Use the eager one.")
         if isinstance(ids, Tensor):
             row = torch.atleast_1d(ids)
         elif isinstance(ids, int):
