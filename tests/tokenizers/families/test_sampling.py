@@ -159,7 +159,9 @@ def test_what_is_stored_or_exported_is_never_sampled(tmp_path, cache, kind):
     assert [row.tolist() for row in tp.encode_files(tok, path, tmp_path / "tokens")] == [plain] * 20
     collator = tp.CausalLM(tok, pack="concat", max_length=32, return_attention_mask=True)
     fixed = tp.CausalLM(sampler(kind).eval(), pack="concat", max_length=32, return_attention_mask=True)
-    assert len(tp.PackedDataset(path, collator)) == len(tp.PackedDataset([TEXT] * 20, fixed))
+    assert len(tp.PackedDataset(tmp_path / "tokens", collator)) == len(tp.PackedDataset([TEXT] * 20, fixed))
+    with pytest.raises(ValueError, match="cannot sample"):
+        tp.PackedDataset(path, collator)
     tp.export.torchscript(tok, tmp_path / "tok.pt")
     assert torch.jit.load(tmp_path / "tok.pt").train()([TEXT], add_special_tokens=False)["input_ids"].tolist() == [
         plain

@@ -82,11 +82,14 @@ def check_writer(dataset: TokenDataset, collator: Collator) -> None:
     check_origins(Column([marked(torch.zeros(1, dtype=torch.int64, device="cpu"), origin)]), collator)
 
 
-def without_draws(collator: Collator) -> Collator:
-    """For whoever stores the documents. Subwords are not sampled, and `masked` draws the masks anew in each pass."""
-    collator = copy.copy(collator)
-    collator.samples = lambda: False  # type: ignore[method-assign]
+def samples_subwords(collator: Collator) -> bool:
+    return collator.samples() and collator.tokenizer.row_encoder.sampling is not None
+
+
+def without_masking(collator: Collator) -> Collator:
+    """Masks differ from pass to pass, so `masked` draws them, and not whoever stores the documents."""
     if isinstance(collator, MaskedLM):
+        collator = copy.copy(collator)
         collator.objective = lambda rows: {"input_ids": rows}  # type: ignore[method-assign]
     return collator
 

@@ -22,9 +22,10 @@ from tokenpipe.data.packed.documents import (
     check_writer,
     finish_block,
     only_adds_ends,
+    samples_subwords,
     stored_documents,
     with_ends,
-    without_draws,
+    without_masking,
 )
 from tokenpipe.data.sources import checked_rows, file_readers, is_from_datasets, names_files, names_token_files
 from tokenpipe.data.tokens import TokenDataset
@@ -74,8 +75,13 @@ def open_corpus(collator: Collator, drops: bool, seed: int, source: Any, **how: 
         if documents is not None:
             ends = documents.ids.opening, documents.ids.closing, documents.separators
             return Corpus(found.name, documents, cache_path("documents", found.files, digest([found.identity, ends])))
+    elif samples_subwords(collator) and not isinstance(source, Ragged):
+        raise ValueError(
+            "A PackedDataset encodes its texts once, so it cannot sample subwords as dropout= and alpha= ask. "
+            "To sample in each pass, use tp.TextStream. For the plain subwords, call tok.eval() first."
+        )
     key = cache_path("documents", found.files, digest([_VERSION, found.identity, _settings(collator, seed)]))
-    cached = CachedArrays(key, found.name, partial(_encode, without_draws(collator), found, seed, key))
+    cached = CachedArrays(key, found.name, partial(_encode, without_masking(collator), found, seed, key))
     about, length = cached.about, packed_length(collator.layout())
     documents = stored_documents(cached, {key: tuple(kind) for key, kind in about["kinds"].items()}, about["whole"])
     if about["labels_are_ids"]:

@@ -27,6 +27,7 @@ from tokenpipe.data.packed.documents import (
     check_writer,
     finish_block,
     only_adds_ends,
+    samples_subwords,
     stored_documents,
 )
 from tokenpipe.data.packed.plans import Pieces, fitted
@@ -152,8 +153,7 @@ def _finisher(collator: Collator, source: Any, seed: int) -> _Finish:
             check_same_kinds(finished[0][1], finished[-1][1])
         return _joined([each[0] for each in finished]), finished[0][1], any(each[2] for each in finished)
 
-    samples = text is None and collator.samples() and collator.tokenizer.row_encoder.sampling is not None
-    return finish_each if samples else finish
+    return finish_each if text is None and samples_subwords(collator) else finish
 
 
 def _after(arrays: Arrays, tokens: int, rows: int) -> Arrays:
