@@ -200,3 +200,22 @@ def test_numbers_for_bins_stay_as_they_are():
     assert tp.Regression(tp.CharTokenizer.fit(["ab"]))([("ab", [1, 2])])["labels"].tolist() == [[1, 2]]
     with pytest.raises(torch.jit.Error, match="Use the eager one"):
         torch.jit.script(tp.Regression(tp.DNATokenizer()))(["AC"], None, torch.ones(1, 2))
+
+
+@pytest.mark.parametrize("options", [{}, {"overlap": 1}, {"truncation": "left"}])
+def test_a_sequence_with_bins_is_not_cut(options):
+    dna, rows = tp.DNATokenizer(), [("ACGT", np.ones((2, 1))), ("ACGTAC", np.ones((2, 1)))]
+    assert tp.Regression(dna, max_length=8, **options)(rows)["labels"].shape == (2, 2, 1)
+    with pytest.raises(ValueError, match="Row 1 has 8 tokens, so max_length=7 cuts it"):
+        tp.Regression(dna, max_length=7, **options)(rows)
+    assert tp.Regression(dna, max_length=7, per_character=False, **options)(rows)["input_ids"].size(1) == 7
+
+
+def test_a_word_whose_first_token_is_only_a_space():
+    vocab = ["<unk>", "<pad>", "▁", "▁a", "a", "b", "c"]
+    tok = tp.UnigramTokenizer(vocab, scores=[-1.0] * len(vocab))
+    tagger = tp.Classification(tok, BIO)
+    assert tok.tokenize("a bc") == ["▁a", "▁", "b", "c"]
+    for row in [("a bc", [(2, 4, "LOC")]), (["a", "bc"], ["O", "B-LOC"])]:
+        logits = torch.eye(len(BIO))[tagger([row])["labels"].clamp(min=0)]
+        assert bounds(tagger.spans(["a bc"], {"logits": logits})[0]) == [(2, 4, "LOC")]

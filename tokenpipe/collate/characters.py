@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenpipe.collate.collator import Collator
+from tokenpipe.collate.collator import Collator, refuse_ngrams
 from tokenpipe.collate.kept import with_kept_tokens
 from tokenpipe.core.errors import for_each_row, row_error
 from tokenpipe.inputs.columns import Columns
@@ -18,6 +18,7 @@ MIXED_RULES = ["error", "first", "middle", "ignore"]
 
 def read_whole(collator: Collator, texts: list[Any]) -> tuple[Rows, np.ndarray, np.ndarray]:
     """The rows, which are cut only when they are laid out; and the characters and the word of each token."""
+    refuse_ngrams(collator.tokenizer, "Tagging")
     rows = collator.read(texts, None, collator.own_overrides(True)._replace(truncation="none", overlap=None))
     spans, words = (each.values.cpu().numpy() for each in rows.per_token[:2])
     return rows._replace(layout=collator.layout(), per_token=[]), spans, words

@@ -46,6 +46,7 @@ class Collator(DrawingModule):
     packs = True  # whether `pack` means something
     makes_windows = True  # whether `overlap` does
     makes_bags = False  # whether `padding="none"` does
+    takes_ngrams = False  # whether the tokens may be out of the text's order, as words and then n-grams are
     needs_pairs = False  # whether each row must be a pair
     scripts = True  # whether TorchScript can read the rows
     input_kind = "text"
@@ -394,7 +395,17 @@ def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
 def check_tokenizer(collator: Collator, tokenizer: Any) -> Tokenizer:
     if not isinstance(tokenizer, Tokenizer):
         raise TypeError(f"{type(collator).__name__} takes a tokenpipe tokenizer, not {type(tokenizer).__name__}.")
+    if not collator.takes_ngrams:
+        refuse_ngrams(tokenizer, type(collator).__name__)
     return tokenizer
+
+
+def refuse_ngrams(tokenizer: Tokenizer, purpose: str) -> None:
+    if getattr(tokenizer, "ngrams", 1) > 1:
+        raise ValueError(
+            f"{purpose} needs the tokens in the order of the text, and n-grams repeat its words. Use a tokenizer "
+            "without ngrams=. Collate takes n-grams, and so do Classification and Regression for whole rows."
+        )
 
 
 def refuse_ignore_index(name: str, options: dict[str, Any]) -> None:

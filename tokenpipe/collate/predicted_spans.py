@@ -24,9 +24,9 @@ def predicted_spans(
         raise ValueError("This collator samples its subwords, so its tokens cannot be found again. Call eval() first.")
     rows, spans, words = read_whole(collator, texts)
     tags, scores = _for_each_token(collator, rows, torch.as_tensor(predictions).detach().cpu(), len(scheme.tags))
-    found = []
+    found, is_tagged = [], (tags >= 0) & (tags != scheme.outside)
     for text, (first, stop) in zip(texts, pairwise(rows.first.offsets.tolist()), strict=True):
-        units = _units(text, spans[first:stop], words[first:stop].tolist(), whole_words)
+        units = _units(text, spans[first:stop], words[first:stop].tolist(), is_tagged[first:stop], whole_words)
         tokens = [first + token for token, _, _ in units]
         row = []
         for opening, closing, label in scheme.runs(tags[tokens].tolist()):
@@ -68,7 +68,7 @@ def _for_each_token(collator: Collator, rows: Rows, predictions: Tensor, classes
     return chosen, None if scores is None else spread(scores, np.float32)
 
 
-def _units(text: Any, spans: np.ndarray, words: list[int], whole_words: bool) -> list[list[int]]:
+def _units(text: Any, spans: np.ndarray, words: list[int], is_tagged: np.ndarray, whole_words: bool) -> list[list[int]]:
     """The first token, the start and the end of each part that gets one tag. In a list, those count words."""
     if not isinstance(text, str):
         return [[token, word, word + 1] for token, word in enumerate(words) if token == 0 or word != words[token - 1]]
@@ -81,6 +81,6 @@ def _units(text: Any, spans: np.ndarray, words: list[int], whole_words: bool) ->
             units[-1][2] = max(units[-1][2], end)
         elif not (is_same_word and text[units[-1][1] : units[-1][2]].strip() == ""):
             units.append([token, start, end])
-        else:  # the word's first token was only the space before it
-            units[-1][1:] = start, end
+        else:  # the word's first token is only a space, which gets the word's label, but is outside its span
+            units[-1] = [units[-1][0] if is_tagged[units[-1][0]] else token, start, end]
     return units

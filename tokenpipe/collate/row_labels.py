@@ -25,7 +25,7 @@ class Supervised(Collator):
 
     __jit_ignored_attributes__: ClassVar[list[str]] = [*Collator.__jit_ignored_attributes__, "label_field"]
     __jit_unused_properties__: ClassVar[list[str]] = ["label_names"]
-    makes_bags = scripts = True
+    makes_bags = takes_ngrams = scripts = True
     matrices = staticmethod(Collator.matrices)
 
     def __init__(self, tokenizer: Tokenizer, label_field: LabelField, **options: Any) -> None:

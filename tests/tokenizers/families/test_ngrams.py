@@ -125,3 +125,19 @@ def test_a_model_exports_with_its_ngrams(tmp_path, route):
     model = BagOfNgrams(tp.WordTokenizer.fit(LINES, ngrams=3, hash_buckets=97))
     getattr(tp.export, route)(model, tmp_path / "model", examples=drawn(50))  # which compares the file with the model
     assert (tmp_path / "model").stat().st_size > 0
+
+
+def test_what_needs_the_order_of_the_text_refuses_ngrams():
+    tok = tp.WordTokenizer.fit(["a b"], ngrams=2, mask_token="<M>")
+    tagger = tp.Classification(tok, ["O", "B-X", "I-X"])
+    for use in [
+        lambda: tp.CausalLM(tok),
+        lambda: tp.MaskedLM(tok),
+        lambda: tp.QuestionAnswering(tok),
+        lambda: tp.Seq2Seq(tp.WordTokenizer.fit(["a b"]), tok),
+        lambda: tagger([("a b", [(0, 1, "X")])]),
+        lambda: tagger.spans(["a b"], [[1, 0, 1]]),
+    ]:
+        with pytest.raises(ValueError, match="in the order of the text"):
+            use()
+    assert tp.Contrastive(tok)([("a b", "b")])

@@ -142,7 +142,7 @@ class Classification(Supervised):
         labels = self._token_labels(columns) if is_labelled else None
         texts = _listed_words(texts) if self._is_tagger and not is_labelled else texts
         texts = _as_words(texts, None if labels is None else for_each_row(as_value, labels))
-        predictions = getattr(predictions, "logits", predictions)
+        predictions = predictions["logits"] if isinstance(predictions, Mapping) else predictions
         return predicted_spans(
             self, TagScheme(self.classes), texts, predictions, check_flag("whole_words", whole_words)
         )

@@ -17,7 +17,7 @@ class Collate(Collator):
     ([[3, 4]], torch.Size([1, 3, 8, 8]))
     """
 
-    packs, makes_bags = False, True
+    packs, makes_bags, takes_ngrams = False, True, True
 
     def __init__(
         self,

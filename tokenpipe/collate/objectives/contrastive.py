@@ -25,6 +25,7 @@ class Contrastive(Collator):
     """
 
     packs = makes_windows = False
+    takes_ngrams = True
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ from tokenpipe.core.checks import check_flag
 from tokenpipe.core.errors import for_each_row, row_error
 from tokenpipe.inputs.columns import Columns
 from tokenpipe.inputs.kinds import TEXTS
-from tokenpipe.layout.batch import Rows
+from tokenpipe.layout.batch import Rows, assemble
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.families.strands import NucleotideTokenizer
 
@@ -77,6 +77,21 @@ class Regression(Supervised):
             if fits or self.per_character is not None:
                 raise ValueError("Scripted, a collator takes no labels for characters. Use the eager one.")
         return self._scripted(rows, pairs, None if labels is None else labels.float())
+
+    def per_row(self, columns: Columns) -> dict[str, Tensor]:
+        values, limit = super().per_row(columns), self.layout().options.max_length
+        has_bins = "labels" in values and values["labels"].dim() > 2 and self.per_character is None
+        if has_bins and limit is not None and self.input_kind == "text" and self.layout().options.truncation != "none":
+            whole = self.overrides()._replace(truncation="none", overlap=None)
+            sizes = assemble(self.read(*columns.texts(self.text_field(columns)), whole)).lengths()
+            if sizes.max() > limit:
+                raise row_error(
+                    int(sizes.argmax()),
+                    f" has {int(sizes.max())} tokens, so max_length={limit} cuts it, but not its labels for bins. "
+                    "Raise max_length, which counts special tokens too. If the matrix is one label for the whole row, "
+                    "pass per_character=False.",
+                )
+        return values
 
     def _are_for_tokens(self, labels: list[Any], columns: Columns) -> bool:
         if not (labels and self._may_be_for_characters):
