@@ -2,14 +2,16 @@
 
 from functools import partial
 from pathlib import Path
+from statistics import mean, median
 from tempfile import TemporaryDirectory
+from time import perf_counter
 
 import onnxruntime
 import torch
 
 import tokenpipe as tp
 from benchmarks import corpora, peers
-from benchmarks.harness import ROUNDS, Batch, Table, cores, peak_megabytes, race
+from benchmarks.harness import ROUNDS, Batch, Maker, Table, cores, peak_megabytes, race
 from benchmarks.pretrained import tokenizer_files
 from benchmarks.words import contestants
 
@@ -35,6 +37,37 @@ def in_onnxruntime(path: Path):
 def scripted_from_bytes(path: Path):
     scripted = torch.jit.load(path)
     return lambda text: scripted.forward_bytes(text.values, text.offsets)
+
+
+def in_pytorch(path: Path):
+    program = torch.export.load(path).module()
+    return lambda text: program(text.values, text.offsets)
+
+
+def compiled_ahead(path: Path) -> Maker:
+    package = torch._inductor.aoti_compile_and_package(torch.export.load(path), package_path=f"{path}.compiled.pt2")
+    compiled = torch._inductor.aoti_load_package(package)
+    return lambda: lambda text: compiled(text.values, text.offsets)
+
+
+def one_query(label: str, paths: dict[str, Path], peer: Maker, corpus: corpora.Corpus) -> str:
+    """A row of milliseconds, for eight words a call."""
+    warm, timed = ([" ".join(row.split()[:8]) for row in rows if len(row) > 200][:200] for rows in corpus)
+    from_bytes = {
+        ".onnx": partial(in_onnxruntime, paths[".onnx"]),
+        ".pt2": partial(in_pytorch, paths[".pt2"]),
+        "AOTInductor": compiled_ahead(paths[".pt2"]),
+    }
+    makers = {".pt": partial(torch.jit.load, paths[".pt"])} | from_bytes | {"tokenizers 0.23": peer}
+    speeds = race(makers, warm[:20], timed, 1, dict.fromkeys(from_bytes, tp.Ragged.from_texts), min(ROUNDS, 3))
+    kilobytes = mean(len(row.encode()) for row in timed) / 1e3
+    times = [kilobytes / median(each) for each in speeds.values()]
+    for optimizes in [True, False]:
+        scripted, start = torch.jit.load(paths[".pt"]), perf_counter()
+        with torch.jit.optimized_execution(optimizes):
+            scripted(timed[:1]), scripted(timed[1:2])
+        times.append((perf_counter() - start) * 1e3)
+    return f"| {label} | {' | '.join(f'{time:.2f}' if time < 10 else f'{time:.0f}' for time in times)} |"
 
 
 def race_pretrained() -> None:
@@ -66,6 +99,8 @@ def main() -> None:
         families[label] = tok, partial(peers.with_tokenizers_0, path, tok.pad_id)
 
     table, notes = Table("Exported"), []
+    columns = "ms | .pt | .onnx | .pt2 | AOTInductor | tokenizers 0.23 | first two calls of the .pt | unoptimized"
+    queries = [f"| {columns} |", f"| --- {'| ---: ' * 7}|"]
     with cores(1), TemporaryDirectory() as folder:
         for label, (tok, peer) in families.items():
             paths = {suffix: Path(folder, label + suffix) for suffix in ROUTES}
@@ -82,10 +117,11 @@ def main() -> None:
                 table.row(
                     f"{label}, {route}", {"the file": speeds[route], "tokenizers 0.23": speeds["tokenizers 0.23"]}
                 )
+            queries.append(one_query(label, paths, peer, corpus))
             sizes = [f"{suffix} {path.stat().st_size / 1e6:.1f}" for suffix, path in paths.items()]
             peaks = [f"{peak_megabytes(LONG_WORD, str(paths['.pt']), str(rows)):.0f}" for rows in [1, 10_000]]
             notes.append(
                 f"- {label}, files in MB: {', '.join(sizes)}. "
                 f"A 1 MB word beside 1 and 10,000 short rows peaks at {' and '.join(peaks)} MB."
             )
-    print("", *notes, sep="\n")
+    print("", *notes, "", *queries, sep="\n")

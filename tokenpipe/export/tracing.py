@@ -88,6 +88,7 @@ def save(program: Any, file: IO[bytes], extra_files: dict[str, str]) -> None:
         if isinstance(part, torch.fx.GraphModule):
             _drop_needless_checks(part.graph)
             _split_sums(part.graph)
+            _copy_scattered_parts(part.graph)
             for node in part.graph.nodes:
                 node.meta.pop("stack_trace", None)  # it holds paths of this computer
             part.recompile()
@@ -117,3 +118,14 @@ def _split_sums(graph: torch.fx.Graph) -> None:
                 total = graph.call_function(operator.add, (total, term))
                 total.meta = node.meta | {"val": value}
         node.target, node.args = operator.add, (total, terms[-1])
+
+
+def _copy_scattered_parts(graph: torch.fx.Graph) -> None:
+    """AOTInductor lays the result of a scatter inside that of a `cat`, and reuses the memory while others read it."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.cat.default):
+        for part in node.all_input_nodes:
+            if re.match(r"aten\.(scatter|index_put)", str(part.target)) and len(part.users) > 1:
+                with graph.inserting_before(node):
+                    copy = graph.call_function(torch.ops.aten.maximum.default, (part, part))  # it drops a clone
+                copy.meta = dict(part.meta)
+                node.replace_input_with(part, copy)

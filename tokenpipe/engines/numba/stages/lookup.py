@@ -20,8 +20,10 @@ def read_chunk(values: np.ndarray, start: int, size: int, index: int) -> int:
 
 @inline
 def hash_span(values: np.ndarray, start: int, size: int, seed: int) -> int:
-    total = size
-    index = 0
+    """Few spans have over two chunks, so those two take no branch."""
+    total = size + _mix(read_chunk(values, start, size, 0), 0, seed) * (size > 0)
+    total += _mix(load64(values, start + 8) & low_bits(8 * max(size - 8, 0)), 1, seed) * (size > 8)
+    index = 2
     while 8 * index < size:
         total += _mix(read_chunk(values, start, size, index), index, seed)
         index += 1
@@ -41,7 +43,8 @@ def span_equals(values: np.ndarray, start: int, size: int, chunks: np.ndarray, a
 def find(lexicon: Lexicon, values: np.ndarray, start: int, size: int) -> int:
     if size > lexicon.longest:
         return UNKNOWN
-    return _find_hashed(lexicon, values, start, size, hash_span(values, start, size, lexicon.seed))
+    entry = _entry_of(lexicon, hash_span(values, start, size, lexicon.seed))
+    return UNKNOWN if entry < 0 else _proved(lexicon, values, start, size, entry)
 
 
 @inline
@@ -53,22 +56,37 @@ def find_each(lexicon: Lexicon, values: np.ndarray, starts: np.ndarray, sizes: n
         found[span] = hash_span(values, starts[span], min(sizes[span], lexicon.longest), lexicon.seed)
         prefetch(lexicon.buckets, _bucket(lexicon, found[span]))
     for span in range(np.uint64(len(found))):
-        entry = get(lexicon.buckets, _bucket(lexicon, found[span]))
-        prefetch(lexicon.hashes, entry)
-        for table in (lexicon.sizes, lexicon.starts, lexicon.ids):
-            prefetch(table, entry)
+        prefetch(lexicon.hashes, get(lexicon.buckets, _bucket(lexicon, found[span])))
     for span in range(np.uint64(len(found))):
-        found[span] = _find_hashed(lexicon, values, starts[span], sizes[span], found[span])
+        found[span] = entry = _entry_of(lexicon, found[span])
+        for table in (lexicon.sizes, lexicon.starts, lexicon.ids):
+            prefetch(table, max(entry, 0))
+    for span in range(np.uint64(len(found))):
+        prefetch(lexicon.chunks, get(lexicon.starts, max(found[span], 0)))
+    for span in range(np.uint64(len(found))):
+        found[span] = _proved(lexicon, values, starts[span], sizes[span], max(found[span], 0))
 
 
 @inline
-def _find_hashed(lexicon: Lexicon, values: np.ndarray, start: int, size: int, wanted: int) -> int:
+def _entry_of(lexicon: Lexicon, wanted: int) -> int:
+    """The one entry with this hash, or -1."""
     bucket = _bucket(lexicon, wanted)
-    for entry in range(get(lexicon.buckets, bucket), get(lexicon.buckets, bucket + 1)):
-        if get(lexicon.hashes, entry) == wanted and get(lexicon.sizes, entry) == size:
-            same = span_equals(values, start, size, lexicon.chunks, get(lexicon.starts, entry))
-            return get(lexicon.ids, entry) if same else UNKNOWN
-    return UNKNOWN
+    entry, end = get(lexicon.buckets, bucket), get(lexicon.buckets, bucket + 1)
+    entry += (get(lexicon.hashes, entry) != wanted) & (entry + 1 < end)  # few buckets have more, so without a branch
+    while (entry + 1 < end) & (get(lexicon.hashes, entry) != wanted):
+        entry += 1
+    return entry | -np.int64((get(lexicon.hashes, entry) != wanted) | (entry == end))  # type: ignore[return-value]
+
+
+@inline
+def _proved(lexicon: Lexicon, values: np.ndarray, start: int, size: int, entry: int) -> int:
+    """The entry's id if it has the span's bytes, or else UNKNOWN."""
+    at = get(lexicon.starts, entry)
+    differs = (get(lexicon.sizes, entry) ^ size) | (read_chunk(values, start, size, 0) ^ get(lexicon.chunks, at))
+    differs |= (load64(values, start + 8) ^ get(lexicon.chunks, at + 1)) & low_bits(8 * max(size - 8, 0))
+    if (size > 16) & (differs == 0):
+        differs = np.int64(not span_equals(values, start, size, lexicon.chunks, at))
+    return get(lexicon.ids, entry) | -np.int64(differs != 0)  # type: ignore[return-value]
 
 
 @inline
