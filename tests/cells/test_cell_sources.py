@@ -71,6 +71,12 @@ def test_a_selection_is_the_subset(options, expected):
     assert dataset.lengths().tolist() == adata.X[expected].getnnz(1).tolist()
 
 
+def test_a_label_that_reads_none_is_not_a_missing_value():
+    adata = anndata.AnnData(np.eye(3), obs=pd.DataFrame({"drug": ["None", None, "aspirin"]}, index=list("abc")))
+    for value, names in [("None", ["a"]), (None, ["b"]), (np.nan, ["b"]), ("", ["b"])]:
+        assert [cell["_index"] for cell in tp.CellDataset(adata, obs="_index", where={"drug": value})] == names
+
+
 def test_splits_have_the_same_classes():
     dataset = tp.CellDataset(random_cells(4), where={"donor": 1})
     assert (dataset.categories("type"), dataset.categories("donor")) == (["B", "NK", "T, naïve"], [1])

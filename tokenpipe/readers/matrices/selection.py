@@ -73,7 +73,7 @@ def _spelled(value: Any) -> str:
     value = value.item() if hasattr(value, "item") and not isinstance(value, np.floating) else value
     if isinstance(value, float | np.floating) and float(value).is_integer():
         value = int(value)  # pandas makes floats of integers if one is missing
-    return "None" if is_missing(value) else str(value)
+    return "" if is_missing(value) else str(value)  # "None" is a label like any other, as of a treatment
 
 
 def _some(values: Sequence[str]) -> str:
