@@ -256,6 +256,21 @@ def test_the_samples_that_are_compiled_have_every_kernel_that_encodes():
 
 
 @pytest.mark.full
+def test_compile_covers_the_kernels_that_are_no_stages(python):
+    program = """
+        from tokenpipe.cli import main
+        from tokenpipe.engines.numba import json_lines
+        from tokenpipe.engines.numba.layout import one_hot
+        from tokenpipe.formats import packed_json
+
+        main(["compile"], standalone_mode=False)
+        for kernel in [json_lines._read_lines, one_hot._fill, packed_json._read_vocab, packed_json._read_merges]:
+            assert kernel.signatures, kernel
+    """
+    python(program)
+
+
+@pytest.mark.full
 def test_a_terminal_is_told_of_compiling_until_the_cache_is_filled(tmp_path):
     cache = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     assert on_a_terminal("compile abc", **cache)[1].count(b"is compiling its kernels") == 1

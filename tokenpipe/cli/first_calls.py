@@ -1,6 +1,7 @@
 """Small calls that make Numba compile what later calls need: a kernel is compiled for the types that it first meets."""
 
 import base64
+import json
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 
 import tokenpipe as tp
+from tokenpipe.formats.hugging_face import WORTH_KERNELS
 
 TEXTS = ["A cat sat, 12 times.", "ACGT é"]
 # The smallest table of SentencePiece's that is sound: a trie of one unit, and so no rule.
@@ -33,6 +35,8 @@ def sample_tokenizers() -> list[tp.Tokenizer]:
     steps: dict[str, Any] = {"normalizer": NORMALIZERS, "pre_tokenizer": PRE_TOKENIZERS, "decoder": DECODERS}
     return [
         tp.WordTokenizer.fit(TEXTS, split="basic_english", parse_special_tokens=True),
+        tp.WordTokenizer.fit(TEXTS, ngrams=2),
+        tp.WordTokenizer.fit(TEXTS, ngrams=2, hash_buckets=8),
         tp.CharTokenizer.fit(TEXTS),
         tp.CharTokenizer.fit(["".join(map(chr, range(256)))], pre_tokenizer={"type": "Whitespace"}),  # wider ids
         tp.DNATokenizer(),
@@ -43,7 +47,19 @@ def sample_tokenizers() -> list[tp.Tokenizer]:
         tp.BPETokenizer(letters, ["a t"], add_prefix_space=True, **roles),
         tp.BPETokenizer(letters, ["a t"], **roles, **steps),
         tp.UnigramTokenizer([(token, -1.0) for token in letters], **roles),
+        tp.BPETokenizer(letters, ["a t"], dropout=0.5, **roles),
+        tp.BPETokenizer(letters, ["a t"], dropout=0.5, **roles, **steps),
+        tp.UnigramTokenizer([(token, -1.0) for token in letters], alpha=0.5, **roles),
+        _from_a_large_file(letters),
     ]
+
+
+def _from_a_large_file(tokens: list[str]) -> tp.Tokenizer:
+    """Kernels read a tokenizer.json only if it is large."""
+    model = {"type": "BPE", "vocab": {token: at for at, token in enumerate(tokens)}, "merges": ["a t"]}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "tokenizer.json").write_text(json.dumps({"model": model}).ljust(WORTH_KERNELS), encoding="utf-8")
+        return tp.from_pretrained(folder)
 
 
 def make_first_calls(tok: tp.Tokenizer) -> None:
@@ -62,7 +78,7 @@ def make_first_calls(tok: tp.Tokenizer) -> None:
         lambda: tp.CausalLM(tok)(TEXTS),
         lambda: tp.EdgePairs(tok)(TEXTS),
         lambda: tp.MaskedLM(tok)(TEXTS),
-        lambda: _encode_a_file(tok),
+        lambda: _encode_files(tok),
     ]
     if isinstance(tok, tp.GeneTokenizer):
         genes = [token for token in tok.vocab if token[0] != "<"][:2]
@@ -70,12 +86,12 @@ def make_first_calls(tok: tp.Tokenizer) -> None:
     if isinstance(tok, tp.DNATokenizer | tp.KmerTokenizer):
         calls.append(lambda: tok.one_hot(TEXTS))
     for call in calls:
-        with suppress(ValueError):  # it lacks a special token for this call, or refuses these texts
+        with suppress(TypeError, ValueError):  # it lacks a special token for this call, or refuses such rows
             call()
 
 
-def _encode_a_file(tok: tp.Tokenizer) -> None:
+def _encode_files(tok: tp.Tokenizer) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "sample.txt")
-        file.write_text("\n".join(TEXTS) + "\n", encoding="utf-8")
-        tp.encode_files(tok, file, Path(folder, "tokens"))
+        for name, lines in [("sample.txt", TEXTS), ("sample.jsonl", map(json.dumps, TEXTS))]:
+            Path(folder, name).write_text("\n".join(lines) + "\n", encoding="utf-8")
+            tp.encode_files(tok, Path(folder, name), Path(folder, f"tokens of {name}"))
