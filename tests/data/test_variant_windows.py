@@ -65,10 +65,34 @@ def test_an_allele_has_its_own_values(fasta, tmp_path):
         [
             ["chr1", 5, "rs1", "G", "T", 29.5, "PASS", 0.1, 8, 24, True, "benign,other", [-1, 2]],
             ["chr1", 5, "rs1", "G", "GAA", 29.5, "PASS", 0.25, 9, 24, True, "benign,other", [-1, 2]],
-            ["chr1", 7, None, "TTA", "T", nan, "low", nan, nan, nan, False, None, [nan, nan]],
-            ["chr2", 1, "rs3", "T", "C", 3.0, None, nan, nan, nan, False, "pathogenic", [nan, nan]],
+            ["chr1", 7, ".", "TTA", "T", nan, "low", nan, nan, nan, False, ".", [nan, nan]],
+            ["chr2", 1, "rs3", "T", "C", 3.0, ".", nan, nan, nan, False, "pathogenic", [nan, nan]],
         ]
     )
+
+
+def test_missing_values_pass_the_default_collation(fasta, tmp_path):
+    batches = DataLoader(tp.VariantWindows(fasta, write_vcf(tmp_path, SITES), 4, FIELDS), batch_size=2)
+    assert [(batch["ID"], batch["SIG"]) for batch in batches][1] == ([".", "rs3"], [".", "pathogenic"])
+
+
+def test_numbers_are_those_that_the_file_spells(fasta, tmp_path):
+    vcf = write_vcf(tmp_path, ["chr1 5 . G T,A . . AF=1e-60,0.123456789;DP=2148352434;CI=1.5,."])
+    items = [[item["AF"], item["DP"], item["CI"]] for item in tp.VariantWindows(fasta, vcf, 4, ["AF", "DP", "CI"])]
+    assert repr(items) == "[[1e-60, 2148352434, [1.5, nan]], [0.123456789, 2148352434, [1.5, nan]]]"
+    vcf = write_vcf(tmp_path, ["chr1 5 . G T . . END=9"], HEADER.replace("ID=DP", "ID=END"))
+    assert tp.VariantWindows(fasta, vcf, 4, "END")[0]["END"] == 9
+
+
+@pytest.mark.parametrize(
+    ("ending", "field", "message"),
+    [("benign . .", "QUAL", "QUAL is 'benign'"), (". . DP=high", "DP", "DP is 'high'"), (". . NEW", "NEW", "a flag")],
+)
+def test_a_value_that_would_be_misread_is_refused_if_it_is_asked_for(fasta, tmp_path, ending, field, message):
+    vcf = write_vcf(tmp_path, [f"chr1 5 . G T {ending}"])
+    assert len(tp.VariantWindows(fasta, vcf, 4)) == 1
+    with pytest.raises(ValueError, match=f"line 13: .*{message}"):
+        tp.VariantWindows(fasta, vcf, 4, field)
 
 
 def test_items_go_into_collators(fasta, tmp_path):
@@ -77,7 +101,7 @@ def test_items_go_into_collators(fasta, tmp_path):
     collator = tp.Collate(tok, field="alternate", keep=["AF", "ID"])
     (batch,) = DataLoader(dataset, 4, collate_fn=collator, num_workers=1)
     assert torch.equal(batch["input_ids"], tok([alternate for _, alternate in pairs(dataset)])["input_ids"])
-    assert (batch["AF"][1], batch["ID"]) == (0.25, ["rs1", "rs1", None, "rs3"])
+    assert (batch["AF"][1], batch["ID"]) == (0.25, ["rs1", "rs1", ".", "rs3"])
     both = tp.Contrastive(tok, fields=["reference", "alternate"])(list(dataset))
     assert torch.equal(both["alternate_input_ids"], batch["input_ids"])
     labels = tp.Classification(tok, [False, True], field=("reference", "alternate"))(list(dataset))["labels"]
@@ -126,7 +150,7 @@ def test_every_form_of_a_file_gives_the_same(fasta, tmp_path, form, monkeypatch)
 def test_a_bare_list_of_variants(fasta, tmp_path, capfd):
     (vcf := tmp_path / "list.vcf").write_text("chr1\t5\tx\tG\tT\nchr2\t2\ty\tG\tA\t.\t.\tgene=b\n")
     items = tp.VariantWindows(fasta, vcf, 1, ["ID", "gene"])
-    assert [list(item.values()) for item in items] == [["G", "T", "x", None], ["G", "A", "y", "b"]]
+    assert [list(item.values()) for item in items] == [["G", "T", "x", "."], ["G", "A", "y", "b"]]
     assert capfd.readouterr().err == ""
 
 
