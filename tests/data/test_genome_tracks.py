@@ -168,6 +168,36 @@ def test_regions_in_memory(fasta):
             tp.GenomeWindows(fasta, 4, bed=bed)
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"chrom": "chr1", "start": 1, "end": 5, "strand": "-", "y": "a"},
+        {"#chrom": "chr1", "start": 1, "end": 5, "Strand": "-", "y": "a", "z": "b"},
+        {"contig": "chr1", "start": 1, "end": 5, "width": 4, "y": "a", "z": "b", "strand": "-"},
+        {"seqnames": "chr1", "start": 2, "end": 5, "width": 4, "strand": "-", "y": "a"},  # R counts from 1
+    ],
+)
+def test_headings_tell_the_strand_and_how_positions_count(fasta, tmp_path, columns):
+    table, label = pd.DataFrame([columns]), list(columns).index("y")
+    table.to_csv(tmp_path / "regions.csv", index=False)
+    table.to_csv(tmp_path / "regions.tsv", index=False, sep="\t")
+    for bed in [table, tmp_path / "regions.csv", tmp_path / "regions.tsv"]:
+        windows = tp.GenomeWindows(fasta, None, bed=bed, columns={"label": label})
+        assert (windows[0], windows.coordinates(0)) == ({"text": "CGGT", "label": "a"}, ("chr1", 1, 5, "-"))
+
+
+@pytest.mark.parametrize("moves", [{"shift": 1}, {"reverse_complement": 0.5}])
+def test_a_column_of_values_for_each_base_cannot_be_moved(fasta, moves):
+    def windows(value, **options):
+        return tp.GenomeWindows(fasta, 4, bed=[("chr1", 2, 6, value)], columns={"label": 3}, **options)
+
+    for value in [[0, 0, 1, 1], np.zeros((4, 2))]:
+        assert windows(value)[0]["label"] is value
+        with pytest.raises(ValueError, match="one value for each base"):
+            windows(value, **moves)
+    assert [windows(value, **moves)[0]["label"] for value in ["open", [0, 1]]] == ["open", [0, 1]]
+
+
 def test_two_bit_reads_as_in_another_library(tmp_path):
     reference = py2bit.open(str(TWO_BIT), True)
     windows = pickle.loads(pickle.dumps(tp.GenomeWindows(str(TWO_BIT), 13, 5, reverse_complement=1.0)))

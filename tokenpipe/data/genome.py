@@ -107,6 +107,8 @@ class GenomeWindows(Dataset[Any]):
         self._offsets = np.concatenate([[0], self._runs["count"].cumsum()])
         self._is_stranded = any(region.strand != "." for region in regions)
         self._fields = [region.fields for region in regions] if self.columns else []
+        if self.columns and not is_file and (self.shift or self.reverse_complement):
+            self._refuse_values_by_base(regions)
         if self._tracks is not None:
             for size in np.unique(self._runs["length"]).tolist():
                 self._tracks.check_length(size, "A window")
@@ -152,6 +154,17 @@ class GenomeWindows(Dataset[Any]):
         if self._runs.dtype != _RUN:  # its runs had no length and no region
             older, self._runs = self._runs, np.zeros(len(self._runs), _RUN)
             self._runs[list(older.dtype.names or ())], self._runs["length"] = older, self.length
+
+    def _refuse_values_by_base(self, regions: list[Region]) -> None:
+        """They would stay in place while their bases move."""
+        for name, start, end, _, fields in regions:
+            sizes = {len(value) for value in fields if isinstance(value, list | tuple) or getattr(value, "shape", None)}
+            if sizes & {end - start, self.length}:
+                raise ValueError(
+                    f"The region {name}:{start}-{end} has a column with one value for each base, which cannot follow "
+                    "reverse_complement or shift. Leave these two out, or pass the values in a bigWig file as labels=. "
+                    "If they are of the whole region, give each its own column."
+                )
 
     def _draw_flip(self) -> bool:
         if self.reverse_complement == 0:

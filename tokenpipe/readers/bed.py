@@ -18,7 +18,7 @@ _STRANDS = {"+": "+", "-": "-", ".": ".", "*": ".", "": "."}
 _FLOAT = re.compile(r"(\d+(?:\.\d*)?)(?:([eE])\+?\d{1,2})?")
 _START_HEADINGS = ("start", "chromstart")
 # The names that bioframe, PyRanges, GenomicRanges and UCSC give the columns of a table.
-_HEADINGS = [("chrom", "chromosome", "chr", "seqnames", "seqname"), _START_HEADINGS, ("end", "chromend", "stop")]
+_HEADINGS = [("chrom", "chromosome", "chr", "seqnames"), _START_HEADINGS, ("end", "chromend", "stop")]
 
 
 class Region(NamedTuple):
@@ -54,38 +54,49 @@ def _rows_in_memory(rows: Iterable[Any]) -> Iterator[Row]:
         location, named = f"Region {number}", row._asdict() if hasattr(row, "_asdict") else row
         by_name = {str(key).lower().lstrip("#"): named[key] for key in named} if isinstance(named, Mapping) else {}
         cells = [next((by_name[name] for name in names if name in by_name), None) for names in _HEADINGS]
-        if all(cell is not None for cell in cells):
-            cells += [None, None, by_name.get("strand", ".")]
-        else:
-            cells = (
-                list(named.values() if by_name else row)
-                if isinstance(row, Iterable) and not isinstance(row, str)
-                else []
-            )
-            named = None
+        if any(cell is None for cell in cells):
+            is_row = isinstance(row, Iterable) and not isinstance(row, str)
+            cells = list(named.values() if by_name else row) if is_row else []
+            named = named if "strand" in by_name else None
         if len(cells) < 3 or not all(isinstance(at, Real) and float(at) >= 0 and at % 1 == 0 for at in cells[1:3]):
             raise ValueError(f"{location}: {row!r:.80} is not a name, a start and an end in whole numbers from 0 up.")
         if named is None and len(cells) == 4 and isinstance(cells[3], str) and cells[3] in _STRANDS:
             cells += [None, cells[3]]  # as `GenomeWindows.coordinates` gives it
-        yield location, [str(cells[0]), *cells[1:]], named
+        yield location, [str(cells[0]), *cells[1:]] if named is None else _as_in_bed(cells, by_name), named
+
+
+def _as_in_bed(cells: list[Any], by_name: Mapping[str, Any]) -> list[Any]:
+    """For a row whose columns have names. GenomicRanges counts from 1, which the width that it writes shows."""
+    start, end = int(cells[1]), int(cells[2])
+    counts_from_one = (
+        "seqnames" in by_name and start > 0 and _in_digits(str(by_name.get("width"))) == str(end - start + 1)
+    )
+    return [str(cells[0]), start - counts_from_one, end, None, None, by_name.get("strand", ".")]
 
 
 def _rows_of_file(path: StrPath) -> Iterator[Row]:
+    headings: list[str] = []
     for number, line in enumerate(read_lines(path), 1):
         text = line.strip(f"{_SEPARATORS}\n")
-        if not text or text.isspace() or text.lstrip('"').startswith("#"):
+        is_comment = text.lstrip('"').startswith("#")
+        if not text or text.isspace():
             continue
         location = f"{path}, line {number}"
         if not (cells := _cells(line.strip())):
-            if text.split()[0] in ("track", "browser"):
+            if is_comment or text.split()[0] in ("track", "browser"):
                 continue
             raise ValueError(
                 f"{location}: {text[:40]!r} is not a name, a start and an end in whole numbers. "
                 "Write them in plain digits or, if the line is a title, put '#' before it."
             )
-        if cells[1].isdecimal():  # otherwise it is the header
-            empty_cells = [""] * line[len(line.rstrip()) :].count("\t")
-            yield location, cells + empty_cells, None
+        if not cells[1].isdecimal():
+            headings = [cell.lower() for cell in cells]
+        elif not is_comment:
+            cells += [""] * line[len(line.rstrip()) :].count("\t")
+            if "strand" in headings:
+                yield location, _as_in_bed(cells, dict(zip(headings, cells, strict=False))), dict(enumerate(cells))
+            else:
+                yield location, cells, None
 
 
 def _cells(line: str) -> list[str]:
