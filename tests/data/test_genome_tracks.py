@@ -50,12 +50,12 @@ def labels(*arguments, **options):
 
 def test_labels_for_each_base_or_bin(fasta, track):
     assert labels(fasta, 4, labels=track) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11], [8, 0, 0, 0]]
-    assert labels(fasta, 6, labels=track, bin_size=2, crop=1) == [[1.5, 3.5], [7.5, 9.5], [0, 0.5]]
+    assert labels(fasta, 6, labels=track, bin_size=2, crop=1) == [[[1.5], [3.5]], [[7.5], [9.5]], [[0], [0.5]]]
     assert labels(fasta, 4, bed=[("chr1", 11, 12)], anchor="center", labels=track, missing_label=-1) == [
         [9, 10, 11, -1]
     ]
     (unknown,) = labels(fasta, 6, chromosomes="chr2", labels=track, bin_size=2, missing_label=np.nan)
-    np.testing.assert_equal(unknown, [8, np.nan, 1])
+    np.testing.assert_equal(unknown, [[8], [np.nan], [1]])
     windows = tp.GenomeWindows(fasta, 4, labels=[track])
     assert (windows[0]["label"].shape, windows[0]["label"].dtype) == ((4, 1), torch.float32)
     loader = DataLoader(pickle.loads(pickle.dumps(windows)), 4, num_workers=1)
@@ -68,7 +68,9 @@ def test_labels_go_into_regression(fasta, track):
 
     assert batch(labels=track) == [[0, 4, 5, 6, 7, 0]]
     assert batch(labels=[track], bin_size=2) == [[[4.5], [6.5]]]
-    assert batch(labels=track, crop=1) == [[5, 6]]
+    assert batch(labels=track, crop=1) == [[[5], [6]]]
+    with pytest.raises(ValueError, match="cuts it, but not its labels"):
+        tp.Regression(tp.DNATokenizer(), max_length=4)([tp.GenomeWindows(fasta, 4, labels=track, bin_size=2)[1]])
 
 
 def test_labels_follow_the_strand(fasta, track, tmp_path):
@@ -91,7 +93,7 @@ def test_a_track_that_another_program_wrote(tmp_path):
     with pyBigWig.open(str(REAL_TRACK)) as file:
         means = file.stats("1", 100, 152, nBins=2, exact=True)
     track = tp.data.tracks.Tracks(str(REAL_TRACK), 26, 0, np.nan, ())
-    assert track.labels("1", 100, 152, False).tolist() == pytest.approx(means)
+    assert track.labels("1", 100, 152, False)[:, 0].tolist() == pytest.approx(means)
 
 
 def test_a_track_that_does_not_fit_is_named(fasta, track, tmp_path):

@@ -29,7 +29,9 @@ class Tracks:
         self._files = [BigWig(path) for path in list_paths(labels)]
         if not self._files:
             raise ValueError("labels= lists no bigWig file. If they come from a pattern, it matches none.")
-        self._is_one = isinstance(labels, str | os.PathLike) and os.path.exists(labels)  # and not a list or a pattern
+        is_one = isinstance(labels, str | os.PathLike) and os.path.exists(labels)  # and not a list or a pattern
+        # A vector of bins would pass for one label of the whole row, and stay whole where the row is cut.
+        self._is_vector = is_one and (bin_size, crop) == (1, 0)
         self._other_strand = _partners(strand_pairs, len(self._files))
 
     def check_length(self, length: int, what: str) -> None:
@@ -65,7 +67,7 @@ class Tracks:
     def labels(self, name: str, start: int, end: int, is_reversed: bool) -> Tensor:
         files = [self._files[number] for number in self._other_strand] if is_reversed else self._files
         tracks = [self._binned(file.values(name, start + self._crop, end - self._crop)) for file in files]
-        labels = tracks[0] if self._is_one else np.stack(tracks, 1)
+        labels = tracks[0] if self._is_vector else np.stack(tracks, 1)
         return torch.from_numpy(labels[::-1].copy() if is_reversed else labels)
 
     def _binned(self, values: np.ndarray) -> np.ndarray:
