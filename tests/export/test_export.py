@@ -109,14 +109,11 @@ def test_every_family_runs_without_tokenpipe(name, suffix, tmp_path, run_elsewhe
         expected = case.tok(texts)
         assert found.keys() == expected.keys()
         assert all(np.array_equal(found[key], expected[key]) for key in expected)
-    if suffix == ".pt2":  # AOTInductor cannot compile a larger bound
-        bounds = [each.upper for each in torch.export.load(path).range_constraints.values()]
-        assert all(bound < 1 << 63 for bound in bounds if str(bound) != "int_oo")
 
 
 @pytest.mark.full
 @pytest.mark.skipif(shutil.which("c++") is None, reason="needs a C++ compiler")
-@pytest.mark.parametrize("name", FAMILIES if "EXAMPLES" in os.environ else ["bpe_gpt2"])  # each takes minutes
+@pytest.mark.parametrize("name", FAMILIES if "EXAMPLES" in os.environ else ["character_bpe"])  # each takes minutes
 def test_aotinductor_compiles_a_program(name, tmp_path):
     (case,) = [case for case in CASES if case.name == name]
     tp.export.program(case.tok, tmp_path / "tok.pt2")

@@ -18,6 +18,8 @@ from tokenpipe.core.tracing import Assertions, collecting
 from tokenpipe.engines.choice import engine
 from tokenpipe.export.inputs import Arguments, Inputs
 
+LARGEST_SIZE = 1 << 48
+
 
 class _OnTensors(nn.Module):
     def __init__(self, module: nn.Module, inputs: Inputs, assertions: Assertions | None) -> None:
@@ -88,7 +90,8 @@ def save(program: Any, file: IO[bytes], extra_files: dict[str, str]) -> None:
         if isinstance(part, torch.fx.GraphModule):
             _drop_needless_checks(part.graph)
             _split_sums(part.graph)
-            _copy_scattered_parts(part.graph)
+            _lower_bounds(part.graph)
+            _copy_shared_parts(part.graph)
             for node in part.graph.nodes:
                 node.meta.pop("stack_trace", None)  # it holds paths of this computer
             part.recompile()
@@ -120,12 +123,20 @@ def _split_sums(graph: torch.fx.Graph) -> None:
         node.target, node.args = operator.add, (total, terms[-1])
 
 
-def _copy_scattered_parts(graph: torch.fx.Graph) -> None:
-    """AOTInductor lays the result of a scatter inside that of a `cat`, and reuses the memory while others read it."""
+def _lower_bounds(graph: torch.fx.Graph) -> None:
+    """The bounds that PyTorch derives for sizes can lie beyond int64, which AOTInductor cannot compile."""
+    for node in graph.find_nodes(op="call_function", target=operator.le):
+        if isinstance(node.args[1], int) and node.args[1] >= 1 << 63:
+            node.update_arg(1, LARGEST_SIZE)
+
+
+def _copy_shared_parts(graph: torch.fx.Graph) -> None:
+    """AOTInductor lays a part inside the result of its `cat`, and then overwrites the one while it reads the other."""
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten.cat.default):
         for part in node.all_input_nodes:
-            if re.match(r"aten\.(scatter|index_put)", str(part.target)) and len(part.users) > 1:
+            dtype = part.meta["val"].dtype
+            if part.op == "call_function" and len(part.users) > 1 and not (dtype.is_floating_point or dtype.is_complex):
                 with graph.inserting_before(node):
-                    copy = graph.call_function(torch.ops.aten.maximum.default, (part, part))  # it drops a clone
-                copy.meta = dict(part.meta)
+                    copy = graph.call_function(torch.ops.aten.bitwise_or.Tensor, (part, part))  # it drops a clone
+                copy.meta = {key: value for key, value in part.meta.items() if key != "unbacked_bindings"}
                 node.replace_input_with(part, copy)
