@@ -99,7 +99,7 @@ def from_file(path: Path) -> None:
         table.row(label, race(runs, list(order.reshape(-1, BATCH_SIZE)), count / 1e3))
 
 
-def compressed(count: int = 100_000, clock: Callable[[], float] = perf_counter) -> None:
+def compressed(count: int = 40_000) -> None:
     """Whole epochs, from the file to ranked batches. `shuffle=True` is timed on its first batches only."""
     block = random_cells(2000, 500, 1501, 0)
     adata = anndata.AnnData(sparse.vstack([block] * (count // 2000), "csr"), var=pd.DataFrame(index=GENES))
@@ -129,8 +129,8 @@ def compressed(count: int = 100_000, clock: Callable[[], float] = perf_counter) 
             speeds: dict[str, list[float]] = {name: [] for name in ways}
             for _ in range(3):
                 for name, batches in ways.items():
-                    start = clock()
-                    speeds[name].append(sum(len(batch["input_ids"]) for batch in batches()) / 1e3 / (clock() - start))
+                    start = perf_counter()
+                    speeds[name].append(sum(len(batch["input_ids"]) for batch in batches()) / 1e3 / (perf_counter() - start))
             table.row(path.suffix, speeds)
 
 
