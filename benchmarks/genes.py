@@ -130,7 +130,9 @@ def compressed(count: int = 40_000) -> None:
             for _ in range(3):
                 for name, batches in ways.items():
                     start = perf_counter()
-                    speeds[name].append(sum(len(batch["input_ids"]) for batch in batches()) / 1e3 / (perf_counter() - start))
+                    speeds[name].append(
+                        sum(len(batch["input_ids"]) for batch in batches()) / 1e3 / (perf_counter() - start)
+                    )
             table.row(path.suffix, speeds)
 
 

@@ -40,7 +40,7 @@ def every_kmer(k: int, bases: str = BASES) -> list[str]:
 
 def fusing(digits: np.ndarray, letters: str) -> np.ndarray:
     """The digits for a model that fuses all characters other than these `letters` of ASCII."""
-    is_unknown = ~np.isin(np.arange(len(digits)), list(letters.encode()))
+    is_unknown = ~np.isin(np.arange(len(digits), dtype=np.int64), list(letters.encode()))
     digits = np.where((digits == OTHER) & is_unknown, FUSED, digits)
     return np.where(digits == SEPARATOR, SKIPPED, digits).astype(np.int8)
 

@@ -75,7 +75,7 @@ def _entry_of(lexicon: Lexicon, wanted: int) -> int:
     entry += (get(lexicon.hashes, entry) != wanted) & (entry + 1 < end)  # few buckets have more, so without a branch
     while (entry + 1 < end) & (get(lexicon.hashes, entry) != wanted):
         entry += 1
-    return entry | -np.int64((get(lexicon.hashes, entry) != wanted) | (entry == end))  # type: ignore[return-value]
+    return entry | -np.int64((get(lexicon.hashes, entry) != wanted) | (entry == end))
 
 
 @inline
@@ -86,7 +86,7 @@ def _proved(lexicon: Lexicon, values: np.ndarray, start: int, size: int, entry: 
     differs |= (load64(values, start + 8) ^ get(lexicon.chunks, at + 1)) & low_bits(8 * max(size - 8, 0))
     if (size > 16) & (differs == 0):
         differs = np.int64(not span_equals(values, start, size, lexicon.chunks, at))
-    return get(lexicon.ids, entry) | -np.int64(differs != 0)  # type: ignore[return-value]
+    return get(lexicon.ids, entry) | -np.int64(differs != 0)
 
 
 @inline
