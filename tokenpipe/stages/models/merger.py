@@ -71,6 +71,7 @@ class Merger(Stage):
         previous = previous.scatter(0, after, torch.where(after == none, none, left))
         changed = torch.cat([left, previous.gather(0, left)])
         ranks = ranks.scatter(0, right, torch.full_like(right, merges.NO_MERGE))
+        # An export cannot skip operations on nothing, so it takes the way that has fewer.
         new_ranks = self._ranks(ids.gather(0, changed), ids.gather(0, following.gather(0, changed)), is_traced())
         return ids, ranks.scatter(0, changed, new_ranks), following, previous
 
