@@ -400,6 +400,10 @@ def check_tokenizer(collator: Collator, tokenizer: Any) -> Tokenizer:
     return tokenizer
 
 
+def samples_subwords(collator: Collator) -> bool:
+    return collator.samples() and collator.tokenizer.row_encoder.sampling is not None
+
+
 def refuse_ngrams(tokenizer: Tokenizer, purpose: str) -> None:
     if getattr(tokenizer, "ngrams", 1) > 1:
         raise ValueError(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.collate.characters import read_whole, without_spaces
-from tokenpipe.collate.collator import Collator
+from tokenpipe.collate.collator import Collator, samples_subwords
 from tokenpipe.collate.tags import TagScheme
 from tokenpipe.layout.batch import PerToken, Rows
 
@@ -20,7 +20,7 @@ _LETTERS = re.compile(r"(?:[^\W_\u0e00-\u1dff\u2e80-\U0010ffff]|[\u0300-\u036f\u
 def predicted_spans(
     collator: Collator, scheme: TagScheme, texts: list[Any], predictions: Any, whole_words: bool
 ) -> list[list[dict[str, Any]]]:
-    if collator.samples() and collator.tokenizer.row_encoder.sampling is not None:
+    if samples_subwords(collator):
         raise ValueError("This collator samples its subwords, so its tokens cannot be found again. Call eval() first.")
     rows, spans, words = read_whole(collator, texts)
     tags, scores = _for_each_token(collator, rows, torch.as_tensor(predictions).detach().cpu(), len(scheme.tags))

@@ -82,10 +82,6 @@ def check_writer(dataset: TokenDataset, collator: Collator) -> None:
     check_origins(Column([marked(torch.zeros(1, dtype=torch.int64, device="cpu"), origin)]), collator)
 
 
-def samples_subwords(collator: Collator) -> bool:
-    return collator.samples() and collator.tokenizer.row_encoder.sampling is not None
-
-
 def without_masking(collator: Collator) -> Collator:
     """Masks differ from pass to pass, so `masked` draws them, and not whoever stores the documents."""
     if isinstance(collator, MaskedLM):

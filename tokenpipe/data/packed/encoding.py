@@ -13,6 +13,7 @@ import torch
 from tqdm import tqdm
 
 from tokenpipe.collate import Collator
+from tokenpipe.collate.collator import samples_subwords
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.validation import validate_offsets
 from tokenpipe.data.packed.digests import behaviour, digest
@@ -22,7 +23,6 @@ from tokenpipe.data.packed.documents import (
     check_writer,
     finish_block,
     only_adds_ends,
-    samples_subwords,
     stored_documents,
     with_ends,
     without_masking,

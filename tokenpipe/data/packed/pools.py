@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.collate import CausalLM, Collator
+from tokenpipe.collate.collator import samples_subwords
 from tokenpipe.collate.conversations import renumbered
 from tokenpipe.core.transfer import CPU
 from tokenpipe.data.packed.digests import digest
@@ -27,7 +28,6 @@ from tokenpipe.data.packed.documents import (
     check_writer,
     finish_block,
     only_adds_ends,
-    samples_subwords,
     stored_documents,
 )
 from tokenpipe.data.packed.plans import Pieces, fitted
