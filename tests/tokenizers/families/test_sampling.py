@@ -27,7 +27,8 @@ def assert_same_distribution(ours, theirs):
     ours, theirs = Counter(map(tuple, ours)), Counter(map(tuple, theirs))
     cells = [(ours[key], theirs[key]) for key in ours | theirs if ours[key] + theirs[key] >= 40]
     cells.append((ours.total() - sum(a for a, _ in cells), theirs.total() - sum(b for _, b in cells)))
-    assert len(cells) > 4
+    # A case with few common outcomes would show little. Only our draws are seeded, so only they are asked.
+    assert sum(a >= 150 for a in ours.values()) >= 4
     assert sum((a - b) ** 2 / max(a + b, 1) for a, b in cells) < len(cells) + 6 * (2 * len(cells)) ** 0.5 + 25
 
 
@@ -37,7 +38,7 @@ def assert_same_distribution(ours, theirs):
         ("gpt2", " unrelated", 0.1),
         ("gpt2", "aaaaaaa", 0.5),
         ("llama3", " thereafter", 0.3),
-        ("llama2", "in the 語", 0.2),
+        ("llama2", "in the 語", 0.6),
     ],
 )
 def test_dropout_has_the_distribution_of_tokenizers(request, name, text, dropout):
