@@ -38,6 +38,7 @@ from tokenpipe.tokenizers.encoders.heads import encode_heads, has_long_row
 from tokenpipe.tokenizers.encoders.row_encoder import RowEncoder
 from tokenpipe.tokenizers.encoders.special_tokens import Spellings
 from tokenpipe.tokenizers.encoders.tables import Tables
+from tokenpipe.tokenizers.encoders.warm_up import Samples, samples_for
 from tokenpipe.tokenizers.spec import Spec, Target
 
 MOST_PLANS = 256
@@ -56,14 +57,14 @@ class Encoded(NamedTuple):
 class TextEncoder(RowEncoder):
     __jit_ignored_attributes__: ClassVar[list[str]] = ["spec", "tables", "spellings", "_plans", "_variants"]
 
-    __constants__: ClassVar[list[str]] = ["meets_unknown", "drops_unknown"]
+    __constants__: ClassVar[list[str]] = ["meets_unknown", "drops_unknown", "may_repeat_bos"]
 
     layout: Layout
     opening: list[int]
     closing: list[int]
-    own_bos: list[int]
     silent_ids: list[int]
     target: Target
+    samples: Samples
 
     def __init__(self, spec: Spec, tables: Tables) -> None:
         super().__init__(spec.layout(), tables)
@@ -80,7 +81,7 @@ class TextEncoder(RowEncoder):
         self.opening, self.closing = (
             ids if special & {*ids} else [] for ids in (opening_of(single), closing_of(single))
         )
-        self.own_bos = self.opening if self.parses_special and self.opening == [self.layout.special.bos] else []
+        self.may_repeat_bos = self.parses_special and self.opening == [self.layout.special.bos]
         # What CTC decoding drops. An unknown token stands for something that was said.
         roles = self.layout.special
         silent = set() if self.collapses_as_speech else special - ({roles.unk} - {roles.eos})
@@ -88,6 +89,18 @@ class TextEncoder(RowEncoder):
         self.target = spec.target()
         self._plans, self._variants = dict[Any, Any](), dict[Any, TextEncoder]()
         load_before_fork(self)
+
+    def __prepare_scriptable__(self) -> RowEncoder:
+        self.samples = samples_for(lambda texts, pairs, given: to_batch(self.read(texts, pairs, given, CPU, False)))
+        return super().__prepare_scriptable__()
+
+    @torch.jit.export
+    def warm_up(self) -> None:
+        values, offsets, calls = self.samples
+        if values.is_cpu:  # and not where `map_location` has put it
+            self.pipeline(validate_text(Ragged(values, offsets), values.device), False)
+            for texts, pairs, given in calls:
+                to_batch(self.read(texts, pairs, given, values.device, False, False))
 
     def read(
         self,
@@ -233,7 +246,7 @@ class TextEncoder(RowEncoder):
         aligns = matrices is not None and matrices.options.return_offsets
         aligner = self.tables.aligner_on(plan.engine, self.tables.pipeline) if aligns else None
         declined = Declined(self.meets_unknown)
-        if self.spellings is not None and (for_collator or self.own_bos or not self.parses_special):
+        if self.spellings is not None and (for_collator or self.may_repeat_bos or not self.parses_special):
             with_mask = bool(self.spellings.mask) and not (for_collator or self.parses_special)
             declined = Declined(self.meets_unknown, self.spellings.table, with_mask)
         return self._keep(key, plan.fused(aligner, matrices, declined))
@@ -404,6 +417,7 @@ class TextEncoder(RowEncoder):
         alignment = first.alignment
         if alignment is not None:
             rows.per_token.extend(offset_keys(alignment, None if second is None else second.alignment))
-        if len(self.own_bos) > 0 and layout.options.add_special_tokens:
-            return without_ends(rows, self.own_bos, self.own_bos[:0], False)
+        if self.may_repeat_bos:  # noqa: SIM102
+            if layout.options.add_special_tokens:
+                return without_ends(rows, self.opening, self.opening[:0], False)
         return rows
