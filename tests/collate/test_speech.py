@@ -210,3 +210,5 @@ def test_decode_gives_the_times_and_frames_of_one_row():
     ids = theirs.encode("<|0.00|> Hello.<|1.50|><|2.00|> Bye.<|3.00|>")
     for option in ["decode_with_timestamps", "output_offsets"]:
         assert ours.decode(ids, True, **{option: True}) == theirs.decode(ids, True, **{option: True})
+        with pytest.raises(ValueError, match="only one"):
+            ours.decode(ids, collapse=True, **{option: True})

@@ -405,7 +405,7 @@ def samples_subwords(collator: Collator) -> bool:
 
 
 def refuse_ngrams(tokenizer: Tokenizer, purpose: str) -> None:
-    if getattr(tokenizer, "ngrams", 1) > 1:
+    if not tokenizer.row_encoder.tables.steps.model.keeps_order:
         raise ValueError(
             f"{purpose} needs the tokens in the order of the text, and n-grams repeat its words. Use a tokenizer "
             "without ngrams=. Collate takes n-grams, and so do Classification and Regression for whole rows."

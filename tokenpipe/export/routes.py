@@ -6,7 +6,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain, product
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,8 +21,9 @@ from tokenpipe.export.causes import cause_of
 from tokenpipe.export.checking import Trial, compare, trials_of
 from tokenpipe.export.inputs import Inputs
 from tokenpipe.export.lengths import advice_on, unenforced_limits
+from tokenpipe.export.program_file import save
 from tokenpipe.export.signatures import inputs_of
-from tokenpipe.export.tracing import save, trace
+from tokenpipe.export.tracing import trace
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.encoders.special_tokens import serving
 
@@ -121,12 +122,12 @@ def _for_serving(module: nn.Module) -> Iterator[nn.Module]:
 @contextmanager
 def _without_sampling(module: nn.Module) -> Iterator[None]:
     """So that a file does not sample its subwords in any mode."""
-    parts = [part for part in module.modules() if isinstance(part, Tokenizer)]
+    parts = [part for part in module.modules() if isinstance(part, Tokenizer) and part.row_encoder.sampling is not None]
     with ExitStack() as stack:
-        for part, name in product(parts, ["dropout", "alpha"]):
-            if (value := getattr(part, name, None)) != (default := getattr(part.options_class, name, None)):
-                stack.callback(setattr, part, name, value)
-                setattr(part, name, default)
+        for part in parts:
+            for name in part.options_class.sampling_options:
+                stack.callback(setattr, part, name, getattr(part, name))
+                setattr(part, name, getattr(part.options_class, name))
         yield
 
 

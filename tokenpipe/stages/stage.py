@@ -67,6 +67,11 @@ class Model:
         return True
 
     @property
+    def keeps_order(self) -> bool:
+        """Whether its tokens follow the text from start to end."""
+        return True
+
+    @property
     def overlap(self) -> int:
         """How many of the tokens after one hold some of its text too."""
         return 0

@@ -191,6 +191,8 @@ class Tokenizer(TransformersMethods, SerializableModule):
         is_timed = output_char_offsets or output_word_offsets or output_offsets or decode_with_timestamps
         if not torch.jit.is_scripting():
             rows = self.row_encoder.trim(read_row_of_ids(ids), skip_invalid_ids, stop_at_eos)
+            if collapse and (output_offsets or decode_with_timestamps):
+                raise ValueError("collapse is for CTC, and timestamps are Whisper's. Pass only one of them.")
             if is_timed:
                 found = self.batch_decode(
                     rows,

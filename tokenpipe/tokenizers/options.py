@@ -36,6 +36,7 @@ class Options(_CallOptions):
     """A family overrides `steps`. Few need to override the five methods after it."""
 
     same_ids: ClassVar[Sequence[str]] = ()  # the family's own options that change no document's ids
+    sampling_options: ClassVar[Sequence[str]] = ()  # those that make it draw its tokens in training
     # For `normalizer`, `pre_tokenizer` and `decoder`: the family's own options, which have no effect beside it.
     replaced_by: ClassVar[Mapping[str, Sequence[str]]] = {}
 

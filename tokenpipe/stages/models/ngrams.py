@@ -25,6 +25,10 @@ LONGEST_NGRAM = 16
 class Ngrams(WordLevel):
     longest: int = 2  # in words
 
+    @property
+    def keeps_order(self) -> bool:
+        return False
+
     def own_stages(self) -> list[Stage]:
         return [NgramWriter(self.longest)]
 

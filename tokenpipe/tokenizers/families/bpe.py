@@ -34,7 +34,7 @@ from tokenpipe.vocab import VocabLike, as_vocab
 
 @dataclass(frozen=True)
 class BPEOptions(Options):
-    same_ids = ("dropout",)
+    same_ids = sampling_options = ("dropout",)
     replaced_by: ClassVar = {"pre_tokenizer": ["pattern", "digits", "add_prefix_space"]}
 
     merges: Sequence = ()  # each two tokens with a space between, or a pair if one holds a space

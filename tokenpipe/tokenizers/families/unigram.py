@@ -21,7 +21,7 @@ LARGEST_SCORE = 1e30  # so that no sum overflows, which would leave a piece with
 
 @dataclass(frozen=True)
 class UnigramOptions(Options):
-    same_ids = ("alpha",)
+    same_ids = sampling_options = ("alpha",)
 
     scores: Sequence[float | None] = ()  # by id; None for a token that is never found in a text
     byte_fallback: bool = False
