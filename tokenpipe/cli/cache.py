@@ -17,7 +17,8 @@ def cache(clear: bool, as_json: bool) -> None:
 
     To keep it in another place, set XDG_CACHE_HOME.
     """
-    from tokenpipe.readers.cache import cache_entries, cache_folder
+    from tokenpipe.core.storage.cache import cache_folder
+    from tokenpipe.readers.cache import cache_entries
 
     folder, entries = cache_folder(), cache_entries()
     if clear:

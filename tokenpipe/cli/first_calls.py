@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 import tokenpipe as tp
-from tokenpipe.formats.hugging_face import WORTH_KERNELS
+from tokenpipe.formats.large_json import WORTH_KERNELS
 
 TEXTS = ["A cat sat, 12 times.", "ACGT é"]
 # The smallest table of SentencePiece's that is sound: a trie of one unit, and so no rule.

@@ -5,6 +5,8 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tokenpipe.vocab.tokens import Tokens
+
 FORMAT = "tokenpipe"
 VERSION = 3
 # A tokenizer that was saved before version 3 may lack these options, whose defaults were then different.
@@ -44,7 +46,7 @@ def _dumped(data: dict[str, Any]) -> bytes:
 def from_plain(data: Any, source: object) -> Description:
     """The description in parsed JSON, which came from `source`."""
     check_format(data, FORMAT, VERSION, source, "a tokenizer saved by tokenpipe")
-    kinds: dict[str, Any] = {"family": str, "tokens": list, "default_index": int | None, "options": dict}
+    kinds: dict[str, Any] = {"family": str, "tokens": list | Tokens, "default_index": int | None, "options": dict}
     for name, kind in kinds.items():
         if name not in data or not isinstance(data[name], kind):
             raise ValueError(f'{source} is damaged: its "{name}" is missing or of the wrong type.')

@@ -11,6 +11,7 @@ from tokenpipe.formats.configs import read_config
 from tokenpipe.formats.description import Description, from_plain
 from tokenpipe.formats.errors import refusing
 from tokenpipe.formats.hugging_face import Writer, check_needs_no_code, read_hugging_face, with_later_changes
+from tokenpipe.formats.large_json import read_tokenizer_file
 from tokenpipe.formats.sentencepiece import SUFFIXES, read_sentencepiece
 from tokenpipe.formats.standard_files import plain_text_files
 from tokenpipe.formats.tiktoken import is_tiktoken
@@ -78,7 +79,7 @@ def read_source(path: Path, readers: Mapping[str, FolderReader], write: Writer |
     """
     if path.is_file():
         if path.name == OWN_FILE:
-            return from_plain(read_json(path), path)
+            return from_plain(read_tokenizer_file(path), path)
         if path.suffix.lower() in SUFFIXES or is_tiktoken(path):
             with refusing(path):
                 return read_sentencepiece(path)
@@ -87,7 +88,7 @@ def read_source(path: Path, readers: Mapping[str, FolderReader], write: Writer |
         return read_hugging_face(path.parent, path)
     standard = path / STANDARD_FILE if (path / STANDARD_FILE).is_file() else None
     if (path / OWN_FILE).is_file():
-        description = from_plain(read_json(path / OWN_FILE), path / OWN_FILE)
+        description = from_plain(read_tokenizer_file(path / OWN_FILE), path / OWN_FILE)
         try:
             with refusing(path):
                 return with_later_changes(description, path, standard, write)

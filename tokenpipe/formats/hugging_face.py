@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tokenpipe.core.files import read_json
 from tokenpipe.formats.configs import (
     MODEL_KEY,
     ROLE_KEYS,
@@ -21,19 +20,18 @@ from tokenpipe.formats.configs import (
 )
 from tokenpipe.formats.description import Description, from_plain
 from tokenpipe.formats.errors import refusing
+from tokenpipe.formats.large_json import read_tokenizer_file
 from tokenpipe.formats.model_files import language_options, model_options
 from tokenpipe.formats.older_files import PLAIN_CLASSES, read_older_files
 from tokenpipe.formats.roles import ROLES, usual_token
 from tokenpipe.formats.steps import DECODER, NORMALIZER, PRE_TOKENIZER, Component, flattened
 from tokenpipe.formats.templates import FIRST, SECOND, read_post_processor
 from tokenpipe.formats.tokenizer_json import read_tokenizer_json, tokens_of_model, with_added_tokens
-from tokenpipe.jit.support import why_no_kernels
 from tokenpipe.vocab import Vocab
 from tokenpipe.vocab.tokens import Tokens
 
 Writer = Callable[[Description], dict[str, Any]]  # gives its tokenizer.json
 
-WORTH_KERNELS = 1 << 20  # bytes in a tokenizer.json
 _RENAMED = {"padding_side": "padding_side", "truncation_side": "truncation"}
 _PAD_LEFT = ["llama", "codellama", "gemma"]
 OWN_KEY = "tokenpipe"  # in the config of a family that tokenizer.json alone does not identify
@@ -43,21 +41,13 @@ _BERT_SETTINGS = {"do_lower_case": "lowercase", "strip_accents": "strip_accents"
 def read_hugging_face(folder: Path, tokenizer_json: Path | None) -> Description:
     config = read_config(folder)
     if tokenizer_json:
-        description = from_hugging_face(_read_json(tokenizer_json), config, tokenizer_json)
+        description = from_hugging_face(read_tokenizer_file(tokenizer_json), config, tokenizer_json)
     else:
         with refusing(folder):
             description, guessed = read_older_files(folder, config)
             description = with_config(_with_missing_specials(description, guessed), guessed, only_added=False)
             description = _with_ordinary_delimiter(description)
     return description
-
-
-def _read_json(path: Path) -> Any:
-    if path.stat().st_size < WORTH_KERNELS or why_no_kernels():
-        return read_json(path)
-    from tokenpipe.formats.packed_json import read_packed  # Numba is slow to import
-
-    return read_packed(path)
 
 
 def check_needs_no_code(config: dict[str, Any], tokenizer_json: Path) -> None:
@@ -109,12 +99,15 @@ def with_later_changes(
     """Our own file's description, with what another library has changed and saved in its folder since."""
     saved = description
     if tokenizer_json:
-        data = read_json(tokenizer_json)
+        data = read_tokenizer_file(tokenizer_json)
         tokens, added = with_added_tokens(tokens_of_model(data["model"]), data["added_tokens"])
-        if not Vocab(description.tokens).get_stoi().items() <= Vocab(tokens).get_stoi().items():
-            raise ValueError(f"its tokenizer.json has another vocabulary. To open that, pass {str(tokenizer_json)!r}.")
-        known = len(description.tokens)
-        description = _with_new_tokens(description._replace(tokens=[*description.tokens, *tokens[known:]]), added)
+        if description.tokens != tokens:
+            if not Vocab(description.tokens).get_stoi().items() <= Vocab(tokens).get_stoi().items():
+                raise ValueError(
+                    f"its tokenizer.json has another vocabulary. To open that, pass {str(tokenizer_json)!r}."
+                )
+            description = description._replace(tokens=[*description.tokens, *tokens[len(description.tokens) :]])
+        description = _with_new_tokens(description, added)
     config = read_config(folder, with_older_files=False)
     if "backend" not in config:  # transformers writes this key, and we do not
         return description

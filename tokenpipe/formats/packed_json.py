@@ -1,21 +1,17 @@
-"""Read a large tokenizer.json with no Python object for each token and merge.
+"""Read the JSON of a large tokenizer with no Python object for each token and merge.
 
-Kernels read the model's vocabulary and merges, and Python's `json` reads the rest, with a marker in the place of each.
+Kernels read the vocabulary and the merges, and Python's `json` reads the rest, with a marker in the place of each.
 Whatever the kernels do not expect is left to `json`, so the result and the errors are the same.
 """
 
 import json
 import re
-from contextlib import suppress
-from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
 import numpy as np
 
-from tokenpipe.core.files import read_json
 from tokenpipe.core.ids import UNKNOWN
-from tokenpipe.engines.numba.array_ragged import SLACK
 from tokenpipe.engines.numba.blocks import BLOCK, equal, load_block, store_block
 from tokenpipe.engines.numba.json_text import (
     CLOSE_LIST,
@@ -30,66 +26,76 @@ from tokenpipe.engines.numba.json_text import (
     skip_space,
 )
 from tokenpipe.engines.numba.stages.lookup import find_each
-from tokenpipe.engines.numba.text import are_text
+from tokenpipe.engines.numba.text import are_text, padded
+from tokenpipe.formats.description import FORMAT, has_its_checksum
 from tokenpipe.jit.compiler import inline, kernel
 from tokenpipe.jit.intrinsics import get, lowest_bit, put
 from tokenpipe.tables.lexicon import Lexicon
-from tokenpipe.tables.merges import NO_MERGE, MergesById
+from tokenpipe.tables.merges import NO_MERGE
 from tokenpipe.tables.strings import Strings
-from tokenpipe.vocab.tokens import MAX_ID, Tokens
+from tokenpipe.vocab.tokens import MAX_ID
 
 AT_ONCE = 256  # merges that are looked up together
 _VOCAB, _MERGES = re.compile(rb'"vocab":\s*(?=\{)'), re.compile(rb'\s*,\s*"merges":\s*(?=\[)')
+_OWN_OPENING, _OWN_TOKENS = f'{{"format": "{FORMAT}"'.encode(), b'"tokens": '
+_OWN_MERGES = re.compile(rb'"merges": (?=\[)')
 
 
-def read_packed(path: Path) -> Any:
-    """As `read_json`, but the model's "vocab" may be `Tokens`, and its "merges" `MergesById`."""
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
-        return _read(path)
-    return read_json(path)
-
-
-def _read(path: Path) -> Any:
-    data = np.zeros(path.stat().st_size + SLACK, np.uint8)
-    with path.open("rb") as file:
-        content = data.data[: file.readinto(data.data[:-SLACK])]
-    if not (opening := _VOCAB.search(content)):
-        raise LookupError
-    text, offsets = np.empty(len(data), np.uint8), np.zeros(len(data) // 5, np.int64)
-    end, count = _read_vocab(data, opening.end(), text, offsets)
+def read_parts(content: bytes) -> tuple[dict[str, Any], Strings, np.ndarray]:
+    """The fields of `large_json.Parts`. After an error, the content is left to `json`."""
+    data, is_own = padded(content), content.startswith(_OWN_OPENING)
+    if is_own and has_its_checksum(content):
+        start = content.rindex(_OWN_TOKENS + b"[") + len(_OWN_TOKENS)
+    elif not is_own and (opening := _VOCAB.search(content)):
+        start = opening.end()
+    else:
+        raise ValueError
+    text, offsets = np.empty(len(data), np.uint8), np.zeros(len(data) // 4, np.int64)
+    end, count = _read_vocab(data, start, not is_own, text, offsets)
     tokens = Strings(text[: offsets[count]].copy(), offsets[: count + 1].copy())
     if end == FAILED or count > MAX_ID or not are_text(text, tokens.offsets):
         raise ValueError
     lexicon = tokens.lexicon  # which refuses a token that is listed twice
 
-    marker = token_hex()
-    parts, between = {"vocab": Tokens([], tokens)}, f'"{marker}"'
-    if following := _MERGES.match(content, end):
-        triples = np.empty((len(data) // 6, 3), np.int32)
-        end, count = _read_merges(data, following.end(), lexicon, text, np.empty((3, 3 * AT_ONCE), np.int64), triples)
+    spans, triples, count = {"tokens" if is_own else "vocab": (start, end)}, np.empty((len(data) // 6, 3), np.int32), 0
+    if merges := _OWN_MERGES.search(content, 0, start) if is_own else _MERGES.match(content, end):
+        end, count = _read_merges(data, merges.end(), lexicon, text, np.empty((3, 3 * AT_ONCE), np.int64), triples)
         if end == FAILED or count >= NO_MERGE:
             raise ValueError
-        parts["merges"] = MergesById(tokens, triples[:count].T.astype(np.int64, order="C"))  # type: ignore[assignment]
-        between += f'{following[0].decode()}"{marker}"'
-    parsed = json.loads(str(content[: opening.end()], "utf-8-sig") + between + str(content[end:], "utf-8"))
-    if any(parsed["model"][name] != marker for name in parts) or parsed["model"].get("type") == "Unigram":
-        raise ValueError
-    return parsed | {"model": parsed["model"] | parts}
+        spans["merges"] = merges.end(), end
+    return _rest(content, spans, is_own), tokens, np.ascontiguousarray(triples[:count].T)
+
+
+def _rest(content: bytes, spans: dict[str, tuple[int, int]], is_own: bool) -> dict[str, Any]:
+    """A marker in the place of each span shows that it was the value that it seemed to be."""
+    marker, bounds = token_hex(), [0, *(bound for span in sorted(spans.values()) for bound in span), len(content)]
+    pieces = (content[start:end] for start, end in zip(bounds[::2], bounds[1::2], strict=True))
+    rest = json.loads(f'"{marker}"'.encode().join(pieces).decode("utf-8-sig"))
+    for name in spans:
+        holder = rest["model"] if not is_own else rest if name == "tokens" else rest["options"]
+        if holder[name] != marker or holder.get("type") == "Unigram":
+            raise ValueError
+        holder[name] = None
+    if is_own:
+        del rest["crc32"]  # it is checked, and cannot be worked out without the spans
+    return rest
 
 
 @kernel
-def _read_vocab(data: np.ndarray, at: int, text: np.ndarray, offsets: np.ndarray) -> tuple[int, int]:
-    """An object whose ids count from 0, and whose tokens are not empty. Returns its end, and their number."""
+def _read_vocab(data: np.ndarray, at: int, has_ids: bool, text: np.ndarray, offsets: np.ndarray) -> tuple[int, int]:
+    """A list, or an object whose ids count from 0. No token may be empty. Returns its end, and their number."""
     at, count = skip_space(data, at + 1, True), 0
     while True:
         at, size = read_string(data, at, text, get(offsets, count))
-        start = skip_past(data, at, COLON, True)
-        at, token_id = read_digits(data, max(start, 0), False)
-        if FAILED in (start, at) or at - start > 9 or token_id != count or size == get(offsets, count):
+        if has_ids:
+            start = skip_past(data, at, COLON, True)
+            at, token_id = read_digits(data, max(start, 0), False)
+            at = FAILED if start == FAILED or at - start > 9 or token_id != count else at
+        if at == FAILED or size == get(offsets, count):
             return FAILED, 0
         at, count = skip_space(data, at, True), count + 1
         put(offsets, count, size)
-        if get(data, at) == CLOSE_OBJECT:
+        if get(data, at) == (CLOSE_OBJECT if has_ids else CLOSE_LIST):
             return at + 1, count
         at = skip_past(data, at, COMMA, True)
 

@@ -13,13 +13,10 @@ import filelock
 import numpy as np
 
 from tokenpipe.core.files import read_json
+from tokenpipe.core.storage.cache import cache_folder
 from tokenpipe.formats.token_files import broken, mapped, write_json
 
 ABOUT = "about.json"
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "tokenpipe"
 
 
 def cache_path(folder: str, files: Sequence[Path], part: str = "") -> Path:

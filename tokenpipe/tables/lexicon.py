@@ -62,13 +62,13 @@ def lexicon_of(data: np.ndarray, firsts: np.ndarray, sizes: np.ndarray, ids: np.
         hashes = sizes + sums[starts + counts] - sums[starts]
         buckets = (hashes >> BUCKET_SHIFT) & (bucket_count - 1)
         depths = np.bincount(buckets, minlength=bucket_count)
-        if depths.max() <= DEEPEST_BUCKET and np.diff(np.sort(hashes)).all():
+        depth = max(1, int(depths.max()))
+        order = np.sort(buckets << 32 | np.arange(len(sizes), dtype=np.int64)) & 0xFFFFFFFF  # sooner than argsort
+        listed = hashes[order]
+        if depth <= DEEPEST_BUCKET and all((listed[gap:] != listed[:-gap]).all() for gap in range(1, depth)):
             break
     else:
         raise ValueError("A token is listed twice.")
-
-    depth = max(1, int(depths.max()))
-    order = np.sort(buckets << 32 | np.arange(len(sizes), dtype=np.int64)) & 0xFFFFFFFF  # sooner than argsort
 
     def by_bucket(values: np.ndarray, dtype: type) -> np.ndarray:
         return np.pad(values.astype(dtype, copy=False)[order], (0, depth), constant_values=-1)
@@ -88,9 +88,10 @@ def lexicon_of(data: np.ndarray, firsts: np.ndarray, sizes: np.ndarray, ids: np.
 
 def find_one(lexicon: Lexicon, string: bytes) -> int | None:
     """The id of a string that is not empty."""
-    mix_arrays: Callable[..., np.ndarray] = mix  # type: ignore[assignment]
+    mix_scalars: Callable[..., np.int64] = mix  # type: ignore[assignment]
     chunks = np.frombuffer(string + bytes(-len(string) % 8), "<i8")
-    hashed = len(string) + sum(mix_arrays(chunks, np.arange(len(chunks), dtype=np.int64), lexicon.seed).tolist())
+    with np.errstate(over="ignore"):
+        hashed = len(string) + sum(int(mix_scalars(chunk, index, lexicon.seed)) for index, chunk in enumerate(chunks))
     bucket = (hashed >> BUCKET_SHIFT) & (len(lexicon.buckets) - 2)
     for entry in range(lexicon.buckets.item(bucket), lexicon.buckets.item(bucket + 1)):
         start = lexicon.starts.item(entry)

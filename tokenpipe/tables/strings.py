@@ -31,6 +31,10 @@ class Strings:
     def __getitem__(self, number: int) -> str:
         return self.data[self.offsets.item(number) : self.offsets.item(number + 1)].tobytes().decode()
 
+    def __eq__(self, other: object) -> bool:
+        is_alike = isinstance(other, Strings) and np.array_equal(self.offsets, other.offsets)
+        return is_alike and np.array_equal(self.data, other.data)  # type: ignore[attr-defined]
+
     def __add__(self, other: "Strings") -> "Strings":
         if not (len(self) and len(other)):
             return self or other

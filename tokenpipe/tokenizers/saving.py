@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from tokenpipe.core import forks
-from tokenpipe.core.files import parse_json
 from tokenpipe.formats.description import Description, from_plain, has_its_checksum, to_json
+from tokenpipe.formats.large_json import parse_saved
 from tokenpipe.formats.standard_files import Contents
 from tokenpipe.layout.options import CallOptions
 from tokenpipe.layout.template import closing_of, opening_of
@@ -117,7 +117,7 @@ class SerializableModule(DeviceModule):
         return alias if alias and alias.option in vars(self) and not hasattr(type(self), name) else None
 
     def _restore(self, saved: bytes, source: str) -> None:
-        description = from_plain(parse_json(saved.decode(errors="replace"), source), source)
+        description = from_plain(parse_saved(saved, source), source)
         if description.family != self.family:
             raise ValueError(f"{source} holds a {description.family} tokenizer, not a {type(self).__name__}.")
         self._configure(vocab_of(description), self.options_class.of(description.options))

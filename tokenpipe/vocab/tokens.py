@@ -54,6 +54,8 @@ class Tokens(Sequence[str | None]):
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Tokens) and self.packed is other.packed:
             return self.rest == other.rest
+        if isinstance(other, Tokens) and self.packed and other.packed:  # without a string for each
+            return self.spellings() == other.spellings() and np.array_equal(self.are_mapped_to(), other.are_mapped_to())
         return isinstance(other, Tokens | list) and len(self) == len(other) and list(self) == list(other)
 
     def index(self, token: Any, *_: int) -> int:

@@ -61,9 +61,11 @@ class BPE(Model):
 
     def _triples(self, vocabulary: Vocabulary) -> np.ndarray:
         known, prefix, packed = self.merges, self.continuing_subword_prefix, tokens_of(vocabulary.vocab).packed
-        is_plain = not prefix and len(vocabulary.vocab) < merges.NO_MERGE and vocabulary.in_model[: len(packed)].all()
+        is_plain = not prefix and len(vocabulary.vocab) < merges.NO_MERGE
         if is_plain and isinstance(known, merges.MergesById) and known.tokens is packed:
-            return known.triples
+            in_model = vocabulary.in_model
+            if in_model[: len(packed)].all() or in_model[known.triples].all():
+                return known.triples
         return merges.merge_ids(vocabulary.model_ids, self.merges, prefix)
 
     def meets_unknown(self, vocabulary: Vocabulary) -> bool:
