@@ -31,7 +31,6 @@ from tokenpipe.tokenizers.device import deliver
 from tokenpipe.tokenizers.display import TokenDisplay, display_conversation, display_tokens
 from tokenpipe.tokenizers.encoders.chats import ChatEncoder, read_dialogues, template_variables
 from tokenpipe.tokenizers.encoders.text_encoder import OWN_OPTIONS, TextEncoder
-from tokenpipe.tokenizers.encoders.warm_up import WarmUp
 from tokenpipe.tokenizers.saving import SerializableModule, contents_of
 
 _BATCH_OPTIONS = frozenset(name for name in OVERRIDABLE if name.startswith(("pad", "return_"))) - {"return_tensors"}
@@ -54,9 +53,6 @@ class Tokenizer(TransformersMethods, SerializableModule):
     mask_id: Optional[int]
     edge_id: Optional[int]
     blank_id: Optional[int]
-
-    def _attributes(self, encoder: TextEncoder) -> dict[str, Any]:
-        return super()._attributes(encoder) | {"_warm_up": WarmUp(encoder)}
 
     @with_call_options
     def forward(self, texts: list[str], pairs: Optional[list[str]] = None, **options: Any) -> dict[str, Tensor]:

@@ -38,7 +38,6 @@ from tokenpipe.tokenizers.encoders.heads import encode_heads, has_long_row
 from tokenpipe.tokenizers.encoders.row_encoder import RowEncoder
 from tokenpipe.tokenizers.encoders.special_tokens import Spellings
 from tokenpipe.tokenizers.encoders.tables import Tables
-from tokenpipe.tokenizers.encoders.warm_up import Samples, samples_for
 from tokenpipe.tokenizers.spec import Spec, Target
 
 MOST_PLANS = 256
@@ -64,7 +63,6 @@ class TextEncoder(RowEncoder):
     closing: list[int]
     silent_ids: list[int]
     target: Target
-    samples: Samples
 
     def __init__(self, spec: Spec, tables: Tables) -> None:
         super().__init__(spec.layout(), tables)
@@ -89,18 +87,6 @@ class TextEncoder(RowEncoder):
         self.target = spec.target()
         self._plans, self._variants = dict[Any, Any](), dict[Any, TextEncoder]()
         load_before_fork(self)
-
-    def __prepare_scriptable__(self) -> RowEncoder:
-        self.samples = samples_for(lambda texts, pairs, given: to_batch(self.read(texts, pairs, given, CPU, False)))
-        return super().__prepare_scriptable__()
-
-    @torch.jit.export
-    def warm_up(self) -> None:
-        values, offsets, calls = self.samples
-        if values.is_cpu:  # and not where `map_location` has put it
-            self.pipeline(validate_text(Ragged(values, offsets), values.device), False)
-            for texts, pairs, given in calls:
-                to_batch(self.read(texts, pairs, given, values.device, False, False))
 
     def read(
         self,
