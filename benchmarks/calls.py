@@ -1,13 +1,18 @@
 """Every other kind of call, each against the best peer for it, on each kind of text."""
 
 import copy
+import os
+import pickle
+import shutil
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from itertools import chain
 from statistics import median
+from tempfile import TemporaryDirectory
 from timeit import timeit
 from typing import Any
+from unittest.mock import patch
 
 import gigatoken
 import numpy as np
@@ -162,12 +167,27 @@ def report_one_sentence() -> None:
 
 
 def report_opening() -> None:
-    path, speeds = corpora.real_tokenizer_file("llama3"), ([], [])
-    for _ in range(ROUNDS):
-        for open_file, taken in zip([tp.from_pretrained, tokenizers.Tokenizer.from_file], speeds, strict=True):
-            taken.append(1 / timeit(lambda open_file=open_file: open_file(path).encode("a"), "gc.enable()", number=1))
-    print(f"\nOpening Llama 3 and a first call take {1 / median(speeds[0]):.2f} s.")
-    print(f"That is {ratio(*speeds):.2f} times as fast as tokenizers 0.23.")
+    def opened(open_file: Callable[[Any], Any], source: Any) -> float:
+        return 1 / timeit(lambda: open_file(source).encode("a"), "gc.enable()", number=1)
+
+    path, theirs = corpora.real_tokenizer_file("llama3"), []
+    with TemporaryDirectory() as folder, patch.dict(os.environ, XDG_CACHE_HOME=f"{folder}/cache"):
+        (tok := tp.from_pretrained(path)).save_pretrained(saved := f"{folder}/saved")
+        ways = {
+            "tokenizer.json, first time": (tp.from_pretrained, path),
+            "tokenizer.json, second time": (tp.from_pretrained, path),
+            "the folder of `save_pretrained`, first time": (tp.from_pretrained, saved),
+            "a pickle, as in a spawned worker": (pickle.loads, pickle.dumps(tok)),
+        }
+        speeds: Speeds = {label: [] for label in ways}
+        for _ in range(ROUNDS):
+            shutil.rmtree(f"{folder}/cache")
+            theirs.append(opened(tokenizers.Tokenizer.from_file, path))
+            for label, way in ways.items():
+                speeds[label].append(opened(*way))
+    print("\n### Opening Llama 3\n\n| opened from | seconds | ratio to tokenizers 0.23 |\n| --- | ---: | ---: |")
+    for label, ours in speeds.items():
+        print(f"| {label} | {1 / median(ours):.2f} | {ratio(ours, theirs):.2f} |")
 
 
 def main() -> None:

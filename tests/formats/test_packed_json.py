@@ -119,6 +119,7 @@ def test_a_second_opening_reads_the_cache_unless_that_is_damaged_or_stale(tmp_pa
 
     for at in [0, 70, *random.Random(0).sample(range(len(content)), 10)]:
         for damaged in [content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :], content[:at]]:
+            entry.unlink()  # as it may still be mapped
             entry.write_bytes(damaged)
             assert outcome(path, monkeypatch, 0) == expected
         assert entry.read_bytes() == content

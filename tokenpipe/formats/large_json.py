@@ -15,7 +15,7 @@ from tokenpipe.core.storage.cache import keep_arrays, kept_arrays
 from tokenpipe.jit.stamps import stamp
 from tokenpipe.jit.support import why_no_kernels
 from tokenpipe.tables.lexicon import Lexicon
-from tokenpipe.tables.merges import MergesById
+from tokenpipe.tables.merges import Merges, MergesById
 from tokenpipe.tables.strings import Strings
 from tokenpipe.vocab.tokens import Tokens
 
@@ -27,11 +27,11 @@ _KERNELS = "tokenpipe.formats.packed_json"
 class Parts(NamedTuple):
     rest: dict[str, Any]  # with None in the place of the other two
     tokens: Strings
-    triples: np.ndarray  # for each merge, its three ids
+    merges: MergesById
 
     def joined(self) -> dict[str, Any]:
         tokens = Tokens([], self.tokens)
-        merges = {"merges": MergesById(self.tokens, self.triples.astype(np.int64))} if self.triples.size else {}
+        merges = {"merges": self.merges} if self.merges else {}
         if "model" in self.rest:
             return self.rest | {"model": self.rest["model"] | {"vocab": tokens} | merges}
         return self.rest | {"tokens": tokens, "options": self.rest["options"] | merges}
@@ -44,10 +44,10 @@ def read_tokenizer_file(path: Path) -> Any:
     name = f"tokenizers/{hashlib.sha256(content).hexdigest()[:32]}"
     version = stamp(__name__) + stamp(_KERNELS)
     if arrays := kept_arrays(name, version):
-        return _from_arrays(*arrays).joined()
+        return _from_arrays(arrays).joined()
     if (parts := _parts_of(content)) is None:
         return read_json(path)
-    if parts.triples.shape[1] >= WORTH_KEEPING:
+    if len(parts.merges) >= WORTH_KEEPING:
         keep_arrays(name, version, _as_arrays(parts))
     return parts.joined()
 
@@ -68,11 +68,12 @@ def _parts_of(content: bytes) -> Parts | None:
 
 
 def _as_arrays(parts: Parts) -> list[np.ndarray]:
-    rest, tokens = np.frombuffer(json.dumps(parts.rest).encode(), np.uint8), parts.tokens
-    return [rest, parts.triples, tokens.data, tokens.offsets, *map(np.asarray, tokens.lexicon)]
+    rest, tokens, merges = np.frombuffer(json.dumps(parts.rest).encode(), np.uint8), parts.tokens, parts.merges
+    return list(map(np.asarray, [rest, tokens.data, tokens.offsets, merges.triples, *merges.table, *tokens.lexicon]))
 
 
-def _from_arrays(rest: np.ndarray, triples: np.ndarray, data: np.ndarray, offsets: np.ndarray, *lexicon: Any) -> Parts:
-    tokens = Strings(data, offsets)
-    tokens.lexicon = Lexicon(*(field if field.ndim else field.item() for field in lexicon))
-    return Parts(json.loads(rest.tobytes()), tokens, triples)
+def _from_arrays(arrays: list[Any]) -> Parts:
+    rest, data, offsets, triples, *tables = (array if array.ndim else array.item() for array in arrays)
+    merges = MergesById(tokens := Strings(data, offsets), triples)
+    merges.table, tokens.lexicon = Merges(*tables[: len(Merges._fields)]), Lexicon(*tables[len(Merges._fields) :])
+    return Parts(json.loads(rest.tobytes()), tokens, merges)

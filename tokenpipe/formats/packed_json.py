@@ -31,7 +31,7 @@ from tokenpipe.formats.description import FORMAT, has_its_checksum
 from tokenpipe.jit.compiler import inline, kernel
 from tokenpipe.jit.intrinsics import get, lowest_bit, put
 from tokenpipe.tables.lexicon import Lexicon
-from tokenpipe.tables.merges import NO_MERGE
+from tokenpipe.tables.merges import NO_MERGE, MergesById
 from tokenpipe.tables.strings import Strings
 from tokenpipe.vocab.tokens import MAX_ID
 
@@ -41,7 +41,7 @@ _OWN_OPENING, _OWN_TOKENS = f'{{"format": "{FORMAT}"'.encode(), b'"tokens": '
 _OWN_MERGES = re.compile(rb'"merges": (?=\[)')
 
 
-def read_parts(content: bytes) -> tuple[dict[str, Any], Strings, np.ndarray]:
+def read_parts(content: bytes) -> tuple[dict[str, Any], Strings, MergesById]:
     """The fields of `large_json.Parts`. After an error, the content is left to `json`."""
     data, is_own = padded(content), content.startswith(_OWN_OPENING)
     if is_own and has_its_checksum(content):
@@ -63,7 +63,7 @@ def read_parts(content: bytes) -> tuple[dict[str, Any], Strings, np.ndarray]:
         if end == FAILED or count >= NO_MERGE:
             raise ValueError
         spans["merges"] = merges.end(), end
-    return _rest(content, spans, is_own), tokens, np.ascontiguousarray(triples[:count].T)
+    return _rest(content, spans, is_own), tokens, MergesById(tokens, triples[:count].T.astype(np.int64, order="C"))
 
 
 def _rest(content: bytes, spans: dict[str, tuple[int, int]], is_own: bool) -> dict[str, Any]:

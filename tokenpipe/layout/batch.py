@@ -8,7 +8,7 @@ from torch import Tensor
 from tokenpipe.core.dispatch import has_kernels
 from tokenpipe.core.indexing import arange_like, fails, row_count
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.layout.layout import Layout, need, template_of, with_options, with_overrides
+from tokenpipe.layout.layout import Layout, need, template_of, with_options
 from tokenpipe.layout.options import CallOptions, Overrides, has_windows, override, row_limit
 from tokenpipe.layout.padding import pad, pad_like, wrap_and_pad
 from tokenpipe.layout.ragged_ops import filled, holds_more, interleave, rows_like
@@ -96,11 +96,12 @@ def in_windows(rows: Rows) -> Rows:
     per_row = rows.per_row.copy()
     if layout.options.overlap is not None:
         per_row["row_index"] = windows.rows
-    whole = with_overrides(layout, Overrides(truncation="none"))  # which takes the overlap away
+    own = layout.options
+    whole = override(own, Overrides(), own.max_length, own.padding, "right", None)
     return Rows(
         _picked(first, windows.first),
         None if second is None else _picked(second, windows.second),
-        with_overrides(whole, Overrides(truncation="right")),
+        with_options(layout, whole, False),
         per_token,
         per_row,
         None,
@@ -140,9 +141,7 @@ def assemble(rows: Rows) -> Ragged:
 def assembled(rows: Rows) -> Rows:
     """The rows as they stand in a batch, before padding: cut, with their special tokens, and with all their values."""
     rows = in_windows(rows)
-    options, per_token = rows.layout.options, rows.per_token.copy()
-    if options.return_sequence_ids:
-        per_token.append(sequence_ids(rows))
+    options, per_token = rows.layout.options, _all_per_token(rows)
     template = template_of(rows.layout, rows.second is not None)
     per_token = [PerToken(each.key, assemble_values(rows, each, template), each.fill) for each in per_token]
     if _has_types(rows):
@@ -198,14 +197,16 @@ def _complete(batch: dict[str, Tensor], rows: Rows) -> dict[str, Tensor]:
         batch["token_type_ids"] = pad(_token_types(rows), layout.options, 0, layout.options.dtype)[0]
     if layout.options.return_special_tokens_mask:
         batch["special_tokens_mask"] = pad(_added_tokens(rows), layout.options, 1, torch.bool)[0]
-    for per_token in rows.per_token:
+    for per_token in _all_per_token(rows):
         batch[per_token.key] = padded_values(rows.first, rows, per_token, mask)
-    if layout.options.return_sequence_ids:
-        batch["sequence_ids"] = padded_values(rows.first, rows, sequence_ids(rows), mask)
     if layout.options.return_position_ids:
         batch["position_ids"] = position_ids(mask, layout.first_position)
     batch.update(rows.per_row)
     return batch
+
+
+def _all_per_token(rows: Rows) -> list[PerToken]:
+    return rows.per_token + [sequence_ids(rows)] if rows.layout.options.return_sequence_ids else rows.per_token  # noqa: RUF005
 
 
 def _picked(rows: Ragged, places: Ragged) -> Ragged:

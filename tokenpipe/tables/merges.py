@@ -40,6 +40,10 @@ class MergesById(Sequence[Merge]):
         return isinstance(other, tuple | MergesById) and len(self) == len(other) and self.spelled == tuple(other)
 
     @cached_property
+    def table(self) -> "Merges":
+        return build_merges(self.triples)
+
+    @cached_property
     def spelled(self) -> tuple[Merge, ...]:
         pairs = zip(*(map(self.tokens.listed.__getitem__, ids) for ids in self.triples[:2].tolist()), strict=True)
         return tuple((left, right) if " " in left or " " in right else f"{left} {right}" for left, right in pairs)

@@ -1,11 +1,19 @@
 """The user's cache, and entries in it that only save time."""
 
+import json
 import os
 import zlib
 from contextlib import suppress
+from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+
+from tokenpipe.core.storage.temporary import remove_abandoned, temporary_path
+
+# An entry is a header in JSON, its arrays, and a checksum. The header and each array fill whole pages.
+PAGE = 4096
 
 
 def cache_folder() -> Path:
@@ -13,26 +21,34 @@ def cache_folder() -> Path:
 
 
 def keep_arrays(name: str, version: str, arrays: list[np.ndarray]) -> None:
-    """If the cache can be written. It needs no lock, since a reader checks all that it reads."""
+    """If the cache can be written. A reader checks all that it maps, so this neither locks nor waits for the disk."""
+    header = json.dumps([(array.dtype.str, array.shape) for array in arrays]).encode().ljust(PAGE)
+    parts: list[Any] = [header, *(part for array in arrays for part in [array.data, bytes(-array.nbytes % PAGE)])]
+    checksum = zlib.crc32(version.encode())
     with suppress(OSError, RuntimeError):  # the second, if the user has no home
         (path := cache_folder() / name).parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as file:
-            for array in [np.array([len(arrays), _checksum(arrays, version)], np.int64), *arrays]:
-                np.save(file, array, allow_pickle=False)
+        remove_abandoned(path.parent)
+        try:
+            with (temporary := temporary_path(path)).open("wb") as file:
+                for part in parts:
+                    checksum = zlib.crc32(part, checksum)
+                    file.write(part)
+                file.write(checksum.to_bytes(4, "little"))
+            temporary.replace(path)  # other processes may have mapped the old one
+        finally:
+            temporary.unlink(missing_ok=True)
 
 
 def kept_arrays(name: str, version: str) -> list[np.ndarray]:
-    """None of them if the entry is missing, damaged or of another version."""
-    with suppress(Exception), (cache_folder() / name).open("rb") as file:  # a damaged header can raise anything
-        count, checksum = np.lib.format.read_array(file)
-        arrays = [np.lib.format.read_array(file) for _ in range(count)]
-        if _checksum(arrays, version) == checksum:
-            return arrays
-    return []
-
-
-def _checksum(arrays: list[np.ndarray], version: str) -> int:
-    checksum = zlib.crc32(repr([version, *((array.dtype.str, array.shape) for array in arrays)]).encode())
-    for array in arrays:
-        checksum = zlib.crc32(array.data, checksum)
-    return checksum
+    """Mapped, so that processes share them. None of them if the entry is missing, damaged or of another version."""
+    try:
+        entry = np.asarray(np.memmap(cache_folder() / name, np.uint8, "c"))
+    except (OSError, RuntimeError, ValueError):  # the last, if it is empty
+        return []
+    if zlib.crc32(entry[:-4].data, zlib.crc32(version.encode())).to_bytes(4, "little") != entry[-4:].tobytes():
+        return []
+    arrays, start = [], PAGE
+    for dtype, shape in json.loads(entry[:PAGE].tobytes()):
+        arrays.append(array := np.frombuffer(entry.data, dtype, prod(shape), start).reshape(shape))
+        start += array.nbytes + -array.nbytes % PAGE
+    return arrays

@@ -16,6 +16,7 @@ from tokenpipe.stages.stage import Model, Stage
 from tokenpipe.stages.vocabulary import Vocabulary
 from tokenpipe.tables import letters, merges
 from tokenpipe.tables.lexicon import Lexicon, build_lexicon, lexicon_of, strings_of
+from tokenpipe.tables.merges import MergesById
 from tokenpipe.vocab.vocab import tokens_of
 
 
@@ -31,7 +32,7 @@ class BPE(Model):
     dropout: float = 0.0
 
     def stage(self, vocabulary: Vocabulary) -> Stage:
-        triples = self._triples(vocabulary)
+        listed = self._by_id(vocabulary)
         missing_id = merges.DROPPED if vocabulary.on_unknown == "drop" else vocabulary.unknown_id
         if self.reads_bytes:
             spelled, is_spelled = merges.unspelled(vocabulary.spellings)
@@ -39,15 +40,16 @@ class BPE(Model):
             byte_ids, single = np.full(256, missing_id, np.int32), found[spelled.sizes[found] == 1]
             byte_ids[spelled.data[spelled.offsets[single]]] = single
             lexicon = lexicon_of(spelled.data, spelled.offsets[found], spelled.sizes[found], found)
-            return BytePairs(byte_ids, triples, lexicon, self.ignore_merges)
+            return BytePairs(byte_ids, listed, lexicon, self.ignore_merges)
 
         ids = vocabulary.model_ids
         prefix, suffix = self.continuing_subword_prefix, self.end_of_word_suffix
-        alphabet = letters.build_letters(ids, triples, prefix, suffix, self.byte_fallback, missing_id, self.fuse_unk)
+        settings = prefix, suffix, self.byte_fallback, missing_id, self.fuse_unk
+        alphabet = letters.build_letters(ids, listed.triples, *settings)
         ending = "" if self.ignore_merges else suffix
         whole = {token.removesuffix(ending).encode(): ids[token] for token in ids if token.endswith(ending)}
         kind = GrowingCharacterPairs if letters.spells_affixes(alphabet) else CharacterPairs
-        return kind(alphabet, triples, build_lexicon(whole), self.ignore_merges)
+        return kind(alphabet, listed, build_lexicon(whole), self.ignore_merges)
 
     def sampler(self, stage: Any) -> Stage | None:
         if self.dropout == 0:
@@ -55,18 +57,18 @@ class BPE(Model):
         kind = {BytePairs: SampledBytePairs, CharacterPairs: SampledCharacterPairs}.get(
             type(stage), SampledGrowingPairs
         )
-        sampler = kind(stage.byte_ids if self.reads_bytes else stage.letters, stage.triples, stage.whole, False)
+        sampler = kind(stage.byte_ids if self.reads_bytes else stage.letters, stage.listed, stage.whole, False)
         sampler.dropout = self.dropout
         return sampler
 
-    def _triples(self, vocabulary: Vocabulary) -> np.ndarray:
+    def _by_id(self, vocabulary: Vocabulary) -> MergesById:
         known, prefix, packed = self.merges, self.continuing_subword_prefix, tokens_of(vocabulary.vocab).packed
         is_plain = not prefix and len(vocabulary.vocab) < merges.NO_MERGE
-        if is_plain and isinstance(known, merges.MergesById) and known.tokens is packed:
+        if is_plain and isinstance(known, MergesById) and known.tokens is packed:
             in_model = vocabulary.in_model
             if in_model[: len(packed)].all() or in_model[known.triples].all():
-                return known.triples
-        return merges.merge_ids(vocabulary.model_ids, self.merges, prefix)
+                return known
+        return MergesById(vocabulary.spellings, merges.merge_ids(vocabulary.model_ids, known, prefix))
 
     def meets_unknown(self, vocabulary: Vocabulary) -> bool:
         if self.reads_bytes:
@@ -75,11 +77,11 @@ class BPE(Model):
 
 
 class BytePairs(SubwordStage):
-    __jit_ignored_attributes__ = ["byte_ids", "merges", "triples", "whole"]  # noqa: RUF012
+    __jit_ignored_attributes__ = ["byte_ids", "listed", "merges", "triples", "whole"]  # noqa: RUF012
 
-    def __init__(self, byte_ids: np.ndarray, triples: np.ndarray, whole: Lexicon, ignore_merges: bool) -> None:
+    def __init__(self, byte_ids: np.ndarray, listed: MergesById, whole: Lexicon, ignore_merges: bool) -> None:
         super().__init__(whole, ignore_merges, byte_ids)
-        self.byte_ids, self.merges, self.triples = byte_ids, merges.build_merges(triples), triples
+        self.byte_ids, self.listed, self.merges, self.triples = byte_ids, listed, listed.table, listed.triples
         self.drops_bytes = bool((byte_ids == merges.DROPPED).any())
 
     def prepare(self) -> None:
