@@ -17,6 +17,7 @@ BUCKET_SHIFT = 38
 DEEPEST_BUCKET = 16
 SEEDS = 64  # only equal strings fail with so many
 _LAST_CHUNK = np.array([-1, *((1 << 8 * size) - 1 for size in range(1, 8))], np.int64)  # by a string's size % 8
+_EACH_BYTE = 0x0101010101010101
 
 
 class Lexicon(NamedTuple):
@@ -48,18 +49,15 @@ def build_lexicon(ids: Mapping[bytes, int]) -> Lexicon:
 
 def lexicon_of(data: np.ndarray, firsts: np.ndarray, sizes: np.ndarray, ids: np.ndarray) -> Lexicon:
     """Of spans of the data, none of them empty. It raises a ValueError if two are equal."""
-    counts = (sizes + 7) >> 3
-    starts = counts.cumsum() - counts
-    indices = np.arange(counts.sum(), dtype=np.int64) - starts.repeat(counts)
-    at_each_byte = np.ndarray(len(data) + 1, "<i8", np.pad(data, (0, 8)), strides=(1,))
-    chunks = np.pad(at_each_byte[firsts.repeat(counts) + 8 * indices], (0, 1))
-    chunks[starts + counts - 1] &= _LAST_CHUNK[sizes & 7]
+    chunks, starts, indices = _chunks_of(data, firsts, sizes)
+    chunks, ends = np.pad(chunks, (0, 1)), starts + ((sizes + 7) >> 3)
+    chunks[ends - 1] &= _LAST_CHUNK[sizes & 7]
     bucket_count = 2 << len(sizes).bit_length()
     mix_arrays: Callable[..., np.ndarray] = mix  # type: ignore[assignment]
 
     for seed in range(1, SEEDS * 0x9E3779B1, 0x9E3779B1):
         sums = np.pad(mix_arrays(chunks[:-1], indices, seed).cumsum(), (1, 0))
-        hashes = sizes + sums[starts + counts] - sums[starts]
+        hashes = sizes + sums[ends] - sums[starts]
         buckets = (hashes >> BUCKET_SHIFT) & (bucket_count - 1)
         depths = np.bincount(buckets, minlength=bucket_count)
         depth = max(1, int(depths.max()))
@@ -86,6 +84,15 @@ def lexicon_of(data: np.ndarray, firsts: np.ndarray, sizes: np.ndarray, ids: np.
     )
 
 
+def _chunks_of(data: np.ndarray, firsts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Those of each span, of which the last reads beyond it; where each span's begin; and each one's index there."""
+    counts = (sizes + 7) >> 3
+    starts = counts.cumsum(dtype=np.int64) - counts
+    indices = np.arange(counts.sum(), dtype=np.int64) - starts.repeat(counts)
+    at_each_byte = np.ndarray(len(data) + 1, "<i8", np.pad(data, (0, 8)), strides=(1,))
+    return at_each_byte[firsts.repeat(counts) + 8 * indices], starts, indices
+
+
 def find_one(lexicon: Lexicon, string: bytes) -> int | None:
     """The id of a string that is not empty."""
     mix_scalars: Callable[..., np.int64] = mix  # type: ignore[assignment]
@@ -107,6 +114,8 @@ def strings_of(lexicon: Lexicon, entries: np.ndarray | None = None) -> tuple[np.
 
 
 def gathered(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Spans of the data end to end, and their offsets."""
-    offsets = np.pad(sizes.cumsum(dtype=np.int64), (1, 0))
-    return data[np.arange(offsets[-1], dtype=np.int64) + (starts - offsets[:-1]).repeat(sizes)], offsets
+    """Spans of the bytes end to end, and their offsets. By chunks, which is quicker than by bytes."""
+    chunks, firsts, _ = _chunks_of(data, starts, sizes)
+    kept, partial = np.full(len(chunks), _EACH_BYTE, np.int64), np.flatnonzero(sizes & 7)
+    kept[firsts[partial] + (sizes[partial] >> 3)] &= _LAST_CHUNK[sizes[partial] & 7]
+    return chunks.view(np.uint8)[kept.view(np.bool_)], np.pad(sizes.cumsum(dtype=np.int64), (1, 0))
