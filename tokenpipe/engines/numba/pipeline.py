@@ -17,7 +17,7 @@ from tokenpipe.engines.numba.memo import MemoIsFull, new_memo, new_window
 from tokenpipe.engines.numba.program import LONGS, POSITIONS, SEGMENTS, STAGE, Program
 from tokenpipe.engines.numba.scratch import OutOfScratch, new_scratch
 from tokenpipe.engines.numba.stages.kernels import Binding, bindings_of
-from tokenpipe.engines.numba.threads import SHARES_A_THREAD, share_out, thread_count
+from tokenpipe.engines.numba.threads import falling_shares, share_out, thread_count
 from tokenpipe.stages.models.sampling import draw_seed
 from tokenpipe.stages.pipeline import Pipeline
 
@@ -54,10 +54,7 @@ class CompiledPipeline:
         threads = 1 if draws else thread_count(sizes.item(-1), BYTES_WORTH_A_THREAD)
         bounds = [0, rows]
         if threads > 1:
-            shares = threads * SHARES_A_THREAD
-            bounds = sorted(
-                {*np.searchsorted(sizes, np.arange(shares, dtype=np.int64) * (sizes.item(-1) // shares)).tolist(), rows}
-            )
+            bounds = sorted({*np.searchsorted(sizes, falling_shares(sizes.item(-1), threads)).tolist(), rows})
         parts: dict[int, Encoded] = {}
 
         def work(spans: Iterator[tuple[int, int]]) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import TypeVar
 
 import torch
@@ -17,6 +17,12 @@ SHARES_A_THREAD = 4  # so that a thread which starts late, or is slow, holds nob
 
 def thread_count(work: int, worth_a_thread: int) -> int:
     return 1 if work < 2 * worth_a_thread else min(work // worth_a_thread, torch.get_num_threads())
+
+
+def falling_shares(total: int, threads: int) -> list[int]:
+    """Where each share starts. Each thread's next one is half as large, so that all threads end at about one time."""
+    weights = [1 << power for power in reversed(range(SHARES_A_THREAD)) for _ in range(threads)]
+    return [total * before // sum(weights) for before in accumulate(weights[:-1], initial=0)]
 
 
 def share_out(work: Callable[[Iterator[Item]], None], items: Iterable[Item], threads: int) -> None:
