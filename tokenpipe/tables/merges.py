@@ -46,6 +46,8 @@ class MergesById(Sequence[Merge]):
     @cached_property
     def spelled(self) -> tuple[Merge, ...]:
         pairs = zip(*(map(self.tokens.listed.__getitem__, ids) for ids in self.triples[:2].tolist()), strict=True)
+        if ord(" ") not in self.tokens.data:
+            return tuple(map(" ".join, pairs))
         return tuple((left, right) if " " in left or " " in right else f"{left} {right}" for left, right in pairs)
 
 
