@@ -193,5 +193,6 @@ def report_opening() -> None:
 def main() -> None:
     with cores(1):
         report_races()
+        print(f"\n`WordTokenizer.fit` on English: {ratio(*fitting(1, corpora.english()).values()):.2f} times Counter.")
         report_opening()
         report_one_sentence()

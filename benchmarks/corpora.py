@@ -115,6 +115,15 @@ def installed_code(megabytes: int) -> list[str]:
     return texts
 
 
+def english() -> Corpus:
+    """All the prose at hand, about 7.5 MB. Half of it is the installed packages' documentation, with its code."""
+    files = sorted(Path(sysconfig.get_path("purelib")).rglob("*"))
+    manuals = (file for file in files if file.is_file() and (file.suffix in (".md", ".rst") or file.name == "METADATA"))
+    paragraphs = (re.split(r"\n\s*\n", file.read_text(encoding="utf-8", errors="replace")) for file in manuals)
+    documentation = [*python_reference(), *dict.fromkeys(row for rows in paragraphs for row in rows)]
+    return [row for half in [*wikitext(), *shakespeare()] for row in half], documentation
+
+
 # What a headline figure is a range over.
 KINDS = {"WikiText": wikitext, "Python": python_library, "Translations": translations}
 

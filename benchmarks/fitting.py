@@ -64,7 +64,7 @@ def race_on_much_text(texts: list[str]) -> dict[str, list[float]]:
 def main() -> None:
     table = Table(f"Fitting a BPE of {SIZE:,}")
     with cores(1):
-        for name, read in corpora.KINDS.items():
+        for name, read in (corpora.KINDS | {"English": corpora.english}).items():
             texts = [text for half in read() for text in half]
             table.row(f"{name}, {sum(len(text.encode()) for text in texts) / 1e6:.1f} MB", race_trainers(texts))
         texts = corpora.installed_code(500)
