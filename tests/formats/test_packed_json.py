@@ -13,6 +13,7 @@ from real_files import real_folder
 import tokenpipe as tp
 from tokenpipe.formats import large_json
 from tokenpipe.formats.large_json import parse_saved, read_tokenizer_file
+from tokenpipe.tables import lexicon
 from tokenpipe.tables.merges import MergesById
 from tokenpipe.vocab.tokens import Tokens
 
@@ -93,6 +94,17 @@ def test_what_we_saved_opens_the_same(tmp_path, monkeypatch, case):
     for opened in [tp.from_pretrained(tmp_path), pickle.loads(pickle.dumps(tok))]:
         assert opened.get_extra_state().equal(tok.get_extra_state())
         assert opened.encode_batch(case.sample).tolist() == tok.encode_batch(case.sample).tolist()
+
+
+@pytest.mark.parametrize("repeats", [1, 40])
+def test_a_repeated_token_is_noticed_after_one_pass(monkeypatch, repeats):
+    tokens = ["<unk>", "a", "b", *["a"] * repeats]
+    content = tp.WordTokenizer(tokens).get_extra_state().numpy().tobytes()
+    monkeypatch.setattr(large_json, "WORTH_KERNELS", 0)
+    assert parse_saved(content, "it")["tokens"] == tokens  # which also imports the kernels, with the real `mix`
+    seeds, mix = [], lexicon.mix
+    monkeypatch.setattr(lexicon, "mix", lambda chunks, indices, seed: seeds.append(seed) or mix(chunks, indices, seed))
+    assert (parse_saved(content, "it")["tokens"], seeds) == (tokens, [1])
 
 
 def test_our_own_file_is_packed_unless_it_was_changed(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from tokenpipe.core.escapes import visible
 @click.option("--clear", is_flag=True, help="Remove it all. Do not do this while a run is using it.")
 @parameters.as_json
 def cache(clear: bool, as_json: bool) -> None:
-    """List or clear the cache of encoded data, indexes and fetched shards.
+    """List or clear the cache of encoded data, indexes, fetched shards and tokenizers' tables.
 
     To keep it in another place, set XDG_CACHE_HOME.
     """

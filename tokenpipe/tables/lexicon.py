@@ -15,7 +15,7 @@ from tokenpipe.core.ragged import join_bytes
 
 BUCKET_SHIFT = 38
 DEEPEST_BUCKET = 16
-SEEDS = 64  # only equal strings fail with so many
+SEEDS = 64  # far more than distinct strings need
 _LAST_CHUNK = np.array([-1, *((1 << 8 * size) - 1 for size in range(1, 8))], np.int64)  # by a string's size % 8
 _EACH_BYTE = 0x0101010101010101
 
@@ -65,8 +65,11 @@ def lexicon_of(data: np.ndarray, firsts: np.ndarray, sizes: np.ndarray, ids: np.
         listed = hashes[order]
         if depth <= DEEPEST_BUCKET and all((listed[gap:] != listed[:-gap]).all() for gap in range(1, depth)):
             break
+        joined, spans = data.tobytes(), zip(firsts.tolist(), sizes.tolist(), strict=True)
+        if len({joined[first : first + size] for first, size in spans}) < len(sizes):  # then no seed would do
+            raise ValueError("A token is listed twice.")
     else:
-        raise ValueError("A token is listed twice.")
+        raise ValueError("No hash tells these tokens apart.")
 
     def by_bucket(values: np.ndarray, dtype: type) -> np.ndarray:
         return np.pad(values.astype(dtype, copy=False)[order], (0, depth), constant_values=-1)
