@@ -143,3 +143,12 @@ def test_a_second_opening_reads_the_cache_unless_that_is_damaged_or_stale(tmp_pa
     assert "<old>" in tp.from_pretrained(path).vocab
     monkeypatch.setenv("XDG_CACHE_HOME", str(path))  # no folder can be made there
     assert "<old>" in tp.from_pretrained(path).vocab
+
+
+def test_the_cache_keeps_only_the_last_files(tmp_path, monkeypatch, cache):
+    monkeypatch.setattr(large_json, "WORTH_KERNELS", 0)
+    monkeypatch.setattr(large_json, "WORTH_KEEPING", 1)
+    for spaces in range(20):
+        (tmp_path / "tokenizer.json").write_text(saved() + " " * spaces, encoding="utf-8")
+        tp.from_pretrained(tmp_path)
+    assert len(list(cache.glob("tokenizers/*"))) == 16

@@ -14,6 +14,7 @@ from tokenpipe.core.storage.temporary import remove_abandoned, temporary_path
 
 # An entry is a header in JSON, its arrays, and a checksum. The header and each array fill whole pages.
 PAGE = 4096
+MOST_ENTRIES = 16  # in a folder. Beyond that, the oldest go
 
 
 def cache_folder() -> Path:
@@ -37,6 +38,8 @@ def keep_arrays(name: str, version: str, arrays: list[np.ndarray]) -> None:
             temporary.replace(path)  # other processes may have mapped the old one
         finally:
             temporary.unlink(missing_ok=True)
+        for old in sorted(path.parent.glob("[!.]*"), key=os.path.getmtime)[:-MOST_ENTRIES]:
+            old.unlink()
 
 
 def kept_arrays(name: str, version: str) -> list[np.ndarray]:
