@@ -12,7 +12,7 @@ from tokenpipe.engines.numba.text import split_lines
 from tokenpipe.inputs.texts import Text
 from tokenpipe.readers.source import Span, TextSource
 
-BLOCK_SIZE = 1 << 19
+BLOCK_SIZE = 1 << 21
 
 
 class LineFile(TextSource):
