@@ -116,7 +116,7 @@ def installed_code(megabytes: int) -> list[str]:
 
 
 def english() -> Corpus:
-    """All the prose at hand, about 7.5 MB. Half of it is the installed packages' documentation, with its code."""
+    """All the prose at hand, about 7 MB. Half of it is the installed packages' documentation, with its code."""
     files = sorted(Path(sysconfig.get_path("purelib")).rglob("*"))
     manuals = (file for file in files if file.is_file() and (file.suffix in (".md", ".rst") or file.name == "METADATA"))
     paragraphs = (re.split(r"\n\s*\n", file.read_text(encoding="utf-8", errors="replace")) for file in manuals)
