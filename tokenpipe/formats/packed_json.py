@@ -43,13 +43,14 @@ _OWN_MERGES = re.compile(rb'"merges": (?=\[)')
 
 def read_parts(content: bytes) -> tuple[dict[str, Any], Strings, MergesById]:
     """The fields of `large_json.Parts`. After an error, the content is left to `json`."""
-    data, is_own = padded(content), content.startswith(_OWN_OPENING)
+    is_own = content.startswith(_OWN_OPENING)
     if is_own and has_its_checksum(content):
         start = content.rindex(_OWN_TOKENS + b"[") + len(_OWN_TOKENS)
     elif not is_own and (opening := _VOCAB.search(content)):
         start = opening.end()
     else:
         raise ValueError
+    data = padded(content)
     text, offsets = np.empty(len(data), np.uint8), np.zeros(len(data) // 4, np.int64)
     end, count = _read_vocab(data, start, not is_own, text, offsets)
     tokens = Strings(text[: offsets[count]].copy(), offsets[: count + 1].copy())

@@ -77,15 +77,15 @@ class BPE(Model):
 
 
 class BytePairs(SubwordStage):
-    __jit_ignored_attributes__ = ["byte_ids", "listed", "merges", "triples", "whole"]  # noqa: RUF012
+    __jit_ignored_attributes__ = ["byte_ids", "listed", "merges", "whole"]  # noqa: RUF012
 
     def __init__(self, byte_ids: np.ndarray, listed: MergesById, whole: Lexicon, ignore_merges: bool) -> None:
         super().__init__(whole, ignore_merges, byte_ids)
-        self.byte_ids, self.listed, self.merges, self.triples = byte_ids, listed, listed.table, listed.triples
+        self.byte_ids, self.listed, self.merges = byte_ids, listed, listed.table
         self.drops_bytes = bool((byte_ids == merges.DROPPED).any())
 
     def prepare(self) -> None:
-        self.merger = Merger(self.merges, self.triples, merges.build_reach(*strings_of(self.whole), 256))
+        self.merger = Merger(self.merges, self.listed.triples, merges.build_reach(*strings_of(self.whole), 256))
 
     def split(self, values: Tensor, starts: Tensor, sizes: Tensor) -> Subwords:
         byte_ids = self.tables_on_device(values)[0]

@@ -20,15 +20,14 @@ from tokenpipe.tables.lexicon import Lexicon
 
 
 class CharacterPairs(SubwordStage):
-    __jit_ignored_attributes__ = ["letters", "listed", "merges", "triples", "whole"]  # noqa: RUF012
+    __jit_ignored_attributes__ = ["letters", "listed", "merges", "whole"]  # noqa: RUF012
 
     def __init__(self, letters: tables.Letters, listed: merges.MergesById, whole: Lexicon, ignore_merges: bool) -> None:
         affixes = np.pad(letters.affixes, (0, 1))
         super().__init__(
             whole, ignore_merges, letters.of_code, letters.ids, letters.byte_ids, affixes, tables.MAY_OPEN_A_PART > 0
         )
-        self.letters, self.merges, self.triples = letters, listed.table, listed.triples
-        self.listed = listed
+        self.letters, self.listed, self.merges = letters, listed, listed.table
         self.missing_id, self.fuses = letters.missing_id, bool(letters.fuses)
         self.prefix_size, self.suffix_size = letters.prefix_size, len(letters.affixes) - letters.prefix_size
         drops = letters.missing_id == merges.DROPPED and (letters.byte_ids < 0).any()  # then neighbours may meet
@@ -36,7 +35,7 @@ class CharacterPairs(SubwordStage):
         self.takes_gaps = not self.cuts
 
     def prepare(self) -> None:
-        self.merger = Merger(self.merges, self.triples, self.letters.reach)
+        self.merger = Merger(self.merges, self.listed.triples, self.letters.reach)
 
     def forward(self, segments: Segments) -> Tokens:
         if not torch.jit.is_scripting():

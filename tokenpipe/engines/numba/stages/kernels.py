@@ -133,7 +133,8 @@ def _pieces_or_whole(model: PiecesOrWhole) -> Binding:
 
 
 def _merging(kernel: Kernel, model: BytePairs | CharacterPairs, *own_tables: Any) -> Binding:
-    merges, trusted = (model.merges, low_ranks(model.triples)), model.whole if model.trusts_whole else build_lexicon({})
+    merges = model.merges, low_ranks(model.listed.triples)
+    trusted = model.whole if model.trusts_whole else build_lexicon({})
     return Binding(kernel, (merges, trusted, *own_tables), likely_pieces(model.whole))
 
 
