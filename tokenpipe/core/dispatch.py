@@ -18,7 +18,8 @@ def has_kernels(definition: Operation) -> Operation:
     def operation(*arguments: Any) -> Any:
         return kernels.get(type(arguments[0]), definition)(*arguments)
 
-    vars(operation).update(kernels=kernels, __prepare_scriptable__=lambda: definition)
+    scriptable = getattr(definition, "__prepare_scriptable__", lambda: definition)
+    vars(operation).update(kernels=kernels, __prepare_scriptable__=scriptable)
     return cast(Operation, operation)
 
 

@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor
 
+from tokenpipe.core.control_flow import loop
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.scripting import not_inlined
 from tokenpipe.core.tracing import assert_not, is_traced, traced_size
 
 
@@ -21,7 +23,8 @@ def arange_like(values: Tensor) -> Tensor:
 
 def extend(values: Tensor, before: int, after: int, value: int = 0) -> Tensor:
     """`values` with `value` put so many times before and after it."""
-    if not is_traced() and values.size(0) < 4096:  # one operation, which writes each value twice
+    # This is one operation, but it writes each value twice. ONNX cannot pad with a size that is left open.
+    if isinstance(value, int) if is_traced() else values.size(0) < 4096:
         return torch.constant_pad_nd(values, [before, after], value)
     return torch.cat([values.new_full([before], value), values, values.new_full([after], value)])
 
@@ -44,6 +47,7 @@ def row_indices(offsets: Tensor, total: int) -> Tensor:
     return ends.new_zeros([total + 1]).scatter_add(0, ends, torch.ones_like(ends))[:-1].cumsum(0)
 
 
+@not_inlined
 def expand(counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Give item i `counts[i]` slots. Returns each slot's item and its rank there, and the offsets."""
     offsets = offsets_of(counts)
@@ -93,7 +97,7 @@ def reachable(following: Tensor, reached: Tensor) -> Tensor:
     following, reached = extend(following, 0, 1, following.size(0)), extend(reached, 0, 1)
     if not torch.jit.is_scripting():  # noqa: SIM102
         if is_traced():
-            return torch.while_loop(_leads_on, _double, (following, reached))[1][:-1]
+            return loop(_leads_on, _double, (following, reached))[1][:-1]
     while bool(_leads_on(following, reached)):
         following, reached = _double(following, reached)
     return reached[:-1]

@@ -25,7 +25,7 @@ def surely_none(found: Tensor) -> bool:
 
 
 def traced_size(count: Tensor) -> Any:
-    size = count.item()
+    size = torch.ops.aten._local_scalar_dense(count)  # `item` cannot be traced inside a branch
     torch._check(size >= 0)
     return size
 

@@ -7,12 +7,15 @@ from typing import IO, Any
 import torch
 
 LARGEST_SIZE = 1 << 48
+aten = torch.ops.aten
 
 
 def save(program: Any, file: IO[bytes], extra_files: dict[str, str]) -> None:
     for part in program.graph_module.modules():
         if isinstance(part, torch.fx.GraphModule):
             _drop_needless_checks(part.graph)
+            _drop_needless_copies(part.graph)
+            part.graph.eliminate_dead_code()
             _split_sums(part.graph)
             _lower_bounds(part.graph)
             _copy_shared_parts(part.graph)
@@ -27,11 +30,26 @@ def save(program: Any, file: IO[bytes], extra_files: dict[str, str]) -> None:
 
 
 def _drop_needless_checks(graph: torch.fx.Graph) -> None:
-    """Those of dtypes, which take time, and what `traced_width` and PyTorch assumed: that no size is 0 or 1."""
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default):
+    """Those of dtypes and signs, which take time, and what `traced_width` and PyTorch assumed: no size is 0 or 1."""
+    for node in graph.find_nodes(op="call_function", target=aten._assert_tensor_metadata.default):
         graph.erase_node(node)
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
-        if re.search(r"expression (u\d+ >= 2|2 <= u\d+|Ne\(.*, [01]\)) on node", node.args[1]):
+    for node in graph.find_nodes(op="call_function", target=aten._assert_scalar.default):
+        is_of_size = any(each.target is aten.sym_size.int for each in node.args[0].all_input_nodes)
+        least = "[02]" if is_of_size else "2"
+        if re.search(rf"expression (u\d+ >= {least}|2 <= u\d+|Ne\(.*, [01]\)) on node", node.args[1]):
+            graph.erase_node(node)
+
+
+def _drop_needless_copies(graph: torch.fx.Graph) -> None:
+    """A loaded file starts each operation from Python, so even one that changes nothing takes time."""
+    for node in reversed(graph.nodes):
+        if node.target is aten.to.dtype and len(node.args) == 2 and not node.kwargs:
+            is_needless = node.args[1] == node.args[0].meta["val"].dtype
+        else:  # `torch.tensor` copies its constant, in case that is changed
+            is_only_read = all(user.target in (aten.gather.default, aten.index_select.default) for user in node.users)
+            is_needless = node.target in (aten.lift_fresh_copy.default, aten.detach_.default) and is_only_read
+        if is_needless:
+            node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
 
 
@@ -56,11 +74,11 @@ def _lower_bounds(graph: torch.fx.Graph) -> None:
 
 def _copy_shared_parts(graph: torch.fx.Graph) -> None:
     """AOTInductor lays a part inside the result of its `cat`, and then overwrites the one while it reads the other."""
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.cat.default):
+    for node in graph.find_nodes(op="call_function", target=aten.cat.default):
         for part in node.all_input_nodes:
             dtype = part.meta["val"].dtype
             if part.op == "call_function" and len(part.users) > 1 and not (dtype.is_floating_point or dtype.is_complex):
                 with graph.inserting_before(node):
-                    copy = graph.call_function(torch.ops.aten.bitwise_or.Tensor, (part, part))  # it drops a clone
+                    copy = graph.call_function(aten.bitwise_or.Tensor, (part, part))  # it drops a clone
                 copy.meta = {key: value for key, value in part.meta.items() if key != "unbacked_bindings"}
                 node.replace_input_with(part, copy)

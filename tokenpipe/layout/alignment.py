@@ -8,6 +8,7 @@ from torch import Tensor
 from tokenpipe.core import utf8
 from tokenpipe.core.indexing import first_set, offsets_of, row_indices
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.scripting import not_inlined
 from tokenpipe.layout.batch import PerToken
 from tokenpipe.layout.ragged_ops import regroup
 from tokenpipe.stages.segments import position_of
@@ -28,6 +29,7 @@ class Spans(NamedTuple):
     row_starts: Tensor
 
 
+@not_inlined
 def character_spans(tokens: Tokens, text: Ragged) -> Spans:
     characters = utf8.character_numbers(text.values)
     rows = row_indices(tokens.offsets, tokens.ids.size(0))
@@ -35,6 +37,7 @@ def character_spans(tokens: Tokens, text: Ragged) -> Spans:
     return Spans(starts, ends, characters[text.offsets][rows])
 
 
+@not_inlined
 def align(tokens: Tokens, spans: Spans) -> Alignment:
     """Tokens that are still unknown are left out."""
     rows, opened = row_indices(tokens.offsets, tokens.ids.size(0)), offsets_of(tokens.opens_word)
@@ -43,6 +46,7 @@ def align(tokens: Tokens, spans: Spans) -> Alignment:
     return Alignment(Ragged(tokens.ids[known], offsets_of(known)[tokens.offsets]), pairs[known], words[known])
 
 
+@not_inlined
 def of_words(alignment: Alignment, groups: Tensor) -> Alignment:
     """From that of each word to that of the rows, which `groups` are the offsets of."""
     offsets = alignment.ids.offsets

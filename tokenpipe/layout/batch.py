@@ -8,6 +8,7 @@ from torch import Tensor
 from tokenpipe.core.dispatch import has_kernels
 from tokenpipe.core.indexing import arange_like, fails, row_count
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.scripting import not_inlined
 from tokenpipe.layout.layout import Layout, need, template_of, with_options
 from tokenpipe.layout.options import CallOptions, Overrides, has_windows, override, row_limit
 from tokenpipe.layout.padding import pad, pad_like, wrap_and_pad
@@ -87,9 +88,12 @@ def plain_rows(first: Ragged, second: Optional[Ragged], layout: Layout) -> Rows:
 
 def in_windows(rows: Rows) -> Rows:
     """Where the options ask for windows, rows that are those, and so need no more truncation."""
+    return _windows_of(rows) if has_windows(rows.layout.options) else rows
+
+
+@not_inlined
+def _windows_of(rows: Rows) -> Rows:
     first, second, layout = rows.first, rows.second, rows.layout
-    if not has_windows(layout.options):
-        return rows
     windows = find_windows(first, second, template_of(layout, second is not None), layout.options, layout.from_left)
     places = torch.cat([windows.first.values, windows.second.values + first.values.size(0)])
     per_token = [PerToken(each.key, each.values[places], each.fill) for each in rows.per_token]
@@ -179,6 +183,7 @@ def assemble_values(rows: Rows, per_token: PerToken, template: Template) -> Tens
 
 
 @has_kernels
+@not_inlined
 def padded_values(first: Ragged, rows: Rows, per_token: PerToken, mask: Tensor) -> Tensor:
     """The values at the places of their ids in a batch. `first` is that of the rows, and picks the engine."""
     template = template_of(rows.layout, rows.second is not None)
@@ -219,6 +224,7 @@ def _assemble(first: Ragged, second: Optional[Ragged], template: Template, blank
     return wrap(first, second, template, layout.options)
 
 
+@not_inlined
 def _spaced(first: Ragged, second: Optional[Ragged], layout: Layout, blank: int) -> tuple[Ragged, Optional[Ragged]]:
     spaces = layout.options.spaces
     most = layout.options.max_batch_tokens // (spaces + 1) - row_count(first) * (1 if second is None else 2)
@@ -232,6 +238,7 @@ def _has_types(rows: Rows) -> bool:
     return (rows.layout.templates.types_pairs and rows.second is not None) if asked is None else asked
 
 
+@not_inlined
 def _token_types(rows: Rows) -> Ragged:
     second, layout, options = rows.second, rows.layout, rows.layout.options
     template = layout.templates.single if second is None else layout.templates.pair
@@ -252,6 +259,7 @@ def _constant(rows: Ragged, value: int, spaces: int) -> Ragged:
     return interleave(filled(rows, value), value, spaces) if spaces > 0 else filled(rows, value)
 
 
+@not_inlined
 def _added_tokens(rows: Rows) -> Ragged:
     """1 for each token that the tokenizer adds, and 0 for those of the texts."""
     second, layout = rows.second, rows.layout

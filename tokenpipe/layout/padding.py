@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core.dispatch import has_kernels
-from tokenpipe.core.indexing import arange_like, extend, fails, row_count, row_indices
+from tokenpipe.core.indexing import extend, fails, row_count
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.scripting import not_inlined
 from tokenpipe.core.tracing import is_traced, traced_width
 from tokenpipe.layout.options import CallOptions, row_limit
 from tokenpipe.layout.template import Template, wrap
@@ -22,6 +23,7 @@ def wrap_and_pad(
 
 
 @has_kernels
+@not_inlined
 def pad(rows: Ragged, options: CallOptions, value: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """The rows as a matrix filled up with `value`, and the mask of what is not padding."""
     lengths, left, count = rows.lengths(), options.padding_side == "left", row_count(rows)
@@ -30,13 +32,9 @@ def pad(rows: Ragged, options: CallOptions, value: int, dtype: torch.dtype) -> t
         return rows.values.to(dtype, copy=True)[None], torch.ones([1, size], dtype=torch.bool, device=lengths.device)
     longest = extend(lengths, 0, 1).max()
     width = _traced_width(longest, count, options) if is_traced() else checked_width(rows, int(longest), options)
-    pads = (width - lengths) * int(left)
-    columns = torch.arange(width, device=lengths.device)[None, :]
-    mask = columns >= pads[:, None] if left else columns < lengths[:, None]
-    shifts = arange_like(lengths) * width + pads - rows.offsets[:-1]
-    at = arange_like(rows.values) + shifts[row_indices(rows.offsets, rows.values.size(0))]
-    matrix = at.new_full([count * width], value).to(dtype).scatter(0, at, rows.values.to(dtype))
-    return matrix.view(count, width), mask
+    columns = torch.arange(width, device=lengths.device)
+    mask = columns >= (width - lengths)[:, None] if left else columns < lengths[:, None]
+    return torch.full_like(mask, value, dtype=dtype).masked_scatter(mask, rows.values.to(dtype)), mask
 
 
 def pad_like(values: Tensor, mask: Tensor, fill: int) -> Tensor:

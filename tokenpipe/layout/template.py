@@ -10,6 +10,7 @@ from tokenpipe.core.dispatch import has_kernels
 from tokenpipe.core.errors import refuse_row
 from tokenpipe.core.indexing import arange_like, expand, fails, first_set
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.scripting import not_inlined
 from tokenpipe.core.tracing import is_traced
 from tokenpipe.layout.options import CallOptions, refuse_windows, row_limit
 
@@ -58,6 +59,7 @@ def wrap(first: Ragged, second: Optional[Ragged], template: Template, options: C
     return fill_template(first, second, template, limit, options.truncation == "left")
 
 
+@not_inlined
 def check_room(first: Ragged, second: Optional[Ragged], template: Template, options: CallOptions) -> Ragged:
     """Returns `first`, since an engine may send the check along with it."""
     limit = row_limit(options)
@@ -99,6 +101,7 @@ def longest_first(a: Tensor, b: Tensor, room: int) -> tuple[Tensor, Tensor]:
 
 
 @has_kernels
+@not_inlined
 def fill_template(first: Ragged, second: Optional[Ragged], template: Template, limit: int, from_left: bool) -> Ragged:
     """Each item of a row is a span of one pool of values. Shorten the spans, then gather them."""
     if second is None:

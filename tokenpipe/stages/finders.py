@@ -7,7 +7,7 @@ from torch import Tensor
 from tokenpipe.core import utf8
 from tokenpipe.core.indexing import arange_like, extend, marks, offsets_of, positions, reachable
 from tokenpipe.core.ragged import Ragged
-from tokenpipe.core.tracing import is_traced, surely_none
+from tokenpipe.core.tracing import is_traced
 from tokenpipe.stages.affixes import spelled_at
 from tokenpipe.stages.scanner import BLOCK, MOST_LISTED, Scanner
 from tokenpipe.stages.stage import Stage
@@ -38,9 +38,8 @@ class RegexFinder(Stage):
     def forward(self, text: Ragged) -> Tensor:
         of_code, of_byte = self.tables_on_device(text.values)
         values, offsets = text.values, text.offsets
-        starts, codes, _ = utf8.wide_characters(values)
         classes = of_byte.gather(0, extend(values, 0, 2 * self.block).long())
-        classes = classes if surely_none(starts) else classes.scatter(0, starts, utf8.read_paged(of_code, codes))
+        classes = utf8.with_wide_characters(classes, of_code, values, False)
         lasts = torch.where(offsets > 0, offsets - 1, offsets[-1])
         classes = _added_at(classes, lasts, self.leftward.restart)
 

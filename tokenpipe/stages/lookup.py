@@ -6,6 +6,7 @@ from torch import Tensor
 
 from tokenpipe.core import ids
 from tokenpipe.core.indexing import arange_like, expand, extend, max_into, min_into, positions, sum_into
+from tokenpipe.core.scripting import not_inlined
 from tokenpipe.core.tracing import surely_none
 from tokenpipe.core.utf8 import read_paged
 from tokenpipe.stages.stage import Stage
@@ -39,6 +40,7 @@ def hashes_of(text_chunks: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
     return sizes + sum_into(mixed, spans, sizes.size(0))
 
 
+@not_inlined
 def earlier_equals(text_chunks: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
     """For each span, the first one with the same bytes. Where that lost its slot to another, the span itself."""
     spans, indices, offsets = expand((sizes + 7) >> 3)
@@ -60,24 +62,31 @@ class Lookup(Stage):
 
     def forward(self, text_chunks: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
         """The id of each span, or UNKNOWN. `text_chunks` is from `chunks_at_each_byte`."""
-        buckets, hashes, known_ids, known_sizes, known_starts, known_chunks = self.tables_on_device(starts)
-        spans, indices, _ = expand(((sizes + 7) >> 3) * (sizes <= self.longest))
-        chunks = _chunks_of(text_chunks, starts, sizes, spans, indices)
-        wanted = sizes + sum_into(lexicon.mix(chunks, indices, self.seed), spans, sizes.size(0))
+        return _look_up(self.tables_on_device(starts), self.seed, self.depth, self.longest, text_chunks, starts, sizes)
 
-        bucket = (wanted >> lexicon.BUCKET_SHIFT) & (buckets.size(0) - 2)
-        entries = buckets.gather(0, bucket).long()
-        has_more = buckets.gather(0, bucket + 1) - entries > 1
-        deeper = positions((hashes.gather(0, entries) != wanted) & has_more)  # few are
-        if not surely_none(deeper):
-            first, probes = entries[deeper], torch.arange(self.depth, device=starts.device)
-            is_found = hashes[first[:, None] + probes] == wanted[deeper][:, None]
-            entries = entries.scatter(0, deeper, first + (is_found * probes).amax(1))
 
-        expected_at = (known_starts.gather(0, entries).gather(0, spans) + indices).clamp(0, known_chunks.size(0) - 1)
-        mismatches = sum_into((chunks != known_chunks.gather(0, expected_at)).long(), spans, sizes.size(0))
-        proved = (known_sizes.gather(0, entries) == sizes) & (mismatches == 0)
-        return torch.where(proved, known_ids.gather(0, entries).long(), ids.UNKNOWN)
+@not_inlined
+def _look_up(
+    tables: list[Tensor], seed: int, depth: int, longest: int, text_chunks: Tensor, starts: Tensor, sizes: Tensor
+) -> Tensor:
+    buckets, hashes, known_ids, known_sizes, known_starts, known_chunks = tables
+    spans, indices, _ = expand(((sizes + 7) >> 3) * (sizes <= longest))
+    chunks = _chunks_of(text_chunks, starts, sizes, spans, indices)
+    wanted = sizes + sum_into(lexicon.mix(chunks, indices, seed), spans, sizes.size(0))
+
+    bucket = (wanted >> lexicon.BUCKET_SHIFT) & (buckets.size(0) - 2)
+    entries = buckets.gather(0, bucket).long()
+    has_more = buckets.gather(0, bucket + 1) - entries > 1
+    deeper = positions((hashes.gather(0, entries) != wanted) & has_more)  # few are
+    if not surely_none(deeper):
+        first, probes = entries[deeper], torch.arange(depth, device=starts.device)
+        is_found = hashes[first[:, None] + probes] == wanted[deeper][:, None]
+        entries = entries.scatter(0, deeper, first + (is_found * probes).amax(1))
+
+    expected_at = (known_starts.gather(0, entries).gather(0, spans) + indices).clamp(0, known_chunks.size(0) - 1)
+    mismatches = sum_into((chunks != known_chunks.gather(0, expected_at)).long(), spans, sizes.size(0))
+    proved = (known_sizes.gather(0, entries) == sizes) & (mismatches == 0)
+    return torch.where(proved, known_ids.gather(0, entries).long(), ids.UNKNOWN)
 
 
 class Sieve(Stage):

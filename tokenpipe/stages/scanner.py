@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenpipe.core.indexing import arange_like, offsets_of, positions, run_bounds
-from tokenpipe.core.tracing import is_traced
+from tokenpipe.core.control_flow import loop, unless_empty
+from tokenpipe.core.indexing import arange_like, extend, offsets_of, positions, run_bounds
+from tokenpipe.core.scripting import not_inlined
+from tokenpipe.core.tracing import is_traced, surely_none
 from tokenpipe.stages.stage import Stage
 from tokenpipe.tables.regex.dfa import Dfa
 
@@ -23,18 +25,16 @@ class Scanner(Stage):
 
     def __init__(self, dfa: Dfa) -> None:
         super().__init__(dfa.following.astype(np.int64), dfa.outputs.astype(np.int64))
-        self.restart, self.state_count = dfa.restart, len(dfa.following) // (2 * dfa.restart)
+        self.restart = dfa.restart
         self.following: list[int] = dfa.following[:MOST_LISTED].tolist()
         self.guess_from, self.most_rounds = 3, 24  # a guess comes from the last symbols of the block before
 
     def forward(self, blocks: Tensor) -> Tensor:
         guesses = _shifted(self._run(torch.zeros_like(blocks[0]), blocks[-self.guess_from :])[0])
         exits, steps = self._run(guesses, blocks)
-        entries = _shifted(self._settled(guesses, exits, blocks))
-        wrong = positions(entries != guesses)
-        redone = torch.stack(self._run(entries[wrong], blocks.index_select(1, wrong))[1])
-        all_steps = torch.stack(steps).scatter(1, wrong.expand_as(redone), redone)
-        return self.tables_on_device(blocks)[1].gather(0, all_steps.flatten()).view_as(blocks)
+        places, redone = self._mend_if_wrong(guesses, exits, blocks)
+        all_steps = torch.cat(steps).scatter(0, places, redone)
+        return self.tables_on_device(blocks)[1].gather(0, all_steps).view_as(blocks)
 
     def one_by_one(self, symbols: Tensor) -> Tensor:
         """For a short text, which is not in blocks. An operation on a tensor takes as long as dozens on a list."""
@@ -53,21 +53,32 @@ class Scanner(Stage):
             states = following.gather(0, steps[-1])
         return states, steps
 
-    def _settled(self, used: Tensor, exits: Tensor, blocks: Tensor) -> Tensor:
-        """The true state after each block. `exits` are those that the states `used` have led to."""
-        rounds = exits.new_zeros([])
+    def _mend_if_wrong(self, guesses: Tensor, exits: Tensor, blocks: Tensor) -> tuple[Tensor, Tensor]:
+        wrong = positions(guesses != _shifted(exits))
         if not torch.jit.is_scripting():  # noqa: SIM102
             if is_traced():
-                used, exits, _ = self._traced_rounds((used, exits, rounds), blocks)
-                return self._by_maps(used, exits, blocks)
-        while bool(self._goes_on(used, exits, rounds)):
+                return unless_empty(wrong, self._mend, guesses, exits, blocks)
+        return (wrong, wrong) if surely_none(wrong) else self._mend(guesses, exits, blocks)
+
+    def _mend(self, guesses: Tensor, exits: Tensor, blocks: Tensor) -> tuple[Tensor, Tensor]:
+        """The places and the true steps of the blocks whose guess was wrong."""
+        entries = _shifted(self._settled(guesses, exits, blocks))
+        wrong = positions(entries != guesses)
+        places = arange_like(blocks)[:, None] * blocks.size(1) + wrong
+        return places.flatten(), torch.cat(self._run(entries[wrong], blocks.index_select(1, wrong))[1])
+
+    def _settled(self, used: Tensor, exits: Tensor, blocks: Tensor) -> Tensor:
+        """The true state after each block. `exits` are those that the states `used` have led to."""
+        following, rounds = self.tables_on_device(exits)[0], exits.new_zeros([])
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if is_traced():
+                used, exits, _ = loop(self._goes_on, self._round, (used, exits, rounds), blocks)
+                return _by_maps(following, self.restart, used, exits, blocks)
+        while bool(self._goes_on(used, exits, rounds, blocks)):
             used, exits, rounds = self._round(used, exits, rounds, blocks)
-        return exits if int(rounds) < self.most_rounds else self._by_maps(used, exits, blocks)
+        return exits if int(rounds) < self.most_rounds else _by_maps(following, self.restart, used, exits, blocks)
 
-    def _traced_rounds(self, state: tuple[Tensor, ...], *fixed: Tensor) -> tuple[Tensor, ...]:
-        return torch.while_loop(self._goes_on, lambda *now: self._round(*now, *fixed), state)
-
-    def _goes_on(self, used: Tensor, exits: Tensor, rounds: Tensor) -> Tensor:
+    def _goes_on(self, used: Tensor, exits: Tensor, rounds: Tensor, blocks: Tensor) -> Tensor:
         return (used != _shifted(exits)).any() & (rounds < self.most_rounds)
 
     def _round(self, used: Tensor, exits: Tensor, rounds: Tensor, blocks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -76,24 +87,25 @@ class Scanner(Stage):
         redone = self._run(entries[wrong], blocks.index_select(1, wrong))[0]
         return entries, exits.scatter(0, wrong, redone), rounds + 1
 
-    def _by_maps(self, used: Tensor, exits: Tensor, blocks: Tensor) -> Tensor:
-        # A wrong block puts those after it in doubt, up to the next segment.
-        entries, restarts = _shifted(exits), (blocks >= self.restart).any(0)
-        wrong_before = offsets_of(used != entries)
-        in_doubt = wrong_before[1:] > wrong_before[run_bounds(exits * 0, _shifted(restarts))[0]]
-        chosen = positions(in_doubt)
 
-        row = 2 * self.restart
-        every = torch.arange(self.state_count, device=exits.device) * row
-        maps = torch.where(_shifted(in_doubt)[chosen][:, None], every, entries[chosen][:, None])
-        following = self.tables_on_device(exits)[0]
-        for symbols in blocks.index_select(1, chosen)[:, :, None].unbind(0):
-            maps = following[maps + symbols]
-        return exits.scatter(0, chosen, _composed(maps // row) * row)
+@not_inlined
+def _by_maps(following: Tensor, restart: int, used: Tensor, exits: Tensor, blocks: Tensor) -> Tensor:
+    # A wrong block puts those after it in doubt, up to the next segment.
+    entries, restarts = _shifted(exits), (blocks >= restart).any(0)
+    wrong_before = offsets_of(used != entries)
+    in_doubt = wrong_before[1:] > wrong_before[run_bounds(exits * 0, _shifted(restarts))[0]]
+    chosen = positions(in_doubt)
+
+    row = 2 * restart
+    every = torch.arange(0, following.size(0), row, device=exits.device)
+    maps = torch.where(_shifted(in_doubt)[chosen][:, None], every, entries[chosen][:, None])
+    for symbols in blocks.index_select(1, chosen)[:, :, None].unbind(0):
+        maps = following[maps + symbols]
+    return exits.scatter(0, chosen, _composed(maps // row) * row)
 
 
 def _shifted(values: Tensor) -> Tensor:
-    return torch.cat([values.new_zeros([1]), values[:-1]])
+    return extend(values[:-1], 1, 0)
 
 
 def _composed(maps: Tensor) -> Tensor:
@@ -101,7 +113,7 @@ def _composed(maps: Tensor) -> Tensor:
     previous = (arange_like(maps) - 1).clamp(min=0)
     if not torch.jit.is_scripting():  # noqa: SIM102
         if is_traced():
-            return torch.while_loop(_varies, _double, (maps, previous))[0][:, 0]
+            return loop(_varies, _double, (maps, previous))[0][:, 0]
     while bool(_varies(maps, previous)):
         maps, previous = _double(maps, previous)
     return maps[:, 0]

@@ -15,6 +15,7 @@ from torch import Tensor
 from tokenpipe.core import ids
 from tokenpipe.core.indexing import arange_like, expand, extend, marks, merge_at, offsets_of, positions, sum_into
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.scripting import not_inlined
 from tokenpipe.stages.stage import Stage, Tokens, only_ids
 
 
@@ -99,7 +100,12 @@ def tokens_of_rows(segments: Segments, tokens: Tokens) -> Tokens:
         tokens = Tokens(tokens.ids, tokens.offsets, origins[tokens.firsts], origins[tokens.lasts], tokens.opens_word)
     if settled is None:
         return Tokens(tokens.ids, before, tokens.firsts, tokens.lasts, tokens.opens_word)
+    return _with_added_tokens(tokens, before, settled, origins is not None)
 
+
+@not_inlined
+def _with_added_tokens(tokens: Tokens, before: Tensor, settled: Settled, with_spans: bool) -> Tokens:
+    """`before` counts the tokens before each anchor."""
     is_token = settled.ids >= 0
     added = positions(is_token)
     added_at = before[added] + arange_like(added)
@@ -107,13 +113,14 @@ def tokens_of_rows(segments: Segments, tokens: Tokens) -> Tokens:
     token_at = arange_like(tokens.ids) + shifts
     all_ids = merge_at(tokens.ids, token_at, settled.ids[added], added_at)
     offsets = (before + offsets_of(is_token)[:-1])[positions(settled.ids == ids.ROW)]
-    if origins is None:
+    if not with_spans:
         return only_ids(all_ids, offsets)
     firsts = merge_at(tokens.firsts, token_at, settled.firsts[added], added_at)
     lasts = merge_at(tokens.lasts, token_at, settled.lasts[added], added_at)
     return Tokens(all_ids, offsets, firsts, lasts, merge_at(tokens.opens_word, token_at, is_token[added], added_at))
 
 
+@not_inlined
 def with_dropped_words(tokens: Tokens, segments: Segments, offsets: Tensor) -> Tokens:
     """A piece without tokens still has a number. `tokens` are by row, and `offsets` by segment."""
     dropped = positions((offsets[1:] == offsets[:-1]) & (segments.ends > segments.starts))

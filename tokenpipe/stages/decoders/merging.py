@@ -69,7 +69,7 @@ class JoinBytes(Stage):
 
         opens = _opens_row(segments) | ~is_byte | ~extend(is_byte, 1, 0)[:-1]
         runs, bounds = opens.cumsum(0) - 1, extend(positions(opens), 0, 1, opens.size(0))
-        broken = utf8.invalid_bytes(Ragged(data, bounds))
+        broken = utf8.invalid_bytes(data, bounds)
         if not self.keeps_valid:
             broken = sum_into(broken.long(), runs, bounds.size(0))[runs] > 0
         pool = _with_replacement_character(torch.cat([values, data]))
@@ -102,7 +102,7 @@ class Repair(Stage):
 
     def forward(self, segments: Segments) -> Segments:
         text = text_of(segments)
-        values, invalid = text.values, utf8.invalid_bytes(text)
+        values, invalid = text.values, utf8.invalid_bytes(text.values, text.offsets)
         before = extend(values, 1, 0)[:-1]
         low = torch.where(before == 0xE0, 0xA0, torch.where(before == 0xF0, 0x90, 0x80))
         high = torch.where(before == 0xED, 0x9F, torch.where(before == 0xF4, 0x8F, 0xBF))

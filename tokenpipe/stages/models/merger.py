@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tokenpipe.core.control_flow import loop
 from tokenpipe.core.indexing import arange_like, extend, max_into, min_into, positions
 from tokenpipe.core.tracing import is_traced
 from tokenpipe.stages.lookup import ranks_of_pairs
@@ -46,7 +47,7 @@ class Merger(Stage):
         return _survivors(ids)
 
     def _traced_rounds(self, state: tuple[Tensor, ...], *fixed: Tensor) -> Tensor:
-        return torch.while_loop(lambda *now: _can_merge(now[1]), lambda *now: self._round(*now, *fixed), state)[0]
+        return loop(lambda *now: _can_merge(now[1]), self._round, state, *fixed)[0]
 
     def _groups(self, opens: Tensor, reach: Tensor) -> tuple[Tensor, Tensor]:
         """Cut each piece into groups as wide as its longest possible token: only neighbours affect each other."""

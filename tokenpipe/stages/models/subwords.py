@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core import utf8
+from tokenpipe.core.control_flow import unless_empty
 from tokenpipe.core.ids import UNKNOWN
 from tokenpipe.core.indexing import arange_like, expand, extend, offsets_of, positions, sum_into
 from tokenpipe.core.tracing import is_traced, surely_none
@@ -70,10 +71,16 @@ class SubwordStage(Stage):
         chunks = chunks_at_each_byte(values)
         whole = self.lookup(chunks, starts, sizes)
         hard = positions((whole < 0) & (sizes > 0))
-        if surely_none(hard):
-            return combine(segments, whole, hard, hard, hard, hard, segments.origins is not None)
-        ids, pieces, firsts, lasts = self._split_each_once(values, chunks, starts[hard], sizes[hard])
+        ids, pieces, firsts, lasts = self._split_if_any(values, chunks, starts[hard], sizes[hard])
         return combine(segments, whole, ids, hard[pieces], firsts, lasts, segments.origins is not None)
+
+    def _split_if_any(self, values: Tensor, chunks: Tensor, starts: Tensor, sizes: Tensor) -> Subwords:
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if is_traced():
+                return Subwords(*unless_empty(starts, self._split_each_once, values, chunks, starts, sizes))
+        if surely_none(starts):
+            return Subwords(starts, starts, starts, starts)
+        return self._split_each_once(values, chunks, starts, sizes)
 
     def _split_each_once(self, values: Tensor, chunks: Tensor, starts: Tensor, sizes: Tensor) -> Subwords:
         """A piece that repeats another gets a copy of its tokens."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from tokenpipe.core.control_flow import loop
 from tokenpipe.core.indexing import as_size, expand, extend, offsets_of, reachable, sum_into
 from tokenpipe.core.tracing import is_traced
 
@@ -60,8 +61,10 @@ class Viterbi(nn.Module):
         return winners
 
     def _traced_runs(self, state: tuple[Tensor, ...], last: Tensor, lattice: list[Tensor]) -> Tensor:
-        fixed: Any = last, lattice
-        return torch.while_loop(lambda *now: now[0] < last, lambda *now: self._run(*now, *fixed), state)[2]
+        def run(step: Tensor, best: Tensor, winners: Tensor, last: Tensor, *lattice: Tensor) -> Any:
+            return self._run(step, best, winners, last, list(lattice))
+
+        return loop(lambda step, _, __, last, *___: step < last, run, state, last, *lattice)[2]
 
     def _run(
         self, step: Tensor, best: Tensor, winners: Tensor, last: Tensor, lattice: list[Tensor]
@@ -88,10 +91,13 @@ class Viterbi(nn.Module):
         return step, best, winners
 
     def _traced_steps(self, state: tuple[Tensor, ...], base: Tensor, stop: Tensor, lattice: list[Tensor]) -> Any:
-        return torch.while_loop(
-            lambda step, best, _: self._goes_on(step, best, base, stop, lattice[0]),
-            lambda step, best, winners: _step(step, best, winners, base, lattice),
+        return loop(
+            lambda step, best, _, base, stop, *lattice: self._goes_on(step, best, base, stop, lattice[0]),
+            lambda step, best, winners, base, _, *lattice: _step(step, best, winners, base, list(lattice)),
             state,
+            base,
+            stop,
+            *lattice,
         )
 
     def _goes_on(self, step: Tensor, best: Tensor, base: Tensor, stop: Tensor, offsets: Tensor) -> Tensor:

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core import utf8
+from tokenpipe.core.control_flow import unless_empty
 from tokenpipe.core.indexing import expand, positions, reachable, sum_into
-from tokenpipe.core.tracing import surely_none
+from tokenpipe.core.tracing import is_traced, surely_none
 from tokenpipe.stages.lookup import LongestMatch, chunks_at_each_byte
 from tokenpipe.stages.models.subwords import combine
 from tokenpipe.stages.segments import Segments
@@ -56,16 +57,22 @@ class LongestPieces(Stage):
             sizes = sizes * (characters[ends] - characters[starts] <= self.most_characters)
         whole = self.first.lookup(chunks, starts, sizes)
         hard = positions((sizes > 0) & (whole < 0))
-        ids, piece_starts, piece_ends, words = self._cover(values, chunks, starts[hard], ends[hard])
+        ids, piece_starts, piece_ends, words = self._cover_if_any(values, chunks, starts[hard], ends[hard])
         whole = torch.where(whole < 0, self.unknown_id, whole)
         return combine(segments, whole, ids, hard[words], piece_starts, piece_ends - 1, with_spans)
+
+    def _cover_if_any(
+        self, values: Tensor, chunks: Tensor, starts: Tensor, ends: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if is_traced():
+                return unless_empty(starts, self._cover, values, chunks, starts, ends)
+        return (starts, starts, starts, starts) if surely_none(starts) else self._cover(values, chunks, starts, ends)
 
     def _cover(
         self, values: Tensor, chunks: Tensor, starts: Tensor, ends: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The id, span and word of each piece of those words that can be covered."""
-        if surely_none(starts):
-            return starts, starts, starts, starts
         words, ranks, word_offsets = expand(ends - starts)
         at, heads = starts[words] + ranks, word_offsets[:-1]
         room = ends[words] - at

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core import utf8
+from tokenpipe.core.control_flow import unless_empty
 from tokenpipe.core.indexing import arange_like, expand, extend, positions, row_indices
 from tokenpipe.core.ragged import Ragged
+from tokenpipe.core.scripting import not_inlined
 from tokenpipe.core.tracing import is_traced, surely_none
 from tokenpipe.stages.segments import Segments, rewritten, text_of
 from tokenpipe.stages.stage import Stage, Step
@@ -66,7 +68,7 @@ class CharacterMap(Stage):
         table, pool, casing = self.tables_on_device(values)
         entries = utf8.per_byte(table, values)
         if casing.size(0) > 0:
-            entries = torch.where(_final_sigmas(text, casing), charmaps.FINAL_SIGMA, entries)
+            entries = entries.scatter(0, _final_sigmas_if_any(text, casing), charmaps.FINAL_SIGMA)
 
         unchanged = entries == 0
         sizes = (entries & ((1 << charmaps.SIZE_BITS) - 1)) * utf8.opens_character(values)
@@ -79,15 +81,20 @@ class CharacterMap(Stage):
         return rewritten(segments, Ragged(new_values, offsets[text.offsets]), sources)
 
 
-def _final_sigmas(text: Ragged, casing: Tensor) -> Tensor:
-    """Capital sigmas with a cased letter before and none after, looking past case-ignorable characters."""
-    values = text.values
-    if surely_none(positions(values == 0xCE)):
-        return torch.zeros_like(values, dtype=torch.bool)
+def _final_sigmas_if_any(text: Ragged, casing: Tensor) -> Tensor:
+    greek = positions(text.values == 0xCE)
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if is_traced():
+            return unless_empty(greek, _final_sigmas, text.values, text.offsets, casing)
+    return greek if surely_none(greek) else _final_sigmas(text.values, text.offsets, casing)
+
+
+@not_inlined
+def _final_sigmas(values: Tensor, offsets: Tensor, casing: Tensor) -> Tensor:
+    """Where capital sigmas have a cased letter before and none after, looking past case-ignorable characters."""
     kinds = utf8.per_byte(casing, values)
     seen = positions(utf8.opens_character(values) & (kinds != charmaps.CASE_IGNORABLE))
-    rows = row_indices(text.offsets, values.size(0))[seen]
+    rows = row_indices(offsets, values.size(0))[seen]
     cased_in_row = extend(torch.where(kinds[seen] == charmaps.CASED, rows, -1), 1, 1, -1)
     sigma = (values[seen] == 0xCE) & (extend(values, 0, 1)[seen + 1] == 0xA3)
-    final = sigma & (cased_in_row[:-2] == rows) & (cased_in_row[2:] != rows)
-    return torch.zeros_like(values, dtype=torch.bool).scatter(0, seen, final)
+    return seen[positions(sigma & (cased_in_row[:-2] == rows) & (cased_in_row[2:] != rows))]
