@@ -137,7 +137,11 @@ def test_a_second_opening_reads_the_cache_unless_that_is_damaged_or_stale(tmp_pa
         assert entry.read_bytes() == content
     monkeypatch.setattr(large_json, "stamp", lambda module: "another release")
     assert outcome(path, monkeypatch, 0) == expected
-    assert entry.read_bytes() != content
+    (other,) = set(cache.glob("tokenizers/*")) - {entry}
+    assert entry.read_bytes() == content  # two releases may be in use side by side
+    entry.replace(other)
+    assert outcome(path, monkeypatch, 0) == expected
+    assert other.read_bytes() != content
 
     path.write_text(saved().replace("<new>", "<old>"), encoding="utf-8")
     assert "<old>" in tp.from_pretrained(path).vocab

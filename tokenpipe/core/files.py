@@ -21,7 +21,7 @@ _HEAD_BYTES = 4096  # in which UTF-16 is looked for
 
 
 @contextmanager
-def replacing(path: StrPath, tidy: bool = True) -> Iterator[Path]:
+def replacing(path: StrPath, tidy: bool = True, sync: bool = True) -> Iterator[Path]:
     """Yield a temporary path to write to; it takes the place of `path` if the block succeeds.
 
     With `tidy`, the temporary files that killed processes left in the folder are removed first.
@@ -41,8 +41,9 @@ def replacing(path: StrPath, tidy: bool = True) -> Iterator[Path]:
     temporary = temporary_path(path)
     try:
         yield temporary
-        with temporary.open("r+b") as written:
-            os.fsync(written.fileno())  # or a power cut could keep the new name and lose the bytes
+        if sync:  # or a power cut could keep the new name and lose the bytes
+            with temporary.open("r+b") as written:
+                os.fsync(written.fileno())
         os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)

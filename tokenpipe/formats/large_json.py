@@ -41,14 +41,13 @@ def read_tokenizer_file(path: Path) -> Any:
     if path.stat().st_size < WORTH_KERNELS or why_no_kernels():
         return read_json(path)
     content = path.read_bytes()
-    name = f"tokenizers/{hashlib.sha256(content).hexdigest()[:32]}"
-    version = stamp(__name__) + stamp(_KERNELS)
-    if arrays := kept_arrays(name, version):
+    name = f"tokenizers/{hashlib.sha256(content).hexdigest()[:32]}-{stamp(__name__)}-{stamp(_KERNELS)}"
+    if arrays := kept_arrays(name):
         return _from_arrays(arrays).joined()
     if (parts := _parts_of(content)) is None:
         return read_json(path)
     if len(parts.merges) >= WORTH_KEEPING:
-        keep_arrays(name, version, _as_arrays(parts))
+        keep_arrays(name, _as_arrays(parts))
     return parts.joined()
 
 

@@ -13,7 +13,7 @@ import filelock
 import numpy as np
 
 from tokenpipe.core.files import read_json
-from tokenpipe.core.storage.cache import cache_folder
+from tokenpipe.core.storage.cache import cache_folder, make_private
 from tokenpipe.formats.token_files import broken, mapped, write_json
 
 ABOUT = "about.json"
@@ -33,7 +33,7 @@ def _version(path: Path) -> tuple[Path, int, int, int]:
 def lock_of(path: Path) -> filelock.BaseFileLock:
     """One process makes an entry, and the others wait for it. The system releases the lock of one that is killed."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_private(path.parent)
     except OSError as error:
         advice = "Set XDG_CACHE_HOME to a folder in which tokenpipe may write its cache"
         raise OSError(error.errno, f"{error.strerror}: {path.parent}. {advice}.") from None

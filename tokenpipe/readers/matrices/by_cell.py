@@ -14,6 +14,7 @@ import numpy as np
 
 from tokenpipe.core import notices
 from tokenpipe.core.files import replacing
+from tokenpipe.core.storage.cache import make_private
 from tokenpipe.readers.cache import cache_path
 from tokenpipe.readers.matrices.counts import blocks_of, checked_indices, checked_indptr
 
@@ -42,7 +43,7 @@ def copy_by_cell(entries: Entries, cells: int, size: int, files: Sequence[Path],
         path = cache_path("cells", files, part).with_suffix(".csr")
         try:
             if not path.exists() or path.stat().st_size != _bytes(cells, size):
-                path.parent.mkdir(parents=True, exist_ok=True)
+                make_private(path.parent)
                 with replacing(path) as new_path, new_path.open("w+b") as file:
                     _write(file, entries, cells, size)
             return _arrays(np.memmap(path, mode="r"), cells)
