@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
-from tqdm import tqdm
-
+from tokenpipe.core.progress import progress_bar
 from tokenpipe.corpus.cluster import map_unordered
 from tokenpipe.readers.source import OnBatch
 from tokenpipe.readers.splitting import Share
@@ -18,7 +17,7 @@ def map_shares(
 ) -> Iterator[Result]:
     """The result of each share: in order here, and in any order from the cluster at `ray`."""
     total, documents = sum(share.size for share in shares), 0
-    with tqdm(
+    with progress_bar(
         total=total, unit="B", unit_scale=True, miniters=0, leave=False, disable=None if progress else True
     ) as bar:
 

@@ -16,12 +16,12 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
-from tqdm import tqdm
 
 from tokenpipe.core.checks import check_count
 from tokenpipe.core.files import StrPath
 from tokenpipe.core.forks import cached_property
 from tokenpipe.core.marks import Origin, marked
+from tokenpipe.core.progress import progress_bar
 from tokenpipe.core.storage.urls import StorageOptions, is_url
 from tokenpipe.data.checksums import checksum
 from tokenpipe.data.fetching import CACHE_BYTES, fetched
@@ -111,7 +111,9 @@ class TokenDataset(Dataset[Tensor]):
         The files of other tools have none. Their indexes are checked, and that each id is in the vocabulary.
         """
         names = []
-        with tqdm(self._manifest["shards"], unit="shard", leave=False, disable=None if progress else True) as entries:
+        with progress_bar(
+            self._manifest["shards"], unit="shard", leave=False, disable=None if progress else True
+        ) as entries:
             for number, entry in enumerate(entries):
                 if self._is_ours():
                     names += changed_files(self._folder, number, entry)

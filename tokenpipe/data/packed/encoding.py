@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from tokenpipe.collate import Collator
 from tokenpipe.collate.collator import samples_subwords
+from tokenpipe.core.progress import progress_bar
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.validation import validate_offsets
 from tokenpipe.data.packed.digests import behaviour, digest
@@ -159,7 +159,7 @@ def _encode(collator: Collator, found: _Input, seed: int, key: Path, about: dict
     id_type, count, tokens, size = ID_TYPES[smallest_type(collator.tokenizer.vocab_size)], 0, 0, 16
     yield {"offsets": np.zeros(1, np.int64), "row_offsets": np.zeros(1, np.int64)}
     total = None if found.files else sum(map(len, found.parts))
-    with tqdm(desc=f"Encoding {found.name} into {key}", total=total, unit=" rows") as bar:
+    with progress_bar(desc=f"Encoding {found.name} into {key}", total=total, unit=" rows", disable=False) as bar:
         for part in found.parts:
             about["first_rows"].append(count)
             take = _taker(part)

@@ -6,8 +6,8 @@ Of equally common pairs, the one with the lowest ids wins, so the merges are tho
 from collections.abc import Mapping
 
 import numpy as np
-from tqdm import tqdm
 
+from tokenpipe.core.progress import progress_bar
 from tokenpipe.tokenizers.trainers.words import GAP, Words, lay_out
 
 
@@ -33,7 +33,7 @@ def learn_merges(
     text = merge_loop.new_text(symbols, words.weights, most, len(first))
     spellings, made = merge_loop.new_spellings(first, most), np.empty((merge_loop.MERGES_AT_ONCE, 3), np.int64)
     least, skipped = min(max(min_freq, 1), 1 << 62), len(prefix)
-    with tqdm(total=most, initial=len(first), unit="token", leave=False, delay=1, disable=None) as progress:
+    with progress_bar(total=most, initial=len(first), unit="token", leave=False, delay=1) as progress:
         while True:
             spellings = merge_loop.with_room(spellings, len(tokens))
             if not (count := merge_loop.merge_commonest(text, spellings, len(first), most, least, skipped, made)):
