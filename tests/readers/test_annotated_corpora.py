@@ -99,6 +99,7 @@ def test_conllu_goes_into_classification(write):
     [
         ("a.conll", "a O\nNew York B-LOC\n", "line 2 has 3"),
         ("a.conll", "1\tAda\tB-PER\n2\tsang\tO\n", "numbers of the words"),
+        ("a.conll", "Ada;B-PER\nsang;O\n", "tabs or spaces"),
         ("a.conll", CONLLU, 'format="conllu"'),
         ("a.conllu", CONLL, "line 3 is not CoNLL-U"),
         ("a.conllu", CONLLU.replace("\n\n", "\n"), "line 8 has word 1"),
@@ -163,3 +164,34 @@ def test_a_first_row_with_a_label_is_no_header(write, text):
     with pytest.raises(ValueError, match="looks like a row"):
         list(tp.read_rows(write("a.csv", text)))
     assert list(tp.read_rows(write("b.csv", "word,pos\ngo,VERB\n"))) == [{"word": "go", "pos": "VERB"}]
+
+
+@pytest.mark.parametrize("tags", [("B-PER", "O"), ("NOUN", "VERB")])
+@pytest.mark.parametrize(("start", "gap"), [("", ""), ("word\ttag\n", "\t"), ("# id = 1\n", "\r")])
+def test_conll_named_tsv_is_no_table(write, tags, start, gap):
+    path = write("a.tsv", start + "Ada\t{0}\nsang\t{1}\n{2}\nBo\t{0}\nran\t{1}\n".format(*tags, gap))
+    for read in [tp.read_rows, lambda path: tp.read_rows(path, {"text": 0}), lambda path: tp.read_texts(path, 0)]:
+        with pytest.raises(ValueError, match=r'looks like CoNLL.*format="conll"'):
+            list(read(path))
+    wanted = [{"text": words, "label": list(tags)} for words in (["Ada", "sang"], ["Bo", "ran"])]
+    assert list(tp.read_rows(path, format="conll")) == wanted
+    if "#" not in start:
+        assert list(tp.read_texts(path, 0, format="tsv"))[-4:] == ["Ada", "sang", "Bo", "ran"]
+
+
+def test_one_tagged_sentence_has_no_header(write):
+    with pytest.raises(ValueError, match='format="conll"'):
+        list(tp.read_rows(write("a.tsv", "Ada\tB-PER\nsang\tO\n")))
+
+
+@pytest.mark.parametrize(
+    "rows", ["a\t1\n\nb\t0\n\nc\t1\n\nd\t0", "a\t1\nb\t0\n\nc\t1\nd\t0", "a b\t1\nb\t0\n\nc\t1\n\nd\t0"]
+)
+def test_a_table_may_have_blank_lines(write, rows):
+    assert len(list(tp.read_rows(write("a.tsv", f"text\tlabel\n{rows}\n")))) == 4
+
+
+def test_conll_whose_cells_are_all_quoted(write):
+    path = write("a.conll", '"word"\t"tag"\n"Ada"\t"B-PER"\n""""\t"O"\n\n"so"\tO\n')
+    assert [row["text"] for row in tp.read_rows(path)] == [["Ada", '"'], ['"so"']]
+    assert next(iter(tp.read_rows(path)))["label"] == ["B-PER", "O"]

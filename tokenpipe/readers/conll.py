@@ -1,11 +1,11 @@
 """CoNLL and CoNLL-U: a word with its tags on each line, and a blank line after each sentence."""
 
 import re
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby, islice, takewhile
 from typing import Any
 
-from tokenpipe.inputs.words import Words
+from tokenpipe.inputs.words import LONGEST_WORD, Words
 from tokenpipe.readers.fields import Fields, choose_field
 from tokenpipe.readers.source import RowSource, Span
 
@@ -16,7 +16,10 @@ _UD_ID = re.compile(r"\d+([-.]\d+)?")  # a word, a range of words, or an empty n
 _METADATA = re.compile(r"#\s*([\w.:-]+ = | (id|sent_id|newdoc|newpar)\b)")
 _HEADER = re.compile(r"(words?|tokens?|text|form)\s(.*\s)?((ner|pos)[_-]?)?(tags?|labels?|ner)", re.IGNORECASE)
 _TAG = re.compile(r"O|[BIESLUM]-.+")
-_COMPARED_SENTENCES = 20
+_JOINED = re.compile(rf".+[,;|](?:{_TAG.pattern})")
+_QUOTED = re.compile('".+"')
+_COMPARED_SENTENCES, _COMPARED_LINES = 20, 1000
+_LONGEST_LINE, _MOST_WORDS = 500, 200  # of a line in characters, and of a sentence on average
 
 
 class ConllFile(RowSource):
@@ -56,6 +59,11 @@ class ConllFile(RowSource):
                 'the labels are, as in fields={"text": 1, "label": 2}, or pass format="conllu".'
             )
         firsts, lasts = ({cells[column] for _, each in head for cells in each} for column in (0, -1))
+        if len(words[0]) == 1 and all(map(_JOINED.fullmatch, firsts)):
+            raise ValueError(
+                f"{self.path}, line {line}: {words[0][0]!r:.60} holds both a word and its tag. Save the file with tabs "
+                "or spaces between its columns."
+            )
         if len(firsts) > 1 and all(map(_TAG.fullmatch, firsts)) and not all(map(_TAG.fullmatch, lasts)):
             if len(words[0]) > 2:
                 raise ValueError(
@@ -88,7 +96,7 @@ class ConllFile(RowSource):
         block: list[tuple[int, str]] = []
         for number, line in enumerate(chain(self.lines(), [""]), 1):
             line = line.rstrip(" \t\n")
-            if line and "-DOCSTART-" not in line and not (number == 1 and _HEADER.fullmatch(line)):
+            if line and "-DOCSTART-" not in line and not (number == 1 and _HEADER.fullmatch(line.replace('"', ""))):
                 block.append((number, line))
             elif block:
                 yield block
@@ -129,10 +137,27 @@ class ConlluFile(ConllFile):
         return lines
 
 
+def looks_like_conll(lines: Iterable[str]) -> bool:
+    """Whether the lines of a table are words with their tags, and blank lines part them into sentences."""
+    stripped = (line.rstrip() for line in islice(lines, _COMPARED_LINES))
+    kept = (line for line in stripped if "\t" in line or not line.startswith(("#", "-DOCSTART-")))
+    head = takewhile(lambda line: not line or ("\t" in line and len(line) < _LONGEST_LINE), kept)
+    sentences = [list(map(_cells, block)) for is_filled, block in groupby(head, bool) if is_filled]
+    words = [cells for sentence in sentences for cells in sentence][1:]  # the first line may be a header
+    if len(sentences) < 2 or not len(sentences) < len(words) < _MOST_WORDS * len(sentences):
+        return False
+    columns = list(zip(*words, strict=False))
+    if any(all(map(_TAG.fullmatch, column)) for column in columns):
+        return True
+    are_words = all(" " not in cell and len(cell) <= LONGEST_WORD for column in columns[:2] for cell in column)
+    return are_words and (len(sentences) > 2 or "".join(columns[-1]).isupper())  # one blank line may be a slip
+
+
 def _cells(line: str) -> list[str]:
-    if "\t" not in line:
-        return [cell for cell in line.split(" ") if cell]
-    return [cell.strip(" ") or cell for cell in line.split("\t") if cell]
+    cells = [cell.strip(" ") or cell for cell in line.split("\t" if "\t" in line else " ") if cell]
+    if line.endswith('"') and len(cells) > 1 and all(map(_QUOTED.fullmatch, cells)):  # as R writes them
+        return [cell[1:-1].replace('""', '"') for cell in cells]
+    return cells
 
 
 def _count_words(cells: list[str]) -> bool:

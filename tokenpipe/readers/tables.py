@@ -4,11 +4,12 @@ import csv
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import Any, ClassVar
 
 from tokenpipe.inputs.columns import matching_names
+from tokenpipe.readers.conll import looks_like_conll
 from tokenpipe.readers.fields import Field, Fields, choose_field, format_names
 from tokenpipe.readers.source import RowSource, Span
 
@@ -20,7 +21,9 @@ _COMPARED_ROWS = 1000  # with the first, to tell whether that is a header
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,:/ -]*(?:[eE][+-]?\d+)?%?")  # or a date
 _NOT_A_NAME = re.compile(r".{100}|.*[.!?。]$|[ACGTUN]{8,}$|.*://|[\[{]", re.DOTALL)
 _USUAL_NAME = re.compile(r"(\w+[ _]){0,2}(text|label|sentence|id|name|question|answer|prompt|sequence)s?\d?", re.I)
-_USUAL_LABEL = re.compile(r"pos(itive)?|neg(ative)?|neu(tral)?|spam|ham|true|false|yes|no|good|bad|real|fake", re.I)
+_USUAL_LABEL = re.compile(
+    r"pos(itive)?|neg(ative)?|neu(tral)?|spam|ham|true|false|yes|no|good|bad|real|fake|O|[BI]-.+", re.I
+)
 _MOST_CELL_LINES = 100_000  # in a .tsv file, where a quote may never be closed
 _MOST_TITLES = 3  # above a header whose names are not known
 _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
@@ -102,7 +105,12 @@ class CsvFile(RowSource):
     def _head(self) -> tuple[list[str], Iterator[str]]:
         """The first lines, and the rest."""
         csv.field_size_limit(2**31 - 1)  # the default refuses a document of 128 KiB
-        lines = self.lines(keep_cr=True)  # in a quoted cell it is text
+        lines, ahead = tee(self.lines(keep_cr=True))  # in a quoted cell it is text
+        if self.options.format is None and looks_like_conll(ahead):
+            raise ValueError(
+                f"{self.path} looks like CoNLL: it has a word on each line, and blank lines between sentences. To read "
+                'the sentences, pass format="conll". To read a table with a row for each line, pass format="tsv".'
+            )
         return list(islice(lines, _HEAD_LINES)), lines
 
 
