@@ -183,7 +183,7 @@ def test_pairs_and_labelled_words_match_berts_own():
     expected = reference(["a cat", "dogs"], ["it sat down", "no"], padding=True)
     assert lists(batch) == {**expected, "labels": [1, 0]}
 
-    rows = [(["Tokenizers", "aren't", "\u200b", "unbelievable"], [1, 2, 0, 3]), (["hi"], [2])]
+    rows = [(["Tokenizers", "aren't", "\u200b", "unbelievable"], [1, 2, -100, 3]), (["hi"], [2])]
     for max_length in [5, 20]:
         encoded = reference(
             [words for words, _ in rows], is_split_into_words=True, padding=True, truncation=True, max_length=max_length

@@ -219,3 +219,50 @@ def test_a_word_whose_first_token_is_only_a_space():
     for row in [("a bc", [(2, 4, "LOC")]), (["a", "bc"], ["O", "B-LOC"])]:
         logits = torch.eye(len(BIO))[tagger([row])["labels"].clamp(min=0)]
         assert bounds(tagger.spans(["a bc"], {"logits": logits})[0]) == [(2, 4, "LOC")]
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        "O PER-B PER-I LOC-B LOC-I",
+        "- PER_B PER_I LOC_B LOC_I",
+        "o b-PER i-PER b-LOC i-LOC",
+        "O B.PER I.PER B.LOC I.LOC",
+    ],
+)
+def test_tags_in_other_spellings(classes):
+    tagger = tp.Classification(TOK, classes.split())
+    assert tagger([(TEXT, SPANS)])["labels"].tolist() == [[1, 0, 3, 4, 4]]
+    assert bounds(tagger.spans([TEXT], [[1, 0, 3, 4, 4]])[0]) == SPANS
+
+
+def test_a_plain_name_may_end_like_a_tag():
+    tagger = tp.Classification(TOK, ["O", "HEPATITIS-B", "TYPE-I", "e-mail"])
+    found = tagger.spans([TEXT], [[1, 1, 2, 0, 3]])[0]
+    assert bounds(found) == [(0, 7, "HEPATITIS-B"), (8, 11, "TYPE-I"), (17, 21, "e-mail")]
+
+
+@pytest.mark.parametrize("dropped", ["\u200b", ""])
+def test_a_word_without_a_token_loses_no_span(dropped):
+    tok = tp.WordPieceTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "a"])
+    words, tagger = ["a", dropped, "a"], tp.Classification(tok, BIO)
+    for tags, wanted in [([1, 0, 3], [1, 3]), ([1, 2, 2], [1, 2]), ([0, -100, 1], [0, 1])]:
+        assert tagger([(words, tags)])["labels"][0, 1:-1].tolist() == wanted
+    for classes, tags in [(BIO, [0, 1, 2]), (BIO, [1, 4, 0]), ([*BIO, "E-PER"], [1, 5, 0]), (["N", "V"], [0, 0, 0])]:
+        with pytest.raises(ValueError, match=r"Row 1 has the label .* for word 1, .* drops all characters"):
+            tp.Classification(tok, classes)([(["a"], [0]), (words, tags)])
+    cut = tp.Classification(tok, BIO, max_length=3)([(["a"] * 500, [1] * 500)])
+    assert cut["labels"].tolist() == [[-100, 1, -100]]
+
+
+def test_dna_with_a_vector_of_bins_is_not_cut():
+    dna, rows = tp.DNATokenizer(), [("ACGTAC", [1.0, 2.0])]
+    with pytest.raises(ValueError, match=r"max_length=7 cuts it.*per_character=False"):
+        tp.Regression(dna, max_length=7)(rows)
+    for collator, whole in [
+        (tp.Regression(dna, max_length=8), rows),
+        (tp.Regression(dna, max_length=7, per_character=False), rows),
+        (tp.Regression(dna, ["a", "b"], max_length=7), [{"text": "ACGTAC", "a": 1, "b": 2}]),
+        (tp.Regression(TOK, max_length=2), [(TEXT, [1, 2])]),
+    ]:
+        assert collator(whole)["labels"].tolist() == [[1, 2]]

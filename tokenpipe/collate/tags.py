@@ -9,7 +9,11 @@ import numpy as np
 from tokenpipe.inputs.spans import LabelledSpan
 
 OUTSIDE = "O"
-_TAG = re.compile(r"([BIESLUM])[-_](.+)")
+_SPELLINGS = [
+    re.compile(r"(?P<place>[BIESLUM])[-_](?P<label>.+)"),  # the usual one
+    re.compile(r"(?P<place>[BIESLUM])[-_.:](?P<label>.+)", re.IGNORECASE),
+    re.compile(r"(?P<label>.+)[-_.:](?P<place>[BIESLUM])", re.IGNORECASE),
+]
 _SAME_PLACE = {"L": "E", "U": "S", "M": "I"}  # BILOU and BMES are BIOES in other letters
 
 
@@ -18,13 +22,14 @@ class TagScheme:
 
     def __init__(self, classes: Sequence[Any]) -> None:
         names = list(map(str, classes))
-        self.outside = names.index(OUTSIDE) if OUTSIDE in names else None
+        spelling = max(_SPELLINGS, key=lambda each: _count_labels(each, names))
+        outside = [OUTSIDE, "o", "-"] if _count_labels(spelling, names) else [OUTSIDE]
+        self.outside = next((names.index(name) for name in outside if name in names), None)
         self.has_one_label = {*"BIO"} <= {*names} <= {*"BIOESLU"}
         self.tags: list[tuple[str, Any]] = []
         self.places: dict[str, dict[str, int]] = {}
         for index, name in enumerate(names):
-            match = _TAG.fullmatch(name)
-            place, label = match.groups() if match else (name, "") if self.has_one_label else ("I", classes[index])
+            place, label = _parts(spelling, name) or ((name, "") if self.has_one_label else ("I", classes[index]))
             self.tags.append((_SAME_PLACE.get(place, place), label))
             if index != self.outside:
                 self.places.setdefault(str(label), {})[self.tags[-1][0]] = index
@@ -82,3 +87,14 @@ class TagScheme:
         if (place := next(filter(places.__contains__, wanted), None)) is None:
             raise ValueError(f"its span {tuple(span)} has several tokens, so it needs the class 'I-{span.label}'")
         return places[place]
+
+
+def _parts(spelling: re.Pattern[str], name: str) -> tuple[str, str] | None:
+    match = spelling.fullmatch(name)
+    return (match["place"].upper(), match["label"]) if match else None
+
+
+def _count_labels(spelling: re.Pattern[str], names: list[str]) -> int:
+    """Those with a tag for an end of a span and one for its inside. So a plain name such as "HEPATITIS-B" is none."""
+    tags = [tag for name in names if (tag := _parts(spelling, name))]
+    return len({label for place, label in tags if place in "BE"} & {label for place, label in tags if place in "IM"})

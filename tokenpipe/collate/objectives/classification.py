@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import partial
-from itertools import accumulate, islice
+from itertools import islice
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -15,7 +15,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokenpipe.collate.characters import MIXED_RULES, as_array, check_length, label_tokens, token_classes, token_means
+from tokenpipe.collate.characters import (
+    MIXED_RULES,
+    as_array,
+    check_length,
+    label_tokens,
+    read_whole,
+    token_classes,
+    token_means,
+)
 from tokenpipe.collate.collator import refuse_ignore_index
 from tokenpipe.collate.kept import with_kept_tokens
 from tokenpipe.collate.predicted_spans import predicted_spans
@@ -23,7 +31,6 @@ from tokenpipe.collate.row_labels import LabelField, Supervised, as_value, is_li
 from tokenpipe.collate.tags import TagScheme
 from tokenpipe.core.checks import check_choice, check_count, check_flag
 from tokenpipe.core.errors import for_each_row, refuse_row, row_error
-from tokenpipe.core.indexing import extend, row_indices
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.inputs.columns import Columns
 from tokenpipe.inputs.kinds import TEXTS, Column
@@ -309,13 +316,29 @@ class Classification(Supervised):
             if len(words) != len(names):
                 raise row_error(row, f" has {len(words)} words but {len(names)} labels.")
         indices = [index for row, names in enumerate(labels) for index in self._indices_for(names, row)]
-        rows = self.read(texts, None, self.own_overrides(True))
-        word_ids = next(each.values for each in rows.per_token if each.key == "word_ids")
-        row_starts = word_ids.new_tensor(list(accumulate(map(len, texts), initial=0)))
-        words = word_ids + row_starts[row_indices(rows.first.offsets, len(word_ids))]
-        first_only = words.new_tensor(indices)[words].where(words != extend(words, 1, 0, -1)[:-1], self.ignore_index)
-        rows = with_kept_tokens(rows._replace(per_token=[]), columns, self.keep)
-        return self.labelled(rows, {"labels": Ragged(first_only, rows.first.offsets)})
+        rows, _, word_ids = read_whole(self, texts)
+        offsets, starts = rows.first.offsets, np.cumsum([0, *map(len, texts)])
+        words = word_ids + np.repeat(starts[:-1], offsets.diff().cpu().numpy())
+        for word in np.flatnonzero(np.bincount(words, minlength=len(indices)) == 0).tolist():
+            row = int(starts.searchsorted(word, "right")) - 1
+            self._check_dropped(texts[row], indices[starts[row] : word + 1], row)
+        first_only = np.where(np.diff(words, prepend=-1), np.array(indices, np.int64)[words], self.ignore_index)
+        rows = with_kept_tokens(rows, columns, self.keep)
+        return self.labelled(rows, {"labels": Ragged(torch.from_numpy(first_only).to(offsets.device), offsets)})
+
+    def _check_dropped(self, words: list[str], tags: list[int], row: int) -> None:
+        """`tags` end with that of a word without a token. That is no loss outside a span, or in its middle."""
+        scheme, at = TagScheme(self.classes), len(tags) - 1
+        if tags[at] in (self.ignore_index, scheme.outside):
+            return
+        firsts = [first for first, _, _ in scheme.runs([-1 if tag == self.ignore_index else tag for tag in tags])]
+        if at in firsts or scheme.tags[tags[at]][0] != "I" or not scheme.has_places():
+            raise row_error(
+                row,
+                f" has the label {self.classes[tags[at]]!r} for word {at}, {words[at]!a:.40}, but the tokenizer drops "
+                "all characters of that word. Replace or remove the word, or give it the label "
+                f"{self.ignore_index} to leave it out of the loss.",
+            )
 
 
 def _as_words(texts: list[Any], labels: list[Any] | None) -> list[Any]:

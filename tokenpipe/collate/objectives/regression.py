@@ -80,18 +80,23 @@ class Regression(Supervised):
 
     def per_row(self, columns: Columns) -> dict[str, Tensor]:
         values, limit = super().per_row(columns), self.layout().options.max_length
-        has_bins = "labels" in values and values["labels"].dim() > 2 and self.per_character is None
+        has_bins = "labels" in values and self._may_be_bins(values["labels"])
         if has_bins and limit is not None and self.input_kind == "text" and self.layout().options.truncation != "none":
             whole = self.overrides()._replace(truncation="none", overlap=None)
             sizes = assemble(self.read(*columns.texts(self.text_field(columns)), whole)).lengths()
             if sizes.max() > limit:
                 raise row_error(
                     int(sizes.argmax()),
-                    f" has {int(sizes.max())} tokens, so max_length={limit} cuts it, but not its labels for bins. "
-                    "Raise max_length, which counts special tokens too. If the matrix is one label for the whole row, "
-                    "pass per_character=False.",
+                    f" has {int(sizes.max())} tokens, so max_length={limit} cuts it, but not its labels, which "
+                    "may be those of bins. Raise max_length, which counts special tokens too. If the labels are for "
+                    "the whole row, pass per_character=False.",
                 )
         return values
+
+    def _may_be_bins(self, labels: Tensor) -> bool:
+        """A matrix may be, and for DNA so may a vector that is stored as one."""
+        is_track = self._may_be_for_characters and isinstance(self.label_field, str) and labels.shape[1:].numel() > 1
+        return self.per_character is None and (labels.dim() > 2 or bool(is_track))
 
     def _are_for_tokens(self, labels: list[Any], columns: Columns) -> bool:
         if not (labels and self._may_be_for_characters):
