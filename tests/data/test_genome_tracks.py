@@ -211,3 +211,12 @@ def test_two_bit_reads_as_in_another_library(tmp_path):
         cut.write_bytes(whole[:size])
         with pytest.raises(ValueError, match="cut short"):
             tp.GenomeWindows(cut, 13)
+
+
+@pytest.mark.parametrize(("own", "other", "script"), [("1", "chr1", "s/^>/>chr/"), ("chr1", "1", "s/^>chr/>/")])
+def test_another_naming_comes_with_the_command_that_renames(tmp_path, own, other, script):
+    fasta, track = write_fasta(tmp_path / "a.fa", {own: "ACGT"}), write_track(tmp_path / "a.bw", {other: np.ones(4)})
+    for options in [{"bed": [(other, 0, 4)]}, {"labels": track}]:
+        with pytest.raises(ValueError, match="Ensembl") as error:
+            tp.GenomeWindows(fasta, 4, **options)
+        assert f"sed '{script}'" in str(error.value)

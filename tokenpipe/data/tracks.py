@@ -30,7 +30,7 @@ class Tracks:
         if not self._files:
             raise ValueError("labels= lists no bigWig file. If they come from a pattern, it matches none.")
         is_one = isinstance(labels, str | os.PathLike) and os.path.exists(labels)  # and not a list or a pattern
-        # A vector of bins would pass for one label of the whole row, and stay whole where the row is cut.
+        # A vector of bins would pass for one label of the whole row.
         self._is_vector = is_one and (bin_size, crop) == (1, 0)
         self._other_strand = _partners(strand_pairs, len(self._files))
 
@@ -61,7 +61,7 @@ class Tracks:
             if absent and (self._missing is None or is_foreign):
                 advice = " If the track has no signal there, pass missing_label=0." * (not is_foreign)
                 raise ValueError(
-                    f"{file.path} has no sequence {absent[0]!r}; {how_named(absent[0], file.lengths)}{advice}"
+                    f"{file.path} has no sequence {absent[0]!r}; {how_named(absent[0], file.lengths, False)}{advice}"
                 )
 
     def labels(self, name: str, start: int, end: int, is_reversed: bool) -> Tensor:

@@ -96,12 +96,15 @@ class Chromosomes:
         return set(found)
 
 
-def how_named(name: str, names: Collection[str]) -> str:
-    """The end of a message that `name` is not among the `names`."""
+def how_named(name: str, names: Collection[str], are_of_genome: bool = True) -> str:
+    """The end of a message that `name` is not among the `names`. One of the two sides is the genome's."""
     if same := [other for other in names if _stem(other) == _stem(name)]:
+        old, new = (same[0], name) if are_of_genome else (name, same[0])
+        while old and old[-1:] == new[-1:]:  # so that the command renames all sequences
+            old, new = old[:-1], new[:-1]
         return (
             f'its nearest names are {same}. UCSC writes "chr" before a name, and Ensembl does not. '
-            "Use files from one source, or rename the sequences in one of them."
+            f"Use files from one source, or rename the sequences of a FASTA file: sed 's/^>{old}/>{new}/' a.fa > b.fa"
         )
     nearest = difflib.get_close_matches(name, list(names), cutoff=0)
     return f"its nearest names are {nearest}. Use those names, or list the sequences to keep in chromosomes=."
