@@ -456,3 +456,23 @@ def test_a_preference_in_strings_keeps_its_history():
     batch = tp.Preference(tok)([{"prompt": "p", "chosen": "c", "rejected": "r", "history": [["q", "a"]]}])
     assert tok.decode(batch["input_ids"][0]) == "user q <end> assistant a <end> user p <end> assistant c <end>"
     assert tok.decode(batch["labels"][0], skip_invalid_ids=True) == "c <end>"
+
+
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_text_beside_a_call_is_learnt_or_refused(data, tok, in_parts):
+    def row(text):
+        call = {"role": "assistant", "content": text, "tool_calls": [{"name": "f", "arguments": {"n": 1}}]}
+        return [user("q"), call, {"role": "tool", "content": "r"}, assistant("done")]
+
+    def labels(name, text, train_on="assistant"):
+        content = [{"type": "text", "text": text}] if in_parts else text
+        return "".join(learnt(tok, tp.Chat(tok, train_on, chat_template=source(data, name))([row(content)])))
+
+    assert "Let me look" in labels("qwen3", "Let me look")
+    assert "Let me look" in labels("gptoss", "Let me look", "each")
+    for name in ["llama3_1", "llama3_1.marked", "gptoss"]:
+        assert "done" in labels(name, " ")
+        assert "done" in labels(name, "Let me look", "last")
+        for train_on in ["assistant", "all"]:
+            with pytest.raises(ValueError, match="leaves out the text beside the tool calls of message 1"):
+                labels(name, "done", train_on)

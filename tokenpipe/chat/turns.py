@@ -75,7 +75,7 @@ class TurnFinder:
     def spans(self, conversation: Conversation, rendered: Rendered, first: int, context: Collection[int]) -> list[Span]:
         """Of the assistant's messages from the `first` on that are not only `context`, in the order of the text."""
         messages, layout = conversation.messages, Layout(rendered)
-        refuse_lost_parts(conversation, layout)
+        refuse_lost_parts(conversation, layout, first, context)
         if (blocks := rendered.generated) is not None:
             start = layout.place(first).starts[0] if first else 0
             blocks = _without_context(blocks, messages, layout, context) if context else blocks
@@ -277,7 +277,10 @@ def _closing(layout: Layout, number: int, actual: Place) -> str:
     return "".join(place.gaps[after:])
 
 
-def refuse_lost_parts(conversation: Conversation, layout: Layout) -> None:
+def refuse_lost_parts(
+    conversation: Conversation, layout: Layout, first: int = 0, context: Collection[int] = ()
+) -> None:
+    """The messages from the `first` on are learnt, unless they are only `context`."""
     present = set(layout.origins)
     if conversation.tools and 0 not in present:
         raise _lost("the tools")
@@ -286,12 +289,27 @@ def refuse_lost_parts(conversation: Conversation, layout: Layout) -> None:
             raise _lost(f"the tool calls of message {number}")
         if len(message.get("tool_calls", ())) > 1 and not _has_all_calls(message, number, layout):
             raise _lost(f"some of the tool calls of message {number}")  # gpt-oss writes only the first
+        # From context the text is missing at inference too.
+        is_learnt = number >= first and number not in context
+        if is_learnt and message.get("tool_calls") and origin_of(number, CONTENT) not in present and _says(message):
+            raise _lost(
+                f"the text beside the tool calls of message {number}",
+                '. If the template drops it only from earlier turns, as that of gpt-oss does, pass train_on="each"',
+            )
         if number not in layout.first_run and str(message.get("content") or "").strip() not in layout.text:
             raise _lost(f"message {number}, which has the role {message['role']!r}")
     last = conversation.messages[-1]  # to drop the reasoning of earlier turns is usual
     reasoning = last.get("reasoning_content") or "</think>" * ("</think>" in str(last.get("content")))
     if reasoning and is_answer(last) and str(reasoning).strip() not in layout.text:
         raise _lost("all reasoning")
+
+
+def _says(message: Message) -> bool:
+    """Whether it has any text after its reasoning."""
+    content = message.get("content") or ""
+    parts = content if isinstance(content, list) else [content]
+    text = "".join(str(part.get("text", "") if isinstance(part, dict) else part) for part in parts)
+    return bool(text.rpartition("</think>")[2].strip())
 
 
 def _has_all_calls(message: Message, number: int, layout: Layout) -> bool:
@@ -303,10 +321,10 @@ def _has_all_calls(message: Message, number: int, layout: Layout) -> bool:
     return all(written.count(name) >= times for name, times in names.items() if isinstance(name, str))
 
 
-def _lost(part: str) -> ValueError:
+def _lost(part: str, advice: str = "") -> ValueError:
     return ValueError(
         f"the chat template leaves out {part}, so a model would train without it. Pass a chat_template= that writes "
-        "it, or remove it from the row"
+        f"it, or remove it from the row{advice}"
     )
 
 
