@@ -128,10 +128,23 @@ def test_padding_without_a_mask_is_not_learnt_in_any_container(side):
         assert_same(objective(tok)(ids, ids.flip(0)), objective(tok)(TEXTS, TEXTS[::-1]))
 
 
-def test_without_a_template_only_rows_of_one_length_are_taken_as_padded():
-    tok = tp.WordTokenizer.fit(["a b c"])
-    assert tp.Collate(tok)([[3, 4, 0], [0, 5]])["attention_mask"].sum(1).tolist() == [3, 2]
-    assert tp.Collate(tok)([[3, 4, 0], [0, 4, 5]])["attention_mask"].sum(1).tolist() == [2, 3]
+@pytest.mark.parametrize("rows", [[[3, 4, 0], [0, 5]], [[0, 3, 4], [5, 0, 0]], [[3, 4, 0]]], ids=str)
+def test_a_token_that_is_only_for_padding_is_never_learnt(rows):
+    tok = tp.WordTokenizer.fit(["a b c"], mask_token="<MASK>")
+    rows = [[tok.vocab["abc"[each - 3]] if each else tok.pad_id for each in row] for row in rows]
+    for collator in [tp.CausalLM(tok), tp.MaskedLM(tok).eval(), tp.EdgePairs(tok)]:
+        assert_same(collator(rows), collator(["a b", "c"][: len(rows)]))
+
+
+def test_a_pad_token_with_another_use_is_padding_in_rows_of_one_length_or_where_it_repeats():
+    collate = tp.Collate(tp.WordTokenizer.fit(["a b c"], pad_token="<|endoftext|>"))
+    for rows, lengths in [
+        ([[3, 4, 0], [0, 5]], [3, 2]),
+        ([[3, 4, 0], [0, 4, 5]], [2, 3]),
+        ([[3, 4, 0, 0], [0, 5]], [2, 2]),
+        ([[0, 0, 3, 4], [5, 0]], [2, 2]),
+    ]:
+        assert collate(rows)["attention_mask"].sum(1).tolist() == lengths
     gpt2 = tp.from_pretrained(GPT2)
     assert_same(tp.CausalLM(gpt2)(list(gpt2(TEXTS)["input_ids"])), tp.CausalLM(gpt2)(TEXTS))
 

@@ -159,3 +159,12 @@ def test_the_other_strand_of_rna():
     assert tok.decode_batch(tok.reverse_complement(tok("AAUG"))["input_ids"]) == ["CAUU"]
     with pytest.raises(ValueError, match="either U or T"):
         tp.DNATokenizer(alphabet="ACGTU", rna=True)
+
+
+@pytest.mark.parametrize("row", [["Answer:", " yes"], ["Answer:", "yes"], ["a", " cat"], ["2+2=", "4"]], ids=str)
+def test_a_short_prompt_in_a_list_is_not_learnt(row):
+    collator = tp.CausalLM(tp.WordPieceTokenizer(WORDPIECES))
+    with pytest.raises(ValueError, match=r"Row 1 is a list.*tuple\(row\)"):
+        collator([["a", "cat"], row])
+    for rows in [[tp.Words(row)], [row, ["a", "cat", "sat"]], [["a", "cat"]]]:
+        assert (collator(rows)["labels"][0, 1:3] != -100).all()

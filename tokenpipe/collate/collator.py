@@ -178,7 +178,7 @@ class Collator(DrawingModule):
         if texts.kind == IDS or (pairs is not None and pairs.kind == IDS):
             if self.causal:
                 refuse_learnt_masks(columns, self)
-            rows = without_stored_padding(rows, columns, texts, pairs)
+            rows = without_stored_padding(rows, columns, texts, pairs, self.tokenizer)
         return self._for_objective(rows, texts, pairs)
 
     def labelled(

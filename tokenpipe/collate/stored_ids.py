@@ -17,7 +17,7 @@ from tokenpipe.inputs.kinds import IDS, Column
 from tokenpipe.layout.batch import PerToken, Rows, finished
 from tokenpipe.layout.layout import Layout
 from tokenpipe.layout.options import row_limit
-from tokenpipe.layout.repeats import is_not_padding, kept_tokens
+from tokenpipe.layout.repeats import is_not_padding, kept_tokens, repeated
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.fingerprint import fingerprint
 
@@ -52,7 +52,7 @@ def _fingerprints_of(tokenizer: Tokenizer) -> set[str]:
     return _fingerprints[encoder]
 
 
-def without_stored_padding(rows: Rows, columns: Columns, first: Column, second: Column | None) -> Rows:
+def without_stored_padding(rows: Rows, columns: Columns, first: Column, second: Column | None, tokenizer: Any) -> Rows:
     """By their `attention_mask` if they have one. Stored pairs keep their special tokens, and so their types."""
     types = None
     if second is None and "token_type_ids" in columns:
@@ -61,7 +61,7 @@ def without_stored_padding(rows: Rows, columns: Columns, first: Column, second: 
         mask = stored_mask(rows, columns, "attention_mask")
     else:
         sides = [(rows.first, first)] + ([] if second is None or rows.second is None else [(rows.second, second)])
-        mask = torch.cat([_is_real(ids, column, columns, rows.layout) for ids, column in sides])
+        mask = torch.cat([_is_real(ids, column, columns, rows.layout, tokenizer.pad_token) for ids, column in sides])
     if types is None or not types.any():
         return rows if mask.all() else kept_tokens(rows, mask)
     per_token = [*rows.per_token, PerToken("token_type_ids", types, 0)]
@@ -75,23 +75,31 @@ def without_stored_padding(rows: Rows, columns: Columns, first: Column, second: 
     return rows
 
 
-def stored_targets(targets: Column, columns: Columns, layout: Layout, ignore_index: int) -> Column:
+def stored_targets(targets: Column, columns: Columns, tokenizer: Tokenizer, ignore_index: int) -> Column:
     """Targets that are ids, without their padding, which may also be that of labels."""
     ids = read_ids(targets.rows)
     before = offsets_of((ids.values != USUAL_IGNORE_INDEX) & (ids.values != ignore_index))
     ids = keep(ids, before[:-1] < before[ids.offsets[1:]].repeat_interleave(ids.lengths()))
-    return Column(keep(ids, _is_real(ids, targets, columns, layout)))
+    return Column(keep(ids, _is_real(ids, targets, columns, tokenizer.row_encoder.layout, tokenizer.pad_token)))
 
 
-def _is_real(ids: Ragged, column: Column, columns: Columns, layout: Layout) -> Tensor:
+def _is_real(ids: Ragged, column: Column, columns: Columns, layout: Layout, pad_token: str | None) -> Tensor:
     """A Ragged and the rows of token files are never padded."""
     if column.kind != IDS or isinstance(column.rows, Ragged) or origin_of(column.rows[0]):
         return torch.ones_like(ids.values, dtype=torch.bool)
-    if len(set(map(len, column.rows))) > 1:
-        return is_not_padding(ids, layout, [])
-    if columns.names or columns.is_matrix:
+    is_even = len(set(map(len, column.rows))) == 1
+    # A token that is named for padding has no other use. Others have, as Qwen's ends documents.
+    if "pad" in (pad_token or "").lower() or (is_even and (columns.names or columns.is_matrix)):
         return is_not_padding(ids, layout, ["left", "right"])
-    return is_not_padding(ids, layout, [layout.options.padding_side] if len(column) > 1 else [])
+    usual = [layout.options.padding_side] if is_even and len(column) > 1 else []
+    return is_not_padding(ids, layout, usual + _sides_with_two_pads(ids, layout))
+
+
+def _sides_with_two_pads(ids: Ragged, layout: Layout) -> list[str]:
+    if (pad := layout.special.pad) is None or pad == layout.special.unk:
+        return []
+    ends = {"left": repeated(ids, [pad, pad], [])[0], "right": repeated(ids, [], [pad, pad])[1]}
+    return [side for side, sizes in ends.items() if sizes.any()]
 
 
 def refuse_learnt_masks(columns: Columns, collator: Any) -> None:

@@ -40,6 +40,19 @@ def refuse_texts_as_words(rows: Sequence[list[str]], joined: Sequence[str], voca
             )
 
 
+def refuse_prompts_as_words(rows: Sequence[Any]) -> None:
+    """JSON holds a (prompt, completion) pair as a list. If that is read as words, the prompt is learnt too."""
+    if all(type(row) is list and [*map(type, row)] == [str, str] for row in rows):
+        for number, (first, second) in enumerate(rows):
+            if _is_spaced(second) or (len(first) > 1 and first[-1] in ":=?：？"):
+                raise row_error(
+                    number,
+                    f" is a list, and a list is read as the words of one text. But {[first, second]!r:.60} looks like "
+                    "a prompt and its completion. A pair is a tuple: pass [tuple(row) for row in rows]. If these are "
+                    "words, pass tp.Words(row).",
+                )
+
+
 def _is_text(item: str) -> bool:
     return len(item.split()) > 1 or len(item.encode()) > LONGEST_WORD or (len(item) > 2 and item.endswith("。"))
 

@@ -15,6 +15,8 @@ from tokenpipe.core.errors import for_each_row
 from tokenpipe.core.indexing import offsets_of
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.inputs.columns import Columns, Field, matching_names
+from tokenpipe.inputs.kinds import WORDS
+from tokenpipe.inputs.words import refuse_prompts_as_words
 from tokenpipe.layout.batch import Matrices, Matrix, Rows, finished, input_ids
 from tokenpipe.layout.layout import Layout, closing_id, own_opening
 from tokenpipe.layout.options import Overrides
@@ -86,6 +88,11 @@ class CausalLM(Collator):
                         for_each_row(partial(refuse_template_parts, name), columns.optional(name))
                 return _PAIR
         return super().text_field(columns)
+
+    def read_field(self, columns: Columns, texts: Any, pairs: Any = None) -> Rows:
+        if pairs is None and texts.kind == WORDS:
+            refuse_prompts_as_words(texts.rows)
+        return super().read_field(columns, texts, pairs)
 
     def examples(self, columns: Columns) -> dict[str, Rows]:
         if self.field not in (None, "input_ids") or not bring_labels(columns):

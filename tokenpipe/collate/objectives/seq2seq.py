@@ -108,7 +108,7 @@ class Seq2Seq(Collator):
         sources, targets = columns.texts(self.text_field(columns), True)
         check_origins(targets, self, self.target_tokenizer)
         if targets.kind == IDS:
-            targets = stored_targets(targets, columns, self.target_tokenizer.row_encoder.layout, self.ignore_index)
+            targets = stored_targets(targets, columns, self.target_tokenizer, self.ignore_index)
         if sources.kind != SIGNALS:
             return self._with_targets(self.read_field(columns, sources), targets)
         if len(sources) != len(targets):
