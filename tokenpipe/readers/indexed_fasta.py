@@ -10,6 +10,7 @@ import numpy as np
 
 from tokenpipe.core.extras import require
 from tokenpipe.core.files import StrPath, replacing
+from tokenpipe.core.storage.cache import make_private
 from tokenpipe.core.storage.compression import open_decompressed
 from tokenpipe.readers.cache import cache_path
 from tokenpipe.readers.sequences import NOT_A_RESIDUE, records_of
@@ -71,7 +72,7 @@ def _open_indexed(path: Path) -> Any:
     gzi, copy = fai.with_suffix(".gzi"), fai.with_suffix(".fa")
     try:
         if not fai.exists():
-            fai.parent.mkdir(parents=True, exist_ok=True)
+            make_private(fai.parent)
             if not _write_index(path, fai, gzi):
                 _write_unwrapped(path, copy)
                 if not _write_index(copy, fai, gzi):
