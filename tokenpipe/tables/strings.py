@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from tokenpipe.core.forks import cached_property
-from tokenpipe.tables.lexicon import Lexicon, find_one, gathered, lexicon_of
+from tokenpipe.tables.lexicon import Lexicon, find_one, lexicon_of
 
 _BETWEEN, _BETWEEN_AS_TEXT = 0xFF, "\udcff"  # never in UTF-8, and what "surrogateescape" makes of it
 _FINDS_PER_ENTRY = 1 / 32  # after so many, a dict pays for itself
@@ -40,9 +40,6 @@ class Strings:
             return self or other
         offsets = np.concatenate([self.offsets, other.offsets[1:] + len(self.data)])
         return Strings(np.concatenate([self.data, other.data]), offsets)
-
-    def take(self, numbers: np.ndarray) -> "Strings":
-        return Strings(*gathered(self.data, self.offsets[numbers], self.sizes[numbers]))
 
     def find(self, string: str) -> int | None:
         """Its number."""

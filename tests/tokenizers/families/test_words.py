@@ -1,4 +1,5 @@
 import json
+import random
 import re
 import unicodedata
 from collections import Counter
@@ -108,6 +109,16 @@ def test_real_text(data, name, engine):
     counts = Counter(" ".join(lines).lower().split())
     assert list(tok.vocab)[3:] == sorted((w for w in counts if counts[w] >= 2), key=lambda w: (-counts[w], w))
     assert tok.encode_batch(lines).tolist() == [tok.vocab(line.lower().split()) for line in lines]
+
+
+@pytest.mark.parametrize("most", [None, 3, 100])
+@pytest.mark.parametrize("prefix", ["", "é" * 70])
+def test_words_that_tie_are_in_the_order_of_their_code_points(prefix, most):
+    draw = random.Random(0)
+    words = [prefix + "".join(draw.choices("\0ab\x7fé\uffff\U0010ffff", k=draw.randint(1, 5))) for _ in range(5000)]
+    counts = Counter(words)
+    expected = sorted(counts, key=lambda word: (-counts[word], word))
+    assert list(tp.WordTokenizer.fit(words, max_size=most).vocab)[3:] == expected[: most and most - 3]
 
 
 def test_a_torchtext_file_serves_as_a_vocabulary(data):

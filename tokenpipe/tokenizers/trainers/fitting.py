@@ -25,7 +25,6 @@ from tokenpipe.stages.pipeline import Pipeline
 from tokenpipe.tables.strings import Counts, Strings
 from tokenpipe.tokenizers.base import Tokenizer
 from tokenpipe.tokenizers.options import Options
-from tokenpipe.tokenizers.trainers.ranking import ranked
 from tokenpipe.vocab import Vocab
 from tokenpipe.vocab.tokens import Tokens
 
@@ -103,6 +102,8 @@ def count_characters(untrained: Tokenizer, texts: Iterable[Any], min_freq: int) 
 
 def rank_pieces(untrained: Tokenizer, texts: Iterable[Any], min_freq: int, most: int | None) -> Strings:
     """The `most` commonest, in that order and with ties by code point."""
+    from tokenpipe.tokenizers.trainers.ranking import ranked  # Numba is slow to import
+
     check_count("min_freq", min_freq, 0)
     counts = _tally(texts, partial(_count, untrained, False))
     return ranked(counts, min_freq, most, without=untrained.vocab)

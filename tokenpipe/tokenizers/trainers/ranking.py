@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tokenpipe.jit.compiler import inline, kernel
 from tokenpipe.tables.strings import Counts, Strings
 
-# Python sorts the strings that still tie, if they are so few, or too many for a key, or share so many bytes.
-FEW, MANY, DEEPEST = 200, 1 << 25, 100
+FEW = 24  # strings, which are sorted by insertion
 
 
 def ranked(counts: Counts, min_freq: int, most: int | None, without: Iterable[str]) -> Strings:
@@ -20,27 +20,69 @@ def ranked(counts: Counts, min_freq: int, most: int | None, without: Iterable[st
     order = np.flatnonzero(wanted)
     if most and most < len(order):  # the rarer ones need no order
         order = order[counts.counts[order] >= np.partition(counts.counts[order], -most)[-most]]
-    order = order[_by_bytes(strings, order)]
-    places = np.sort(np.arange(len(order), dtype=np.int64) - counts.counts[order] * len(order))[:most]
-    return strings.take(order[places % max(len(order), 1)])
+    scratch = np.empty_like(order), np.empty((len(order) + 1, 3), np.int64), np.empty(256, np.int64)
+    _sort_by_bytes(strings.data, strings.offsets, order, *scratch)
+    bits = len(order).bit_length()
+    places = np.sort(np.arange(len(order), dtype=np.int64) - (counts.counts[order] << bits))[:most]
+    order = order[places & ((1 << bits) - 1)]
+    offsets = np.pad(strings.sizes[order].cumsum(dtype=np.int64), (1, 0))
+    _gather(strings.data, strings.offsets[order], data := np.empty(offsets[-1], np.uint8), offsets)
+    return Strings(data, offsets)
 
 
-def _by_bytes(strings: Strings, numbers: np.ndarray) -> np.ndarray:
-    """The order of these strings. Each round sorts those that still tie by a few more bytes, as one int64 each."""
-    starts, sizes = strings.offsets[numbers], strings.sizes[numbers]
-    words = np.ndarray(len(strings.data) + 1, ">u8", np.pad(strings.data, (0, 8)), strides=(1,))
-    order = np.arange(len(numbers), dtype=np.int64)
-    places, groups, done = order.copy(), np.zeros_like(order), 0  # of those that tie
-    while FEW < len(places) < MANY and done < DEEPEST:
-        tied, bits = order[places], len(places).bit_length()
-        taken = min((59 - bits - int(groups[-1]).bit_length()) // 8, 7)
-        left = (sizes[tied] - done).clip(0, taken)
-        spare = 8 * (taken - left)
-        ahead = (words[starts[tied] + done] >> np.uint64(64 - 8 * taken)).astype(np.int64) >> spare << spare
-        keys = np.sort(((groups << 8 * taken | ahead) << 3 | left) << bits | np.arange(len(places), dtype=np.int64))
-        order[places] = tied[keys & ((1 << bits) - 1)]
-        same = np.pad(np.diff(keys >> bits) == 0, 1)
-        ties = same[:-1] | same[1:]
-        places, groups, done = places[ties], (~same[:-1][ties]).cumsum(), done + taken
-    order[places] = sorted(order[places].tolist(), key=lambda place: strings[numbers.item(place)])
-    return order
+@kernel
+def _sort_by_bytes(
+    data: np.ndarray, offsets: np.ndarray, order: np.ndarray, spare: np.ndarray, groups: np.ndarray, bounds: np.ndarray
+) -> None:
+    """A radix sort of distinct strings from their first byte on. A group is a range of `order` that ties to a depth."""
+    groups[0, 0], groups[0, 1], groups[0, 2], waiting = 0, len(order), 0, 1
+    while waiting:
+        waiting -= 1
+        start, end, depth = groups[waiting, 0], groups[waiting, 1], groups[waiting, 2]
+        if end - start <= FEW:
+            _insertion_sort(data, offsets, order[start:end], depth)
+            continue
+        for byte in range(len(bounds)):
+            bounds[byte] = 0
+        for at in range(start, end):
+            spare[at] = order[at] << 8 | _byte_at(data, offsets, order[at], depth)
+            bounds[spare[at] & 255] += 1
+        first = start
+        for byte in range(len(bounds)):
+            if bounds[byte] > 1:
+                groups[waiting, 0], groups[waiting, 1], groups[waiting, 2] = first, first + bounds[byte], depth + 1
+                waiting += 1
+            bounds[byte], first = first, first + bounds[byte]
+        for at in range(start, end):
+            order[bounds[spare[at] & 255]] = spare[at] >> 8
+            bounds[spare[at] & 255] += 1
+
+
+@inline
+def _insertion_sort(data: np.ndarray, offsets: np.ndarray, order: np.ndarray, depth: int) -> None:
+    for at in range(1, len(order)):
+        number = order[at]
+        while at > 0 and _is_before(data, offsets, number, order[at - 1], depth):
+            order[at], at = order[at - 1], at - 1
+        order[at] = number
+
+
+@inline
+def _is_before(data: np.ndarray, offsets: np.ndarray, one: int, other: int, depth: int) -> bool:
+    while 0 != _byte_at(data, offsets, one, depth) == _byte_at(data, offsets, other, depth):
+        depth += 1
+    return _byte_at(data, offsets, one, depth) < _byte_at(data, offsets, other, depth)
+
+
+@inline
+def _byte_at(data: np.ndarray, offsets: np.ndarray, number: int, depth: int) -> int:
+    """One more than the byte, which in UTF-8 is never 255; and 0 past the string's end."""
+    at = offsets[np.uint64(number)] + depth
+    return int(data[np.uint64(at)]) + 1 if at < offsets[np.uint64(number + 1)] else 0
+
+
+@kernel
+def _gather(source: np.ndarray, starts: np.ndarray, data: np.ndarray, offsets: np.ndarray) -> None:
+    for number in range(len(starts)):
+        for at in range(offsets[number + 1] - offsets[number]):
+            data[np.uint64(offsets[number] + at)] = source[np.uint64(starts[number] + at)]
