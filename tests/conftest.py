@@ -49,6 +49,14 @@ def engine(request):
 
 
 @pytest.fixture
+def three_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
 def python(tmp_path):
     """Runs a program in a new process, outside the checkout, and returns what it printed."""
 

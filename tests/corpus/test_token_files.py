@@ -11,6 +11,7 @@ import resource
 import signal
 import subprocess
 import sys
+import threading
 import zlib
 from random import Random
 from unittest.mock import Mock
@@ -76,6 +77,21 @@ def test_blocks_and_spans_give_the_lines_of_read_texts(tmp_path_factory, parts, 
         patch.setattr(lines, "BLOCK_SIZE", 3 + size // 2)
         dataset = tp.encode_files(tok, path, path.parent / "out", shard_bytes=size)
     assert documents(dataset) == whole_ids(tok, list(tp.read_texts(path)))
+
+
+@pytest.mark.parametrize("ending", [".txt", ".jsonl", ".txt.gz"])
+def test_threads_that_work_ahead_change_no_result_and_no_error(ending, tmp_path, monkeypatch, three_threads):
+    monkeypatch.setattr("tokenpipe.engines.numba.threads.FILE_BYTES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(lines, "BLOCK_SIZE", 64)
+    field, before = write_texts(path := tmp_path / f"a{ending}"), threading.active_count()
+    assert documents(tp.encode_files(WORDS, path, tmp_path / "out", field=field)) == whole_ids(WORDS)
+    assert list(tp.fit_files(tp.WordTokenizer, path, field=field).vocab) == list(tp.WordTokenizer.fit(TEXTS).vocab)
+    with (gzip.open if ending.endswith(".gz") else open)(path, "ab") as file:
+        file.write(b"\n\xff\n")
+    line = len((gzip.decompress if ending.endswith(".gz") else bytes)(path.read_bytes()).splitlines())
+    with pytest.raises(ValueError, match=f"line {line}\\b"):
+        tp.encode_files(WORDS, path, tmp_path / "other", field=field)
+    assert threading.active_count() == before
 
 
 def test_a_compressed_file_with_a_plain_name_is_not_cut(tmp_path):

@@ -19,14 +19,6 @@ from tokenpipe.tokenizers.encoders.text_encoder import TextEncoder
 ROWS = ["Héllo  wörld, it's 日本語 😀!", "", " a <mask> b [MASK]c<|endoftext|>", "unaffable ☃☃ " + "x" * 120]
 
 
-@pytest.fixture
-def three_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(3)
-    yield
-    torch.set_num_threads(before)
-
-
 @pytest.mark.parametrize("name", [BERTS[0], GPT2, ROBERTA])
 def test_offsets_come_from_the_kernels(name, monkeypatch, three_threads):
     monkeypatch.delattr(TextEncoder, "align")

@@ -6,7 +6,8 @@ import random
 import pytest
 
 import tokenpipe as tp
-from tokenpipe.engines.numba.json_lines import read_field
+from tokenpipe.engines.numba import json_lines
+from tokenpipe.engines.numba.array_ragged import SLACK
 
 LETTERS = [*'ab "\\/\n\t\b\x00\x7fé日😀{}[],:', "text", "x" * 70]
 
@@ -25,6 +26,10 @@ def drawn_line(draw):
     fields = [("tëxt", "".join(draw.choices(LETTERS, k=draw.randrange(9)))), ("a", drawn(draw)), ("tëx", drawn(draw))]
     form = {"ensure_ascii": draw.random() < 0.5, "separators": draw.choice([(",", ":"), (" ,\t", " : ")])}
     return json.dumps(dict(draw.sample(fields, len(fields))), **form).encode()
+
+
+def read_field(lines, field):
+    return json_lines.read_field(bytearray(lines + bytes(SLACK)), field)
 
 
 def texts_of(found):

@@ -19,6 +19,7 @@ from tokenpipe.core.storage.temporary import temporary_files, temporary_path
 from tokenpipe.core.storage.urls import StorageOptions, Url, as_path, is_url
 from tokenpipe.corpus.runner import map_shares
 from tokenpipe.data.tokens import TokenDataset, shards_of
+from tokenpipe.engines.numba.threads import one_ahead
 from tokenpipe.formats import token_files
 from tokenpipe.formats.other_token_files import with_ending, write_megatron
 from tokenpipe.formats.token_files import LOCK, MANIFEST, UNFINISHED, shard_paths
@@ -254,7 +255,7 @@ def _is_complete(folder: Path, number: int, dtype: str) -> bool:
 def _write_shard(tokenizer: Tokenizer, folder: Path, dtype: str, share: Share, on_batch: OnBatch) -> tuple[int, Entry]:
     def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for span in share.spans:
-            for ids in span.source.encode(span, tokenizer, tokenizer.row_encoder.ids):
+            for ids in one_ahead(span.source.encode(span, tokenizer, tokenizer.row_encoder.ids), span.size):
                 yield ids.values.numpy(), ids.offsets.numpy()
                 on_batch(len(ids))
 

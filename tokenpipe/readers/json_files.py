@@ -64,7 +64,7 @@ class JsonLinesFile(LineFile, RowSource):
         not_blank = (number for number, line in enumerate(lines if span.end else self.lines()) if line.strip())
         return super().locate(span, next(islice(not_blank, row, None)))
 
-    def _parse(self, block: bytes, first_line: int) -> tuple[Text, int]:
+    def _parse(self, block: bytearray, first_line: int) -> tuple[Text, int]:
         if not isinstance(self.options.field, int) and (found := read_field(block, self.options.field)):
             return Text(found[0]), found[1]
         lines = block.decode().split("\n")[:-1]

@@ -2,16 +2,20 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from io import BufferedIOBase
 from itertools import pairwise
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, TypeVar, cast
 
 from tokenpipe.core.files import UTF8, damaged, is_utf8, open_bytes, undecodable
+from tokenpipe.engines.numba.array_ragged import SLACK
 from tokenpipe.engines.numba.segments import MOST_BYTES
 from tokenpipe.engines.numba.text import split_lines
+from tokenpipe.engines.numba.threads import one_ahead
 from tokenpipe.inputs.texts import Text
 from tokenpipe.readers.source import Span, TextSource
 
+Bytes = TypeVar("Bytes", bytes, bytearray)
 BLOCK_SIZE = 1 << 21
 
 
@@ -33,8 +37,10 @@ class LineFile(TextSource):
 
     def batches(self, span: Span) -> Iterator[Text]:
         if not is_utf8(self.path, self.encoding):
-            yield from super().batches(span)
-            return
+            return super().batches(span)
+        return one_ahead(self._parsed_blocks(span), span.size)
+
+    def _parsed_blocks(self, span: Span) -> Iterator[Text]:
         line = 1
         for block in read_blocks(self.path, span.start, span.end):
             try:
@@ -51,7 +57,7 @@ class LineFile(TextSource):
     def locate(self, span: Span, row: int) -> str:
         return f"line {self._lines_before(span) + row + 1}"
 
-    def _parse(self, block: bytes, first_line: int) -> tuple[Text, int]:
+    def _parse(self, block: bytearray, first_line: int) -> tuple[Text, int]:
         """The block's documents, and its number of lines."""
         text = Text(split_lines(block))
         return text, len(text.rows)
@@ -82,33 +88,36 @@ def _split_points(path: Path, step: int, after_blank: bool) -> list[int]:
     return cuts if cuts[-1] == size else [*cuts, size]
 
 
-def read_blocks(path: Path, start: int, end: int | None) -> Iterator[bytes]:
-    """Whole lines, each ending in `\\n`. They are not yet known to be UTF-8."""
-    pending: list[bytes] = []
-    for data in _read_bytes(path, start, end):
-        cut = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1  # a last CR may be half of a CRLF
-        if cut:
-            yield normalize_newlines(b"".join([*pending, memoryview(data)[:cut]]))
-            pending.clear()
-        pending.append(data[cut:])
-        if len(pending) > MOST_BYTES // BLOCK_SIZE + 2:
-            raise ValueError(f"{path} has a line of more than 4 GiB, which is the limit for a document. Split it.")
-    if rest := normalize_newlines(b"".join(pending)):
-        yield rest if rest.endswith(b"\n") else rest + b"\n"
-
-
-def _read_bytes(path: Path, start: int, end: int | None) -> Iterator[bytes]:
-    at = start
+def read_blocks(path: Path, start: int, end: int | None) -> Iterator[bytearray]:
+    """Whole lines, each ending in `\\n`, and then SLACK zeros for the kernels. They are not yet known to be UTF-8."""
+    rest, at = bytearray(), start
     with open_bytes(path, encoding=UTF8) if end is None else path.open("rb") as file:
-        try:
-            if start:
-                file.seek(start)
-            while data := file.read(BLOCK_SIZE if end is None else min(BLOCK_SIZE, end - at)):
-                yield data if at else data.removeprefix(BOM_UTF8)
-                at += len(data)
-        except Exception as error:  # every decompressor has error classes of its own
-            raise damaged(path, f"byte {at}", error) from error
+        while True:
+            size = max(BLOCK_SIZE, min(len(rest), MOST_BYTES - len(rest)))  # so that a long line is copied few times
+            size = size if end is None else min(size, end - at)
+            block = bytearray(len(rest) + size + SLACK)
+            block[: len(rest)] = rest
+            try:
+                if at == start > 0:
+                    file.seek(start)
+                count = cast(BufferedIOBase, file).readinto(memoryview(block)[len(rest) : -SLACK])
+            except Exception as error:  # every decompressor has error classes of its own
+                raise damaged(path, f"byte {at}", error) from error
+            del block[len(rest) + count :]
+            if at == 0 and block.startswith(BOM_UTF8):
+                del block[: len(BOM_UTF8)]
+            if count == 0:
+                break
+            cut = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1  # a last CR may be half of a CRLF
+            rest, at = block[cut:] if cut else block, at + count
+            if len(rest) > MOST_BYTES:
+                raise ValueError(f"{path} has a line of more than 4 GiB, which is the limit for a document. Split it.")
+            if cut:
+                block[cut:] = bytes(SLACK)
+                yield normalize_newlines(block)
+    if block:
+        yield normalize_newlines(block.removesuffix(b"\r") + b"\n" + bytes(SLACK))
 
 
-def normalize_newlines(block: bytes) -> bytes:
+def normalize_newlines(block: Bytes) -> Bytes:
     return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block

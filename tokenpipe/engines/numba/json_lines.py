@@ -17,7 +17,6 @@ from tokenpipe.engines.numba.json_text import (
     skip_value,
 )
 from tokenpipe.engines.numba.segments import spelled_at
-from tokenpipe.engines.numba.text import padded
 from tokenpipe.engines.numba.utf8 import is_valid
 from tokenpipe.jit.compiler import inline, kernel
 from tokenpipe.jit.intrinsics import get
@@ -26,16 +25,18 @@ from tokenpipe.jit.support import why_no_kernels
 NEWLINE = ord("\n")
 
 
-def read_field(block: bytes, field: str | None) -> tuple[Ragged, int] | None:
-    """The strings under this key, or those that the lines are; and the number of lines, which each end in a newline.
+def read_field(block: bytearray, field: str | None) -> tuple[Ragged, int] | None:
+    """The strings under this key, or those that the lines are; and the number of lines.
 
-    None unless each line that is not blank plainly has one.
+    Each line ends in a newline, and SLACK zeros follow the last.
+    None unless each line that is not blank plainly has such a string.
     """
     if why_no_kernels():
         return None
     key = np.frombuffer(bytearray((field or "").encode(errors="surrogatepass")), np.uint8)
-    values, offsets = memory.empty(len(block) + SLACK, np.uint8), memory.empty(len(block) // 3 + 2, np.int64)
-    rows, lines = _read_lines(padded(block), len(block), key, field is not None, values, offsets)
+    values, offsets = memory.empty(len(block), np.uint8), memory.empty(len(block) // 3 + 2, np.int64)
+    data = np.frombuffer(block, np.uint8)
+    rows, lines = _read_lines(data, len(block) - SLACK, key, field is not None, values, offsets)
     return None if rows == FAILED else (ArrayRagged(values, offsets[: rows + 1].copy()), lines)
 
 

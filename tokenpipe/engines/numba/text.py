@@ -82,12 +82,12 @@ def _utf8_size(text: str) -> int:
     return sum(len(part.encode(errors="replace")) for part in parts)
 
 
-def split_lines(block: bytes) -> Ragged:
-    """Lines that each end in a newline, as rows without it. May raise UnicodeDecodeError."""
+def split_lines(block: bytearray) -> Ragged:
+    """From lines that each end in a newline, and then SLACK zeros, to rows. May raise UnicodeDecodeError."""
     if why_no_kernels():
         return Ragged.from_texts(block.decode().split("\n")[:-1])
-    values, offsets = memory.empty(len(block) + SLACK, np.uint8), memory.empty(len(block) + 1, np.int64)
-    offsets = offsets[: _copy_lines(padded(block), len(block), values, offsets) + 1].copy()
+    values, offsets = memory.empty(len(block), np.uint8), memory.empty(len(block), np.int64)
+    offsets = offsets[: _copy_lines(np.frombuffer(block, np.uint8), len(block) - SLACK, values, offsets) + 1].copy()
     if not are_text(values, offsets):
         block.decode()
     return ArrayRagged(values, offsets)

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextvars import copy_context
+from functools import cache, partial
 from itertools import accumulate, pairwise
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from tokenpipe.core.forks import on_fork
 
 Item = TypeVar("Item")
 SHARES_A_THREAD = 4  # so that a thread which starts late, or is slow, holds nobody up
+FILE_BYTES_WORTH_A_THREAD = 1 << 20
 
 
 def thread_count(work: int, worth_a_thread: int) -> int:
@@ -48,6 +50,19 @@ def for_ranges(function: Callable[[int, int], None], count: int, threads: int) -
 
     shares = threads * SHARES_A_THREAD
     share_out(work, pairwise(count * share // shares for share in range(shares + 1)), threads)
+
+
+def one_ahead(items: Iterator[Item], size: int) -> Iterator[Item]:
+    """Items from `size` bytes of a file. Another thread makes the next one, while the caller works. None ends them."""
+    if thread_count(size, FILE_BYTES_WORTH_A_THREAD) == 1:
+        yield from items
+        return
+    make: Callable[[], Item | None] = partial(copy_context().run, lambda: next(items, None))
+    with ThreadPoolExecutor(1, "tokenpipe") as thread:
+        coming = thread.submit(make)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(make)
+            yield item
 
 
 @cache
