@@ -15,6 +15,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from script_files import assert_only_stock_operations
 from tiers import full_except
 
 import tokenpipe as tp
@@ -412,7 +413,7 @@ def test_copies_and_checkpoints(tmp_path):
     cells = tp.GeneTokenizer(TOK.vocab, medians=MEDIANS).for_genes(NAMES, expression="normalized", max_length=9)
     torch.jit.script(cells).save(str(tmp_path / "cells.pt"))
     loaded = torch.jit.load(tmp_path / "cells.pt")
-    assert all(name.startswith(("aten::", "prim::")) for name in torch.jit.export_opnames(loaded))
+    assert_only_stock_operations(tmp_path / "cells.pt")
     restored = [tp.GeneTokenizer.fit([GENES]).for_genes(NAMES, expression="normalized", max_length=9) for _ in "ab"]
     for other in restored:
         other.load_state_dict(cells.state_dict())

@@ -111,6 +111,24 @@ def test_every_family_runs_without_tokenpipe(name, suffix, tmp_path, run_elsewhe
         assert all(np.array_equal(found[key], expected[key]) for key in expected)
 
 
+def test_torchscript_copies_no_layout_code_into_forward():
+    """Its first two calls take time for each operation there."""
+    graph = str(torch.jit.script(WORDS).inlined_graph)
+    assert "aten::nonzero" in graph
+    assert "aten::masked_scatter" not in graph
+
+
+@pytest.mark.full
+def test_a_program_skips_the_steps_that_known_words_do_not_need(tmp_path):
+    tp.export.program(tp.WordPieceTokenizer.fit(LINES, 60), tmp_path / "tok.pt2")
+    program, counts = loaded(tmp_path / "tok.pt2"), []
+    for text in ["the dog", "the dögs"]:
+        with torch.profiler.profile() as profile:
+            program(*tensors([text]))
+        counts.append(sum(event.cpu_parent is None for event in profile.events()))
+    assert counts[0] < 0.6 * counts[1]
+
+
 @pytest.mark.full
 @pytest.mark.skipif(shutil.which("c++") is None, reason="needs a C++ compiler")
 @pytest.mark.parametrize("name", FAMILIES if "EXAMPLES" in os.environ else ["character_bpe"])  # each takes minutes

@@ -13,6 +13,7 @@ from engines import DEVICE, INTERPRETED, assert_equal, needs_triton, on_triton
 from families import CASES, texts
 from hypothesis import given
 from hypothesis import strategies as st
+from script_files import assert_only_stock_operations
 from tiers import full_except
 
 import tokenpipe as tp
@@ -164,8 +165,7 @@ def test_every_copy_keeps_ids_and_options(case, tmp_path):
 def test_a_scripted_file_needs_only_torch(case, tmp_path):
     # Every case's file is run in test_where_it_runs.py, in a process without tokenpipe.
     case.scripted.save(str(tmp_path / "tok.pt"))
-    loaded = torch.jit.load(tmp_path / "tok.pt")
-    assert all(name.startswith(("aten::", "prim::")) for name in torch.jit.export_opnames(loaded))
+    assert_only_stock_operations(tmp_path / "tok.pt")
 
 
 def test_batches_share_no_memory(case, engine):
@@ -176,16 +176,11 @@ def test_batches_share_no_memory(case, engine):
     assert lists(first) == expected
 
 
-def test_threads_change_nothing(case):
+def test_threads_change_nothing(case, three_threads):
     rows = case.sample * (600_000 // sum(map(len, case.sample)))
     expected = case.tok(case.sample)["input_ids"].repeat(len(rows) // len(case.sample), 1)
-    before = torch.get_num_threads()
-    torch.set_num_threads(3)
-    try:
-        with ThreadPoolExecutor(3) as pool:
-            assert all(torch.equal(batch["input_ids"], expected) for batch in pool.map(case.tok, [rows] * 3))
-    finally:
-        torch.set_num_threads(before)
+    with ThreadPoolExecutor(3) as pool:
+        assert all(torch.equal(batch["input_ids"], expected) for batch in pool.map(case.tok, [rows] * 3))
 
 
 def test_outputs_follow_the_module(case):
