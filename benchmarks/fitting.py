@@ -1,6 +1,8 @@
 """Learning a BPE vocabulary, against the Rust trainers; and on a genome, where nothing splits."""
 
+from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import rustbpe
@@ -15,6 +17,7 @@ from tokenpipe.tables.merges import token_bytes
 SIZE = 32_000
 GPT2_PATTERN = r"""'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"""
 GENOME = "import sys, tokenpipe as tp; tp.BPETokenizer.fit(tp.read_texts(sys.argv[1]), 4096, byte_level=False)"
+FROM_A_FILE = f"import sys, tokenpipe as tp; tp.BPETokenizer.fit(tp.read_texts(sys.argv[1]), {SIZE})"
 
 
 def with_rustbpe(texts: list[str]) -> rustbpe.Tokenizer:
@@ -78,3 +81,7 @@ def main() -> None:
             taken.append(perf_counter() - start)
         bases, peak = sum(map(len, genome)) / 1e6, peak_megabytes(GENOME, str(path))
         print(f"\n4,096 tokens from {bases:.1f} million bases take {median(taken):.2f} s, and {peak:.0f} MB in all.")
+    with TemporaryDirectory() as folder:
+        for megabytes in [20, 200]:
+            peak = peak_megabytes(FROM_A_FILE, str(corpora.repeated(Path(folder, "text.txt"), megabytes)))
+            print(f"{megabytes} MB of repeated WikiText, streamed from a file, take {peak:.0f} MB in all.")

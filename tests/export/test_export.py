@@ -118,6 +118,18 @@ def test_torchscript_copies_no_layout_code_into_forward():
     assert "aten::masked_scatter" not in graph
 
 
+def test_calls_through_interfaces_outlive_freezing_and_a_second_saving(tmp_path):
+    model, path = Classifier(WORDS).eval(), tmp_path / "model.pt"
+    scripted = torch.jit.script(model)
+    for module in [scripted, torch.jit.freeze(scripted)]:
+        for _ in range(2):
+            module.save(path)
+            module = torch.jit.load(path)
+        with torch.no_grad():
+            for _ in range(3):  # the third runs the optimized code
+                torch.testing.assert_close(module(LINES), model(LINES))
+
+
 @pytest.mark.full
 def test_a_program_skips_the_steps_that_known_words_do_not_need(tmp_path):
     tp.export.program(tp.WordPieceTokenizer.fit(LINES, 60), tmp_path / "tok.pt2")
