@@ -23,7 +23,10 @@ def loop(goes_on: Callable[..., Tensor], step: Callable[..., Any], state: tuple[
 
 
 def unless_empty(found: Tensor, function: Callable[..., Any], *arguments: Any) -> Any:
-    """The flat tensor or tensors of `function(*arguments)`. If nothing is `found`, it is skipped and they are empty."""
+    """The flat tensor or tensors of `function(*arguments)`. If nothing is `found`, it is skipped and they are empty.
+
+    `found` is one of the arguments, or else a mask: AOTInductor drops a tensor of which only the size is read.
+    """
     if _is_real(found):
         return function(*arguments)
     varying = {place: each for place, each in enumerate(arguments) if isinstance(each, Tensor) and not _is_real(each)}
@@ -38,7 +41,8 @@ def unless_empty(found: Tensor, function: Callable[..., Any], *arguments: Any) -
     def skip(first: Tensor, *_: Tensor) -> tuple[Tensor, ...]:
         return tuple(first.new_empty([0], dtype=dtype) for dtype in dtypes)
 
-    results = torch.ops.higher_order.cond(found.size(0) > 0, traced, skip, (*varying.values(), *constants))
+    is_any = found.any() if found.dtype == torch.bool else found.size(0) > 0
+    results = torch.ops.higher_order.cond(is_any, traced, skip, (*varying.values(), *constants))
     return results if len(results) > 1 else results[0]
 
 

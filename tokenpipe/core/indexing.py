@@ -23,10 +23,12 @@ def arange_like(values: Tensor) -> Tensor:
 
 def extend(values: Tensor, before: int, after: int, value: int = 0) -> Tensor:
     """`values` with `value` put so many times before and after it."""
-    # This is one operation, but it writes each value twice. ONNX cannot pad with a size that is left open.
-    if isinstance(value, int) if is_traced() else values.size(0) < 4096:
+    # To pad is one operation, but it writes each value twice. ONNX cannot pad with a size that is left open, and
+    # AOTInductor reads beyond the values unless it also pads after them.
+    if isinstance(value, int) and after > 0 if is_traced() else values.size(0) < 4096:
         return torch.constant_pad_nd(values, [before, after], value)
-    return torch.cat([values.new_full([before], value), values, values.new_full([after], value)])
+    parts = [values.new_full([before], value), values]
+    return torch.cat(parts + [values.new_full([after], value)] if after > 0 else parts)  # noqa: RUF005
 
 
 def offsets_of(counts: Tensor) -> Tensor:

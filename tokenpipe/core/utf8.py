@@ -112,11 +112,11 @@ def invalid_bytes(values: Tensor, offsets: Tensor) -> Tensor:
 
 
 def _invalid_bytes_if_any(text: Ragged) -> Tensor:
-    outside_ascii = positions(text.values >= 0x80)
+    outside_ascii = text.values >= 0x80
     if not torch.jit.is_scripting():  # noqa: SIM102
         if is_traced():
             return unless_empty(outside_ascii, invalid_bytes, text.values, text.offsets)
-    return outside_ascii if surely_none(outside_ascii) else invalid_bytes(text.values, text.offsets)
+    return invalid_bytes(text.values, text.offsets) if bool(outside_ascii.any()) else outside_ascii
 
 
 def check_utf8(text: Ragged) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 from tokenpipe.core.control_flow import loop, unless_empty
 from tokenpipe.core.indexing import arange_like, extend, offsets_of, positions, run_bounds
 from tokenpipe.core.scripting import not_inlined
-from tokenpipe.core.tracing import is_traced, surely_none
+from tokenpipe.core.tracing import is_traced
 from tokenpipe.stages.stage import Stage
 from tokenpipe.tables.regex.dfa import Dfa
 
@@ -54,11 +54,11 @@ class Scanner(Stage):
         return states, steps
 
     def _mend_if_wrong(self, guesses: Tensor, exits: Tensor, blocks: Tensor) -> tuple[Tensor, Tensor]:
-        wrong = positions(guesses != _shifted(exits))
+        is_wrong = guesses != _shifted(exits)
         if not torch.jit.is_scripting():  # noqa: SIM102
             if is_traced():
-                return unless_empty(wrong, self._mend, guesses, exits, blocks)
-        return (wrong, wrong) if surely_none(wrong) else self._mend(guesses, exits, blocks)
+                return unless_empty(is_wrong, self._mend, guesses, exits, blocks)
+        return self._mend(guesses, exits, blocks) if bool(is_wrong.any()) else (exits[:0], exits[:0])
 
     def _mend(self, guesses: Tensor, exits: Tensor, blocks: Tensor) -> tuple[Tensor, Tensor]:
         """The places and the true steps of the blocks whose guess was wrong."""

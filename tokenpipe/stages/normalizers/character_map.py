@@ -10,7 +10,7 @@ from tokenpipe.core.control_flow import unless_empty
 from tokenpipe.core.indexing import arange_like, expand, extend, positions, row_indices
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.scripting import not_inlined
-from tokenpipe.core.tracing import is_traced, surely_none
+from tokenpipe.core.tracing import is_traced
 from tokenpipe.stages.segments import Segments, rewritten, text_of
 from tokenpipe.stages.stage import Stage, Step
 from tokenpipe.tables import charmaps
@@ -82,11 +82,11 @@ class CharacterMap(Stage):
 
 
 def _final_sigmas_if_any(text: Ragged, casing: Tensor) -> Tensor:
-    greek = positions(text.values == 0xCE)
+    is_greek = text.values == 0xCE
     if not torch.jit.is_scripting():  # noqa: SIM102
         if is_traced():
-            return unless_empty(greek, _final_sigmas, text.values, text.offsets, casing)
-    return greek if surely_none(greek) else _final_sigmas(text.values, text.offsets, casing)
+            return unless_empty(is_greek, _final_sigmas, text.values, text.offsets, casing)
+    return _final_sigmas(text.values, text.offsets, casing) if bool(is_greek.any()) else text.offsets[:0]
 
 
 @not_inlined
