@@ -115,7 +115,7 @@ def test_torchscript_copies_no_layout_code_into_forward():
     """Its first two calls take time for each operation there."""
     graph = str(torch.jit.script(WORDS).inlined_graph)
     assert "aten::nonzero" in graph
-    assert "aten::masked_scatter" not in graph
+    assert "aten::stack" not in graph  # as in `fill_template`
 
 
 def test_calls_through_interfaces_outlive_freezing_and_a_second_saving(tmp_path):

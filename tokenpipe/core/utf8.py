@@ -26,26 +26,13 @@ def characters_at(values: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
     """The code point and size of the character that begins at each position."""
     if surely_none(starts):
         return starts, starts
-    four = _at(extend(values, 0, 3), _four_from(starts)).long()
-    sizes = torch.tensor([1] * 12 + [2, 2, 3, 4], device=values.device).gather(0, four[:, 0] >> 4)
-    # By size: the weight of each byte, and what their marker bits add to the sum.
-    weights = [[0, 0, 0, 0], [1, 0, 0, 0], [1 << 6, 1, 0, 0], [1 << 12, 1 << 6, 1, 0], [1 << 18, 1 << 12, 1 << 6, 1]]
-    markers = torch.tensor([0, 0, 0x3080, 0xE2080, 0x3C82080], device=values.device)
-    sums = (four * torch.tensor(weights, device=values.device).index_select(0, sizes)).sum(1)
-    return sums - markers.gather(0, sizes), sizes
-
-
-def _four_from(starts: Tensor) -> Tensor:
-    return starts[:, None] + torch.arange(4, device=starts.device)
-
-
-def _at(values: Tensor, places: Tensor) -> Tensor:
-    return values.gather(0, places.flatten()).view_as(places)
-
-
-def _places_of(starts: Tensor, sizes: Tensor) -> Tensor:
-    """The positions of each character's bytes in a row of four. A shorter one repeats its last."""
-    return torch.minimum(_four_from(starts), (starts + sizes - 1)[:, None])
+    padded = extend(values, 0, 3)
+    lead = padded.gather(0, starts).long()
+    sizes = 1 + (lead >= 0xC0).long() + (lead >= 0xE0).long() + (lead >= 0xF0).long()
+    codes = lead & torch.tensor([0, 0x7F, 0x1F, 0x0F, 0x0F], device=values.device).gather(0, sizes)
+    for index in range(1, 4):
+        codes = torch.where(sizes > index, codes * 64 + (padded.gather(0, starts + index).long() & 0x3F), codes)
+    return codes, sizes
 
 
 def previous_characters(values: Tensor, starts: Tensor) -> Tensor:
@@ -91,8 +78,10 @@ def with_wide_characters(found: Tensor, table: Tensor, values: Tensor, at_each_b
 @not_inlined
 def _entries(table: Tensor, values: Tensor, starts: Tensor, at_each_byte: bool) -> tuple[Tensor, Tensor]:
     codes, sizes = characters_at(values, starts)
-    places = _places_of(starts, sizes) if at_each_byte else starts[:, None].clone()
-    return places.flatten(), read_paged(table, codes)[:, None].expand_as(places).flatten()
+    entries = read_paged(table, codes)
+    if not at_each_byte:
+        return starts.clone(), entries  # a branch may not return its argument
+    return torch.cat([starts + (sizes - 1).clamp(max=index) for index in range(4)]), entries.repeat(4)
 
 
 def row_of(position: int, offsets: Tensor) -> int:
@@ -103,12 +92,15 @@ def row_of(position: int, offsets: Tensor) -> int:
 def invalid_bytes(values: Tensor, offsets: Tensor) -> Tensor:
     """A mask of those that are no part of a well-formed character of their row."""
     starts, codes, sizes = wide_characters(values)
-    places = _places_of(starts, sizes)
-    opens = extend(opens_character(values), 0, 4, 1) | marks(offsets, values.size(0) + 4)
-    least = torch.tensor([0, 0, 0x80, 0x800, 0x10000], device=values.device).gather(0, sizes)
-    is_code = (codes >= least) & (codes < 0x110000) & ((codes < 0xD800) | (codes > 0xDFFF))
-    sound = is_code & ~_at(opens, places[:, 1:]).any(1)
-    return (values >= 0x80).scatter(0, places[positions(sound)].flatten(), False)
+    continues = extend(~opens_character(values), 0, 4) & ~marks(offsets, values.size(0) + 4)
+    shortest = 1 + (codes >= 0x80).long() + (codes >= 0x800).long() + (codes >= 0x10000).long()
+    sound = (sizes == shortest) & (codes < 0x110000) & ((codes < 0xD800) | (codes > 0xDFFF))
+    for index in range(1, 4):
+        sound = sound & (continues[starts + index] | (sizes <= index))
+    valid = extend(values < 0x80, 0, 3)
+    for index in range(4):
+        valid = valid.scatter(0, starts + torch.where(sound, (sizes - 1).clamp(max=index), 0), sound)
+    return ~valid[:-3]
 
 
 def _invalid_bytes_if_any(text: Ragged) -> Tensor:

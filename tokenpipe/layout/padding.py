@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tokenpipe.core.dispatch import has_kernels
-from tokenpipe.core.indexing import extend, fails, row_count
+from tokenpipe.core.indexing import arange_like, extend, fails, row_count, row_indices
 from tokenpipe.core.ragged import Ragged
 from tokenpipe.core.scripting import not_inlined
 from tokenpipe.core.tracing import is_traced, traced_width
@@ -32,9 +32,12 @@ def pad(rows: Ragged, options: CallOptions, value: int, dtype: torch.dtype) -> t
         return rows.values.to(dtype, copy=True)[None], torch.ones([1, size], dtype=torch.bool, device=lengths.device)
     longest = extend(lengths, 0, 1).max()
     width = _traced_width(longest, count, options) if is_traced() else checked_width(rows, int(longest), options)
-    columns = torch.arange(width, device=lengths.device)
+    columns, shifts = torch.arange(width, device=lengths.device), arange_like(lengths) * width - rows.offsets[:-1]
     mask = columns >= (width - lengths)[:, None] if left else columns < lengths[:, None]
-    return torch.full_like(mask, value, dtype=dtype).masked_scatter(mask, rows.values.to(dtype)), mask
+    shifts = shifts + width - lengths if left else shifts
+    at = arange_like(rows.values) + shifts[row_indices(rows.offsets, rows.values.size(0))]
+    matrix = at.new_full([count * width], value).to(dtype).scatter(0, at, rows.values.to(dtype))
+    return matrix.view(count, width), mask
 
 
 def pad_like(values: Tensor, mask: Tensor, fill: int) -> Tensor:
