@@ -5,10 +5,13 @@ functions are traced here, and handed to the operations behind those two.
 """
 
 from collections.abc import Callable
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 import torch
 from torch import Tensor, fx
+
+_is_inner = ContextVar("tokenpipe_is_inner", default=False)  # while the function of a loop or a branch is traced
 
 
 def loop(goes_on: Callable[..., Tensor], step: Callable[..., Any], state: tuple[Tensor, ...], *fixed: Tensor) -> Any:
@@ -27,7 +30,7 @@ def unless_empty(found: Tensor, function: Callable[..., Any], *arguments: Any) -
 
     `found` is one of the arguments, or else a mask: AOTInductor drops a tensor of which only the size is read.
     """
-    if _is_real(found):
+    if _is_real(found) or _is_inner.get():  # the ONNX exporter fails on an inner branch, if the file also has a loop
         return function(*arguments)
     varying = {place: each for place, each in enumerate(arguments) if isinstance(each, Tensor) and not _is_real(each)}
 
@@ -56,8 +59,10 @@ def _trace(function: Callable[..., Any], tensors: tuple[Tensor, ...]) -> tuple[A
     from torch._higher_order_ops.utils import reenter_make_fx  # slow to import
     from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
+    (inner := copy_context()).run(_is_inner.set, True)
     with disable_proxy_modes_tracing():
-        traced = reenter_make_fx(lambda *given: tuple(function(*given)))(*(tensor.clone() for tensor in tensors))
+        trace = reenter_make_fx(lambda *given: tuple(inner.run(function, *given)))
+        traced = trace(*(tensor.clone() for tensor in tensors))
     graph, constants = traced.graph, dict[Tensor, fx.Node]()
     last = graph.find_nodes(op="placeholder")[-1]
     for node in graph.find_nodes(op="get_attr"):
