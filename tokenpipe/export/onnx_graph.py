@@ -67,8 +67,19 @@ def _label(graph: ir.Graph, inputs: Inputs, outputs: list[str]) -> None:
     outputs = [f"output_{name}" if name in inputs.dimensions else name for name in outputs]
     for node in graph.all_nodes():
         node.metadata_props.clear()
-        for value in node.outputs:
-            value.name = f"inner_{value.name}" if value.name in outputs else value.name
     graph.metadata_props.clear()
+    _make_names_unique(graph, {*inputs.dimensions, *outputs})
     for value, name in zip(graph.outputs, outputs, strict=True):
         value.name = name
+
+
+def _make_names_unique(graph: ir.Graph, taken: set[str]) -> None:
+    """The exporter may use one name both inside a branch and after it, which onnxruntime refuses."""
+    values = [value for inner in graph.subgraphs() for value in inner.inputs]
+    values += [value for each in [graph, *graph.subgraphs()] for value in each.initializers.values()]
+    values += [value for node in graph.all_nodes() for value in node.outputs]
+    for value in values:
+        if value.name:  # an optional output that is left out has none
+            while value.name in taken:
+                value.name += "_"
+            taken.add(value.name)
