@@ -35,6 +35,7 @@ def pad(rows: Ragged, options: CallOptions, value: int, dtype: torch.dtype) -> t
     columns, shifts = torch.arange(width, device=lengths.device), arange_like(lengths) * width - rows.offsets[:-1]
     mask = columns >= (width - lengths)[:, None] if left else columns < lengths[:, None]
     shifts = shifts + width - lengths if left else shifts
+    # masked_scatter would take fewer operations, but onnxruntime runs it more slowly on a large batch.
     at = arange_like(rows.values) + shifts[row_indices(rows.offsets, rows.values.size(0))]
     matrix = at.new_full([count * width], value).to(dtype).scatter(0, at, rows.values.to(dtype))
     return matrix.view(count, width), mask
